@@ -1,0 +1,34 @@
+"""Turn text into training tokens: exact, repeatable and resumable.
+
+The public names are those in `__all__` here and in `dist_prep.loader`. They load on first use.
+"""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
+if TYPE_CHECKING:
+    from dist_prep.errors import DistPrepError
+    from dist_prep.formats.dataset import TokenDataset
+    from dist_prep.inputs.indexed_jsonl import IndexedJSONL
+    from dist_prep.jobs.api import encode
+
+__all__ = ["DistPrepError", "IndexedJSONL", "TokenDataset", "encode"]
+
+_HOMES = {
+    "DistPrepError": "errors",
+    "IndexedJSONL": "inputs.indexed_jsonl",
+    "TokenDataset": "formats.dataset",
+    "encode": "jobs.api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

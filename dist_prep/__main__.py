@@ -1,0 +1,3 @@
+from dist_prep.cli.main import main
+
+main()

@@ -1,0 +1,110 @@
+"""The commands and their flags. A flag that is not given is absent, so defaults live in the API."""
+
+import argparse
+
+from dist_prep import __version__
+
+Parser = argparse.ArgumentParser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def _command(
+    commands: "argparse._SubParsersAction[Parser]", name: str, summary: str, example: str
+) -> Parser:
+    return commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        epilog=f"example:\n  dist-prep {name} {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,  # or a new flag could break a script that abbreviates an old one
+    )
+
+
+def _ranks(parser: Parser) -> None:
+    parser.add_argument(
+        "-j",
+        dest="ranks",
+        type=_positive,
+        metavar="N",
+        help="outside a launcher, start N local ranks (default: the CPUs; fewer for small input)",
+    )
+
+
+def _inputs(parser: Parser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, or a JSON list of paths")
+    add("--data-root", metavar="DIR", help="base of a list's relative paths (default: its folder)")
+    add("--index-dir", metavar="DIR", help="keep JSONL indexes here, not beside the inputs")
+    _ranks(parser)
+
+
+def _output(parser: Parser, metavar: str, meaning: str) -> None:
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar=metavar, help=meaning)
+    add("--overwrite", action="store_true", help="replace an existing output")
+
+
+def _merge_mode(parser: Parser) -> None:
+    parser.add_argument(
+        "--merge",
+        choices=["auto", "parallel", "serial"],
+        help="serial has one writer (default: auto, which is serial on NFS)",
+    )
+
+
+def _encode(parser: Parser) -> None:
+    _inputs(parser)
+    _output(parser, "PREFIX", "write PREFIX.bin, .idx, .json, .src and .run.json")
+    add = parser.add_argument_group("tokens").add_argument
+    add("--tokenizer", required=True, metavar="FILE|FOLDER|HUB_ID", help="recognised by content")
+    add("--bos", action="store_true", help="put one BOS in front of each document")
+    add("--no-eod", action="store_true", help="put no EOD after each document")
+    add("--eod-token", metavar="TEXT", help="the EOD token (default: the tokenizer's EOS)")
+    add(
+        "--special-tokens",
+        choices=["text", "parse"],
+        help="whether </s> and the like in a text stay plain text (default) or become their ids",
+    )
+    add("--engine", choices=["auto", "reference"], help="reference: the tokenizer's own library")
+    add("--dtype", choices=["auto", "uint16", "int32"], help="default: by the highest id")
+    add = parser.add_argument_group("records").add_argument
+    add(
+        "--key",
+        action="append",
+        help="the field with the text (default: text); a.b is nested; repeat for more datasets",
+    )
+    add("--count", type=_positive, metavar="N", help="take the first N records, after any shuffle")
+    add("--on-error", choices=["fail", "skip"], help="at a bad record (default: fail)")
+    add("--max-record-size", metavar="SIZE", help="a larger record is bad (default: 256M)")
+    parser.add_argument("--scratch", metavar="DIR", help="for temporaries; may be node-local")
+    _merge_mode(parser)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="dist-prep",
+        description="Turn text into training tokens, alone or under mpiexec, srun or torchrun.",
+        epilog="example:\n  mpiexec -n 8 dist-prep encode data/ -o out/web --tokenizer my.model",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"dist-prep {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, add_flags, summary, example in [
+        ("index", _inputs, "build the random-access index of JSONL files", "corpus.jsonl"),
+        (
+            "encode",
+            _encode,
+            "tokenize text into a Megatron dataset",
+            "corpus.jsonl -o out/web --tokenizer tokenizer.model",
+        ),
+    ]:
+        add_flags(_command(commands, name, summary, example))
+    return parser

@@ -1,0 +1,135 @@
+"""Runs one command on this rank: launching, signals, the one error message, and the exit code."""
+
+import argparse
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dist_prep.cli.terminal import COLUMNS_VARIABLE, say, terminal_columns
+from dist_prep.cluster import launch
+from dist_prep.errors import DistPrepError, Stopped, UsageError
+
+if TYPE_CHECKING:
+    from dist_prep.cluster.comm import Communicator
+
+BYTES_PER_RANK = 16 << 20  # less work than this does not repay a rank's start-up
+STOP_SECONDS = 8  # after a signal, how long a rank may take to reach a clean stop
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+# The commands that gain from more ranks by default; the others are bound by the disk.
+_PARALLEL_BY_DEFAULT = ("index", "encode", "shuffle", "megatron")
+
+
+def run(args: argparse.Namespace) -> int:
+    options = dict(vars(args))
+    command, ranks = options.pop("command"), options.pop("ranks", None)
+    outer = launch.launched()
+    early: list[int] = []
+    for number in _STOPS:
+        signal.signal(number, lambda number, _: early.append(number))
+    try:
+        if outer is None:
+            _start_local_ranks(command, ranks, options, early)
+        elif ranks not in (None, outer[1]):
+            raise UsageError(f"-j {ranks} contradicts the launcher's {outer[1]} tasks. Drop -j.")
+        comm = launch.connect()
+    except DistPrepError as error:
+        if outer and outer[0]:
+            time.sleep(1)  # some launchers kill the others at the first exit: let rank 0 speak
+        else:
+            say(f"error: {error}")
+        return error.exit_code
+    _stop_on_signals(comm, bool(early))
+    return _run_on(comm, command, options)
+
+
+def _start_local_ranks(
+    command: str, ranks: int | None, options: dict[str, Any], signals: list[int]
+) -> None:
+    """Become mpiexec, unless one rank is the right number."""
+    count = ranks or (_default_ranks(options) if command in _PARALLEL_BY_DEFAULT else 1)
+    if count == 1:
+        return
+    launcher = launch.local_launcher(count)
+    if launcher is None and ranks:
+        raise DistPrepError(f"-j {ranks} needs MPI, but there is no mpiexec. {launch.INSTALL_MPI}")
+    if launcher is None:
+        say(f"running one process, since there is no MPI. {launch.INSTALL_MPI}")
+        return
+    if signals:
+        raise Stopped()
+    environment = {**os.environ, COLUMNS_VARIABLE: str(terminal_columns())}
+    rank = [sys.executable, "-P", "-m", "dist_prep", *sys.argv[1:]]
+    if os.path.dirname(os.path.dirname(os.path.dirname(__file__))) == os.getcwd():
+        rank.remove("-P")  # run from a checkout
+    os.execve(launcher[0], launcher + rank, environment)
+
+
+def _default_ranks(options: dict[str, Any]) -> int:
+    from dist_prep.inputs.find import Finder
+
+    most, size = launch.usable_cpus(), 0
+    patterns: Iterable[str] = options.get("inputs") or [options["input"]]
+    with suppress(DistPrepError, OSError):  # the job reports it
+        for _, status in Finder(options.get("data_root")).walk(list(patterns)):
+            size += status.st_size + (1 << 14)
+            if size >= most * BYTES_PER_RANK:
+                break
+    return max(1, min(most, size // BYTES_PER_RANK))
+
+
+def _stop_on_signals(comm: "Communicator", already: bool) -> None:
+    def stop(*_: object) -> None:
+        if not comm.stopping:  # Slurm sends TERM several times; a second one changes nothing
+            comm.stopping = True
+            signal.alarm(STOP_SECONDS + min(comm.rank, 2))
+
+    signal.signal(signal.SIGALRM, lambda *_: _abort(comm, Stopped()))
+    for number in _STOPS:
+        signal.signal(number, stop)
+    if already:
+        stop()
+
+
+def _abort(comm: "Communicator", error: DistPrepError) -> None:
+    """End all ranks without their agreement. Nothing on disk depends on a clean exit."""
+    say(f"error: {error}")
+    time.sleep(0.1)  # a launcher may drop output that is still in the pipe
+    comm.abort(error.exit_code)
+
+
+def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
+    from dist_prep.cli import commands
+    from dist_prep.cli.progress import Progress
+    from dist_prep.cluster.phase import Phase, as_error
+
+    gc.set_threshold(100_000)  # a batch is many short-lived objects, and holds no cycles
+    comm.on_stuck = lambda error: _abort(comm, error)
+    try:
+        with Progress(comm):
+            report = getattr(commands, command)(comm, options)
+    except BaseException as raised:
+        error = as_error(raised, comm.rank)
+    else:
+        signal.alarm(0)
+        try:
+            for line in report if comm.rank == 0 else ():
+                print(line)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    if comm.size > 1 and error is not comm.agreed_error and not isinstance(error, UsageError):
+        _abort(comm, error)
+    if comm.rank == 0:
+        say(f"error: {error}")
+    signal.alarm(STOP_SECONDS)
+    comm.stopping = False
+    with suppress(Exception), Phase(comm, "exit"):  # torchrun kills the others at the first exit
+        pass
+    signal.alarm(0)
+    return error.exit_code

@@ -1,0 +1,1 @@
+"""Ranks working together: the communicator, the guard around each phase, and shared files."""

@@ -1,0 +1,168 @@
+"""Unbuffered positioned I/O that finishes short reads and writes, and names the file on failure.
+
+There is no file position and no buffer, so forked workers can share a `File`. Writes never go
+through mmap, where a full disk is a SIGBUS.
+"""
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dist_prep.cluster.comm import Array
+from dist_prep.errors import damaged
+
+StrPath = str | os.PathLike[str]
+Bytes = bytes | bytearray | memoryview | Array
+_FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
+
+
+def as_bytes(data: Bytes) -> memoryview:
+    if isinstance(data, np.ndarray):
+        return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+    return memoryview(data)
+
+
+class File:
+    fd = -1
+
+    def __init__(self, path: StrPath, mode: str = "read") -> None:
+        self.path = os.fspath(path)
+        self.fd = os.open(self.path, _FLAGS[mode], 0o666)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if self.fd >= 0:
+            with suppress(OSError):
+                os.close(self.fd)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (os.path.abspath(self.path),)
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = self.path
+            raise
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.fd).st_size
+
+    def read(self, offset: int, size: int) -> bytes:
+        """`size` bytes, or fewer only at the end of the file."""
+        parts = []
+        with self._named():
+            while size > 0 and (part := os.pread(self.fd, size, offset)):
+                parts.append(part)
+                offset += len(part)
+                size -= len(part)
+        return b"".join(parts)
+
+    def read_into(self, offset: int, view: memoryview) -> int:
+        """Fill `view`, or less of it only at the end of the file. Returns the bytes read."""
+        done = 0
+        try:  # not _named: this is the index scan's inner loop
+            while done < len(view) and (got := os.preadv(self.fd, [view[done:]], offset + done)):
+                done += got
+        except OSError as error:
+            error.filename = self.path
+            raise
+        return done
+
+    def read_array(self, offset: int, count: int, dtype: DTypeLike) -> Array:
+        values = np.empty(count, dtype)
+        if self.read_into(offset, as_bytes(values)) < values.nbytes:
+            raise damaged(self.path, f"it ends before byte {offset + values.nbytes}")
+        return values
+
+    def write(self, offset: int, data: Bytes) -> int:
+        """Write all of `data`. Returns the offset after it."""
+        view = as_bytes(data)
+        with self._named():
+            while view:
+                done = os.pwrite(self.fd, view, offset)
+                view, offset = view[done:], offset + done
+        return offset
+
+    def resize(self, size: int) -> None:
+        # Not fallocate: where it is missing, as on Lustre, glibc touches every block instead.
+        with self._named():
+            os.ftruncate(self.fd, size)
+
+    def sync(self) -> None:
+        """Reach the disk. Quota errors may show only here or in `close`."""
+        with self._named():
+            os.fsync(self.fd)
+
+    def close(self) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            with self._named():
+                os.close(fd)
+
+
+def write_file(path: StrPath, *parts: Bytes) -> None:
+    """Write and sync a whole file."""
+    with File(path, "create") as file:
+        file.resize(0)
+        offset = 0
+        for part in parts:
+            offset = file.write(offset, part)
+        file.sync()
+
+
+def replace_file(path: StrPath, data: bytes) -> None:
+    """Put `data` under `path`, whole or not at all."""
+    temporary = f"{os.fspath(path)}.{os.urandom(4).hex()}.partial"
+    try:
+        write_file(temporary, data)
+        os.replace(temporary, path)
+    finally:
+        remove(temporary)
+
+
+def sync_folder(path: StrPath) -> None:
+    """Make renames in a folder durable, on the file systems that can."""
+    with File(path) as folder:
+        try:
+            folder.sync()
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
+
+
+def remove(path: StrPath) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def claim(path: StrPath) -> tuple[File, bool] | None:
+    """Create and lock a file, or return None if a live process holds it.
+
+    The lock dies with its holder. The flag is False where the file system has no locks.
+    """
+    while True:
+        file = File(path, "create")
+        try:
+            fcntl.flock(file.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return None
+        except OSError:
+            return file, False
+        # The last holder may have renamed or removed the file since we opened it.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(path), os.fstat(file.fd)):
+                return file, True

@@ -1,0 +1,74 @@
+"""What every kind of tokenizer offers."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+
+Tokens = tuple[Array, Array]  # all texts' ids back to back, and each text's count as int64
+Engine = Callable[[list[str]], Tokens]
+
+
+class Unsupported(Exception):
+    """Why a fast engine cannot serve a tokenizer."""
+
+
+@dataclass(frozen=True)
+class TokenizerFiles:
+    """A tokenizer in memory: rank 0 reads it once and sends it to the others."""
+
+    source: str  # an absolute path or a hub id
+    kind: str  # "sentencepiece", "tokenizers" or "tiktoken"
+    data: bytes
+    preset: str | None = None  # for tiktoken ranks, which lack their pattern and special tokens
+    # The spellings that configuration files beside the tokenizer give.
+    bos: tuple[str, ...] = ()
+    eos: tuple[str, ...] = ()
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data + (self.preset or "").encode()).hexdigest()
+
+
+class Tokenizer(ABC):
+    """A tokenizer on its own library, the reference that every fast engine must equal."""
+
+    library: str  # name and version
+    vocab_size: int  # the highest id, plus one
+    specials: dict[str, int]
+    # The spellings that the tokenizer's own file suggests. One settles it; several do not.
+    bos: Sequence[str]
+    eos: Sequence[str]
+
+    @abstractmethod
+    def encode(self, texts: list[str]) -> Tokens:
+        """Ids with no template around them."""
+
+    @abstractmethod
+    def fast_engine(self) -> tuple[str, Engine]:
+        """A faster equal of `encode`, and its name. Raises Unsupported."""
+
+    @abstractmethod
+    def decode(self, ids: list[int]) -> str: ...
+
+    @abstractmethod
+    def token_id(self, spelling: str) -> int | None: ...
+
+    def template(self) -> tuple[list[int], list[int]]:
+        """The ids that the library puts before and after a text by default."""
+        return [], []
+
+
+def flatten(rows: Sequence[Sequence[int]]) -> Tokens:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return np.fromiter(chain.from_iterable(rows), np.uint32, int(lengths.sum())), lengths
+
+
+def concatenate(rows: Sequence[Array]) -> Tokens:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return np.concatenate(rows) if rows else np.zeros(0, np.uint32), lengths

@@ -1,0 +1,218 @@
+"""Texts in, documents out: a tokenizer on its fastest engine, checked against its own library."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import cast
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+from dist_prep.encoders.base import Engine, Tokenizer, TokenizerFiles, Tokens, Unsupported
+from dist_prep.encoders.load import open_tokenizer
+from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.formats.manifest import TokenizerFacts
+from dist_prep.formats.megatron import NARROW_VOCAB, DType
+from dist_prep.formats.ragged import edges
+
+log = logging.getLogger(__name__)
+PROBES = [
+    "",
+    " ",
+    "Hello, world! It's 1234567.89; we'RE 'LL don\u2019t.",
+    "  two  spaces   and a tail  ",
+    "\tdef f(x):\r\n        return x\n\n\n" + " " * 41 + "y \n \r",
+    "\u2581a\u2581\u2581 b \u2581",
+    "caf\xe9 cafe\u0301 \ufb01 \uff21\u2460 \u0130\u017f\xdf \xa0\u2028\u2029\x85\u3000x",
+    "\u4e2d\u6587\u65e5\u672c\u8a9e\u3067\u3059\u3002 \ud55c\uae00",
+    "\u043c\u0438\u0440 \u0645\u0631\u0663",
+    "\U0001f469\u200d\U0001f4bb\U0001f1fa\U0001f1f3 \U00020000\U0010ffff \ue000\ufffd\ufeff",
+    "\x00\x01\x1c\x1f\x7f \x0b\x0c",
+    "<s> </s><unk> <|endoftext|> [CLS] <0x41>",
+    "ab" * 90 + "=" * 70,
+]
+CHECK_FIRST = 1 << 13  # characters of real text that are checked at the start
+CHECK_ONE_IN = 2048  # and then this share, since the reference may be 40 times slower
+CHECK_LONGEST = 1 << 15
+
+
+class TextError(Exception):
+    """A text that could not be encoded; `at` is its place in the batch."""
+
+    def __init__(self, at: int, message: str) -> None:
+        super().__init__(message)
+        self.at = at
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What is added to the text's own tokens, and how they are found."""
+
+    bos: bool = False
+    eod: bool = True
+    eod_token: str | None = None
+    special_tokens: str = "text"
+    template: bool = False
+    engine: str = "auto"
+
+
+def _same(a: Tokens, b: Tokens) -> bool:
+    return np.array_equal(a[1], b[1]) and np.array_equal(a[0], b[0])
+
+
+def _surround(tokens: Array, bounds: Array, before: list[int], after: list[int]) -> Array:
+    """Put ids before and after each item with edges `bounds`."""
+    if not before and not after:
+        return tokens
+    places = np.stack([bounds[:-1]] * len(before) + [bounds[1:]] * len(after), axis=1)
+    return np.insert(tokens, places.reshape(-1), np.tile(before + after, len(places)))
+
+
+def token_type(choice: str, vocab_size: int) -> DType:
+    if choice == "uint16" and vocab_size > 1 << 16:
+        raise UsageError(
+            f"--dtype uint16 cannot hold the highest id, {vocab_size - 1}. Use int32 or auto."
+        )
+    narrow = choice == "uint16" or (choice == "auto" and vocab_size < NARROW_VOCAB)
+    return np.dtype("<u2" if narrow else "<i4")
+
+
+class Encoder:
+    def __init__(self, files: TokenizerFiles, policy: Policy) -> None:
+        self.files = files
+        self.tokenizer: Tokenizer = open_tokenizer(files, policy.special_tokens == "parse")
+        self.bos = self._settle("BOS", files.bos or self.tokenizer.bos) if policy.bos else None
+        self.eod = None
+        if policy.eod:
+            given = [] if policy.eod_token is None else [policy.eod_token]
+            self.eod = self._settle("EOD", given or files.eos or self.tokenizer.eos)
+        self.template = self.tokenizer.template() if policy.template else ([], [])
+        self.facts = TokenizerFacts(
+            files.sha256,
+            self.tokenizer.vocab_size,
+            self.bos[1] if self.bos else None,
+            self.eod[1] if self.eod else None,
+            policy.special_tokens,
+            policy.template,
+        )
+        self._fast: Engine | None = None
+        self._credit = float(CHECK_FIRST)
+        self.engine = self.tokenizer.library
+        self.why_slow: str | None = "--engine reference was given"
+        if policy.engine == "auto":
+            self._choose_engine()
+
+    def _settle(self, role: str, spellings: Sequence[str]) -> tuple[str, int]:
+        ways = "Pass --eod-token TEXT, or --no-eod." if role == "EOD" else "Leave out --bos."
+        if len(spellings) != 1:
+            known = ", ".join(spellings or list(self.tokenizer.specials)[:8]) or "none"
+            problem = (
+                f"has several candidates for {role}" if spellings else f"names no {role} token"
+            )
+            kind = "candidates" if spellings else "special tokens"
+            raise UsageError(f"{self.files.source}: {problem} ({kind}: {known}). {ways}")
+        number = self.tokenizer.token_id(spellings[0])
+        if number is None:
+            known = ", ".join(list(self.tokenizer.specials)[:8]) or "none"
+            raise UsageError(
+                f"{self.files.source}: has no token {spellings[0]!r} for {role} "
+                f"(special tokens: {known}). {ways}"
+            )
+        return spellings[0], number
+
+    def _choose_engine(self) -> None:
+        specials = list(self.tokenizer.specials)
+        probes = PROBES + [f"a{text} b {text}{text}\n" for text in specials[:3] + specials[-3:]]
+        try:
+            name, fast = self.tokenizer.fast_engine()
+            for probe in probes:
+                try:
+                    same = _same(fast([probe]), self.tokenizer.encode([probe]))
+                except Exception:
+                    same = False
+                if not same:
+                    raise Unsupported(f"{name} differs from it on {probe[:40]!a}")
+        except Unsupported as reason:
+            self.why_slow = str(reason)
+        else:
+            self.engine, self._fast, self.why_slow = name, fast, None
+
+    def encode(self, texts: list[str]) -> Tokens:
+        """The texts' own tokens. Raises TextError."""
+        engine = self._fast or self.tokenizer.encode
+        try:
+            result = engine(texts)
+        except BaseException as error:  # a panic in Rust is no Exception
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            if isinstance(error, MemoryError | DistPrepError):
+                raise
+            return self._one_by_one(texts)
+        if self._fast:
+            self._check_sample(self._fast, texts, result)
+        return result
+
+    def _one_by_one(self, texts: list[str]) -> Tokens:
+        """After an engine gave up on a batch: use the reference, and find the text at fault."""
+        results = []
+        for at, text in enumerate(texts):
+            try:
+                results.append(self.tokenizer.encode([text]))
+            except (KeyboardInterrupt, MemoryError):
+                raise
+            except BaseException as error:
+                message = f"{self.tokenizer.library} cannot encode this text: {error}"
+                raise TextError(at, f"{message}. Mend or remove the record.") from None
+        tokens, lengths = zip(*results, strict=True)
+        return np.concatenate(tokens), np.concatenate(lengths)
+
+    def _check_sample(self, fast: Engine, texts: list[str], result: Tokens) -> None:
+        tokens, lengths = result
+        self._credit += 4 * len(tokens) / CHECK_ONE_IN
+        if self._credit <= 0:
+            return
+        bounds = edges(lengths)
+        for step in range(len(texts)):
+            at = (len(tokens) + step) % len(texts)
+            sample = [texts[at][:CHECK_LONGEST]]
+            got = tokens[bounds[at] : bounds[at + 1]], lengths[at : at + 1]
+            if len(texts[at]) > CHECK_LONGEST:
+                got = fast(sample)
+            if not _same(got, self.tokenizer.encode(sample)):
+                raise TextError(
+                    at,
+                    f"{self.engine} and {self.tokenizer.library} give different ids for this "
+                    "text. Run again with --engine reference, and please report it.",
+                )
+            self._credit -= len(sample[0]) + 64
+            if self._credit <= 0:
+                return
+
+    def documents(
+        self, values: Sequence[str | list[str]], dtype: DType
+    ) -> tuple[Array, Array, Array]:
+        """(sequences per document, lengths, tokens). A sequence with no tokens is dropped.
+
+        An empty document has no sequence, and gets no BOS or EOD. Raises TextError.
+        """
+        if set(map(type, values)) == {str}:
+            texts, groups = cast(list[str], values), np.arange(len(values) + 1)
+        else:
+            lists = [[value] if isinstance(value, str) else value for value in values]
+            texts, groups = list(chain.from_iterable(lists)), edges([len(each) for each in lists])
+        try:
+            tokens, lengths = self.encode(texts)
+        except TextError as error:
+            error.at = int(np.searchsorted(groups, error.at, "right")) - 1
+            raise
+        tokens = _surround(tokens.astype(dtype, copy=False), edges(lengths), *self.template)
+        lengths = lengths + sum(map(len, self.template))
+        groups, lengths = edges(lengths > 0)[groups], lengths[lengths > 0]
+        counts = np.diff(groups)
+        filled = np.append(0, groups[1:][counts > 0])
+        before, after = ([mark[1]] if mark else [] for mark in (self.bos, self.eod))
+        tokens = _surround(tokens, edges(lengths)[filled], before, after)
+        lengths[filled[:-1]] += len(before)
+        lengths[filled[1:] - 1] += len(after)
+        return counts, lengths.astype("<i4"), tokens

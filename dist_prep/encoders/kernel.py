@@ -1,0 +1,74 @@
+"""Tables for the C kernel, which runs any BPE over characters. A space stands for U+2581."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+from dist_prep.encoders.base import Tokens, Unsupported
+
+SPACE_MARK = "\u2581"
+NAME = "C kernel"
+
+
+class Prefix(IntEnum):
+    """When a text gets a space in front."""
+
+    NEVER = 0
+    ALWAYS = 1
+    UNLESS_SPACE = 2
+
+
+def _cuts(pieces: Iterable[str]) -> bytes:
+    """For each two bytes, whether they stand together in no piece."""
+    text = np.frombuffer(b"\xff".join(map(str.encode, pieces)), np.uint8)  # 0xFF is never UTF-8
+    cuts = np.ones((256, 256), np.uint8)
+    cuts[text[:-1], text[1:]] = 0
+    return cuts.tobytes()
+
+
+class Kernel:
+    """`merges` has a row (left, right, rank, result) for each pair; lower ranks merge first.
+
+    `frozen` pieces are matched first, longest first, and never merge. With no `byte_ids`, a run
+    of characters outside the vocabulary becomes one `unknown`.
+    """
+
+    def __init__(
+        self,
+        pieces: Mapping[str, int],
+        merges: Array,
+        *,
+        vocab_size: int,
+        unknown: int,
+        byte_ids: Sequence[int],
+        frozen: Mapping[str, int],
+        prefix: Prefix,
+    ) -> None:
+        try:
+            from dist_prep.encoders import _bpe
+        except ImportError:
+            raise Unsupported(
+                "the C kernel is not built; install a C compiler, then dist_prep again"
+            ) from None
+        by_first_byte: list[list[tuple[bytes, int]]] = [[] for _ in range(256)]
+        for piece in sorted(frozen, key=len, reverse=True):
+            by_first_byte[piece.encode()[0]].append((piece.encode(), frozen[piece]))
+        chars = [(ord(piece), number) for piece, number in pieces.items() if len(piece) == 1]
+        self._prefix = prefix
+        self._dtype = np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.uint32)
+        self._kernel = _bpe.Kernel(
+            vocab_size,
+            unknown,
+            self._dtype.itemsize,
+            np.array(chars, np.uint32).tobytes(),
+            merges.astype(np.uint32).tobytes(),
+            np.array(byte_ids, np.uint32).tobytes(),
+            _cuts([*pieces, *frozen]),
+            tuple(map(tuple, by_first_byte)),
+        )
+
+    def __call__(self, texts: list[str]) -> Tokens:
+        tokens, lengths = self._kernel.encode(texts, self._prefix)
+        return np.frombuffer(tokens, self._dtype), np.frombuffer(lengths, np.int64)

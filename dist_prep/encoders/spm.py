@@ -1,0 +1,125 @@
+"""SentencePiece models: the library for all of them, and the kernel for BPE."""
+
+import re
+from typing import Any
+
+import numpy as np
+import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
+
+from dist_prep.cluster.comm import Array
+from dist_prep.encoders import kernel
+from dist_prep.encoders.base import (
+    Engine,
+    Tokenizer,
+    TokenizerFiles,
+    Tokens,
+    Unsupported,
+    concatenate,
+)
+from dist_prep.encoders.kernel import SPACE_MARK, Kernel, Prefix
+
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
+_BPE = 2
+
+
+class SentencePiece(Tokenizer):
+    def __init__(self, files: TokenizerFiles, parse_specials: bool) -> None:
+        self._processor = processor = sentencepiece.SentencePieceProcessor(model_proto=files.data)
+        self._model: Any = sentencepiece_model_pb2.ModelProto.FromString(files.data)
+        self._pieces = [(piece.piece, piece.type, piece.score) for piece in self._model.pieces]
+        self._parse_specials = parse_specials
+        self.library = f"sentencepiece {sentencepiece.__version__}"
+        self.vocab_size = len(self._pieces)
+        self.specials = {
+            text: number
+            for number, (text, kind, _) in enumerate(self._pieces)
+            if kind in (_UNKNOWN, _CONTROL)
+        }
+        self.bos, self.eos = (
+            [self._pieces[number][0]] if number >= 0 else []
+            for number in (processor.bos_id(), processor.eos_id())
+        )
+
+    def encode(self, texts: list[str]) -> Tokens:
+        return self._around_specials(self._encode_plain, texts)
+
+    def decode(self, ids: list[int]) -> str:
+        spellings = {number: text for text, number in self.specials.items()}
+        parts, start = [], 0
+        for at, number in enumerate(ids):
+            if number in spellings:  # the library would drop it
+                parts += [self._processor.decode(ids[start:at]), spellings[number]]
+                start = at + 1
+        return "".join(part or "" for part in [*parts, self._processor.decode(ids[start:])])
+
+    def token_id(self, spelling: str) -> int | None:
+        number: int = self._processor.piece_to_id(spelling)
+        return number if self._pieces[number][0] == spelling else None
+
+    def fast_engine(self) -> tuple[str, Engine]:
+        trainer, normalizer = self._model.trainer_spec, self._model.normalizer_spec
+        if trainer.model_type != _BPE:
+            raise Unsupported("the kernel runs only BPE models")
+        if not normalizer.escape_whitespaces or any(len(text) == 1 for text in self.specials):
+            raise Unsupported("the model keeps raw spaces or has a one-character control piece")
+        usable: dict[int, dict[str, int]] = {_NORMAL: {}, _USER_DEFINED: {}, _UNUSED: {}}
+        for number, (text, kind, _) in enumerate(self._pieces):
+            if kind in usable and " " not in text:  # normalized text never holds a raw space
+                usable[kind][text.replace(SPACE_MARK, " ")] = number
+        if usable[_UNUSED]:
+            raise Unsupported("the model has unused pieces, which the library splits again")
+        normalizes = bool(
+            normalizer.precompiled_charsmap
+            or normalizer.remove_extra_whitespaces
+            or trainer.treat_whitespace_as_suffix
+        )
+        byte_pieces = [f"<0x{byte:02X}>" for byte in range(256)] if trainer.byte_fallback else []
+        run = Kernel(
+            usable[_NORMAL],
+            self._merges(usable[_NORMAL]),
+            vocab_size=self.vocab_size,
+            unknown=self._processor.unk_id(),
+            byte_ids=[self._processor.piece_to_id(piece) for piece in byte_pieces],
+            frozen=usable[_USER_DEFINED],
+            prefix=Prefix(normalizer.add_dummy_prefix and not normalizes),
+        )
+
+        def plain(texts: list[str]) -> Tokens:
+            return run(self._processor.normalize(texts) if normalizes else texts)
+
+        return kernel.NAME, lambda texts: self._around_specials(plain, texts)
+
+    def _merges(self, pieces: dict[str, int]) -> Array:
+        """Any two symbols that spell a piece merge to it, and equal scores share a rank."""
+        # A character that is in some piece, but is none itself, can still merge.
+        symbols = {char: self.vocab_size + ord(char) for char in set("".join(pieces))} | pieces
+        find = symbols.get
+        rows = [
+            (left, right, 0, number)
+            for text, number in pieces.items()
+            for at in range(1, len(text))
+            if (right := find(text[at:])) is not None and (left := find(text[:at])) is not None
+        ]
+        merges = np.array(rows, np.int64).reshape(-1, 4)
+        ranks = np.unique([-score for _, _, score in self._pieces], return_inverse=True)[1]
+        merges[:, 2] = ranks[merges[:, 3]]
+        return merges
+
+    def _encode_plain(self, texts: list[str]) -> Tokens:
+        return concatenate([self._processor.encode_as_numpy(text) for text in texts])
+
+    def _around_specials(self, plain: Engine, texts: list[str]) -> Tokens:
+        """The library never parses special tokens, so encode the text between them by itself."""
+        if not self._parse_specials:
+            return plain(texts)
+        longest_first = sorted(self.specials, key=len, reverse=True)
+        pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+        split = [pattern.split(text) for text in texts]
+        tokens, lengths = plain([part for parts in split for part in parts[::2]])
+        counts = np.array([len(parts) // 2 + 1 for parts in split], np.int64)
+        last = counts.cumsum() - 1
+        ends = lengths.cumsum()
+        found = [self.specials[part] for parts in split for part in parts[1::2]]
+        tokens = np.insert(tokens, np.delete(ends, last), found)
+        return tokens, np.diff(ends[last], prepend=0) + counts - 1

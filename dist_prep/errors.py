@@ -1,0 +1,77 @@
+"""The errors that users see. Each message names its cause and a way forward."""
+
+import errno
+import importlib
+from types import ModuleType
+
+
+class DistPrepError(Exception):
+    """A failure that its message explains in full; the commands print it with no traceback."""
+
+    exit_code = 1
+
+
+class UsageError(DistPrepError, ValueError):
+    """An argument that is wrong whatever the data."""
+
+    exit_code = 2
+
+
+class InputError(DistPrepError):
+    """An input that cannot be read as it stands."""
+
+
+class FormatError(DistPrepError):
+    """A stored file that is damaged, or newer than this release."""
+
+
+class Stopped(DistPrepError):
+    """A signal ended the job, and the same command continues it."""
+
+    exit_code = 75
+
+    def __init__(self, message: str = "stopped by a signal. Run the same command to continue."):
+        super().__init__(message)
+
+
+def explain(error: OSError) -> DistPrepError:
+    """Word an operating-system error for the user."""
+    where = f"{error.filename}: " if error.filename else ""
+    advice = ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        advice = " Make room and run the same command again; finished work is kept."
+    elif error.errno in (errno.EACCES, errno.EROFS):
+        advice = " Check the permissions, or choose another path."
+    return DistPrepError(f"{where}{error.strerror or error}.{advice}")
+
+
+def check_version(path: object, found: int, known: int) -> None:
+    """Refuse a format version that this release cannot read."""
+    if found > known:
+        raise FormatError(
+            f"{path}: format version {found} is newer than this release reads ({known}). "
+            "Upgrade dist_prep; if it is current, the file is damaged."
+        )
+    if found < 1:
+        raise damaged(path, f"it claims format version {found}")
+
+
+def damaged(path: object, why: str) -> FormatError:
+    return FormatError(f"{path}: damaged: {why}. Restore it from a copy, or make it again.")
+
+
+def check_choice(name: str, value: object, *choices: object) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        name = module.partition(".")[0]
+        raise DistPrepError(
+            f"{purpose} needs {name} ({error}). Install it: pip install {name} "
+            f"(or pip install '.[{extra}]' in the dist_prep folder)."
+        ) from None

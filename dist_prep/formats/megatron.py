@@ -1,0 +1,123 @@
+"""Megatron's indexed dataset: `.bin` holds the tokens, and `.idx`, little-endian, holds
+
+header     magic, version, token type, sequences S, documents + 1
+lengths    S x int32, in tokens
+pointers   S x int64, in bytes
+documents  0, then the sequence count after each document, as int64
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+from dist_prep.cluster.files import File
+from dist_prep.cluster.shared import Piece
+from dist_prep.errors import FormatError, check_version, damaged
+from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.ragged import edges
+
+MAGIC = b"MMIDIDX\0\0"
+NARROW_VOCAB = 65500  # Megatron's writer uses uint16 below this size
+DType = np.dtype[Any]
+_HEADER = struct.Struct("<9sQBQQ")
+_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+
+
+def places(size: Extent) -> tuple[int, int, int, int]:
+    """Where the lengths, the pointers and the documents start in `.idx`, and where it ends."""
+    documents = _HEADER.size + 12 * size.sequences
+    pointers = _HEADER.size + 4 * size.sequences
+    return _HEADER.size, pointers, documents, documents + 8 * (size.documents + 1)
+
+
+def create_pair(prefix: str, dtype: DType, size: Extent) -> None:
+    """Make both files at their full size, with the header in place."""
+    code = next(code for code, name in _CODES.items() if np.dtype(name) == dtype)
+    with File(prefix + ".bin", "create") as file:
+        file.resize(size.tokens * dtype.itemsize)
+    with File(prefix + ".idx", "create") as file:
+        file.resize(places(size)[3])
+        file.write(0, _HEADER.pack(MAGIC, 1, code, size.sequences, size.documents + 1))
+        file.sync()
+
+
+def pair_pieces(prefix: str, size: Extent, at: Extent, batch: Documents) -> Iterator[Piece]:
+    """The writes that put `batch` at `at` in a pair of `size`."""
+    lengths, pointers, documents, _ = places(size)
+    width, index = batch.tokens.itemsize, prefix + ".idx"
+    starts = (edges(batch.lengths)[:-1] + at.tokens) * width
+    ends = edges(batch.facts["sequences"])[1:] + at.sequences
+    yield prefix + ".bin", at.tokens * width, batch.tokens
+    yield index, lengths + 4 * at.sequences, batch.lengths.astype("<i4", copy=False)
+    yield index, pointers + 8 * at.sequences, starts.astype("<i8", copy=False)
+    yield index, documents + 8 * (at.documents + 1), ends.astype("<i8", copy=False)
+
+
+class Pair:
+    """Reads one pair in ranges. Whatever it reads from `.idx` is checked before it is used."""
+
+    def __init__(self, prefix: str) -> None:
+        self.index, self.bin = File(prefix + ".idx"), File(prefix + ".bin")
+        path, head = self.index.path, self.index.read(0, _HEADER.size)
+        if len(head) < _HEADER.size or not head.startswith(MAGIC):
+            raise FormatError(
+                f"{path}: not a Megatron index: it starts with {head[:9]!r}. Give the prefix "
+                "that `encode` wrote; if this is it, the file is damaged."
+            )
+        _, version, code, sequences, entries = _HEADER.unpack(head)
+        check_version(path, version, 1)
+        if code not in _CODES or entries < 1:
+            raise damaged(path, f"its header has token type {code} and {entries - 1} documents")
+        self.dtype: DType = np.dtype(_CODES[code])
+        self.places = places(Extent(entries - 1, sequences))
+        # Multimodal pairs end in one more byte per sequence.
+        if self.index.size not in (self.places[3], self.places[3] + sequences):
+            raise damaged(path, f"it has {self.index.size} bytes, not {self.places[3]}")
+        tokens = 0
+        if sequences:
+            last = self.index.read_array(self.places[1] - 4, 1, "<i4")[0]
+            start = self.index.read_array(self.places[2] - 8, 1, "<i8")[0]
+            tokens = int(start) // self.dtype.itemsize + int(last)
+        self.size = Extent(entries - 1, sequences, tokens)
+        if not 0 <= tokens * self.dtype.itemsize <= self.bin.size:
+            need = f"{path} needs {tokens * self.dtype.itemsize}"
+            raise damaged(self.bin.path, f"it has {self.bin.size} bytes, but {need}")
+
+    def sequence_bounds(self, start: int, stop: int) -> Array:
+        """The edges of documents `start` to `stop`, in sequences."""
+        found = self.index.read_array(self.places[2] + 8 * start, stop - start + 1, "<i8")
+        wrong = (found < 0) | (found > self.size.sequences)
+        wrong[1:] |= found[1:] < found[:-1]
+        wrong[0] |= start == 0 and found[0] != 0
+        wrong[-1] |= stop == self.size.documents and found[-1] != self.size.sequences
+        if wrong.any():
+            where = max(start + int(wrong.argmax()) - 1, 0)
+            raise damaged(self.index.path, f"the entry of document {where} is out of order")
+        return found
+
+    def token_bounds(self, start: int, stop: int) -> Array:
+        """The edges of sequences `start` to `stop`, in tokens."""
+        width, inside = self.dtype.itemsize, min(stop + 1, self.size.sequences) - start
+        lengths = self.index.read_array(self.places[0] + 4 * start, stop - start, "<i4")
+        pointers = self.index.read_array(self.places[1] + 8 * start, inside, "<i8")
+        if stop == self.size.sequences:
+            pointers = np.append(pointers, self.size.tokens * width)
+        wrong = (pointers < 0) | (pointers > self.size.tokens * width) | (pointers % width != 0)
+        wrong[:-1] |= (lengths < 0) | (np.diff(pointers) != lengths.astype(np.int64) * width)
+        wrong[0] |= start == 0 and pointers[0] != 0
+        if wrong.any():
+            where = start + int(wrong.argmax())
+            raise damaged(self.index.path, f"sequence {where} does not end where the next starts")
+        return np.asarray(pointers // width)
+
+    def bounds(self, start: int, stop: int) -> Array:
+        """The edges of documents `start` to `stop`, in tokens."""
+        sequences = self.sequence_bounds(start, stop)
+        tokens: Array = self.token_bounds(int(sequences[0]), int(sequences[-1]))
+        return np.take(tokens, sequences - sequences[0])
+
+    def tokens(self, start: int, stop: int) -> Array:
+        return self.bin.read_array(start * self.dtype.itemsize, stop - start, self.dtype)

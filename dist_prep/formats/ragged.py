@@ -1,0 +1,80 @@
+"""Items of unequal size, held back to back in one flat array."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dist_prep.cluster.comm import Array
+from dist_prep.cluster.files import Bytes, as_bytes
+
+BLANK = b" \t\r"
+_COMPILED = False
+with suppress(ImportError):
+    from dist_prep.formats import _bytes
+
+    _COMPILED = True
+
+
+def edges(sizes: ArrayLike) -> Array:
+    """Where each item starts, then where the last one ends. Always 64-bit."""
+    sizes = np.asarray(sizes)
+    result = np.zeros((len(sizes) + 1, *sizes.shape[1:]), np.int64)
+    np.cumsum(sizes, axis=0, dtype=np.int64, out=result[1:])
+    return result
+
+
+def slabs(bounds: Array, size: int) -> Iterator[tuple[int, int]]:
+    """Cut items with edges `bounds` into runs of at most `size`, or of one larger item."""
+    start = 0
+    while start < len(bounds) - 1:
+        stop = max(int(np.searchsorted(bounds, bounds[start] + size, "right")) - 1, start + 1)
+        yield start, stop
+        start = stop
+
+
+def gather(values: Array, starts: Array, sizes: Array) -> Array:
+    """The slices `values[start : start + size]`, joined."""
+    starts, sizes = starts.astype(np.int64), sizes.astype(np.int64)
+    if not _COMPILED:
+        slices = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+        return np.concatenate([values[:0], *(values[start:stop] for start, stop in slices)])
+    out = np.empty(sizes.sum(), values.dtype)
+    _bytes.gather(as_bytes(values), starts * out.itemsize, sizes * out.itemsize, as_bytes(out))
+    return out
+
+
+def find_records(text: Bytes, base: int, at_line_start: bool, out: Array) -> tuple[int, int]:
+    """Put `base` + the start of each non-blank line in `out`. Returns (records, newlines).
+
+    A last line that is blank so far counts, because it may go on. `out` needs room for
+    `len(text) // 2 + 1` values.
+    """
+    if _COMPILED:
+        return _bytes.find_records(text, base, at_line_start, out)
+    data = np.frombuffer(text, np.uint8)
+    ends = np.append(np.flatnonzero(data == 10), len(data))
+    starts = np.append(0, ends[:-1] + 1)
+    keep = starts < ends
+    keep[0] &= at_line_start
+    for line in np.flatnonzero(keep)[data[starts[keep]] <= 32].tolist():
+        if line < len(ends) - 1:
+            keep[line] = bool(data[starts[line] : ends[line]].tobytes().strip(BLANK))
+    found = starts[keep] + base
+    out[: len(found)] = found
+    return len(found), len(ends) - 1
+
+
+def split_lines(text: Bytes) -> tuple[Array, Array, int]:
+    """For whole lines: each record's start and zero-based line, and the count of newlines."""
+    data = np.frombuffer(text, np.uint8)
+    out = np.empty(len(data) // 2 + 1, np.int64)
+    count, newlines = find_records(data, 0, True, out)
+    unended = len(data) > 0 and bool(data[-1] != 10)
+    if unended and count and data[-1] <= 32 and not data[out[count - 1] :].tobytes().strip(BLANK):
+        count -= 1
+    starts = out[:count].copy()
+    if count == newlines + unended:
+        return starts, np.arange(count), newlines
+    return starts, np.searchsorted(np.flatnonzero(data == 10), starts), newlines

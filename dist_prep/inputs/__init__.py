@@ -1,0 +1,1 @@
+"""Finding input files, indexing them, and reading their records in chunks."""

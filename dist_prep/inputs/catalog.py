@@ -1,0 +1,119 @@
+"""The list of a job's inputs, held in columns so that a million files stay small."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import xxhash
+
+from dist_prep.cluster.files import File
+from dist_prep.errors import InputError
+from dist_prep.formats.jsonl_index import Stamp
+from dist_prep.formats.manifest import InputFacts
+from dist_prep.formats.ragged import edges
+
+
+class Kind(IntEnum):
+    """How a file is read. Its first bytes decide this, not its name."""
+
+    JSONL = 0
+    GZIP = 1
+    ZSTD = 2
+    XZ = 3
+    BZIP2 = 4
+    UTF16 = 5
+    PARQUET = 6
+    ARROW = 7
+
+    @property
+    def is_table(self) -> bool:
+        return self in (Kind.PARQUET, Kind.ARROW)
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can be read only from its start."""
+        return self is not Kind.JSONL and not self.is_table
+
+
+@dataclass(frozen=True)
+class Input:
+    number: int
+    path: str
+    stamp: Stamp
+    kind: Kind
+    records: int  # -1 until it is indexed or counted
+    index_place: int  # which of `index_paths` holds its index
+
+    def check_unchanged(self, file: File | None = None) -> None:
+        try:
+            now = os.fstat(file.fd) if file else os.stat(self.path)
+        except FileNotFoundError:
+            now = None
+        if not now or (now.st_size, now.st_mtime_ns) != (self.stamp.size, self.stamp.mtime_ns):
+            raise InputError(
+                f"{self.path}: changed while it was being read. Wait until it is complete, "
+                "then run again."
+            )
+
+    def open(self) -> File:
+        file = File(self.path)
+        self.check_unchanged(file)
+        return file
+
+
+class Catalog:
+    def __init__(self, files: Sequence[tuple[str, int, int]]) -> None:
+        """`files` gives each absolute path, size and mtime."""
+        self.root = os.path.commonpath({os.path.dirname(path) for path, _, _ in files})
+        skip = len(os.path.join(self.root, ""))
+        names = [os.fsencode(path[skip:]) for path, _, _ in files]
+        self._names, self._edges = b"".join(names), edges([len(name) for name in names])
+        self.sizes = np.array([size for _, size, _ in files], np.int64)
+        self.mtimes = np.array([mtime for _, _, mtime in files], np.int64)
+        self.samples = np.zeros(len(files), np.uint64)
+        self.kinds = np.zeros(len(files), np.uint8)
+        self.records = np.full(len(files), -1, np.int64)
+        self.index_places = np.zeros(len(files), np.uint8)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def _name(self, number: int) -> bytes:
+        return self._names[self._edges[number] : self._edges[number + 1]]
+
+    def __getitem__(self, number: int) -> Input:
+        return Input(
+            number,
+            os.path.join(self.root, os.fsdecode(self._name(number))),
+            Stamp(int(self.sizes[number]), int(self.mtimes[number]), int(self.samples[number])),
+            Kind(int(self.kinds[number])),
+            int(self.records[number]),
+            int(self.index_places[number]),
+        )
+
+    def __iter__(self) -> Iterator[Input]:
+        return (self[number] for number in range(len(self)))
+
+    def name(self, number: int) -> str:
+        """The path below the root, the same in every locale."""
+        return self._name(number).decode("utf-8", "surrogateescape")
+
+    def facts(self) -> list[InputFacts]:
+        return [
+            InputFacts(
+                self.name(item.number),
+                item.kind.name.lower(),
+                item.stamp.size,
+                f"{item.stamp.sample:016x}",
+            )
+            for item in self
+        ]
+
+    def digest(self) -> str:
+        """Changes when any input does."""
+        hasher = xxhash.xxh3_128(self._names)
+        for column in (self._edges, self.sizes, self.mtimes, self.samples):
+            hasher.update(column.data)
+        return hasher.hexdigest()

@@ -1,0 +1,159 @@
+"""From the user's files, folders, globs and meta files to one ordered list. Rank 0 does this."""
+
+import glob
+import json
+import logging
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+
+from dist_prep.errors import InputError
+from dist_prep.formats.manifest import SIGNATURE
+
+log = logging.getLogger(__name__)
+Found = tuple[str, os.stat_result]
+_DATA = re.compile(r"\.(jsonl|ndjson|json|parquet|pq|arrow|feather|gz|zst|zstd|xz|bz2)$", re.I)
+_NOT_DATA = re.compile(
+    r"^(readme|license|licence|notice|changelog|_success|_metadata|_common_metadata)(\.[a-z]+)?$"
+    r"|^(dataset_infos?|dataset_dict|state)\.json$"
+    r"|\.(idx|bin|src|partial|md|py|lock|crc|md5|sha256|npy|info|run\.json|skipped\.jsonl)$",
+    re.I,
+)
+_MAGIC = (b"{", b"\xef\xbb\xbf{", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PAR1")
+
+
+def _head(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(64)
+
+
+def _is_meta(path: str, head: bytes) -> bool:
+    return path.lower().endswith(".json") and bool(re.match(rb'(\xef\xbb\xbf)?\s*\[\s*"', head))
+
+
+def is_text_data(path: str) -> bool | None:
+    """Whether a file that was not named outright is data. None means that we cannot tell."""
+    name = os.path.basename(path)
+    if _NOT_DATA.search(name):
+        return False
+    if name.lower().endswith(".json"):
+        head = _head(path)
+        return not head.startswith(SIGNATURE) and not _is_meta(path, head)
+    return True if _DATA.search(name) or _head(path).startswith(_MAGIC) else None
+
+
+class Finder:
+    """Yields each file with its `stat`. `accept` picks among the files of folders and globs."""
+
+    def __init__(
+        self,
+        data_root: str | None = None,
+        accept: Callable[[str], bool | None] = is_text_data,
+    ) -> None:
+        self._data_root, self._accept = data_root, accept
+        self.meta_files: list[str] = []
+        self.unknown: list[str] = []
+
+    def find(self, patterns: Sequence[str]) -> list[Found]:
+        """Everything, with absolute paths. Refuses a file that comes twice."""
+        found: dict[tuple[int, int | str], Found] = {}
+        for path, status in self.walk(patterns):
+            path = os.path.abspath(path)
+            identity = status.st_dev, status.st_ino or path
+            if identity in found:
+                other = found[identity][0]
+                raise InputError(
+                    f"{path}: named twice{'' if other == path else f' (also as {other})'}, "
+                    "which would repeat its records. Name each file once."
+                )
+            found[identity] = path, status
+        if self.unknown:
+            count, first = len(self.unknown), self.unknown[0]
+            log.warning("left out %d file(s) of no known format, such as %s", count, first)
+        return list(found.values())
+
+    def walk(self, patterns: Sequence[str]) -> Iterator[Found]:
+        if not patterns:
+            raise InputError("no input was given.")
+        for pattern in patterns:
+            yield from self._expand(pattern)
+
+    def _expand(self, pattern: str, meta: str | None = None) -> Iterator[Found]:
+        listed = f" (listed in {meta}; is --data-root right?)" if meta else ""
+        if os.path.isfile(pattern):
+            if _is_meta(pattern, _head(pattern)) and not meta:
+                yield from self._meta(pattern)
+            elif meta or not pattern.endswith(".idx") or not os.path.exists(pattern[:-4]):
+                yield pattern, os.stat(pattern)  # but not an index that the shell's * matched
+            return
+        if os.path.exists(pattern) and not os.path.isdir(pattern):
+            raise InputError(f"{pattern}: not a regular file. Save it to a file first.")
+        matches = [pattern] if os.path.isdir(pattern) else glob.glob(pattern, recursive=True)
+        if not matches:
+            raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
+        empty, folder = True, "\0"
+        for match in sorted(matches, key=lambda path: os.fsencode(path).split(b"/")):
+            if match.startswith(folder):
+                continue  # ** matches a folder and also what is in it
+            if os.path.isdir(match):
+                folder = os.path.join(match, "")
+            for found in self._visit(match, ()):
+                empty = False
+                yield found
+        if empty:
+            raise InputError(
+                f"{pattern}: holds no data files{listed}. To read a file with an unusual name, "
+                "name it outright."
+            )
+
+    def _meta(self, path: str) -> Iterator[Found]:
+        self.meta_files.append(os.path.abspath(path))
+        try:
+            with open(path, "rb") as file:
+                entries = json.load(file)
+            if not all(isinstance(entry, str) for entry in entries):
+                raise ValueError("an entry is not a string")
+        except ValueError as error:
+            raise InputError(f"{path}: a meta file is a JSON list of paths: {error}.") from None
+        for entry in entries:
+            yield from self._expand(
+                os.path.join(self._data_root or os.path.dirname(path), entry), path
+            )
+
+    def _visit(self, path: str, above: tuple[tuple[int, int], ...]) -> Iterator[Found]:
+        try:
+            status = os.stat(path)
+        except FileNotFoundError:
+            if _DATA.search(path):
+                raise InputError(f"{path}: a link to nothing. Mend or remove it.") from None
+            return
+        if stat.S_ISREG(status.st_mode):
+            if verdict := self._accept(path):
+                yield path, status
+            elif verdict is None:
+                self.unknown.append(path)
+        elif stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in above:
+            for name in _children(path):
+                yield from self._visit(
+                    os.path.join(path, name), (*above, (status.st_dev, status.st_ino))
+                )
+
+
+def _children(folder: str) -> list[str]:
+    names = sorted(os.listdir(folder), key=os.fsencode)
+    if "state.json" in names and "dataset_info.json" in names:
+        # `save_to_disk` lists its files; the folder may also hold caches of the same rows.
+        try:
+            with open(os.path.join(folder, "state.json"), "rb") as file:
+                return [entry["filename"] for entry in json.load(file)["_data_files"]]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{folder}/state.json: damaged. Save the dataset again.") from None
+    if "dataset_dict.json" in names:
+        splits = [name for name in names if os.path.isdir(os.path.join(folder, name))]
+        if len(splits) > 1:
+            raise InputError(
+                f"{folder}: holds the splits {', '.join(splits)}. Name the ones you want, "
+                f"as in {os.path.join(folder, splits[-1])}."
+            )
+    return [name for name in names if not name.startswith(".") and not name.endswith(".work")]

@@ -1,0 +1,108 @@
+"""Random access to the records of one JSONL file."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, SupportsIndex, overload
+
+from dist_prep.cluster.comm import adopt
+from dist_prep.cluster.files import File, StrPath
+from dist_prep.cluster.phase import on_root
+from dist_prep.errors import InputError
+from dist_prep.formats.dataset import position
+from dist_prep.formats.jsonl_index import JsonlIndex
+from dist_prep.formats.ragged import slabs
+from dist_prep.inputs.batch import BATCH_BYTES, MAX_RECORD, Fault, parse
+from dist_prep.inputs.catalog import Catalog, Kind
+from dist_prep.inputs.indexing import ensure_indexes, index_path
+from dist_prep.inputs.plain import PlainReader
+from dist_prep.inputs.survey import survey
+
+SMALL_INDEX = 4 << 20  # up to this size, rank 0 reads the index for everyone
+
+
+class IndexedJSONL:
+    """The records of a JSONL file, by number. Blank lines are not records.
+
+        >>> records = IndexedJSONL("data.jsonl")
+        >>> records[7]
+        {'text': 'The quick brown fox'}
+
+    The index is built if it is missing or stale: by all ranks together if `comm` is given.
+    The object can be pickled, and used from forked or spawned workers.
+    """
+
+    def __init__(
+        self, path: StrPath, *, index_dir: StrPath | None = None, comm: object = None
+    ) -> None:
+        team, path = adopt(comm), os.path.abspath(path)
+        folder = None if index_dir is None else os.fspath(index_dir)
+
+        def find() -> Catalog:
+            status = os.stat(path)
+            return Catalog([(path, status.st_size, status.st_mtime_ns)])
+
+        def read_small() -> bytes | None:
+            with File(index_path(item, folder)) as file:
+                return file.read(0, file.size) if file.size <= SMALL_INDEX else None
+
+        catalog = on_root(team, "index", find)
+        survey(team, catalog)
+        if catalog[0].kind is not Kind.JSONL:
+            raise InputError(
+                f"{path}: is {catalog[0].kind.name.lower()}, and only plain UTF-8 JSONL allows "
+                "random access. Unpack or convert it first."
+            )
+        ensure_indexes(team, catalog, folder)
+        item = catalog[0]
+        contents = on_root(team, "index", read_small)
+        index = JsonlIndex(index_path(item, folder), item.stamp.size, item.records, contents)
+        self._reader = PlainReader(item, index, MAX_RECORD)
+
+    def __len__(self) -> int:
+        return self._reader.index.records
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        """A parsed record, or a list of them. A slice with step 1 costs one read."""
+        if not isinstance(index, slice):
+            number = position(index, len(self), "record")
+            return self._parsed(number, number + 1)[0]
+        wanted = range(len(self))[index]
+        if wanted.step == 1 and wanted:
+            return self._parsed(wanted.start, wanted.stop)
+        return [self[number] for number in wanted]
+
+    def __iter__(self) -> Iterator[Any]:
+        for first in range(0, len(self), 4096):
+            bounds = self._reader.index.bounds(first, min(first + 4096, len(self)))
+            for start, stop in slabs(bounds, BATCH_BYTES):
+                yield from self._parsed(first + start, first + stop)
+
+    def read_raw(self, index: SupportsIndex) -> bytes:
+        """A record's line as it stands in the file, without the line end."""
+        number = position(index, len(self), "record")
+        return self._lines(number, number + 1)[0].partition(b"\n")[0].removesuffix(b"\r")
+
+    def _lines(self, start: int, stop: int) -> list[bytes]:
+        reader = self._reader
+        reader.item.check_unchanged(reader.file)
+        bounds = reader.index.bounds(start, stop)
+        offset = int(bounds[0])
+        if start == 0:
+            reader.check_start(offset)
+        data, places = reader.load(bounds)[0], (bounds - offset).tolist()
+        return [data[places[n] : places[n + 1]] for n in range(stop - start)]
+
+    def _parsed(self, start: int, stop: int) -> list[Any]:
+        records = [parse(line) for line in self._lines(start, stop)]
+        for number, record in enumerate(records, start):
+            if isinstance(record, Fault):
+                line = self._reader.line_at(int(self._reader.index.bounds(number, number)[0]))
+                raise InputError(
+                    f"{self._reader.item.path}:{line}: {record.cause}. {record.remedy}, "
+                    "or get its bytes with read_raw()."
+                )
+        return records

@@ -1,0 +1,1 @@
+"""The jobs: collective functions of a communicator and settings."""

@@ -1,0 +1,63 @@
+"""The jobs as Python functions. Their keywords are the commands' flags."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from dist_prep.cluster.comm import adopt
+from dist_prep.cluster.files import StrPath
+from dist_prep.encoders.encoder import Policy
+from dist_prep.jobs.encode import Summary, run_encode
+from dist_prep.jobs.settings import EncodeSettings, as_folder, as_output, as_paths, parse_size
+
+
+def encode(
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    tokenizer: StrPath,
+    comm: object = None,
+    key: str | Sequence[str] = "text",
+    bos: bool = False,
+    no_eod: bool = False,
+    eod_token: str | None = None,
+    special_tokens: str = "text",
+    count: int | None = None,
+    on_error: str = "fail",
+    engine: str = "auto",
+    dtype: str = "auto",
+    max_record_size: int | str = "256M",
+    merge: str = "auto",
+    scratch: StrPath | None = None,
+    index_dir: StrPath | None = None,
+    data_root: StrPath | None = None,
+    overwrite: bool = False,
+) -> Summary:
+    """Tokenize `inputs` into the dataset at the prefix `output`.
+
+        >>> encode("corpus.jsonl", "out/web", tokenizer="tokenizer.model").tokens
+        95500215
+
+    It runs in this process alone, unless all ranks of `comm` call it. Failures raise
+    DistPrepError, on every rank.
+    """
+    prefix = as_output(output)
+    keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
+    names = {each: "_" + re.sub(r"[/\0]", "_", each) if len(keys) > 1 else "" for each in keys}
+    settings = EncodeSettings(
+        as_paths(inputs),
+        prefix,
+        {each: prefix + name for each, name in names.items()},
+        os.fspath(tokenizer),
+        Policy(bool(bos), not no_eod, eod_token, special_tokens, engine=engine),
+        count=None if count is None else int(count),
+        on_error=on_error,
+        dtype=dtype,
+        max_record=parse_size("--max-record-size", max_record_size),
+        merge=merge,
+        scratch=as_folder(scratch),
+        index_dir=as_folder(index_dir),
+        data_root=as_folder(data_root),
+        overwrite=overwrite,
+    )
+    return run_encode(adopt(comm), settings)

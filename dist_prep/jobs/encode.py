@@ -1,0 +1,272 @@
+"""The main job: index, encode the missing chunks into parts, merge, publish."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import xxhash
+
+from dist_prep import __version__
+from dist_prep.cluster.comm import Array, Communicator
+from dist_prep.cluster.files import write_file
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.cluster.shared import Piece, write_shared
+from dist_prep.encoders.encoder import Encoder, token_type
+from dist_prep.encoders.load import read_tokenizer
+from dist_prep.errors import InputError
+from dist_prep.formats import part
+from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.manifest import Counts, Manifest, Options
+from dist_prep.formats.ragged import edges
+from dist_prep.inputs.batch import REASONS, Batch
+from dist_prep.inputs.chunks import ChunkReader, Plan, Reading, plan_chunks
+from dist_prep.inputs.survey import list_inputs
+from dist_prep.jobs import outputs, tokenize
+from dist_prep.jobs.assemble import Run, assemble
+from dist_prep.jobs.parts import Parts, discard_parts, expect_new_input
+from dist_prep.jobs.selection import Selection, select
+from dist_prep.jobs.settings import EncodeSettings
+from dist_prep.jobs.tokenize import COUNTERS, SKIPPED, SKIPS, STREAMS, TRAIN, VALID, extent_columns
+from dist_prep.jobs.workspace import Workspace, warn_if_short
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `encode` did, summed over its keys: records = documents + held_out + all skipped."""
+
+    records: int
+    documents: int
+    tokens: int  # not counting those held out
+    held_out: int
+    skipped: dict[str, int]  # by reason
+    repaired: int  # texts in which a lone surrogate became U+FFFD
+    datasets: list[str]  # the prefixes written
+    engine: str
+    seconds: dict[str, float]  # by phase, and the "total"
+    already_complete: bool
+
+
+def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
+    """Collective."""
+    started = time.monotonic()
+    comm.seconds.clear()
+    job = _Job(comm, settings)
+    with Workspace(comm, settings.output, settings.scratch, settings.merge) as work:
+        found = on_root(comm, "prepare", job.check_outputs)
+        summary = job.summary(found or job.write(work), started, already_complete=bool(found))
+        discard_parts(work)
+    return comm.broadcast(summary)
+
+
+def _digest(*values: object) -> bytes:
+    return xxhash.xxh3_128_digest(json.dumps(values, sort_keys=True).encode())
+
+
+class _Job:
+    def __init__(self, comm: Communicator, settings: EncodeSettings) -> None:
+        self.comm, self.settings, s = comm, settings, settings
+        self.catalog = list_inputs(comm, s.inputs, s.data_root, outputs.output_test(s.datasets))
+        files = on_root(comm, "load", partial(read_tokenizer, s.tokenizer))
+        with Phase(comm, "load"):
+            self.encoder = Encoder(files, s.policy)
+            self.dtype = token_type(s.dtype, self.encoder.facts.vocab_size)
+        # All that decides the documents, and then all that decides the output files.
+        self.recipe = (
+            self.catalog.digest(),
+            asdict(self.encoder.facts),
+            [asdict(self.options(key, TRAIN)) for key in s.prefixes],
+            (self.dtype.name, s.keep_empty, s.max_record),
+        )
+        self.identity = _digest(self.recipe, s.on_error, s.shard_size).hex()
+
+    def options(self, key: str, split: int) -> Options:
+        s, name = self.settings, "valid" if split == VALID else "train"
+        return Options(key, s.seed, s.count, s.holdout, name, s.sentences, s.keep_newlines)
+
+    def check_outputs(self) -> dict[str, Manifest] | None:
+        if self.settings.overwrite:
+            return None
+        found = outputs.finished(self.settings.datasets, self.identity)
+        if not found:
+            outputs.refuse_existing(self.settings.datasets, sharded=bool(self.settings.shard_size))
+        return found
+
+    def announce(self, work: Workspace, plan: Plan, todo: Array) -> None:
+        encoder = self.encoder
+        why = f" (no faster engine: {encoder.why_slow})" if encoder.why_slow else ""
+        log.info("engine: %s%s", encoder.engine, why)
+        marks = {"in front of": encoder.bos, "after": encoder.eod}
+        added = [f"{mark[0]} (id {mark[1]}) {where}" for where, mark in marks.items() if mark]
+        log.info("adding %s each document", " and ".join(added) or "nothing to")
+        if len(todo) < len(plan):
+            kept = len(plan) - len(todo)
+            log.info(
+                "resuming: kept %d of %d chunks (%.0f%%)", kept, len(plan), 100 * kept / len(plan)
+            )
+        # Text makes about 0.3 tokens a byte. Parts hold them once more, and a shuffle again.
+        size = int(plan.weight.sum() * 0.3 * self.dtype.itemsize)
+        spare = size * len(todo) // len(plan) + size * (self.settings.seed is not None)
+        if work.scratch == work.folder:
+            warn_if_short(work.folder, size + spare, "this job")
+        else:
+            warn_if_short(work.folder, size, "the output")
+            warn_if_short(
+                work.scratch, spare * work.host_leaders.count(0) // work.comm.size, "scratch"
+            )
+
+    def write(self, work: Workspace) -> dict[str, Manifest]:
+        """The manifests list their inputs on rank 0 only."""
+        comm, s, catalog, encoder = self.comm, self.settings, self.catalog, self.encoder
+        reading = Reading(tuple(s.prefixes), s.max_record, s.index_dir)
+        selection = select(comm, catalog, reading, s.seed, s.count)
+        plan = plan_chunks(selection.sizes, catalog.kinds[: len(selection.sizes)])
+        # Parts of a wrong engine must not survive the switch to --engine reference.
+        tools = __version__, encoder.engine, encoder.tokenizer.library
+        chunking = plan.step, len(plan), int(selection.sizes[-1])
+        parts = Parts(
+            work, _digest(self.recipe, tools, chunking), len(plan), COUNTERS * len(s.prefixes)
+        )
+
+        def usable(counts: Array) -> bool:
+            return s.on_error == "skip" or not counts.reshape(-1, COUNTERS)[:, SKIPPED + 1 :].any()
+
+        todo = parts.recover(catalog.digest(), usable, overwrite=s.overwrite)
+        on_root(comm, "prepare", partial(self.announce, work, plan, todo))
+        manifests: dict[str, Manifest] = {}
+        try:
+            self.encode(
+                ChunkReader(catalog, plan, reading, selection.limits), selection, todo, parts
+            )
+            tallies = parts.all_counts().reshape(len(plan), -1, COUNTERS)
+            with Phase(comm, "encode"):
+                for number, key in enumerate(s.prefixes):
+                    _check_usable(key, tallies[:, number].sum(axis=0))
+        except InputError:
+            expect_new_input(work)
+            raise
+        for number, key in enumerate(s.prefixes):
+            manifests |= self.merge(work, parts, selection, number, key, tallies[:, number])
+        parts.close()
+        run = {
+            "job": self.identity,
+            "tokenizer": encoder.files.source,
+            "preset": encoder.files.preset,
+            "engine": encoder.engine,
+            "library": encoder.tokenizer.library,
+            "roots": [[catalog.root, len(catalog)]],
+            "mtimes_ns": catalog.mtimes.tolist() if comm.rank == 0 else [],
+        }
+        publish = partial(outputs.publish, work, s.datasets, manifests, run, overwrite=s.overwrite)
+        on_root(comm, "publish", publish)
+        return manifests
+
+    def encode(self, reader: ChunkReader, selection: Selection, todo: Array, parts: Parts) -> None:
+        comm, plan = self.comm, reader.plan
+        phase = Phase(comm, "encode", int(plan.cost[todo].sum()))
+
+        def batches(chunk: int) -> Iterator[tuple[Batch, Array]]:
+            for batch in reader.read(chunk, phase.tick):
+                yield selection.pick(batch)
+                phase.tick(batch.cost)
+
+        with phase:
+            worker = tokenize.Tokenize(self.settings, self.catalog, self.encoder, self.dtype)
+            for chunk in todo[plan.deal(todo, comm.size) == comm.rank].tolist():
+                parts.commit(chunk, worker.chunk(batches(chunk), partial(parts.add, chunk)))
+            parts.finish_writing()
+        with phase:
+            for number in comm.share(len(selection.sizes)):
+                self.catalog[number].check_unchanged()
+
+    def merge(
+        self,
+        work: Workspace,
+        parts: Parts,
+        selection: Selection,
+        number: int,
+        key: str,
+        tally: Array,
+    ) -> dict[str, Manifest]:
+        """Stage the datasets of one key. `tally` has a row for each chunk."""
+        s, sums, manifests = self.settings, tally.sum(axis=0).tolist(), {}
+        skipped = {reason: n for reason, n in zip(REASONS, sums[SKIPPED:], strict=True) if n}
+        for split, prefix in enumerate(s.splits(key)):
+            total = Extent(*sums[extent_columns(split)])
+            if not total.tokens:  # Megatron cannot open an empty pair
+                if self.comm.rank == 0:
+                    log.warning("--holdout took no document, so %s is not written", prefix)
+                continue
+            runs = partial(
+                self.runs, parts, STREAMS * number + split, tally[:, extent_columns(split)]
+            )
+            shards, checksum = assemble(work, prefix, runs, total, self.dtype, s.shard_size)
+            records = sums[tokenize.RECORDS]
+            elsewhere = records - total.documents - sum(skipped.values())
+            counts = Counts(records, elsewhere, skipped, sums[tokenize.REPAIRED])
+            inputs = self.catalog.facts() if self.comm.rank == 0 else []
+            described = self.encoder.facts, self.options(key, split), counts
+            manifests[prefix] = Manifest(
+                self.dtype.name, *total, *described, shards, checksum, inputs
+            )
+        if sums[tokenize.SKIP_BYTES]:
+            path = work.staged(s.prefixes[key] + outputs.SKIPPED)
+            on_root(self.comm, "merge", partial(write_file, path))
+            pieces = _skip_list(
+                parts, STREAMS * number + SKIPS, tally[:, tokenize.SKIP_BYTES], path
+            )
+            write_shared(Phase(self.comm, "merge"), pieces, serial=work.serial)
+        return manifests
+
+    def runs(self, parts: Parts, stream: int, extents: Array) -> Iterator[Run]:
+        def read(chunk: int) -> Iterator[Documents]:
+            return (part.unpack(payload, self.dtype) for payload in parts.read(chunk, stream))
+
+        starts = edges(extents)
+        for chunk in parts.held.tolist():
+            start, size = Extent(*starts[chunk].tolist()), Extent(*extents[chunk].tolist())
+            yield Run(start, size, partial(read, chunk))
+
+    def summary(
+        self, manifests: dict[str, Manifest], started: float, *, already_complete: bool
+    ) -> Summary:
+        main = [manifests[prefix] for prefix in self.settings.prefixes.values()]
+        skipped = {r: sum(each.counts.skipped.get(r, 0) for each in main) for r in REASONS}
+        return Summary(
+            records=sum(each.counts.records for each in main),
+            documents=sum(each.documents for each in main),
+            tokens=sum(each.tokens for each in main),
+            held_out=sum(each.counts.elsewhere for each in main),
+            skipped={reason: count for reason, count in skipped.items() if count},
+            repaired=sum(each.counts.repaired for each in main),
+            datasets=list(manifests),
+            engine=self.encoder.engine,
+            seconds={**self.comm.seconds, "total": time.monotonic() - started},
+            already_complete=already_complete,
+        )
+
+
+def _check_usable(key: str, tally: Array) -> None:
+    if Extent(*tally[extent_columns(TRAIN)]).tokens:
+        return
+    counts = dict(zip(REASONS, tally[SKIPPED:].tolist(), strict=True))
+    counts["held out"] = int(tally[extent_columns(VALID)][0])
+    fates = "".join(f", {count:,} {fate}" for fate, count in counts.items() if count)
+    raise InputError(
+        f"no usable record: the input gave no text under the key {json.dumps(key)} "
+        f"({tally[tokenize.RECORDS]:,} records{fates}). Check the input and --key; without "
+        "--on-error skip, the first bad record is explained."
+    )
+
+
+def _skip_list(parts: Parts, stream: int, sizes: Array, path: str) -> Iterator[Piece]:
+    starts = edges(sizes)
+    for chunk in parts.held[sizes[parts.held] > 0].tolist():
+        at = int(starts[chunk])
+        for payload in parts.read(chunk, stream):
+            yield path, at, payload
+            at += len(payload)

@@ -1,0 +1,10 @@
+"""Builds the C code. Both modules are optional: without a compiler, Python and NumPy stand in."""
+
+from setuptools import Extension, setup
+
+setup(
+    ext_modules=[
+        Extension(name, [name.replace(".", "/") + ".c"], extra_compile_args=["-O3"], optional=True)
+        for name in ("dist_prep.encoders._bpe", "dist_prep.formats._bytes")
+    ]
+)
