@@ -116,8 +116,9 @@ class Pair:
     def bounds(self, start: int, stop: int) -> Array:
         """The edges of documents `start` to `stop`, in tokens."""
         sequences = self.sequence_bounds(start, stop)
-        tokens: Array = self.token_bounds(int(sequences[0]), int(sequences[-1]))
-        return np.take(tokens, sequences - sequences[0])
+        tokens = self.token_bounds(int(sequences[0]), int(sequences[-1]))
+        found: Array = tokens[sequences - sequences[0]]
+        return found
 
     def tokens(self, start: int, stop: int) -> Array:
         return self.bin.read_array(start * self.dtype.itemsize, stop - start, self.dtype)

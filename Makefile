@@ -1,0 +1,44 @@
+# Each target does its own set-up, in .venv. Downloads are kept in .cache.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := pyproject.toml setup.py $(wildcard dist_prep/*/*.c)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint bench exact clean
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: $(SOURCES) | $(BIN)/python
+	$(BIN)/pip install -q -e '.[mpich]'
+	touch $@
+
+.venv/test: $(SOURCES) | $(BIN)/python
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -e '.[test]'
+	touch $@ .venv/core
+
+demo: .venv/core
+	$(BIN)/python examples/demo.py out/demo
+
+lint: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n 2 --durations 8
+
+.cache/corpus.jsonl: | .venv/core
+	$(BIN)/python benchmarks/make_corpus.py .cache
+
+# ONLY="kernel index" picks benchmarks by name.
+bench: .venv/test .cache/corpus.jsonl
+	$(BIN)/python -m benchmarks $(ONLY)
+
+exact: .venv/test .cache/corpus.jsonl
+	$(BIN)/python -m benchmarks.exact
+
+clean:
+	rm -rf .venv .cache out build dist *.egg-info dist_prep/*/*.so

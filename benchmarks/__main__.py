@@ -1,0 +1,19 @@
+"""python -m benchmarks [NAME...]: each figure is a ratio to a peer in the same run."""
+
+import shutil
+import sys
+
+from benchmarks import speed
+from benchmarks.common import ROUNDS, WORK
+
+BENCHMARKS = {each.__name__: each for module in (speed,) for each in module.BENCHMARKS}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"no benchmark {', '.join(unknown)}. Choose from: {' '.join(BENCHMARKS)}")
+print(f"Ratios are our speed over the peer's: the median (and range) of {ROUNDS} or more rounds.")
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    shutil.rmtree(WORK, ignore_errors=True)
+    WORK.mkdir()
+    BENCHMARKS[name]()
+shutil.rmtree(WORK)

@@ -1,0 +1,150 @@
+"""Timing commands side by side, and the files that benchmarks share."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+ROOT = Path(__file__).parent.parent
+CACHE = ROOT / ".cache"
+WORK = CACHE / "work"
+CORPUS = CACHE / "corpus.jsonl"
+TOKENIZERS = CACHE / "tokenizers"
+MISTRAL = TOKENIZERS / "mistral" / "tokenizer.model"
+BIN = Path(sys.executable).parent
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+
+
+@dataclass
+class Result:
+    seconds: float
+    peak_mb: float  # of the largest process
+    output: str
+
+
+def run(*command, env=None):
+    """Time a command. GNU time measures it, since a child of ours would inherit our peak."""
+    peak = WORK / "peak"
+    os.sync()
+    started = time.perf_counter()
+    done = subprocess.run(
+        ["time", "-f", "%M", "-o", peak, *map(str, command)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    seconds = time.perf_counter() - started
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
+    return Result(seconds, int(peak.read_text()) * 1024 / 1e6, done.stdout)
+
+
+def tool(*args, ranks=2):
+    return run(
+        *([BIN / "mpiexec", "-n", ranks] if ranks > 1 else []),
+        BIN / "dist-prep",
+        *args,
+        "-j",
+        ranks,
+    )
+
+
+def encode(source, *flags, tokenizer=MISTRAL, ranks=2):
+    """The whole command, from no index and no output."""
+    for old in [*WORK.glob("out.*"), Path(f"{source}.idx")]:
+        old.unlink(missing_ok=True)
+    return tool("encode", source, "-o", WORK / "out", "--tokenizer", tokenizer, *flags, ranks=ranks)
+
+
+def in_turn(rounds=ROUNDS, **contenders):
+    """Call each contender once a round, so that a drift in the machine's speed hits all alike."""
+    results = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            results[name].append(contender())
+    return results
+
+
+def seconds(result):
+    return getattr(result, "seconds", result)
+
+
+def median(results):
+    return statistics.median(map(seconds, results))
+
+
+def compare(label, ours, peer, size=None, peer_size=None):
+    """Print how many times faster we are: the median and the range of the rounds' ratios."""
+    scale = size / peer_size if peer_size else 1
+    ratios = [scale * seconds(b) / seconds(a) for a, b in zip(ours, peer, strict=True)]
+    sides = [(ours, size), (peer, peer_size or size)]
+    both = " vs ".join(
+        f"{n / 1e6 / median(side):,.1f} MB/s" if n else f"{median(side):.3f} s" for side, n in sides
+    )
+    ratio = statistics.median(ratios)
+    note(label, f"{ratio:.2f}x ({min(ratios):.2f}-{max(ratios):.2f}): {both}")
+    return ratio
+
+
+def note(label, value):
+    print(f"  {label:<58} {value}", flush=True)
+
+
+def peak(results):
+    return max(result.peak_mb for result in results)
+
+
+def records():
+    with CORPUS.open("rb") as file:
+        yield from map(orjson.loads, file)
+
+
+def derived(name, write):
+    """A file or folder made from the corpus, once."""
+    path = CACHE / "derived" / name
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_name("draft")
+        write(draft)
+        draft.rename(path)
+    return path
+
+
+def write_texts(path, texts):
+    with path.open("wb") as file:
+        file.writelines(orjson.dumps({"text": text}) + b"\n" for text in texts)
+
+
+def tenfold():
+    """2.7 GB that do not repeat: the corpus under ten rotations of its letters."""
+
+    def write(path):
+        letters = "abcdefghijklmnopqrstuvwxyz"
+        tables = [
+            bytes.maketrans(letters.encode(), (letters[n:] + letters[:n]).encode())
+            for n in range(10)
+        ]
+        texts = (
+            r["text"].encode().translate(table).decode() for table in tables for r in records()
+        )
+        write_texts(path, texts)
+
+    return derived("tenfold.jsonl", write)
+
+
+def short_records():
+    """The corpus's text again, in lines of about 100 bytes."""
+
+    def pieces():
+        for record in records():
+            text = record["text"]
+            step = max(1, 86 * len(text) // len(orjson.dumps(text)))
+            yield from (text[at : at + step] for at in range(0, len(text), step))
+
+    return derived("short.jsonl", lambda path: write_texts(path, pieces()))

@@ -1,0 +1,39 @@
+import fcntl
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks.make_corpus import fetch_tokenizers
+from tests.helpers import TOKENIZERS, real_texts, write_jsonl
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _real_tokenizers():
+    TOKENIZERS.mkdir(parents=True, exist_ok=True)
+    with open(TOKENIZERS / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        fetch_tokenizers(TOKENIZERS)
+
+
+@pytest.fixture(autouse=True)
+def _private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_jsonl(tmp_path / "in" / "corpus.jsonl", real_texts())
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out" / "web"

@@ -1,0 +1,47 @@
+"""`dist-prep` with faults planted in its functions: python -m tests.faults JSON ARGUMENTS...
+
+A fault is {"at": "module:function", "do": action, "rank": R (default: all), "after": calls}.
+"""
+
+import errno
+import json
+import os
+import pkgutil
+import signal
+import sys
+import time
+
+from dist_prep.cli.main import main
+from dist_prep.cluster.launch import launched
+
+
+def act(action):
+    if action == "raise":
+        raise OSError(errno.EIO, "planted fault", "somewhere")
+    if action.startswith("SIG"):
+        os.kill(os.getpid(), getattr(signal, action))
+    else:
+        time.sleep(float(action))
+
+
+def plant(at, do, rank=None, after=0):
+    if rank not in (None, (launched() or (0,))[0]):
+        return
+    module, _, path = at.partition(":")
+    parent, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{parent}")
+    original, calls = getattr(owner, name), []
+
+    def wrapper(*args, **keywords):
+        calls.append(1)
+        if len(calls) > after:
+            act(do)
+        return original(*args, **keywords)
+
+    setattr(owner, name, wrapper)
+
+
+faults = json.loads(sys.argv.pop(1))
+for fault in faults if isinstance(faults, list) else [faults]:
+    plant(**fault)
+main()

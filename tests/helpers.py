@@ -1,0 +1,132 @@
+"""Running the tool as users do, and the naive serial versions that tests compare against."""
+
+import json
+import os
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import sentencepiece
+
+from dist_prep import TokenDataset
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+TOKENIZERS = ROOT / ".cache" / "tokenizers"
+MISTRAL = TOKENIZERS / "mistral" / "tokenizer.model"
+T5 = TOKENIZERS / "t5" / "spiece.model"
+STABLE = (".bin", ".idx", ".json", ".src")
+FOREIGN = [
+    "Größe, déjà vu – „Straße“ für Öl",
+    "Это не перевод, а проверка кириллицы.",
+    "日本語の文章と中文句子が混ざる。",
+    "한국어 문장 그리고 العربية و עברית",
+    "नमस्ते ภาษาไทย 👩‍💻 🇺🇳 ½ ﬁ ①",
+]
+
+
+def start(command, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": ROOT} | options
+    env = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", **options.pop("env", {})}
+    command = list(map(str, command))
+    return subprocess.Popen(command, env=env, text=True, start_new_session=True, **options)
+
+
+def finish(process, code=0, timeout=150):
+    """Wait for a process. `code` None takes any exit, and "fail" any but 0."""
+    try:
+        out, err = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        raise
+    good = process.returncode != 0 if code == "fail" else code in (None, process.returncode)
+    assert good, f"exit {process.returncode}\n{out}\n{err}"
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def sh(*command, code=0, timeout=150, **options):
+    return finish(start(command, **options), code, timeout)
+
+
+def launcher(ranks):
+    return [BIN / "mpiexec", "-n", ranks] if ranks else []
+
+
+def tool(*args, ranks=None, **options):
+    return sh(*launcher(ranks), BIN / "dist-prep", *args, **options)
+
+
+def on_ranks(ranks, function, *args, launch=None, **options):
+    """Call `function(comm, *args)` on real ranks, and return each rank's result."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "call").write_bytes(pickle.dumps((function, args)))
+        sh(*(launch or launcher(ranks)), sys.executable, "-m", "tests.rank", folder, **options)
+        return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(ranks)]
+
+
+def faulty(fault, *args, ranks=None):
+    """The command line for `dist-prep`, with a fault planted: see tests/faults.py."""
+    return [*launcher(ranks), sys.executable, "-m", "tests.faults", json.dumps(fault), *args]
+
+
+@cache
+def real_texts(count=400, longest=3000):
+    """Code and prose from the standard library, with other scripts mixed in."""
+    rng, texts = random.Random(0), []
+    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
+        text, at = path.read_text("utf-8"), 0
+        while at < len(text):
+            size = rng.randint(20, longest)
+            texts.append(text[at : at + size] + rng.choice([*FOREIGN, *[""] * 10]))
+            at += size
+    return rng.sample(texts, count)
+
+
+def jsonl(texts, key="text"):
+    lines = (json.dumps({"id": n, key: text}, ensure_ascii=False) for n, text in enumerate(texts))
+    return "".join(line + "\n" for line in lines).encode()
+
+
+def write_jsonl(path, texts, key="text"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(jsonl(texts, key))
+    return path
+
+
+@cache
+def processor(model=MISTRAL):
+    return sentencepiece.SentencePieceProcessor(str(model))
+
+
+def expected(texts, model=MISTRAL):
+    library = processor(model)
+    return [[*ids, library.eos_id()] for ids in map(library.encode, texts) if ids]
+
+
+def documents(prefix):
+    return [document.tolist() for document in TokenDataset(prefix)]
+
+
+def stored(prefix, endings=STABLE):
+    return {ending: Path(f"{prefix}{ending}").read_bytes() for ending in endings}
+
+
+def manifest(prefix):
+    return json.loads(Path(f"{prefix}.json").read_text())
+
+
+def names(folder):
+    return sorted(os.listdir(folder))
+
+
+def one_error(result, *words):
+    """The run gave exactly one message, with these words and no traceback."""
+    errors = [line for line in result.stderr.splitlines() if "error:" in line]
+    assert len(errors) == 1 and "Traceback" not in result.stderr, result.stderr
+    assert all(word in errors[0] for word in words), errors[0]

@@ -1,0 +1,70 @@
+"""The package as it is built and installed."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from tests.helpers import BIN, MISTRAL, ROOT, documents, expected, real_texts, sh
+
+
+@pytest.fixture
+def source(tmp_path):
+    folder = tmp_path / "source"
+    litter = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "dist_prep", folder / "dist_prep", ignore=litter)
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def test_kernel_under_address_and_undefined_behaviour_sanitizers(source):
+    flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -g"
+    build = [sys.executable, "setup.py", "build_ext", "--inplace"]
+    sh(*build, cwd=source, env={"CFLAGS": flags, "LDFLAGS": flags})
+    assert all(b"__asan_" in path.read_bytes() for path in source.glob("dist_prep/*/*.so"))
+    libraries = [
+        sh("gcc", f"-print-file-name=lib{n}.so").stdout.strip() for n in ("asan", "stdc++")
+    ]
+    env = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
+    }
+    script = (
+        f"import sys; sys.path.insert(0, {str(source)!r}); "
+        "import dist_prep.encoders._bpe as bpe, dist_prep.formats._bytes, pytest; "
+        f"assert bpe.__file__.startswith({str(source)!r}); "
+        "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', 'tests/test_kernel.py']))"
+    )
+    assert " passed" in sh(sys.executable, "-c", script, env=env, timeout=220).stdout
+
+
+@pytest.mark.parametrize("origin", ["wheel", "sdist", "git", "no compiler"])
+def test_installed_outside_the_checkout(source, tmp_path, corpus, out, origin):
+    target, env = tmp_path / "site", {"CC": "false"} if origin == "no compiler" else {}
+    what = source
+    if origin in ("wheel", "sdist"):
+        sh(sys.executable, "-m", "build", "--no-isolation", f"--{origin}", cwd=source)
+        (what,) = (source / "dist").iterdir()
+    elif origin == "git":
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for command in (["init"], ["add", "."], [*identity, "commit", "-m", "All"]):
+            sh("git", *command, cwd=source)
+        what = f"git+file://{source}"
+    install = ["install", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--target", target]
+    sh(BIN / "pip", *install, what, env=env)
+    # -S keeps the checkout's editable install out; its dependencies come by PYTHONPATH.
+    packages = next(path for path in sys.path if path.endswith("site-packages"))
+    command = [sys.executable, "-S", target / "bin" / "dist-prep", "encode", corpus, "-o", out]
+    env = {"PYTHONPATH": f"{target}:{packages}", "LD_LIBRARY_PATH": str(BIN.parent / "lib")}
+    result = sh("mpiexec", "-n", 2, *command, "--tokenizer", MISTRAL, cwd=tmp_path, env=env)
+    assert documents(out) == expected(real_texts())
+    on_kernel = json.loads(out.with_suffix(".run.json").read_text())["engine"] == "C kernel"
+    assert on_kernel == (origin != "no compiler") != ("kernel is not built" in result.stderr)
+
+
+@pytest.mark.parametrize("code", ["import dist_prep", "import dist_prep.cli.main"])
+def test_start_up_loads_nothing_heavy(code):
+    loaded = sh(sys.executable, "-c", f"{code}; import sys; print(*sys.modules)").stdout.split()
+    assert not {"mpi4py", "numpy", "sentencepiece", "tokenizers", "rich"} & set(loaded)
