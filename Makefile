@@ -15,7 +15,8 @@ $(BIN)/python:
 
 .venv/test: $(SOURCES) | $(BIN)/python
 	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e '.[test]'
+	$(BIN)/pip install -q -e '.[test]' 'tokenizers>=1'
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/tokenizers-0 'tokenizers==0.23.*'
 	touch $@ .venv/core
 
 demo: .venv/core
@@ -29,12 +30,18 @@ lint: .venv/test
 
 test: lint
 	$(BIN)/pytest -q -n 2 --durations 8
+	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/test_tokenizers.py
 
 .cache/corpus.jsonl: | .venv/core
 	$(BIN)/python benchmarks/make_corpus.py .cache
 
+.cache/peers/ready:
+	$(PYTHON) -m venv .cache/peers
+	.cache/peers/bin/pip install -q datatrove==0.10.1 gigatoken==0.10.0 'tokenizers==0.23.*' orjson regex
+	touch $@
+
 # ONLY="kernel index" picks benchmarks by name.
-bench: .venv/test .cache/corpus.jsonl
+bench: .venv/test .cache/corpus.jsonl .cache/peers/ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
 exact: .venv/test .cache/corpus.jsonl

@@ -3,10 +3,10 @@
 import shutil
 import sys
 
-from benchmarks import speed
+from benchmarks import inputs, speed
 from benchmarks.common import ROUNDS, WORK
 
-BENCHMARKS = {each.__name__: each for module in (speed,) for each in module.BENCHMARKS}
+BENCHMARKS = {each.__name__: each for module in (speed, inputs) for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"no benchmark {', '.join(unknown)}. Choose from: {' '.join(BENCHMARKS)}")

@@ -16,6 +16,8 @@ WORK = CACHE / "work"
 CORPUS = CACHE / "corpus.jsonl"
 TOKENIZERS = CACHE / "tokenizers"
 MISTRAL = TOKENIZERS / "mistral" / "tokenizer.model"
+PEERS = ROOT / "benchmarks" / "peers.py"
+PEER_PYTHON = CACHE / "peers" / "bin" / "python"
 BIN = Path(sys.executable).parent
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 

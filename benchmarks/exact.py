@@ -1,29 +1,34 @@
 """Compare the command's output with each tokenizer's own library, document by document."""
 
+import itertools
 import sys
 
-import sentencepiece
-
-from benchmarks.common import CORPUS, MISTRAL, TOKENIZERS, WORK, encode, note, records
+from benchmarks.common import CORPUS, WORK, encode, note, records
 from dist_prep import TokenDataset
+from tests.references import PATHS, hugging_face, reference, write_llama2_json
 
 
-def check(name, tokenizer, reference, *flags):
-    report = encode(CORPUS, "--no-eod", *flags, tokenizer=tokenizer).output
+def differences(name, tokenizer, library, mode, count):
+    flags = ["--no-eod", "--special-tokens", mode, "--count", count]
+    report = encode(CORPUS, *flags, tokenizer=tokenizer).output
     engine = next(line for line in report.splitlines() if "engine" in line).split(None, 1)[1]
-    documents = TokenDataset(WORK / "out")
-    wanted = filter(None, (reference(record["text"]) for record in records()))
-    wrong = sum(got.tolist() != ids for got, ids in zip(documents, wanted, strict=False))
-    note(f"{name} ({engine})", f"{wrong} of {len(documents):,} documents differ")
-    return wrong
+    documents = (document.tolist() for document in TokenDataset(WORK / "out"))
+    wanted = filter(None, (library(r["text"]) for r in itertools.islice(records(), count)))
+    wrong = [got != ids for got, ids in itertools.zip_longest(documents, wanted)]
+    note(f"{name}, {mode} ({engine})", f"{sum(wrong)} of {len(wrong):,} documents differ")
+    return sum(wrong)
 
 
 def main():
     WORK.mkdir(exist_ok=True)
     wrong = 0
-    for model in (MISTRAL, TOKENIZERS / "t5" / "spiece.model"):
-        library = sentencepiece.SentencePieceProcessor(str(model))
-        wrong += check(model.parent.name, model, library.encode)
+    for name in sys.argv[1:] or [*PATHS, "llama2-json"]:
+        whole = name in ("mistral", "t5")
+        for mode in ["text"] if whole else ["text", "parse"]:
+            path = PATHS.get(name) or write_llama2_json(WORK / "tokenizer.json", "legacy")
+            parse = mode == "parse"
+            library = reference(name, parse) if name in PATHS else hugging_face(path, parse)
+            wrong += differences(name, path, library, mode, 10**9 if whole else 5000)
     sys.exit(wrong > 0)
 
 

@@ -1,5 +1,6 @@
 """What a user would otherwise write: python benchmarks/peers.py NAME INPUT OUTPUT TOKENIZER."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -31,6 +32,33 @@ def sentencepiece_half(half, source, output, model):
             out.write(np.array([*ids, tokenizer.eos_id()], np.uint16))
 
 
+def bare_loop(source, output, tokenizer):
+    """One of 2 ranks: read, parse, fastokens, write. No index, EOD, merge, checks or sync."""
+    import fastokens
+    import orjson
+    from mpi4py import MPI
+
+    engine, rank = fastokens.Tokenizer.from_file(tokenizer), MPI.COMM_WORLD.rank
+    lines = lines_of_half(source, rank)
+    with open(f"{output}.{rank}", "wb") as out:
+        while texts := [orjson.loads(line)["text"] for line in itertools.islice(lines, 256)]:
+            ids, _ = engine.encode_batch_flat(texts, split_special_tokens=True)
+            out.write(np.frombuffer(ids, np.uint32).astype(np.uint16))
+    MPI.COMM_WORLD.Barrier()
+
+
+def datatrove(folder, output, tokenizer):
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.tokens import MegatronDocumentTokenizer
+
+    write = MegatronDocumentTokenizer(
+        output, tokenizer_name_or_path=tokenizer, eos_token="<|endoftext|>", batch_size=1000
+    )
+    steps, logs = [JsonlReader(folder), write], f"{output}/logs"
+    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=logs, skip_completed=False).run()
+
+
 def in_two_processes(work, *args):
     with multiprocessing.Pool(2) as pool:
         pool.starmap(work, [(half, *args) for half in (0, 1)])
@@ -38,6 +66,8 @@ def in_two_processes(work, *args):
 
 PEERS = {
     "sentencepiece": lambda *args: in_two_processes(sentencepiece_half, *args),
+    "bare": bare_loop,
+    "datatrove": datatrove,
 }
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import sentencepiece
 from benchmarks.common import (
     CORPUS,
     MISTRAL,
-    ROOT,
+    PEERS,
     WORK,
     compare,
     encode,
@@ -21,13 +21,11 @@ from benchmarks.common import (
     tenfold,
     tool,
 )
-from dist_prep.encoders.load import open_tokenizer, read_tokenizer
-
-PEERS = ROOT / "benchmarks" / "peers.py"
+from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 
 
 def kernel_ratio(label, texts):
-    tokenizer = open_tokenizer(read_tokenizer(str(MISTRAL)), False)
+    tokenizer = open_tokenizer(read_tokenizer(TokenizerSource(str(MISTRAL))), False)
     library = sentencepiece.SentencePieceProcessor(str(MISTRAL))
     # sentencepiece has no cache, so an even sample of about 8 MB gives its rate.
     sample = texts[:: max(1, sum(map(len, texts)) // 8_000_000)]

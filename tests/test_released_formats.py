@@ -8,7 +8,7 @@ import pytest
 from dist_prep import IndexedJSONL, encode
 from dist_prep.formats.dataset import Dataset
 from dist_prep.inputs import indexing
-from tests.helpers import MISTRAL, ROOT, documents, stored
+from tests.helpers import MISTRAL, ROOT, documents, processor, stored
 
 
 @pytest.fixture
@@ -25,7 +25,10 @@ def test_index_v1(v1, monkeypatch):
 
 
 def test_dataset_v1(v1):
-    assert documents(v1 / "web") == [[1, 415, 2936, 9060, 285, 1142, 2], [1, 5848, 17083, 2]]
+    assert documents(v1 / "web") == [
+        [1, *processor().encode("The quick brown fox"), 2],
+        [1, *processor().encode("Two"), *processor().encode("sequences"), 2],
+    ]
     assert Dataset(v1 / "web").origins().read(0, 2).tolist() == [(0, 1), (0, 5)]
 
 

@@ -52,6 +52,13 @@ def encode(comm: Communicator, options: Options) -> Iterable[str]:
     return encode_report(api.encode(**options, comm=comm), comm.size)
 
 
+def megatron(comm: Communicator, options: Options) -> Iterable[str]:
+    from dist_prep.cli.megatron import translate
+    from dist_prep.jobs.encode import run_encode
+
+    return encode_report(run_encode(comm, translate(comm, options)), comm.size)
+
+
 def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
     names = ", ".join(map(shown, summary.datasets))
     yield f"{names}: already complete" if summary.already_complete else f"wrote {names}"

@@ -3,6 +3,7 @@
 import argparse
 
 from dist_prep import __version__
+from dist_prep.cli import megatron_flags
 
 Parser = argparse.ArgumentParser
 
@@ -64,6 +65,11 @@ def _encode(parser: Parser) -> None:
     _output(parser, "PREFIX", "write PREFIX.bin, .idx, .json, .src and .run.json")
     add = parser.add_argument_group("tokens").add_argument
     add("--tokenizer", required=True, metavar="FILE|FOLDER|HUB_ID", help="recognised by content")
+    add(
+        "--tiktoken-preset",
+        metavar="NAME",
+        help="for an unknown rank file: llama3, cl100k_base, o200k_base, p50k_base, r50k_base",
+    )
     add("--bos", action="store_true", help="put one BOS in front of each document")
     add("--no-eod", action="store_true", help="put no EOD after each document")
     add("--eod-token", metavar="TEXT", help="the EOD token (default: the tokenizer's EOS)")
@@ -80,11 +86,19 @@ def _encode(parser: Parser) -> None:
         action="append",
         help="the field with the text (default: text); a.b is nested; repeat for more datasets",
     )
+    add("--split-sentences", action="store_true", help="one sequence a sentence; needs NLTK")
+    add("--keep-newlines", action="store_true", help="keep the spaces between sentences")
+    add("--lang", help="the sentence splitter's language (default: english)")
     add("--count", type=_positive, metavar="N", help="take the first N records, after any shuffle")
     add("--on-error", choices=["fail", "skip"], help="at a bad record (default: fail)")
     add("--max-record-size", metavar="SIZE", help="a larger record is bad (default: 256M)")
     parser.add_argument("--scratch", metavar="DIR", help="for temporaries; may be node-local")
     _merge_mode(parser)
+
+
+def _megatron(parser: Parser) -> None:
+    megatron_flags.add_flags(parser)
+    _ranks(parser)
 
 
 def build_parser() -> Parser:
@@ -104,6 +118,13 @@ def build_parser() -> Parser:
             _encode,
             "tokenize text into a Megatron dataset",
             "corpus.jsonl -o out/web --tokenizer tokenizer.model",
+        ),
+        (
+            "megatron",
+            _megatron,
+            "encode, with the flags and file names of Megatron's preprocess_data.py",
+            "--input corpus.jsonl --output-prefix out/web --append-eod \\\n"
+            "    --tokenizer-type Llama2Tokenizer --tokenizer-model tokenizer.model",
         ),
     ]:
         add_flags(_command(commands, name, summary, example))

@@ -72,13 +72,15 @@ def _start_local_ranks(
 def _default_ranks(options: dict[str, Any]) -> int:
     from dist_prep.inputs.find import Finder
 
-    most, size = launch.usable_cpus(), 0
+    most, size = min(launch.usable_cpus(), options.get("workers") or 1 << 20), 0
     patterns: Iterable[str] = options.get("inputs") or [options["input"]]
-    with suppress(DistPrepError, OSError):  # the job reports it
+    try:
         for _, status in Finder(options.get("data_root")).walk(list(patterns)):
             size += status.st_size + (1 << 14)
             if size >= most * BYTES_PER_RANK:
                 break
+    except (DistPrepError, OSError):  # a dataset's name, or a fault that the job will report
+        return most if "input" in options and launch.local_launcher(most) else 1
     return max(1, min(most, size // BYTES_PER_RANK))
 
 

@@ -26,9 +26,9 @@ class TokenizerFiles:
     kind: str  # "sentencepiece", "tokenizers" or "tiktoken"
     data: bytes
     preset: str | None = None  # for tiktoken ranks, which lack their pattern and special tokens
-    # The spellings that configuration files beside the tokenizer give.
-    bos: tuple[str, ...] = ()
-    eos: tuple[str, ...] = ()
+    # The spellings or ids that configuration files beside the tokenizer give.
+    bos: tuple[str | int, ...] = ()
+    eos: tuple[str | int, ...] = ()
 
     @property
     def sha256(self) -> str:
@@ -58,6 +58,9 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def token_id(self, spelling: str) -> int | None: ...
+
+    @abstractmethod
+    def spelling(self, number: int) -> str | None: ...
 
     def template(self) -> tuple[list[int], list[int]]:
         """The ids that the library puts before and after a text by default."""

@@ -1,6 +1,5 @@
 """Texts in, documents out: a tokenizer on its fastest engine, checked against its own library."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -16,7 +15,6 @@ from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.formats.megatron import NARROW_VOCAB, DType
 from dist_prep.formats.ragged import edges
 
-log = logging.getLogger(__name__)
 PROBES = [
     "",
     " ",
@@ -86,7 +84,9 @@ class Encoder:
         self.eod = None
         if policy.eod:
             given = [] if policy.eod_token is None else [policy.eod_token]
-            self.eod = self._settle("EOD", given or files.eos or self.tokenizer.eos)
+            # Megatron, whose mode uses the template, lets BERT's separator stand in.
+            last = ["[SEP]"] if policy.template and "[SEP]" in self.tokenizer.specials else []
+            self.eod = self._settle("EOD", given or files.eos or self.tokenizer.eos or last)
         self.template = self.tokenizer.template() if policy.template else ([], [])
         self.facts = TokenizerFacts(
             files.sha256,
@@ -103,7 +103,11 @@ class Encoder:
         if policy.engine == "auto":
             self._choose_engine()
 
-    def _settle(self, role: str, spellings: Sequence[str]) -> tuple[str, int]:
+    def _settle(self, role: str, candidates: Sequence[str | int]) -> tuple[str, int]:
+        named = (
+            each if isinstance(each, str) else self.tokenizer.spelling(each) for each in candidates
+        )
+        spellings = [each for each in dict.fromkeys(named) if each is not None]
         ways = "Pass --eod-token TEXT, or --no-eod." if role == "EOD" else "Leave out --bos."
         if len(spellings) != 1:
             known = ", ".join(spellings or list(self.tokenizer.specials)[:8]) or "none"

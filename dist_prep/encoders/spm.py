@@ -57,6 +57,9 @@ class SentencePiece(Tokenizer):
         number: int = self._processor.piece_to_id(spelling)
         return number if self._pieces[number][0] == spelling else None
 
+    def spelling(self, number: int) -> str | None:
+        return self._pieces[number][0] if 0 <= number < self.vocab_size else None
+
     def fast_engine(self) -> tuple[str, Engine]:
         trainer, normalizer = self._model.trainer_spec, self._model.normalizer_spec
         if trainer.model_type != _BPE:

@@ -62,7 +62,8 @@ def offset_place(source_size: int, record: int) -> int:
 
 
 def is_ours(file: File) -> bool:
-    return file.read(0, len(MAGIC)) == MAGIC
+    """An empty file is what a crash may leave of ours."""
+    return file.read(0, len(MAGIC)) in (MAGIC, b"")
 
 
 def fresh_records(file: File, stamp: Stamp) -> int | None:

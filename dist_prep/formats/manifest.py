@@ -34,6 +34,7 @@ class Options:
 
     key: str
     seed: int | None  # None if not shuffled
+    partitions: int  # above 1 for the order of Megatron's --partitions
     count: int | None
     holdout: float | None
     split: str  # "train" or "valid"

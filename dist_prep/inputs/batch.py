@@ -96,7 +96,7 @@ class LineBatch(Batch):
             except (ValueError, KeyError, TypeError):
                 pass
         records = [parse(line, exact_numbers=False) for line in raw]
-        return [to_column([_field(record, key) for record in records], key) for key in keys]
+        return [to_column([field(record, key) for record in records], key) for key in keys]
 
 
 @dataclass(frozen=True)
@@ -105,16 +105,11 @@ class OversizeBatch(Batch):
 
     limit: int
 
-    @property
-    def fault(self) -> Fault:
-        cause = f"the record is over the limit of {self.limit:,} bytes"
-        return Fault("too_large", cause, "Raise --max-record-size")
-
     def take(self, chosen: Array) -> Self:
         return replace(self, records=self.records[chosen], lines=self.lines[chosen])
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
-        return [to_column([self.fault] * len(self), key) for key in keys]
+        return [to_column([too_large(self.limit)] * len(self), key) for key in keys]
 
 
 def parse(line: bytes, *, exact_numbers: bool = True) -> Any:
@@ -144,6 +139,11 @@ def parse(line: bytes, *, exact_numbers: bool = True) -> Any:
         return Fault("invalid_json", str(error).partition(";")[0], "Quote the number")
 
 
+def too_large(limit: int) -> Fault:
+    cause = f"the record is over the limit of {limit:,} bytes"
+    return Fault("too_large", cause, "Raise --max-record-size")
+
+
 def missing_key(key: str, found: Sequence[str], texts: Sequence[str]) -> Fault:
     """`texts` are the keys among `found` that hold text, likeliest first."""
     shown = ", ".join(json.dumps(name[:60]) for name in found[:12]) + ", ..." * (len(found) > 12)
@@ -152,7 +152,8 @@ def missing_key(key: str, found: Sequence[str], texts: Sequence[str]) -> Fault:
     return Fault("missing_key", cause, f"Pass --key {guess}")
 
 
-def _field(record: Any, key: str) -> Any:
+def field(record: Any, key: str) -> Any:
+    """A parsed record's value under a key, in which dots reach into objects; or a Fault."""
     if isinstance(record, Fault):
         return record
     if type(record) is not dict:

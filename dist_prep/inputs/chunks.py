@@ -18,6 +18,8 @@ from dist_prep.inputs.batch import NO_LIMIT, Batch
 from dist_prep.inputs.catalog import Catalog, Input, Kind
 from dist_prep.inputs.indexing import open_index
 from dist_prep.inputs.plain import PlainReader
+from dist_prep.inputs.stream import StreamReader
+from dist_prep.inputs.table import TableReader
 
 SMALLEST, USUAL = 1 << 16, 1 << 22  # bytes of text in a chunk
 FEW, MOST = 512, 1 << 17  # chunks shrink until there are FEW, and grow to stay near MOST
@@ -107,6 +109,10 @@ class Reading:
 
     def open(self, item: Input, limit: int = NO_LIMIT) -> Reader:
         """A reader that stops before record `limit`."""
+        if item.kind.is_table:
+            return TableReader(item, self.keys, self.max_record, limit)
+        if item.kind.is_stream:
+            return StreamReader(item, self.max_record, limit)
         return PlainReader(item, open_index(item, self.index_dir), self.max_record, limit)
 
 

@@ -145,7 +145,8 @@ class _Draft:
     def finish(self, records: int) -> None:
         self.file.resize(offset_place(self._item.stamp.size, records))
         self.file.write(0, jsonl_index.header(self._item.stamp, records))
-        self.file.sync()
+        if self.file.size > 4096:  # a crash leaves one block whole or empty, and syncs are slow
+            self.file.sync()
         os.replace(self.file.path, self._path)
         self.file.close()
 

@@ -10,7 +10,7 @@ import numpy as np
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.files import File
 from dist_prep.cluster.phase import Phase, on_root
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, require
 from dist_prep.formats.jsonl_index import sample_hash
 from dist_prep.inputs.catalog import Catalog, Kind
 from dist_prep.inputs.find import Finder, is_text_data
@@ -110,4 +110,6 @@ def _look(file: File) -> Kind:
     kind = kind_of(head)
     if kind is Kind.JSONL:
         check_text(file.path, head)
+    elif kind.is_table:
+        require("pyarrow", "arrow", f"{file.path}: reading {kind.name.title()}")
     return kind

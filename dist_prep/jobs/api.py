@@ -1,14 +1,21 @@
 """The jobs as Python functions. Their keywords are the commands' flags."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 
 from dist_prep.cluster.comm import adopt
 from dist_prep.cluster.files import StrPath
 from dist_prep.encoders.encoder import Policy
+from dist_prep.encoders.load import TokenizerSource
 from dist_prep.jobs.encode import Summary, run_encode
-from dist_prep.jobs.settings import EncodeSettings, as_folder, as_output, as_paths, parse_size
+from dist_prep.jobs.settings import (
+    EncodeSettings,
+    as_folder,
+    as_output,
+    as_paths,
+    key_suffix,
+    parse_size,
+)
 
 
 def encode(
@@ -22,6 +29,10 @@ def encode(
     no_eod: bool = False,
     eod_token: str | None = None,
     special_tokens: str = "text",
+    tiktoken_preset: str | None = None,
+    split_sentences: bool = False,
+    keep_newlines: bool = False,
+    lang: str = "english",
     count: int | None = None,
     on_error: str = "fail",
     engine: str = "auto",
@@ -43,13 +54,15 @@ def encode(
     """
     prefix = as_output(output)
     keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
-    names = {each: "_" + re.sub(r"[/\0]", "_", each) if len(keys) > 1 else "" for each in keys}
+    names = {each: key_suffix(each) if len(keys) > 1 else "" for each in keys}
     settings = EncodeSettings(
         as_paths(inputs),
         prefix,
         {each: prefix + name for each, name in names.items()},
-        os.fspath(tokenizer),
+        TokenizerSource(os.fspath(tokenizer), tiktoken_preset),
         Policy(bool(bos), not no_eod, eod_token, special_tokens, engine=engine),
+        sentences=lang if split_sentences else None,
+        keep_newlines=bool(keep_newlines),
         count=None if count is None else int(count),
         on_error=on_error,
         dtype=dtype,

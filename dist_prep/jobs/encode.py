@@ -14,6 +14,7 @@ from dist_prep.cluster.comm import Array, Communicator
 from dist_prep.cluster.files import write_file
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import Piece, write_shared
+from dist_prep.encoders import sentences
 from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_tokenizer
 from dist_prep.errors import InputError
@@ -72,7 +73,12 @@ class _Job:
         self.comm, self.settings, s = comm, settings, settings
         self.catalog = list_inputs(comm, s.inputs, s.data_root, outputs.output_test(s.datasets))
         files = on_root(comm, "load", partial(read_tokenizer, s.tokenizer))
+        self.split = None
+        if s.sentences:
+            model = on_root(comm, "load", partial(sentences.read_model, s.sentences))
         with Phase(comm, "load"):
+            if s.sentences:
+                self.split = sentences.splitter(model, s.keep_newlines)
             self.encoder = Encoder(files, s.policy)
             self.dtype = token_type(s.dtype, self.encoder.facts.vocab_size)
         # All that decides the documents, and then all that decides the output files.
@@ -86,7 +92,9 @@ class _Job:
 
     def options(self, key: str, split: int) -> Options:
         s, name = self.settings, "valid" if split == VALID else "train"
-        return Options(key, s.seed, s.count, s.holdout, name, s.sentences, s.keep_newlines)
+        return Options(
+            key, s.seed, s.partitions, s.count, s.holdout, name, s.sentences, s.keep_newlines
+        )
 
     def check_outputs(self) -> dict[str, Manifest] | None:
         if self.settings.overwrite:
@@ -103,6 +111,16 @@ class _Job:
         marks = {"in front of": encoder.bos, "after": encoder.eod}
         added = [f"{mark[0]} (id {mark[1]}) {where}" for where, mark in marks.items() if mark]
         log.info("adding %s each document", " and ".join(added) or "nothing to")
+        if any(encoder.template):
+            log.info(
+                "the tokenizer's template adds %s before and %s after each text", *encoder.template
+            )
+        if encoder.eod and encoder.template[1][-1:] == [encoder.eod[1]]:
+            log.warning(
+                "each document ends in %s twice, as in Megatron-LM. For one, drop --append-eod or "
+                "pass --tokenizer-hf-no-include-special-tokens",
+                encoder.eod[0],
+            )
         if len(todo) < len(plan):
             kept = len(plan) - len(todo)
             log.info(
@@ -175,7 +193,9 @@ class _Job:
                 phase.tick(batch.cost)
 
         with phase:
-            worker = tokenize.Tokenize(self.settings, self.catalog, self.encoder, self.dtype)
+            worker = tokenize.Tokenize(
+                self.settings, self.catalog, self.encoder, self.dtype, self.split
+            )
             for chunk in todo[plan.deal(todo, comm.size) == comm.rank].tolist():
                 parts.commit(chunk, worker.chunk(batches(chunk), partial(parts.add, chunk)))
             parts.finish_writing()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dist_prep.cluster.files import StrPath
 from dist_prep.encoders.encoder import Policy
+from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.inputs.batch import MAX_RECORD
 
@@ -40,20 +41,22 @@ def as_output(path: StrPath, example: str = "web") -> str:
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
+def key_suffix(key: str) -> str:
+    return "_" + re.sub(r"[/\0]", "_", key)
+
+
 @dataclass(frozen=True)
 class EncodeSettings:
     inputs: tuple[str, ...]
     output: str  # names the work folder
     prefixes: dict[str, str]  # each key's dataset
-    tokenizer: str
+    tokenizer: TokenizerSource
     policy: Policy
-    tiktoken_preset: str | None = None
-    merges_file: str | None = None
-    lowercase: bool | None = None
     sentences: str | None = None  # the language to split by
     keep_newlines: bool = False
     keep_empty: bool = False  # write a document with no tokens, as Megatron does
     seed: int | None = None  # None if not shuffled
+    partitions: int = 1  # records are dealt to this many piles, which are then joined
     count: int | None = None
     holdout: float | None = None
     on_error: str = "fail"
@@ -75,6 +78,8 @@ class EncodeSettings:
         check_choice("--special-tokens", self.policy.special_tokens, "text", "parse")
         if self.count is not None and self.count < 1:
             raise UsageError(f"--count is {self.count}. Give 1 or more.")
+        if self.partitions < 1:
+            raise UsageError(f"--partitions is {self.partitions}. Give 1 or more.")
         if self.holdout is not None and not 0 < self.holdout < 1:
             raise UsageError(f"--holdout is {self.holdout}. Give a fraction, such as 0.001.")
         if self.policy.eod_token is not None and not self.policy.eod:

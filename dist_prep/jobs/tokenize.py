@@ -36,8 +36,14 @@ def is_held_out(text: Text, fraction: float) -> bool:
 
 class Tokenize:
     def __init__(
-        self, settings: EncodeSettings, catalog: Catalog, encoder: Encoder, dtype: DType
+        self,
+        settings: EncodeSettings,
+        catalog: Catalog,
+        encoder: Encoder,
+        dtype: DType,
+        split: Callable[[Text], list[str]] | None,
     ) -> None:
+        self._split = split
         self._settings, self._catalog = settings, catalog
         self._encoder, self._dtype = encoder, dtype
         self._keys = list(settings.prefixes)
@@ -88,7 +94,8 @@ class Tokenize:
     ) -> Iterator[tuple[int, list[Bytes]]]:
         settings, texts = self._settings, column.texts
         try:
-            counts, lengths, tokens = self._encoder.documents(texts, self._dtype)
+            values = list(map(self._split, texts)) if self._split else texts
+            counts, lengths, tokens = self._encoder.documents(values, self._dtype)
         except TextError as error:
             path = self._catalog[int(facts["input"][error.at])].path
             raise InputError(f"{path}:{facts['line'][error.at]}: {error}") from None

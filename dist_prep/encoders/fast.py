@@ -1,0 +1,20 @@
+"""Byte-level BPE on fastokens."""
+
+import numpy as np
+
+from dist_prep.encoders.base import Engine, Tokens, Unsupported
+
+
+def on_fastokens(tokenizer_json: bytes, parse_specials: bool) -> tuple[str, Engine]:
+    try:
+        import fastokens
+
+        tokenizer = fastokens.Tokenizer.from_json_str(tokenizer_json.decode())
+    except Exception as error:
+        raise Unsupported(f"fastokens cannot load this tokenizer: {str(error)[:120]}") from None
+
+    def encode(texts: list[str]) -> Tokens:
+        ids, bounds = tokenizer.encode_batch_flat(texts, split_special_tokens=not parse_specials)
+        return np.frombuffer(ids, "<u4"), np.diff(np.frombuffer(bounds, "<i8"))
+
+    return "fastokens", encode

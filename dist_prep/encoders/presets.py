@@ -1,0 +1,91 @@
+"""What a tiktoken rank file lacks: the pattern that splits text, and the special tokens."""
+
+import hashlib
+from dataclasses import dataclass
+
+from dist_prep.errors import UsageError, check_choice
+
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_WORDS = _ENDING + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+_SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+_O200K = (
+    f"{_LEAD}{_UPPER}*{_LOWER}+{_ENDING}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDING}?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + _SPACES
+)
+_LLAMA3 = (
+    "begin_of_text end_of_text reserved_special_token_0 reserved_special_token_1 "
+    "finetune_right_pad_id step_id start_header_id end_header_id eom_id eot_id python_tag image "
+) + " ".join(f"reserved_special_token_{n}" for n in range(2, 246))
+
+
+@dataclass(frozen=True)
+class Preset:
+    ranks: int
+    sha256: str  # of the published file
+    pattern: str
+    specials: dict[str, int]
+    bos: tuple[str, ...] = ()
+    eos: tuple[str, ...] = ("<|endoftext|>",)
+
+
+def _numbered(first: int, names: str) -> dict[str, int]:
+    return {f"<|{name}|>": number for number, name in enumerate(names.split(), first)}
+
+
+PRESETS = {
+    "llama3": Preset(
+        128000,
+        "82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55",
+        _WORDS + _SPACES,
+        _numbered(128000, _LLAMA3),
+        ("<|begin_of_text|>",),
+        ("<|end_of_text|>",),
+    ),
+    "r50k_base": Preset(
+        50256,
+        "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930",
+        _GPT2,
+        _numbered(50256, "endoftext"),
+    ),
+    "p50k_base": Preset(
+        50280,
+        "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069",
+        _GPT2,
+        _numbered(50256, "endoftext"),
+    ),
+    "cl100k_base": Preset(
+        100256,
+        "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
+        _WORDS + r"|\s+$|\s*[\r\n]|\s+(?!\S)|\s",
+        _numbered(100257, "endoftext fim_prefix fim_middle fim_suffix")
+        | _numbered(100276, "endofprompt"),
+    ),
+    "o200k_base": Preset(
+        199998,
+        "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
+        _O200K,
+        _numbered(199999, "endoftext") | _numbered(200018, "endofprompt"),
+    ),
+}
+
+
+def choose_preset(path: str, data: bytes, name: str | None) -> str:
+    """The named preset, or the one whose published file this is, byte for byte."""
+    if name is None:
+        digest = hashlib.sha256(data).hexdigest()
+        name = next((name for name, preset in PRESETS.items() if preset.sha256 == digest), None)
+    if name is None:
+        raise UsageError(
+            f"{path}: a tiktoken rank file does not say how to split text. Pass --tiktoken-preset "
+            f"with one of {', '.join(PRESETS)}, or give the model's tokenizer.json."
+        )
+    check_choice("--tiktoken-preset", name, *PRESETS)
+    if (ranks := len(data.split()) // 2) != PRESETS[name].ranks:
+        raise UsageError(
+            f"{path}: has {ranks:,} ranks, but {name} has {PRESETS[name].ranks:,}. "
+            "Choose another --tiktoken-preset, or give the model's tokenizer.json."
+        )
+    return name

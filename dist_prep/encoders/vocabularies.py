@@ -1,0 +1,90 @@
+"""Bare vocabulary files, as the tokenizer.json that they stand for.
+
+A dataset records the hash of the result, so these bytes must not change between releases.
+"""
+
+import json
+import re
+from typing import Any
+
+from dist_prep.errors import InputError
+
+_BYTE_LEVEL_CLASSES = ("GPT2", "Roberta", "Bart", "Longformer")
+
+
+def tokenizer_json(specials: dict[str, int], **parts: Any) -> bytes:
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    added = [{"id": n, "content": text, "special": True, **flags} for text, n in specials.items()]
+    empty = dict.fromkeys(("truncation", "padding", "normalizer", "post_processor"))
+    return json.dumps({"version": "1.0", "added_tokens": added, **empty, **parts}).encode()
+
+
+def byte_level_step(**options: bool) -> dict[str, Any]:
+    return {"type": "ByteLevel", "trim_offsets": True, **options}
+
+
+def _lines(path: str, data: bytes) -> list[str]:
+    try:  # not splitlines, which also splits at U+2028 and the like
+        return re.split(r"\r?\n", data.decode().rstrip("\r\n"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 ({error}). Fetch the file again.") from None
+
+
+def byte_level(path: str, data: bytes, merges: bytes | None, config: dict[str, Any]) -> bytes:
+    """GPT-2's vocab.json and merges.txt."""
+    try:
+        vocab = json.loads(data)
+        if not vocab or not all(type(number) is int for number in vocab.values()):
+            raise ValueError("it has no model, and does not map tokens to ids")
+    except ValueError as error:
+        raise InputError(
+            f"{path}: neither a tokenizer.json nor a vocab.json: {error}. Name the model's folder."
+        ) from None
+    if merges is None:
+        raise InputError(f"{path}: a vocabulary needs its merges.txt beside it.")
+    kind = config.get("tokenizer_class") or "GPT2"
+    if not kind.startswith(_BYTE_LEVEL_CLASSES) or "\u0120" not in vocab:
+        raise InputError(
+            f"{path}: a bare vocabulary does not say how text is split, and this one is not of "
+            "GPT-2's kind. Give the model's tokenizer.json."
+        )
+    pairs = [line for line in _lines(path, merges) if line and not line.startswith("#version")]
+    made = {pair.replace(" ", "") for pair in pairs}
+    specials = {t: n for t, n in vocab.items() if re.fullmatch("<.+>", t) and t not in made}
+    split = byte_level_step(add_prefix_space=bool(config.get("add_prefix_space")), use_regex=True)
+    model = {"type": "BPE", "vocab": vocab, "merges": pairs}
+    return tokenizer_json(specials, pre_tokenizer=split, decoder=split, model=model)
+
+
+def wordpiece(path: str, data: bytes, lowercase: bool | None) -> bytes:
+    """BERT's vocab.txt. Unless told, it lowercases if no piece has a capital letter."""
+    vocab = {token: number for number, token in enumerate(_lines(path, data))}
+    specials: dict[str, int] = {
+        t: vocab[t] for t in ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]") if t in vocab
+    }
+    if lowercase is None:
+        lowercase = not any(re.match("(##)?[A-Z]", token) for token in vocab)
+    template = None
+    if "[CLS]" in vocab and "[SEP]" in vocab:
+        marks = {"sep": ["[SEP]", vocab["[SEP]"]], "cls": ["[CLS]", vocab["[CLS]"]]}
+        template = {"type": "BertProcessing", **marks}
+    return tokenizer_json(
+        specials,
+        normalizer={
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": True,
+            "strip_accents": None,
+            "lowercase": bool(lowercase),
+        },
+        pre_tokenizer={"type": "BertPreTokenizer"},
+        post_processor=template,
+        decoder={"type": "WordPiece", "prefix": "##", "cleanup": True},
+        model={
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": vocab,
+        },
+    )

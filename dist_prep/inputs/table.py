@@ -1,0 +1,198 @@
+"""Reading Parquet and Arrow files. Their pieces are even runs of rows."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+from dist_prep.cluster.phase import Tick
+from dist_prep.errors import InputError
+from dist_prep.inputs.batch import (
+    BATCH_BYTES,
+    NO_LIMIT,
+    Batch,
+    Column,
+    Fault,
+    field,
+    missing_key,
+    to_column,
+    too_large,
+)
+from dist_prep.inputs.catalog import Input, Kind
+
+_MOST_ROWS = 4096
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_NOT_UTF8 = Fault("invalid_utf8", "the text is not UTF-8", "Write the table again")
+
+
+def _values(column: Any) -> list[Any]:
+    try:
+        values: list[Any] = column.to_pylist()
+        if "binary" in str(column.type):
+            values = [value.decode() if isinstance(value, bytes) else value for value in values]
+    except UnicodeDecodeError:
+        if len(column) == 1:
+            return [_NOT_UTF8]
+        return [_values(column.slice(at, 1))[0] for at in range(len(column))]
+    return values
+
+
+@dataclass(frozen=True)
+class TableBatch(Batch):
+    rows: Any  # a pyarrow.RecordBatch
+    schema: Any  # of the whole file
+    max_record: int
+
+    def take(self, chosen: Array) -> Self:
+        rows = self.rows.filter(chosen) if self.rows.num_columns else self.rows
+        return replace(self, records=self.records[chosen], lines=self.lines[chosen], rows=rows)
+
+    def columns(self, keys: Sequence[str]) -> list[Column]:
+        return [self._column(key) for key in keys]
+
+    def _column(self, key: str) -> Column:
+        top = _top_column(key, self.schema.names)
+        if top is None:
+            texts = [each.name for each in self.schema if "string" in str(each.type)]
+            likely = sorted(texts, key=lambda name: "content" not in name and "text" not in name)
+            return to_column([missing_key(key, self.schema.names, likely)] * len(self), key)
+        values = _values(self.rows.column(top))
+        if top != key:
+            values = [v if isinstance(v, Fault) else field({top: v}, key) for v in values]
+        if self.rows.nbytes > self.max_record:
+            sizes = (len(v.encode()) if isinstance(v, str) else 0 for v in values)
+            for at in [at for at, size in enumerate(sizes) if size > self.max_record]:
+                values[at] = too_large(self.max_record)
+        return Column(values, {}) if set(map(type, values)) == {str} else to_column(values, key)
+
+
+def _top_column(key: str, names: list[str]) -> str | None:
+    return next((name for name in (key, key.partition(".")[0]) if name in names), None)
+
+
+@contextmanager
+def readable(item: Input) -> Iterator[Any]:
+    """Gives pyarrow, and words its errors."""
+    import pyarrow as arrow  # the survey has made sure of it
+
+    try:
+        yield arrow
+    except (arrow.ArrowException, OSError, EOFError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        item.check_unchanged()
+        raise InputError(
+            f"{item.path}: this {item.kind.name.title()} file is cut short or damaged "
+            f"({str(error).strip()[:200]}). Fetch it again, or leave it out."
+        ) from None
+
+
+class TableReader:
+    def __init__(
+        self, item: Input, keys: Sequence[str], max_record: int, limit: int = NO_LIMIT
+    ) -> None:
+        self.item, self._max_record, self._limit = item, max_record, limit
+        self._file = item.open()
+        with readable(item) as arrow:
+            self._arrow = arrow
+            if item.kind is Kind.PARQUET:
+                from pyarrow import parquet
+
+                # Buffered and not prefetched, so that a huge row group is never held whole.
+                self._parquet = parquet.ParquetFile(
+                    item.path,
+                    buffer_size=1 << 20,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
+                self._schema, self.rows = (
+                    self._parquet.schema_arrow,
+                    self._parquet.metadata.num_rows,
+                )
+            else:
+                self._map = mmap.mmap(self._file.fd, 0, access=mmap.ACCESS_READ)
+                self._schema = self._open_arrow().schema
+                self.rows = sum(len(batch) for batch in self._arrow_batches())
+        tops = (_top_column(key, self._schema.names) for key in keys)
+        self._columns = list(dict.fromkeys(filter(None, tops)))
+        self._ahead: Iterator[tuple[int, Any]] = iter(())
+        self._held: tuple[int, Any] | None = None
+        self._next_row = -1
+
+    def _open_arrow(self) -> Any:
+        ipc, data = self._arrow.ipc, self._arrow.py_buffer(self._map)
+        options = ipc.IpcReadOptions(use_threads=False)
+        if self._map[:6] == b"ARROW1":
+            return ipc.open_file(data, options=options)
+        if self._map[-8:] != _END_OF_STREAM:  # pyarrow would take a cut between batches as the end
+            raise EOFError("it has no end mark")
+        return ipc.open_stream(data, options=options)
+
+    def _arrow_batches(self) -> Iterator[Any]:
+        reader = self._open_arrow()
+        whole = hasattr(reader, "get_batch")
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if whole else reader:
+            yield batch
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+    def _from_row(self, start: int) -> Iterator[tuple[int, Any]]:
+        """(first row, rows), from the row group or batch that holds `start` to the end."""
+        row = 0
+        if self.item.kind is Kind.ARROW:
+            for batch in self._arrow_batches():
+                if row + len(batch) > start:
+                    batch = batch.select(self._columns)
+                    step = _rows_per_batch(len(batch), batch.nbytes)
+                    for at in range(max(start - row, 0), len(batch), step):
+                        yield row + at, batch.slice(at, step)
+                        self._map.madvise(mmap.MADV_DONTNEED)
+                row += len(batch)
+            return
+        for number in range(self._parquet.num_row_groups):
+            group = self._parquet.metadata.row_group(number)
+            if row + group.num_rows <= start:
+                row += group.num_rows
+                continue
+            step = _rows_per_batch(group.num_rows, group.total_byte_size)
+            for batch in self._parquet.iter_batches(
+                step, [number], self._columns, use_threads=False
+            ):
+                yield row, batch
+                row += len(batch)
+
+    def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
+        rows = min(self.rows, self._limit)
+        return self.records(rows * piece // pieces, rows * (piece + 1) // pieces, tick)
+
+    def records(self, start: int, stop: int, tick: Tick = lambda _: None) -> Iterator[Batch]:
+        if start != self._next_row:
+            self._ahead, self._held = self._from_row(start), None
+        self._next_row = -1
+        while start < stop:
+            with readable(self.item):
+                if (found := self._held or next(self._ahead, None)) is None:
+                    raise EOFError(f"it ends after {start} of {self.rows} rows")
+            first, rows = found
+            end = min(first + len(rows), stop)
+            self._held = found if end < first + len(rows) else None
+            if start < end:
+                records, some = np.arange(start, end), rows.slice(start - first, end - start)
+                cost = self.item.stamp.size * len(records) // self.rows
+                yield TableBatch(
+                    self.item, records, records + 1, cost, some, self._schema, self._max_record
+                )
+                start = end
+            tick(0)
+        self._next_row = stop
+        self.item.check_unchanged(self._file)
+
+    def count(self) -> Iterator[tuple[int, int]]:
+        yield self.rows, self.item.stamp.size
+
+
+def _rows_per_batch(rows: int, size: int) -> int:
+    return max(1, min(_MOST_ROWS, BATCH_BYTES * rows // max(size, 1)))
