@@ -27,6 +27,7 @@ from tests.helpers import (
     one_error,
     processor,
     real_texts,
+    sh,
     stored,
     tool,
     write_jsonl,
@@ -240,3 +241,17 @@ def test_token_dataset(corpus, out):
     os.truncate(f"{out}.bin", 100)
     with pytest.raises(DistPrepError, match=r"web\.bin: damaged"):
         TokenDataset(out)
+
+
+def test_damaged_marks_never_repeat_records(corpus, out, monkeypatch):
+    monkeypatch.setattr(chunks, "SMALLEST", 1 << 18)
+    encode(corpus, out, tokenizer=MISTRAL)
+    File(f"{corpus}.idx", "write").write(56 + 16, bytes(32))
+    with pytest.raises(DistPrepError, match="does not match its source"):
+        encode(corpus, f"{out}2", tokenizer=MISTRAL)
+
+
+def test_local_ranks_leave_a_shell_loops_input_alone(corpus):
+    script = f"printf 'a\\nb\\n' | while read x; do dist-prep index {corpus} -j 2; done"
+    result = sh("bash", "-c", script, env={"SLURM_STEP_NUM_TASKS": "1"})
+    assert result.stdout.count("400 records") == 2

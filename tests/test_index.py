@@ -188,3 +188,16 @@ def test_a_bad_record_is_named_by_line(tmp_path):
     (tmp_path / "data.jsonl").write_text('{"a": 1}\n\n{"a": \n')
     with pytest.raises(DistPrepError, match=r"data\.jsonl:3: not JSON"):
         IndexedJSONL(tmp_path / "data.jsonl")[1]
+
+
+def test_long_integers_are_exact(tmp_path):
+    (tmp_path / "data.jsonl").write_text(json.dumps({"id": 10**30 + 1}))
+    assert IndexedJSONL(tmp_path / "data.jsonl")[0] == {"id": 10**30 + 1}
+
+
+def test_dots_after_a_link(tmp_path):
+    write_jsonl(tmp_path / "x.jsonl", ["wrong"])
+    write_jsonl(tmp_path / "real" / "x.jsonl", ["right"])
+    (tmp_path / "real" / "sub").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real" / "sub")
+    assert IndexedJSONL(f"{tmp_path}/link/../x.jsonl")[0]["text"] == "right"

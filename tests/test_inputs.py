@@ -187,6 +187,7 @@ def test_ordinary_files_just_work(tmp_path, out, name, data):
         (b'{"text": {"a": 1}}', ':1: "text" is an object'),
         (b'\n{"text": 3}', ':2: "text" is a number'),
         (b'{"text": "a", "b": ' + b"[" * 9999 + b"]" * 9999 + b"}", ":1: JSON nested past"),
+        (PLAIN[:21] + bytes(30) + PLAIN[51:], ":1: a zero byte at column 22"),
         (PLAIN + b'{"text": "cut', ":4: not JSON: Unterminated string"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -223,6 +224,7 @@ def test_a_cut_or_damaged_file_fails_even_with_skip(tmp_path, out, ending):
 def test_records_past_the_count_cannot_fail_the_job(tmp_path, out):
     (tmp_path / "a.gz").write_bytes(gzip.compress(jsonl(real_texts()) + b"broken\n")[:-5])
     (tmp_path / "b.gz").write_bytes(b"\x1f\x8b")
+    (tmp_path / "c.jsonl").write_bytes(b"version https://git-lfs.github.com/spec/v1")
     assert encode(tmp_path, out, tokenizer=MISTRAL, count=9).documents == 9
 
 
@@ -321,3 +323,14 @@ def test_an_ascii_locale(tmp_path, out):
         "encode", path, "-o", f"{out}3", "--tokenizer", MISTRAL, "--key", "x", env=env, code=1
     )
     one_error(result, "[1].jsonl:1")
+
+
+def test_data_with_misleading_names_or_bytes(tmp_path, out):
+    names = ["license.jsonl", "readme.jsonl", "social.work/x.jsonl", "state.json"]
+    text = "x" * 235 + " a gustar mucho"  # "ustar " stands where a tar archive has it
+    assert jsonl([text]).index(b"ustar") == 257
+    for name in names:
+        write_jsonl(tmp_path / "in" / name, [text])
+    assert encode(tmp_path / "in", out, tokenizer=MISTRAL).documents == 4
+    with pytest.raises(DistPrepError, match="would overwrite this input"):
+        encode(tmp_path / "in", tmp_path / "in" / "state", tokenizer=MISTRAL, overwrite=True)

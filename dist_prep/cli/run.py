@@ -66,6 +66,7 @@ def _start_local_ranks(
     rank = [sys.executable, "-P", "-m", "dist_prep", *sys.argv[1:]]
     if os.path.dirname(os.path.dirname(os.path.dirname(__file__))) == os.getcwd():
         rank.remove("-P")  # run from a checkout
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # mpiexec would eat a shell loop's input
     os.execve(launcher[0], launcher + rank, environment)
 
 

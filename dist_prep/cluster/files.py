@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dist_prep.cluster.comm import Array
+from dist_prep.cluster.paths import StrPath, absolute
 from dist_prep.errors import damaged
 
-StrPath = str | os.PathLike[str]
 Bytes = bytes | bytearray | memoryview | Array
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
 
@@ -47,7 +47,7 @@ class File:
                 os.close(self.fd)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return File, (os.path.abspath(self.path),)
+        return File, (absolute(self.path),)
 
     @contextmanager
     def _named(self) -> Iterator[None]:

@@ -23,7 +23,8 @@ INSTALL_MPI = "Load your site's MPI module, or run: pip install mpich"
 def launched() -> tuple[int, int] | None:
     """(rank, size) by the launcher's own account, or None outside a launcher."""
     for size, rank in _VARIABLES:
-        if size in os.environ:
+        # A step of one task, such as `srun --pty bash`, is a place to start ranks from.
+        if size in os.environ and (size, os.environ[size]) != ("SLURM_STEP_NUM_TASKS", "1"):
             return int(os.environ.get(rank, 0)), int(os.environ[size])
     return None
 
@@ -34,7 +35,8 @@ def connect() -> "Communicator":
 
     size = (launched() or (0, 1))[1]
     # Some launchers give no size that we know, but every PMIx or PMI one gives a rank.
-    if size == 1 and (launched() or not {"PMIX_RANK", "PMI_RANK"} & os.environ.keys()):
+    unsized = {"PMIX_RANK", "PMI_RANK"} & os.environ.keys() and "SLURM_STEP_ID" not in os.environ
+    if size == 1 and (launched() or not unsized):
         return OneProcess()
     try:
         from mpi4py import MPI

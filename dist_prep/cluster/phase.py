@@ -73,10 +73,10 @@ class Phase:
         self, kind: object, raised: BaseException | None, trace: TracebackType | None
     ) -> None:
         comm = self.comm
-        if raised is None and comm.stopping:
-            raised = Stopped()
         peer_failed = isinstance(raised, _PeerFailed)
         error = None if raised is None or peer_failed else as_error(raised, comm.rank)
+        if raised is None and comm.stopping:
+            error = Stopped()
         # Staggered, so that of several failed ranks the lowest speaks first.
         deadline = time.monotonic() + PATIENCE_SECONDS + 2 * comm.rank / comm.size
 

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from dist_prep.cluster.files import Bytes, File, StrPath, as_bytes
+from dist_prep.cluster.files import Bytes, File, as_bytes
+from dist_prep.cluster.paths import StrPath
 from dist_prep.cluster.phase import Phase
 
 Piece = tuple[str, int, Bytes]  # path, offset, data

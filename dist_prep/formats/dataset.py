@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 
 from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import StrPath
+from dist_prep.cluster.paths import StrPath, absolute
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats import origins
 from dist_prep.formats.documents import Extent
@@ -48,7 +48,7 @@ def position(index: SupportsIndex, count: int, noun: str) -> int:
 
 class Dataset:
     def __init__(self, path: StrPath) -> None:
-        self.prefix = prefix = os.path.abspath(as_prefix(path))
+        self.prefix = prefix = absolute(as_prefix(path))
         self._pairs: dict[int, Pair] = {}
         self.manifest = manifest = read_manifest(prefix)
         first = prefix + (manifest.shards[0].suffix if manifest else "")

@@ -124,4 +124,8 @@ class JsonlIndex:
         high = self.mark(grain + 1)[0] if grain + 1 < grains(self.source_size) else self.records
         if not 0 <= high - low <= GRAIN:
             raise mismatch(self.path)
-        return low + int(np.searchsorted(self.bounds(low, high), offset))
+        first = max(low - 1, 0)
+        bounds = self.bounds(first, high)
+        if (low and bounds[0] >= offset) or bounds[-1] < offset:  # the marks must enclose it
+            raise mismatch(self.path)
+        return first + int(np.searchsorted(bounds, offset))

@@ -1,7 +1,6 @@
 """`PREFIX.json`, which depends only on the input and the options, and `PREFIX.run.json`."""
 
 import json
-import re
 import types
 import typing
 from dataclasses import dataclass, fields, is_dataclass
@@ -15,7 +14,7 @@ from dist_prep.formats.megatron import DType
 
 FORMAT = "dist_prep"
 VERSION = 1
-SIGNATURE = b'{\n "format": "dist_prep'  # how both files start
+_MARKS = (b'"format": "dist_prep"', b'"format":"dist_prep"', b'"idx_checksum"')  # any one will do
 
 
 @dataclass(frozen=True)
@@ -125,11 +124,12 @@ def read_manifest(prefix: str) -> Manifest | None:
     path = prefix + ".json"
     try:
         with open(path, "rb") as file:
-            data = file.read()
+            data = file.read(4096)
+            if not any(mark in data for mark in _MARKS):
+                return None  # another tool's file, or the corpus itself, under the same name
+            data += file.read()
     except FileNotFoundError:
         return None
-    if b'"origins_checksum"' not in data and not re.search(rb'"format":\s*"dist_prep"', data[:99]):
-        return None  # another tool's file under the same name
     try:
         raw = json.loads(data)
         if type(raw) is not dict or raw.get("format") != FORMAT:

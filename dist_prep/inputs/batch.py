@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ NO_LIMIT = 1 << 62
 REASONS = ("empty", "invalid_json", "invalid_utf8", "missing_key", "not_text", "too_large")
 Text = str | list[str]  # a list is one document of several sequences
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LONG_NUMBER = re.compile(rb"[0-9]{19}")
 _NAMES = {dict: "an object", list: "a list", int: "a number", float: "a number", bool: "a boolean"}
 
 
@@ -95,7 +96,7 @@ class LineBatch(Batch):
                     return [Column(texts, {})]
             except (ValueError, KeyError, TypeError):
                 pass
-        records = [parse(line, exact_numbers=False) for line in raw]
+        records = [parse(line) for line in raw]
         return [to_column([field(record, key) for record in records], key) for key in keys]
 
 
@@ -112,15 +113,25 @@ class OversizeBatch(Batch):
         return [to_column([too_large(self.limit)] * len(self), key) for key in keys]
 
 
-def parse(line: bytes, *, exact_numbers: bool = True) -> Any:
-    """A line's JSON value, or a Fault."""
+def parse(line: bytes, integer: Callable[[str], object] = float) -> Any:
+    """A line's JSON value, or a Fault. Integers past 64 bits may lose digits."""
     try:
         return orjson.loads(line)
-    except orjson.JSONDecodeError:
-        pass  # it also refuses NaN, huge numbers, raw tabs and lone surrogates
+    except orjson.JSONDecodeError:  # it also refuses NaN, raw tabs and lone surrogates
+        return _parse_leniently(line, integer)
+
+
+def parse_exactly(line: bytes) -> Any:
+    return (_parse_leniently if _LONG_NUMBER.search(line) else parse)(line, int)
+
+
+def _parse_leniently(line: bytes, integer: Callable[[str], object]) -> Any:
+    if b"\0" in line:  # a hole left by a crash can join two records into one that would parse
+        cause = f"a zero byte at column {line.index(0) + 1}"
+        return Fault("invalid_json", cause, "The file is damaged: fetch it again")
     try:
         text = line.removeprefix(BOM).decode().rstrip(" \t\r\n")
-        return json.loads(text, strict=False, parse_int=None if exact_numbers else float)
+        return json.loads(text, strict=False, parse_int=integer)
     except UnicodeDecodeError as error:
         return Fault(
             "invalid_utf8",

@@ -76,6 +76,7 @@ class Catalog:
         self.kinds = np.zeros(len(files), np.uint8)
         self.records = np.full(len(files), -1, np.int64)
         self.index_places = np.zeros(len(files), np.uint8)
+        self.fault: tuple[int, InputError] | None = None  # the first that this rank's survey met
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -8,18 +8,20 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 
+from dist_prep.cluster.paths import absolute
 from dist_prep.errors import InputError
-from dist_prep.formats.manifest import SIGNATURE
 
 log = logging.getLogger(__name__)
 Found = tuple[str, os.stat_result]
 _DATA = re.compile(r"\.(jsonl|ndjson|json|parquet|pq|arrow|feather|gz|zst|zstd|xz|bz2)$", re.I)
 _NOT_DATA = re.compile(
-    r"^(readme|license|licence|notice|changelog|_success|_metadata|_common_metadata)(\.[a-z]+)?$"
-    r"|^(dataset_infos?|dataset_dict|state)\.json$"
+    r"^(readme|license|licence|notice|changelog|_success|_metadata|_common_metadata)(\.txt)?$"
+    r"|^(dataset_infos?|dataset_dict)\.json$"
     r"|\.(idx|bin|src|partial|md|py|lock|crc|md5|sha256|npy|info|run\.json|skipped\.jsonl)$",
     re.I,
 )
+_MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
+_IN_WORK_FOLDER = re.compile(r"lock$|ready$|job\.json|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}")
 _MAGIC = (b"{", b"\xef\xbb\xbf{", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PAR1")
 
 
@@ -39,7 +41,7 @@ def is_text_data(path: str) -> bool | None:
         return False
     if name.lower().endswith(".json"):
         head = _head(path)
-        return not head.startswith(SIGNATURE) and not _is_meta(path, head)
+        return not head.startswith(_MANIFEST) and not _is_meta(path, head)
     return True if _DATA.search(name) or _head(path).startswith(_MAGIC) else None
 
 
@@ -59,7 +61,7 @@ class Finder:
         """Everything, with absolute paths. Refuses a file that comes twice."""
         found: dict[tuple[int, int | str], Found] = {}
         for path, status in self.walk(patterns):
-            path = os.path.abspath(path)
+            path = absolute(path)
             identity = status.st_dev, status.st_ino or path
             if identity in found:
                 other = found[identity][0]
@@ -108,7 +110,7 @@ class Finder:
             )
 
     def _meta(self, path: str) -> Iterator[Found]:
-        self.meta_files.append(os.path.abspath(path))
+        self.meta_files.append(absolute(path))
         try:
             with open(path, "rb") as file:
                 entries = json.load(file)
@@ -156,4 +158,14 @@ def _children(folder: str) -> list[str]:
                 f"{folder}: holds the splits {', '.join(splits)}. Name the ones you want, "
                 f"as in {os.path.join(folder, splits[-1])}."
             )
-    return [name for name in names if not name.startswith(".") and not name.endswith(".work")]
+    return [
+        name
+        for name in names
+        if not name.startswith(".") and not _is_work(os.path.join(folder, name))
+    ]
+
+
+def _is_work(path: str) -> bool:
+    """Whether this is the work folder of a job of ours."""
+    is_folder = path.endswith(".work") and os.path.isdir(path)
+    return is_folder and all(map(_IN_WORK_FOLDER.match, os.listdir(path)))

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from typing import Any, SupportsIndex, overload
 
 from dist_prep.cluster.comm import adopt
-from dist_prep.cluster.files import File, StrPath
+from dist_prep.cluster.files import File
+from dist_prep.cluster.paths import StrPath, absolute
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import InputError
 from dist_prep.formats.dataset import position
 from dist_prep.formats.jsonl_index import JsonlIndex
 from dist_prep.formats.ragged import slabs
-from dist_prep.inputs.batch import BATCH_BYTES, MAX_RECORD, Fault, parse
+from dist_prep.inputs.batch import BATCH_BYTES, MAX_RECORD, Fault, parse_exactly
 from dist_prep.inputs.catalog import Catalog, Kind
 from dist_prep.inputs.indexing import ensure_indexes, index_path
 from dist_prep.inputs.plain import PlainReader
-from dist_prep.inputs.survey import survey
+from dist_prep.inputs.survey import refuse_faults, survey
 
 SMALL_INDEX = 4 << 20  # up to this size, rank 0 reads the index for everyone
 
@@ -34,7 +35,7 @@ class IndexedJSONL:
     def __init__(
         self, path: StrPath, *, index_dir: StrPath | None = None, comm: object = None
     ) -> None:
-        team, path = adopt(comm), os.path.abspath(path)
+        team, path = adopt(comm), absolute(path)
         folder = None if index_dir is None else os.fspath(index_dir)
 
         def find() -> Catalog:
@@ -47,6 +48,7 @@ class IndexedJSONL:
 
         catalog = on_root(team, "index", find)
         survey(team, catalog)
+        refuse_faults(team, catalog, 1)
         if catalog[0].kind is not Kind.JSONL:
             raise InputError(
                 f"{path}: is {catalog[0].kind.name.lower()}, and only plain UTF-8 JSONL allows "
@@ -97,7 +99,7 @@ class IndexedJSONL:
         return [data[places[n] : places[n + 1]] for n in range(stop - start)]
 
     def _parsed(self, start: int, stop: int) -> list[Any]:
-        records = [parse(line) for line in self._lines(start, stop)]
+        records = [parse_exactly(line) for line in self._lines(start, stop)]
         for number, record in enumerate(records, start):
             if isinstance(record, Fault):
                 line = self._reader.line_at(int(self._reader.index.bounds(number, number)[0]))

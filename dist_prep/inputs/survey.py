@@ -13,7 +13,7 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError, require
 from dist_prep.formats.jsonl_index import sample_hash
 from dist_prep.inputs.catalog import Catalog, Kind
-from dist_prep.inputs.find import Finder, is_text_data
+from dist_prep.inputs.find import Finder
 
 BOM = b"\xef\xbb\xbf"
 HEAD_BYTES = 1 << 16
@@ -32,7 +32,7 @@ _FAULTS = {
     rb"[^\0]\0[^\0]\0": "UTF-16 with no byte-order mark. Convert it: iconv -f UTF-16LE -t UTF-8 {}",
     rb"\0[^\0]\0[^\0]": "UTF-16 with no byte-order mark. Convert it: iconv -f UTF-16BE -t UTF-8 {}",
     rb"PK\x03\x04": "a zip archive. Unpack it: unzip {}",
-    rb"(?s).{257}ustar(\0| )": "a tar archive. Unpack it: tar xf {}",
+    rb"(?s).{257}ustar( {2})?\0": "a tar archive. Unpack it: tar xf {}",
     rb"\x04\x22\x4d\x18": "compressed with LZ4. Unpack it: lz4 -d {}",
     rb"DPJSONIX|MMIDIDX": "an index, not text. Name the JSONL file",
     rb"(?i)\s*<(!doctype|html)": "an HTML page, not JSONL. Download the data again",
@@ -71,11 +71,16 @@ def list_inputs(
     patterns: Sequence[str],
     data_root: str | None = None,
     is_output: Callable[[str], bool] = lambda path: False,
+    *,
+    check: bool = True,
 ) -> Catalog:
-    """Find and survey a job's inputs, and refuse any that it would overwrite. Collective."""
+    """Find and survey a job's inputs, and refuse any that it would overwrite. Collective.
+
+    Without `check`, the caller passes the inputs that it will read to `refuse_faults`.
+    """
 
     def find() -> Catalog:
-        finder = Finder(data_root, lambda path: not is_output(path) and is_text_data(path))
+        finder = Finder(data_root)
         found = finder.find(patterns)
         if not found:
             raise InputError(f"{patterns[0]}: an index, not text. Name the JSONL file.")
@@ -89,7 +94,16 @@ def list_inputs(
 
     catalog = on_root(comm, "list", find)
     survey(comm, catalog)
+    if check:
+        refuse_faults(comm, catalog, len(catalog))
     return catalog
+
+
+def refuse_faults(comm: Communicator, catalog: Catalog, inputs: int) -> None:
+    """Raise what the survey found in the first `inputs`. Collective."""
+    with Phase(comm, "list"):
+        if catalog.fault and catalog.fault[0] < inputs:
+            raise catalog.fault[1]
 
 
 def survey(comm: Communicator, catalog: Catalog) -> None:
@@ -98,7 +112,10 @@ def survey(comm: Communicator, catalog: Catalog) -> None:
         for number in comm.share(len(catalog)):
             item = catalog[number]
             with item.open() as file:
-                catalog.kinds[number] = _look(file)
+                try:
+                    catalog.kinds[number] = _look(file)
+                except InputError as error:
+                    catalog.fault = catalog.fault or (number, error)
                 catalog.samples[number] = sample_hash(file, item.stamp.size)
             phase.tick()
     catalog.kinds = comm.reduce(catalog.kinds).astype(np.uint8)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from dist_prep.cluster.comm import adopt
-from dist_prep.cluster.files import StrPath
+from dist_prep.cluster.paths import StrPath
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.jobs.encode import Summary, run_encode

@@ -24,7 +24,7 @@ from dist_prep.formats.manifest import Counts, Manifest, Options
 from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import REASONS, Batch
 from dist_prep.inputs.chunks import ChunkReader, Plan, Reading, plan_chunks
-from dist_prep.inputs.survey import list_inputs
+from dist_prep.inputs.survey import list_inputs, refuse_faults
 from dist_prep.jobs import outputs, tokenize
 from dist_prep.jobs.assemble import Run, assemble
 from dist_prep.jobs.parts import Parts, discard_parts, expect_new_input
@@ -71,7 +71,10 @@ def _digest(*values: object) -> bytes:
 class _Job:
     def __init__(self, comm: Communicator, settings: EncodeSettings) -> None:
         self.comm, self.settings, s = comm, settings, settings
-        self.catalog = list_inputs(comm, s.inputs, s.data_root, outputs.output_test(s.datasets))
+        is_output = outputs.output_test(s.datasets)
+        # Under --count, a file that is never reached must not fail the job.
+        check = s.count is None or s.seed is not None
+        self.catalog = list_inputs(comm, s.inputs, s.data_root, is_output, check=check)
         files = on_root(comm, "load", partial(read_tokenizer, s.tokenizer))
         self.split = None
         if s.sentences:
@@ -142,6 +145,7 @@ class _Job:
         comm, s, catalog, encoder = self.comm, self.settings, self.catalog, self.encoder
         reading = Reading(tuple(s.prefixes), s.max_record, s.index_dir)
         selection = select(comm, catalog, reading, s.seed, s.count)
+        refuse_faults(comm, catalog, len(selection.sizes))
         plan = plan_chunks(selection.sizes, catalog.kinds[: len(selection.sizes)])
         # Parts of a wrong engine must not survive the switch to --engine reference.
         tools = __version__, encoder.engine, encoder.tokenizer.library

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from dist_prep.cluster.files import StrPath
+from dist_prep.cluster.paths import StrPath, absolute
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError, check_choice
@@ -31,7 +31,7 @@ def as_paths(paths: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
 
 
 def as_folder(path: StrPath | None) -> str | None:
-    return None if path is None else os.path.abspath(path)
+    return None if path is None else absolute(path)
 
 
 def as_output(path: StrPath, example: str = "web") -> str:

@@ -30,7 +30,7 @@ _OBSOLETE = ".obsolete"
 
 def already_there(path: str) -> DistPrepError:
     return DistPrepError(
-        f"{path}: exists, and was not made from this input with these options. "
+        f"{path}: exists, and the options or the inputs (or their mtimes) differ from its run's. "
         "Pass --overwrite to replace it, or choose another -o."
     )
 
@@ -137,10 +137,17 @@ class Workspace:
     def publish(self, obsolete: Sequence[str], *, overwrite: bool) -> None:
         """Give the staged files their final names, and remove `obsolete` ones. Rank 0 only."""
         parent, names = os.path.dirname(self.output), set(os.listdir(self.stage))
-        for name in () if overwrite else sorted(names):
-            if os.path.isfile(os.path.join(parent, name)):
-                raise already_there(os.path.join(parent, name))
-        gone = [name for name in map(os.path.basename, obsolete) if name not in names]
+        for name in sorted(names):
+            target = os.path.join(parent, name)
+            if os.path.isfile(target) and not overwrite:
+                raise already_there(target)
+            if os.path.isdir(target) and not os.path.isdir(self.staged(name)):
+                raise DistPrepError(f"{target}: is a folder. Move it, or choose another -o.")
+        gone = [
+            name
+            for name in map(os.path.basename, filter(os.path.isfile, obsolete))
+            if name not in names
+        ]
         write_file(os.path.join(self.stage, _OBSOLETE), json.dumps(gone).encode())
         sync_folder(self.stage)
         os.rename(self.stage, os.path.join(self.folder, "ready"))
