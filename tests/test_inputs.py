@@ -327,7 +327,7 @@ def test_an_ascii_locale(tmp_path, out):
 
 def test_data_with_misleading_names_or_bytes(tmp_path, out):
     names = ["license.jsonl", "readme.jsonl", "social.work/x.jsonl", "state.json"]
-    text = "x" * 235 + " a gustar mucho"  # "ustar " stands where a tar archive has it
+    text = "x" * 234 + " a gustar mucho"  # "ustar " stands where a tar archive has it
     assert jsonl([text]).index(b"ustar") == 257
     for name in names:
         write_jsonl(tmp_path / "in" / name, [text])

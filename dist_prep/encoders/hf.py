@@ -109,6 +109,7 @@ class HuggingFace(Tokenizer):
         # fastokens is quick only where one regular expression does all the splitting.
         if _COMPILES and self._splitting not in (["ByteLevel"], ["Split", "ByteLevel"]):
             raise Unsupported(f"fastokens is slower with the steps {', '.join(self._splitting)}")
+        spec["post_processor"] = None  # it lacks some kinds, and the template is not its job
         return on_fastokens(orjson.dumps(spec), self._parse_specials)
 
 
