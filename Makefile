@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard dist_prep/*/*.c)
+CLUSTER_PACKAGES := slurm-wlm munge libpmix-dev openmpi-bin iproute2
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench exact clean
+.PHONY: demo test test-cluster lint bench exact clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -29,8 +30,16 @@ lint: .venv/test
 	$(BIN)/lint-imports
 
 test: lint
+	$(BIN)/python -m compileall -q dist_prep tests
 	$(BIN)/pytest -q -n 2 --durations 8
 	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/test_tokenizers.py
+
+# As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
+test-cluster: .venv/test
+	dpkg -s $(CLUSTER_PACKAGES) >/dev/null 2>&1 || \
+	  { apt-get update -qq && apt-get install -y -qq $(CLUSTER_PACKAGES); }
+	$(BIN)/pytest -q -m cluster tests/cluster
+	KILLS=100 $(BIN)/pytest -q -n 2 tests/test_resume.py -k random_moment
 
 .cache/corpus.jsonl: | .venv/core
 	$(BIN)/python benchmarks/make_corpus.py .cache

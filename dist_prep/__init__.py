@@ -10,15 +10,16 @@ if TYPE_CHECKING:
     from dist_prep.errors import DistPrepError
     from dist_prep.formats.dataset import TokenDataset
     from dist_prep.inputs.indexed_jsonl import IndexedJSONL
-    from dist_prep.jobs.api import encode
+    from dist_prep.jobs.api import encode, shuffle
 
-__all__ = ["DistPrepError", "IndexedJSONL", "TokenDataset", "encode"]
+__all__ = ["DistPrepError", "IndexedJSONL", "TokenDataset", "encode", "shuffle"]
 
 _HOMES = {
     "DistPrepError": "errors",
     "IndexedJSONL": "inputs.indexed_jsonl",
     "TokenDataset": "formats.dataset",
     "encode": "jobs.api",
+    "shuffle": "jobs.api",
 }
 
 

@@ -9,16 +9,34 @@ import os
 import pkgutil
 import signal
 import sys
+import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from dist_prep.cli.main import main
 from dist_prep.cluster.launch import launched
 
 
+def kill(whom):
+    """SIGKILL this rank, or all that its launcher started."""
+    others = []
+    for path in Path("/proc").glob("[0-9]*/stat") if whom == "all" and launched() else ():
+        with suppress(OSError):
+            if int(path.read_text().rpartition(")")[2].split()[1]) == os.getppid():
+                others.append(int(path.parent.name))
+    for pid in [*(set(others) - {os.getpid()}), os.getpid()]:
+        os.kill(pid, signal.SIGKILL)
+
+
 def act(action):
     if action == "raise":
         raise OSError(errno.EIO, "planted fault", "somewhere")
-    if action.startswith("SIG"):
+    if action.startswith("kill"):  # "kill one|all SECONDS"
+        _, whom, delay = action.split()
+        threading.Timer(float(delay), kill, [whom]).start()
+        time.sleep(0 if float(delay) else 60)
+    elif action.startswith("SIG"):
         os.kill(os.getpid(), getattr(signal, action))
     else:
         time.sleep(float(action))

@@ -37,7 +37,7 @@ def command(corpus, out):
         ("dist_prep.inputs.survey:_look", 2, []),
         ("dist_prep.encoders.encoder:open_tokenizer", 1, []),
         ("dist_prep.inputs.indexing:find_records", 1, []),
-        ("dist_prep.cluster.shared:_Writer.write", 2, []),
+        ("dist_prep.cluster.shared:SharedWriter._put", 2, []),
         (CHUNK, 1, []),
         ("dist_prep.formats.megatron:create_pair", 0, []),
         ("dist_prep.formats.megatron:pair_pieces", 2, []),

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from dist_prep.cli.terminal import inert
+from dist_prep.cli.terminal import human_bytes, inert, say
 from dist_prep.cluster.comm import Communicator
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def by_reason(counts: dict[str, int]) -> str:
 
 
 def timing(seconds: dict[str, float]) -> str:
-    main = ("index", "count", "encode", "shuffle", "merge")
+    main = ("index", "count", "encode", "shuffle", "merge", "write")
     phases = [
         f"{name} {value:.2f}"
         for name, value in seconds.items()
@@ -49,7 +49,19 @@ def index(comm: Communicator, options: Options) -> Iterable[str]:
 def encode(comm: Communicator, options: Options) -> Iterable[str]:
     from dist_prep.jobs import api
 
+    if "seed" in options and "shuffle" not in options and comm.rank == 0:
+        say("warning: --seed has no effect without --shuffle")
     return encode_report(api.encode(**options, comm=comm), comm.size)
+
+
+def shuffle(comm: Communicator, options: Options) -> Iterable[str]:
+    from dist_prep.jobs import api
+
+    done, name = api.shuffle(**options, comm=comm), shown(options["output"])
+    lines = [row("records", done.records), row("size", human_bytes(done.size))]
+    if done.already_complete:
+        return [f"{name}: already complete", *lines]
+    return [f"wrote {name} and its index", *lines, timing(done.seconds)]
 
 
 def megatron(comm: Communicator, options: Options) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """The entry point. It imports next to nothing until the arguments are parsed."""
 
+import gc
 import os
 import sys
 
@@ -12,6 +13,9 @@ def main() -> None:
     args = build_parser().parse_args()
     for name in _ONE_THREAD:  # NumPy would start a thread per core, on every rank
         os.environ.setdefault(name, "1")
+    gc.disable()  # imports and jobs make many objects and few cycles; `run` turns it on again
     from dist_prep.cli.run import run
 
-    sys.exit(run(args))
+    code = run(args)
+    gc.freeze()  # or the exit spends a tenth of a second looking for garbage
+    sys.exit(code)

@@ -60,6 +60,19 @@ def _merge_mode(parser: Parser) -> None:
     )
 
 
+def _shuffling(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--seed", type=int, metavar="N", help="fixes the shuffle's order (default: 0)")
+    add("--memory", metavar="SIZE", help="for the shuffle's buffers, on each rank (default: 1G)")
+    add("--scratch", metavar="DIR", help="for temporaries; may be node-local")
+
+
+def _shuffle(parser: Parser) -> None:
+    _inputs(parser)
+    _output(parser, "OUT.jsonl", "write this file and its index")
+    _shuffling(parser)
+
+
 def _encode(parser: Parser) -> None:
     _inputs(parser)
     _output(parser, "PREFIX", "write PREFIX.bin, .idx, .json, .src and .run.json")
@@ -92,7 +105,8 @@ def _encode(parser: Parser) -> None:
     add("--count", type=_positive, metavar="N", help="take the first N records, after any shuffle")
     add("--on-error", choices=["fail", "skip"], help="at a bad record (default: fail)")
     add("--max-record-size", metavar="SIZE", help="a larger record is bad (default: 256M)")
-    parser.add_argument("--scratch", metavar="DIR", help="for temporaries; may be node-local")
+    add("--shuffle", action="store_true", help="write the documents in a random order")
+    _shuffling(parser)
     _merge_mode(parser)
 
 
@@ -119,6 +133,7 @@ def build_parser() -> Parser:
             "tokenize text into a Megatron dataset",
             "corpus.jsonl -o out/web --tokenizer tokenizer.model",
         ),
+        ("shuffle", _shuffle, "shuffle JSONL of any size", "data/ -o shuffled.jsonl --seed 1"),
         (
             "megatron",
             _megatron,

@@ -111,6 +111,7 @@ def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
     from dist_prep.cluster.phase import Phase, as_error
 
     gc.set_threshold(100_000)  # a batch is many short-lived objects, and holds no cycles
+    gc.enable()
     comm.on_stuck = lambda error: _abort(comm, error)
     try:
         with Progress(comm):

@@ -59,8 +59,17 @@ class Communicator(ABC):
         """Every rank's value on rank 0; an empty list elsewhere."""
 
     @abstractmethod
+    def swap(self, outgoing: Mapping[int, Array], incoming: Mapping[int, Array]) -> None:
+        """Send arrays to the other ranks that key them, and fill arrays of known size likewise."""
+
     def exchange(self, outgoing: Mapping[int, Array], sources: Sequence[int]) -> list[Array]:
         """Send uint8 arrays to the ranks that key them, and return what `sources` sent here."""
+        away = {to: data for to, data in outgoing.items() if to != self.rank}
+        sizes = {source: np.zeros(1, np.int64) for source in sources if source != self.rank}
+        self.swap({to: np.array([len(data)], np.int64) for to, data in away.items()}, sizes)
+        incoming = {source: np.empty(size[0], np.uint8) for source, size in sizes.items()}
+        self.swap(away, incoming)
+        return [incoming[source] if source in incoming else outgoing[source] for source in sources]
 
     def abort(self, code: int) -> None:
         """End every rank at once."""
@@ -94,8 +103,8 @@ class OneProcess(Communicator):
     def gather(self, value: T) -> list[T]:
         return [value]
 
-    def exchange(self, outgoing: Mapping[int, Array], sources: Sequence[int]) -> list[Array]:
-        return [outgoing[source] for source in sources]
+    def swap(self, outgoing: Mapping[int, Array], incoming: Mapping[int, Array]) -> None:
+        """There is no other rank."""
 
 
 def adopt(comm: object) -> Communicator:
@@ -109,4 +118,9 @@ def adopt(comm: object) -> Communicator:
         from dist_prep.cluster.mpi import Mpi
 
         return Mpi(comm)
-    raise UsageError(f"comm is {comm!r}. Pass an mpi4py communicator, or None.")
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and isinstance(comm, distributed.ProcessGroup):
+        from dist_prep.cluster.gloo import Gloo
+
+        return Gloo(comm)
+    raise UsageError(f"comm is {comm!r}. Pass an mpi4py communicator, a torch group, or None.")

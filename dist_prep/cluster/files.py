@@ -7,8 +7,8 @@ through mmap, where a full disk is a SIGBUS.
 import errno
 import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -19,20 +19,37 @@ from dist_prep.cluster.paths import StrPath, absolute
 from dist_prep.errors import damaged
 
 Bytes = bytes | bytearray | memoryview | Array
+_WRITE_BEHIND = 4 << 20
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
 
 
 def as_bytes(data: Bytes) -> memoryview:
     if isinstance(data, np.ndarray):
-        return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+        return np.ascontiguousarray(data).ravel().view(np.uint8).data
     return memoryview(data)
+
+
+class _Named:
+    """A context that puts a file's name on its errors."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        if isinstance(error, OSError):
+            error.filename = self._path
 
 
 class File:
     fd = -1
+    _unsent = 0, 0
 
     def __init__(self, path: StrPath, mode: str = "read") -> None:
         self.path = os.fspath(path)
+        self._named = _Named(self.path)
         self.fd = os.open(self.path, _FLAGS[mode], 0o666)
 
     def __enter__(self) -> Self:
@@ -49,14 +66,6 @@ class File:
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (absolute(self.path),)
 
-    @contextmanager
-    def _named(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            error.filename = self.path
-            raise
-
     @property
     def size(self) -> int:
         return os.fstat(self.fd).st_size
@@ -64,7 +73,7 @@ class File:
     def read(self, offset: int, size: int) -> bytes:
         """`size` bytes, or fewer only at the end of the file."""
         parts = []
-        with self._named():
+        with self._named:
             while size > 0 and (part := os.pread(self.fd, size, offset)):
                 parts.append(part)
                 offset += len(part)
@@ -74,12 +83,9 @@ class File:
     def read_into(self, offset: int, view: memoryview) -> int:
         """Fill `view`, or less of it only at the end of the file. Returns the bytes read."""
         done = 0
-        try:  # not _named: this is the index scan's inner loop
+        with self._named:
             while done < len(view) and (got := os.preadv(self.fd, [view[done:]], offset + done)):
                 done += got
-        except OSError as error:
-            error.filename = self.path
-            raise
         return done
 
     def read_array(self, offset: int, count: int, dtype: DTypeLike) -> Array:
@@ -91,26 +97,38 @@ class File:
     def write(self, offset: int, data: Bytes) -> int:
         """Write all of `data`. Returns the offset after it."""
         view = as_bytes(data)
-        with self._named():
+        with self._named:
             while view:
                 done = os.pwrite(self.fd, view, offset)
                 view, offset = view[done:], offset + done
         return offset
 
+    def write_behind(self, offset: int, data: Bytes) -> int:
+        """Like `write`, but the disk starts early, so that the final `sync` has little to do."""
+        end = self.write(offset, data)
+        start, stop = self._unsent
+        start = start if stop == offset else offset
+        edge = end - end % _WRITE_BEHIND
+        if edge > start and sys.platform == "linux":
+            # This starts writeback. It drops only pages that are clean, which these are not yet.
+            os.posix_fadvise(self.fd, start, edge - start, os.POSIX_FADV_DONTNEED)
+        self._unsent = max(start, edge), end
+        return end
+
     def resize(self, size: int) -> None:
         # Not fallocate: where it is missing, as on Lustre, glibc touches every block instead.
-        with self._named():
+        with self._named:
             os.ftruncate(self.fd, size)
 
     def sync(self) -> None:
         """Reach the disk. Quota errors may show only here or in `close`."""
-        with self._named():
+        with self._named:
             os.fsync(self.fd)
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1
         if fd >= 0:
-            with self._named():
+            with self._named:
                 os.close(fd)
 
 

@@ -17,11 +17,14 @@ _VARIABLES = [
     ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 ]
+_TORCHRUN = "TORCHELASTIC_RUN_ID"
 INSTALL_MPI = "Load your site's MPI module, or run: pip install mpich"
 
 
 def launched() -> tuple[int, int] | None:
     """(rank, size) by the launcher's own account, or None outside a launcher."""
+    if _TORCHRUN in os.environ:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     for size, rank in _VARIABLES:
         # A step of one task, such as `srun --pty bash`, is a place to start ranks from.
         if size in os.environ and (size, os.environ[size]) != ("SLURM_STEP_NUM_TASKS", "1"):
@@ -38,6 +41,10 @@ def connect() -> "Communicator":
     unsized = {"PMIX_RANK", "PMI_RANK"} & os.environ.keys() and "SLURM_STEP_ID" not in os.environ
     if size == 1 and (launched() or not unsized):
         return OneProcess()
+    if _TORCHRUN in os.environ:
+        from dist_prep.cluster.gloo import join_torchrun
+
+        return join_torchrun()
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):

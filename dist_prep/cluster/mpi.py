@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,21 +65,15 @@ class Mpi(Communicator):
         others = np.split(data, sizes.cumsum())[1:-1]
         return [value, *(pickle.loads(other.data) for other in others)]
 
-    def exchange(self, outgoing: Mapping[int, Array], sources: Sequence[int]) -> list[Array]:
-        comm, me = self._comm, self.rank
-        away = {to: data for to, data in outgoing.items() if to != me}
-        sizes = {source: np.zeros(1, np.int64) for source in sources if source != me}
-        told = {to: np.array([len(data)], np.int64) for to, data in away.items()}
+    def swap(self, outgoing: Mapping[int, Array], incoming: Mapping[int, Array]) -> None:
         _transfer(
-            [comm.Irecv(size, source, 0) for source, size in sizes.items()]
-            + [comm.Isend(size, to, 0) for to, size in told.items()]
+            [
+                move(segment, rank, 0)
+                for move, arrays in ((self._comm.Irecv, incoming), (self._comm.Isend, outgoing))
+                for rank, data in arrays.items()
+                for segment in _segments(data)
+            ]
         )
-        incoming = {source: np.empty(size[0], np.uint8) for source, size in sizes.items()}
-        _transfer(
-            [comm.Irecv(s, source, 1) for source, data in incoming.items() for s in _segments(data)]
-            + [comm.Isend(s, to, 1) for to, data in away.items() for s in _segments(data)]
-        )
-        return [outgoing[me] if source == me else incoming[source] for source in sources]
 
     def abort(self, code: int) -> None:
         MPI.COMM_WORLD.Abort(code)

@@ -30,53 +30,60 @@ def on_nfs(path: StrPath, mounts: str = "/proc/self/mounts") -> bool:
     return kind in (b"nfs", b"nfs4")
 
 
-class _Writer:
-    def __init__(self) -> None:
+class SharedWriter:
+    """Writes every rank's pieces into files that exist. `write` and `finish` are collective.
+
+    With `serial`, the pieces travel to rank 0 and no other rank opens the files.
+    """
+
+    def __init__(self, phase: Phase, *, serial: bool) -> None:
+        self._phase, self._serial = phase, serial
         self._files: dict[str, File] = {}
 
-    def write(self, path: str, offset: int, data: Bytes) -> None:
-        if path not in self._files:
-            if len(self._files) == _OPEN_FILES:
-                self.finish()
-            self._files[path] = File(path, "write")
-        self._files[path].write(offset, data)
+    def write(self, pieces: Iterable[Piece]) -> None:
+        phase, comm = self._phase, self._phase.comm
+        with phase:
+            if not self._serial or comm.rank == 0:
+                for piece in pieces:
+                    self._put(*piece)
+                    phase.tick()
+        remaining = iter(pieces)
+        for first in range(1, comm.size if self._serial else 0, _SENDERS):
+            sending = first <= comm.rank < first + _SENDERS
+            arrived: list[list[Piece]] = []
+            while True:
+                with phase:
+                    for batch in arrived:
+                        for piece in batch:
+                            self._put(*piece)
+                    mine = _take(remaining) if sending else []
+                if not comm.reduce([len(mine)])[0]:
+                    break
+                arrived = comm.gather(mine)
 
     def finish(self) -> None:
+        """Sync and close."""
+        with self._phase:
+            self._sync()
+
+    def _put(self, path: str, offset: int, data: Bytes) -> None:
+        if path not in self._files:
+            if len(self._files) == _OPEN_FILES:
+                self._sync()
+            self._files[path] = File(path, "write")
+        self._files[path].write_behind(offset, data)
+
+    def _sync(self) -> None:
         while self._files:
             with self._files.popitem()[1] as file:
                 file.sync()
 
 
 def write_shared(phase: Phase, pieces: Iterable[Piece], *, serial: bool) -> None:
-    """Write and sync every rank's pieces into files that exist. Collective.
-
-    With `serial`, the pieces travel to rank 0 and no other rank opens the files.
-    """
-    comm, writer = phase.comm, _Writer()
-    with phase:
-        if not serial or comm.rank == 0:
-            for piece in pieces:
-                writer.write(*piece)
-                phase.tick()
-        if not serial:
-            writer.finish()
-    if not serial:
-        return
-    remaining = iter(pieces)
-    for first in range(1, comm.size, _SENDERS):
-        sending = first <= comm.rank < first + _SENDERS
-        arrived: list[list[Piece]] = []
-        while True:
-            with phase:
-                for batch in arrived:
-                    for piece in batch:
-                        writer.write(*piece)
-                mine = _take(remaining) if sending else []
-            if not comm.reduce([len(mine)])[0]:
-                break
-            arrived = comm.gather(mine)
-    with phase:
-        writer.finish()
+    """Write and sync. Collective."""
+    writer = SharedWriter(phase, serial=serial)
+    writer.write(pieces)
+    writer.finish()
 
 
 def _take(pieces: Iterator[Piece]) -> list[Piece]:

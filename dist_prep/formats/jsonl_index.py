@@ -8,6 +8,7 @@ The marks turn a byte offset into a record or line number with one small read.
 """
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ import xxhash
 
 from dist_prep.cluster.comm import Array
 from dist_prep.cluster.files import File
+from dist_prep.cluster.shared import Piece
 from dist_prep.errors import FormatError, check_version
 
 MAGIC = b"DPJSONIX"
@@ -59,6 +61,15 @@ def mark_place(grain: int) -> int:
 
 def offset_place(source_size: int, record: int) -> int:
     return mark_place(grains(source_size)) + 8 * record
+
+
+def line_pieces(path: str, source_size: int, record: int, bounds: Array) -> Iterator[Piece]:
+    """The index's share for whole lines with edges `bounds`, in a source with no blank line."""
+    yield path, offset_place(source_size, record), bounds[:-1].astype(NUMBER)
+    first = grains(int(bounds[0]))
+    places = np.arange(first, grains(int(bounds[-1]))) * GRAIN
+    before = [np.searchsorted(bounds[:-1], places), np.searchsorted(bounds[1:] - 1, places)]
+    yield path, mark_place(first), (np.stack(before, axis=1) + record).astype(NUMBER)
 
 
 def is_ours(file: File) -> bool:

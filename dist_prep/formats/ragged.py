@@ -21,7 +21,7 @@ def edges(sizes: ArrayLike) -> Array:
     """Where each item starts, then where the last one ends. Always 64-bit."""
     sizes = np.asarray(sizes)
     result = np.zeros((len(sizes) + 1, *sizes.shape[1:]), np.int64)
-    np.cumsum(sizes, axis=0, dtype=np.int64, out=result[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=result[1:])
     return result
 
 
@@ -34,13 +34,14 @@ def slabs(bounds: Array, size: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
-def gather(values: Array, starts: Array, sizes: Array) -> Array:
+def gather(values: Array, starts: Array, sizes: Array, out: Array | None = None) -> Array:
     """The slices `values[start : start + size]`, joined."""
-    starts, sizes = starts.astype(np.int64), sizes.astype(np.int64)
+    starts, sizes = starts.astype(np.int64, copy=False), sizes.astype(np.int64, copy=False)
+    out = np.empty(sizes.sum(), values.dtype) if out is None else out
     if not _COMPILED:
         slices = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
-        return np.concatenate([values[:0], *(values[start:stop] for start, stop in slices)])
-    out = np.empty(sizes.sum(), values.dtype)
+        np.concatenate([values[:0], *(values[start:stop] for start, stop in slices)], out=out)
+        return out
     _bytes.gather(as_bytes(values), starts * out.itemsize, sizes * out.itemsize, as_bytes(out))
     return out
 

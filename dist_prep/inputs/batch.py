@@ -14,7 +14,7 @@ from dist_prep.cluster.comm import Array
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.survey import BOM
 
-BATCH_BYTES = 1 << 19
+BATCH_BYTES = 1 << 20
 MAX_RECORD = 256 << 20
 NO_LIMIT = 1 << 62
 REASONS = ("empty", "invalid_json", "invalid_utf8", "missing_key", "not_text", "too_large")

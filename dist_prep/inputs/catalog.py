@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from dist_prep.cluster.files import File
+from dist_prep.cluster.phase import Phase
 from dist_prep.errors import InputError
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.manifest import InputFacts
@@ -111,6 +112,13 @@ class Catalog:
             )
             for item in self
         ]
+
+    def check_unchanged(self, phase: Phase, inputs: int) -> None:
+        """Refuse if one of the first `inputs` has changed. Collective."""
+        with phase:
+            for number in phase.comm.share(inputs):
+                self[number].check_unchanged()
+                phase.tick()
 
     def digest(self) -> str:
         """Changes when any input does."""

@@ -22,7 +22,7 @@ from dist_prep.inputs.stream import StreamReader
 from dist_prep.inputs.table import TableReader
 
 SMALLEST, USUAL = 1 << 16, 1 << 22  # bytes of text in a chunk
-FEW, MOST = 512, 1 << 17  # chunks shrink until there are FEW, and grow to stay near MOST
+FEW, MOST = 384, 1 << 17  # chunks shrink until there are FEW, and grow to stay near MOST
 _FILE_COST = 1 << 14  # opening a file takes about as long as encoding this much
 # By kind: the bytes of text that a byte on disk likely holds, and the most that pieces allow for.
 _COMPRESSED = (Kind.GZIP, Kind.ZSTD, Kind.XZ, Kind.BZIP2)

@@ -161,7 +161,7 @@ def _index_alone(item: Input, path: str, tick: Tick) -> int:
     try:
         at = offset_place(item.stamp.size, 0)
         for offsets in scan.offsets(tick):
-            at = draft.file.write(at, offsets)
+            at = draft.file.write_behind(at, offsets)
         draft.file.write(*scan.marks(0, 0))
         draft.finish(scan.records)
     finally:

@@ -1,5 +1,6 @@
 """The jobs as Python functions. Their keywords are the commands' flags."""
 
+import operator
 import os
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +10,8 @@ from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.jobs.encode import Summary, run_encode
 from dist_prep.jobs.settings import (
+    LEAST_MEMORY,
+    MEMORY,
     EncodeSettings,
     as_folder,
     as_output,
@@ -16,6 +19,7 @@ from dist_prep.jobs.settings import (
     key_suffix,
     parse_size,
 )
+from dist_prep.jobs.shuffle import ShuffleSettings, ShuffleSummary, run_shuffle
 
 
 def encode(
@@ -33,11 +37,14 @@ def encode(
     split_sentences: bool = False,
     keep_newlines: bool = False,
     lang: str = "english",
+    shuffle: bool = False,
+    seed: int = 0,
     count: int | None = None,
     on_error: str = "fail",
     engine: str = "auto",
     dtype: str = "auto",
     max_record_size: int | str = "256M",
+    memory: int | str = MEMORY,
     merge: str = "auto",
     scratch: StrPath | None = None,
     index_dir: StrPath | None = None,
@@ -63,10 +70,12 @@ def encode(
         Policy(bool(bos), not no_eod, eod_token, special_tokens, engine=engine),
         sentences=lang if split_sentences else None,
         keep_newlines=bool(keep_newlines),
+        seed=operator.index(seed) if shuffle else None,
         count=None if count is None else int(count),
         on_error=on_error,
         dtype=dtype,
         max_record=parse_size("--max-record-size", max_record_size),
+        memory=parse_size("--memory", memory, LEAST_MEMORY),
         merge=merge,
         scratch=as_folder(scratch),
         index_dir=as_folder(index_dir),
@@ -74,3 +83,35 @@ def encode(
         overwrite=overwrite,
     )
     return run_encode(adopt(comm), settings)
+
+
+def shuffle(
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    seed: int = 0,
+    comm: object = None,
+    memory: int | str = MEMORY,
+    scratch: StrPath | None = None,
+    index_dir: StrPath | None = None,
+    data_root: StrPath | None = None,
+    overwrite: bool = False,
+) -> ShuffleSummary:
+    """Write the records of `inputs`, shuffled, to the JSONL file `output`, and index it.
+
+        >>> shuffle("corpus/", "shuffled.jsonl", seed=1).records
+        75118
+
+    The order depends only on the seed and the number of records. `comm` is as for `encode`.
+    """
+    settings = ShuffleSettings(
+        as_paths(inputs),
+        as_output(output, "shuffled.jsonl"),
+        operator.index(seed),
+        parse_size("--memory", memory, LEAST_MEMORY),
+        as_folder(scratch),
+        as_folder(index_dir),
+        as_folder(data_root),
+        overwrite,
+    )
+    return run_shuffle(adopt(comm), settings)

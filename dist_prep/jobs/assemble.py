@@ -13,7 +13,7 @@ import numpy as np
 
 from dist_prep.cluster.comm import Array
 from dist_prep.cluster.phase import Phase, on_root
-from dist_prep.cluster.shared import Piece, write_shared
+from dist_prep.cluster.shared import Piece, SharedWriter
 from dist_prep.errors import DistPrepError
 from dist_prep.formats import megatron, origins
 from dist_prep.formats.documents import Documents, Extent
@@ -120,8 +120,10 @@ def assemble(
             yield source, origins.checksum_place(total.documents, first), np.array(found, "<u8")
 
     on_root(comm, "merge", create)
-    write_shared(phase, pieces(), serial=work.serial)
-    write_shared(phase, checksums(), serial=work.serial)
+    writer = SharedWriter(phase, serial=work.serial)
+    writer.write(pieces())
+    writer.write(checksums())  # while the disk catches up
+    writer.finish()
     wrapped = np.array([value % (1 << 64) for value in sums], np.uint64)
     *totals, difference = comm.reduce(wrapped.view(np.int64)).view(np.uint64).tolist()
     with phase:

@@ -11,27 +11,23 @@ import xxhash
 
 from dist_prep import __version__
 from dist_prep.cluster.comm import Array, Communicator
-from dist_prep.cluster.files import write_file
 from dist_prep.cluster.phase import Phase, on_root
-from dist_prep.cluster.shared import Piece, write_shared
 from dist_prep.encoders import sentences
 from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_tokenizer
 from dist_prep.errors import InputError
-from dist_prep.formats import part
-from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.manifest import Counts, Manifest, Options
-from dist_prep.formats.ragged import edges
+from dist_prep.formats.documents import Extent
+from dist_prep.formats.manifest import Manifest, Options
 from dist_prep.inputs.batch import REASONS, Batch
 from dist_prep.inputs.chunks import ChunkReader, Plan, Reading, plan_chunks
 from dist_prep.inputs.survey import list_inputs, refuse_faults
 from dist_prep.jobs import outputs, tokenize
-from dist_prep.jobs.assemble import Run, assemble
+from dist_prep.jobs.collect import Collect
 from dist_prep.jobs.parts import Parts, discard_parts, expect_new_input
 from dist_prep.jobs.selection import Selection, select
 from dist_prep.jobs.settings import EncodeSettings
-from dist_prep.jobs.tokenize import COUNTERS, SKIPPED, SKIPS, STREAMS, TRAIN, VALID, extent_columns
-from dist_prep.jobs.workspace import Workspace, warn_if_short
+from dist_prep.jobs.tokenize import COUNTERS, SKIPPED, TRAIN, VALID, extent_columns
+from dist_prep.jobs.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -131,20 +127,16 @@ class _Job:
             )
         # Text makes about 0.3 tokens a byte. Parts hold them once more, and a shuffle again.
         size = int(plan.weight.sum() * 0.3 * self.dtype.itemsize)
-        spare = size * len(todo) // len(plan) + size * (self.settings.seed is not None)
-        if work.scratch == work.folder:
-            warn_if_short(work.folder, size + spare, "this job")
-        else:
-            warn_if_short(work.folder, size, "the output")
-            warn_if_short(
-                work.scratch, spare * work.host_leaders.count(0) // work.comm.size, "scratch"
-            )
+        spills = size * (self.settings.seed is not None)
+        work.warn_if_short(size, size * len(todo) // len(plan) + spills)
 
     def write(self, work: Workspace) -> dict[str, Manifest]:
         """The manifests list their inputs on rank 0 only."""
         comm, s, catalog, encoder = self.comm, self.settings, self.catalog, self.encoder
         reading = Reading(tuple(s.prefixes), s.max_record, s.index_dir)
-        selection = select(comm, catalog, reading, s.seed, s.count)
+        selection = select(
+            comm, catalog, reading, seed=s.seed, count=s.count, partitions=s.partitions
+        )
         refuse_faults(comm, catalog, len(selection.sizes))
         plan = plan_chunks(selection.sizes, catalog.kinds[: len(selection.sizes)])
         # Parts of a wrong engine must not survive the switch to --engine reference.
@@ -171,8 +163,14 @@ class _Job:
         except InputError:
             expect_new_input(work)
             raise
+        collect = Collect(work, s, parts, selection, self.dtype)
+        inputs = catalog.facts() if comm.rank == 0 else []
         for number, key in enumerate(s.prefixes):
-            manifests |= self.merge(work, parts, selection, number, key, tallies[:, number])
+            for split, stored in collect.key(number, key, tallies[:, number]).items():
+                total, counts, shards, checksum = stored
+                facts = encoder.facts, self.options(key, split), counts
+                manifest = Manifest(self.dtype.name, *total, *facts, shards, checksum, inputs)
+                manifests[s.splits(key)[split]] = manifest
         parts.close()
         run = {
             "job": self.identity,
@@ -203,57 +201,7 @@ class _Job:
             for chunk in todo[plan.deal(todo, comm.size) == comm.rank].tolist():
                 parts.commit(chunk, worker.chunk(batches(chunk), partial(parts.add, chunk)))
             parts.finish_writing()
-        with phase:
-            for number in comm.share(len(selection.sizes)):
-                self.catalog[number].check_unchanged()
-
-    def merge(
-        self,
-        work: Workspace,
-        parts: Parts,
-        selection: Selection,
-        number: int,
-        key: str,
-        tally: Array,
-    ) -> dict[str, Manifest]:
-        """Stage the datasets of one key. `tally` has a row for each chunk."""
-        s, sums, manifests = self.settings, tally.sum(axis=0).tolist(), {}
-        skipped = {reason: n for reason, n in zip(REASONS, sums[SKIPPED:], strict=True) if n}
-        for split, prefix in enumerate(s.splits(key)):
-            total = Extent(*sums[extent_columns(split)])
-            if not total.tokens:  # Megatron cannot open an empty pair
-                if self.comm.rank == 0:
-                    log.warning("--holdout took no document, so %s is not written", prefix)
-                continue
-            runs = partial(
-                self.runs, parts, STREAMS * number + split, tally[:, extent_columns(split)]
-            )
-            shards, checksum = assemble(work, prefix, runs, total, self.dtype, s.shard_size)
-            records = sums[tokenize.RECORDS]
-            elsewhere = records - total.documents - sum(skipped.values())
-            counts = Counts(records, elsewhere, skipped, sums[tokenize.REPAIRED])
-            inputs = self.catalog.facts() if self.comm.rank == 0 else []
-            described = self.encoder.facts, self.options(key, split), counts
-            manifests[prefix] = Manifest(
-                self.dtype.name, *total, *described, shards, checksum, inputs
-            )
-        if sums[tokenize.SKIP_BYTES]:
-            path = work.staged(s.prefixes[key] + outputs.SKIPPED)
-            on_root(self.comm, "merge", partial(write_file, path))
-            pieces = _skip_list(
-                parts, STREAMS * number + SKIPS, tally[:, tokenize.SKIP_BYTES], path
-            )
-            write_shared(Phase(self.comm, "merge"), pieces, serial=work.serial)
-        return manifests
-
-    def runs(self, parts: Parts, stream: int, extents: Array) -> Iterator[Run]:
-        def read(chunk: int) -> Iterator[Documents]:
-            return (part.unpack(payload, self.dtype) for payload in parts.read(chunk, stream))
-
-        starts = edges(extents)
-        for chunk in parts.held.tolist():
-            start, size = Extent(*starts[chunk].tolist()), Extent(*extents[chunk].tolist())
-            yield Run(start, size, partial(read, chunk))
+        self.catalog.check_unchanged(phase, len(selection.sizes))
 
     def summary(
         self, manifests: dict[str, Manifest], started: float, *, already_complete: bool
@@ -285,12 +233,3 @@ def _check_usable(key: str, tally: Array) -> None:
         f"({tally[tokenize.RECORDS]:,} records{fates}). Check the input and --key; without "
         "--on-error skip, the first bad record is explained."
     )
-
-
-def _skip_list(parts: Parts, stream: int, sizes: Array, path: str) -> Iterator[Piece]:
-    starts = edges(sizes)
-    for chunk in parts.held[sizes[parts.held] > 0].tolist():
-        at = int(starts[chunk])
-        for payload in parts.read(chunk, stream):
-            yield path, at, payload
-            at += len(payload)

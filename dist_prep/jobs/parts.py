@@ -27,6 +27,10 @@ def _note_path(work: Workspace) -> str:
     return os.path.join(work.folder, "job.json")
 
 
+def _part_path(work: Workspace) -> str:
+    return os.path.join(work.scratch, f"part-{work.token}-{work.comm.rank:05d}")
+
+
 def _read_note(work: Workspace) -> dict[str, list[str]]:
     """What earlier runs left: their job, their inputs' digest, and the folders of their parts."""
     with (
@@ -51,6 +55,8 @@ def discard_parts(work: Workspace) -> None:
     """Remove the parts of all runs on this output. Collective."""
     noted = on_root(work.comm, "clean", lambda: _read_note(work)["folders"])
     folders = sorted({*noted, work.scratch} - {work.folder})
+    with Phase(work.comm, "clean"):
+        remove(_part_path(work))
     with Phase(work.comm, "clean"):
         if work.leads_host:
             for path in _list_parts(folders + [work.folder] * (work.comm.rank == 0)):
@@ -149,8 +155,7 @@ class Parts:
 
     def _own(self) -> part.PartWriter:
         if self._writer is None:
-            name = f"part-{self._work.token}-{self._work.comm.rank:05d}"
-            self._paths.append(os.path.join(self._work.scratch, name))
+            self._paths.append(_part_path(self._work))
             self._writer = part.PartWriter(self._paths[-1], self._job)
         return self._writer
 

@@ -1,5 +1,6 @@
 """Which records a job takes, and their places in the output."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +21,7 @@ class Selection:
     sizes: Array  # the bytes to read of each input; inputs past the last are not read
     limits: dict[int, int] = field(default_factory=dict)  # an input's first record not to read
     # For a shuffle:
-    order: Permutation | None = None
+    order: Callable[[Array], Array] | None = None
     firsts: Array | None = None  # each input's first record, among all
     taken: int = 0
 
@@ -29,7 +30,7 @@ class Selection:
         if self.order is None or self.firsts is None:
             return batch, np.zeros(len(batch), np.int64)
         positions = self.order(batch.records + self.firsts[batch.input.number])
-        if self.taken == self.order.size:
+        if self.taken == self.firsts[-1]:
             return batch, positions
         return batch.take(positions < self.taken), positions[positions < self.taken]
 
@@ -60,15 +61,28 @@ def _count(
     return sizes[among.start : among.stop]
 
 
+def _dealt(total: int, piles: int) -> Callable[[Array], Array]:
+    """The order after dealing records to piles in turn, then joining the piles."""
+    return lambda n: (
+        n % piles * (total // piles) + np.minimum(n % piles, total % piles) + n // piles
+    )
+
+
 def select(
-    comm: Communicator, catalog: Catalog, reading: Reading, seed: int | None, count: int | None
+    comm: Communicator,
+    catalog: Catalog,
+    reading: Reading,
+    *,
+    seed: int | None,
+    count: int | None = None,
+    partitions: int = 1,
 ) -> Selection:
-    """Index the inputs, and count them as far as a shuffle or `count` needs. Collective."""
-    if seed is not None:
+    """Index the inputs, and count them as far as the order or `count` needs. Collective."""
+    if seed is not None or partitions > 1:
         _count(comm, catalog, reading, range(len(catalog)), None)
         firsts = edges(catalog.records)
         total = int(firsts[-1])
-        order = Permutation(total, "shuffle", seed)
+        order = _dealt(total, partitions) if seed is None else Permutation(total, "shuffle", seed)
         return Selection(catalog.sizes, {}, order, firsts, min(total, count or total))
     if count is None:
         ensure_indexes(comm, catalog, reading.index_dir)

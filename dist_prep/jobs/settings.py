@@ -12,6 +12,7 @@ from dist_prep.errors import UsageError, check_choice
 from dist_prep.inputs.batch import MAX_RECORD
 
 MEMORY = "1G"
+LEAST_MEMORY = 1 << 16
 
 
 def parse_size(name: str, value: int | str, least: int = 1) -> int:

@@ -39,18 +39,6 @@ def same_folder(path: str, other: str) -> bool:
     return os.path.realpath(os.path.dirname(path)) == os.path.realpath(os.path.dirname(other))
 
 
-def warn_if_short(folder: str, need: int, what: str) -> None:
-    free = shutil.disk_usage(folder).free
-    if free < need:
-        log.warning(
-            "%s has %.1f MB free, but %s may need about %.1f MB",
-            folder,
-            free / 1e6,
-            what,
-            need / 1e6,
-        )
-
-
 class Workspace:
     """A collective context manager. Names that start with `tmp-` do not outlive a run."""
 
@@ -126,6 +114,17 @@ class Workspace:
             for name in os.listdir(folder):
                 if name.startswith("tmp-") and chosen(name):
                     shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+
+    def warn_if_short(self, output: int, temporaries: int) -> None:
+        """Compare the bytes that the job may need with what is free, as rank 0 sees it."""
+        needs = {self.folder: output + temporaries}
+        if os.stat(self.scratch).st_dev != os.stat(self.folder).st_dev:
+            on_this_host = temporaries * self.host_leaders.count(0) // self.comm.size
+            needs = {self.folder: output, self.scratch: on_this_host}
+        for folder, need in needs.items():
+            if (free := shutil.disk_usage(folder).free) < need:
+                message = "%s has %.1f MB free, but this job may need about %.1f MB"
+                log.warning(message, os.path.dirname(folder), free / 1e6, need / 1e6)
 
     def staged(self, final: str) -> str:
         return os.path.join(self.stage, os.path.basename(final))

@@ -1,0 +1,191 @@
+"""The shuffle job: JSONL in, one shuffled JSONL and its index out."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array, Communicator
+from dist_prep.cluster.files import File
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.cluster.shared import Piece, write_shared
+from dist_prep.errors import DistPrepError, InputError, UsageError
+from dist_prep.formats import jsonl_index
+from dist_prep.formats.items import ITEM_COST, Items
+from dist_prep.formats.jsonl_index import Stamp
+from dist_prep.formats.ragged import edges
+from dist_prep.inputs.batch import NO_LIMIT, LineBatch
+from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.chunks import ChunkReader, Reading, plan_chunks
+from dist_prep.inputs.survey import list_inputs
+from dist_prep.jobs.reorder import Bucket, reorder
+from dist_prep.jobs.selection import select
+from dist_prep.jobs.workspace import Workspace, already_there, same_folder
+
+_ATTRIBUTE = "user.dist_prep.job"  # JSONL has no room to say which job wrote it
+
+
+@dataclass(frozen=True)
+class ShuffleSettings:
+    inputs: tuple[str, ...]
+    output: str
+    seed: int
+    memory: int
+    scratch: str | None
+    index_dir: str | None
+    data_root: str | None
+    overwrite: bool
+
+    def __post_init__(self) -> None:
+        if self.output.lower().endswith((".gz", ".zst", ".xz", ".bz2", ".parquet", ".idx")):
+            raise UsageError(
+                f"-o {self.output}: shuffle writes plain JSONL. End the name in .jsonl."
+            )
+
+
+@dataclass(frozen=True)
+class ShuffleSummary:
+    records: int
+    size: int  # bytes
+    seconds: dict[str, float]  # by phase, and the "total"
+    already_complete: bool
+
+
+def _job_of(path: str) -> bytes | None:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return os.getxattr(path, _ATTRIBUTE)
+    return None
+
+
+def _stamp(file: File) -> Stamp:
+    status = os.fstat(file.fd)
+    return Stamp(status.st_size, status.st_mtime_ns, jsonl_index.sample_hash(file, status.st_size))
+
+
+def _finished(settings: ShuffleSettings, job: bytes) -> tuple[int, int] | None:
+    """(records, size) if this job has run already. Refuses to replace what it must not."""
+    output, index = settings.output, settings.output + ".idx"
+    if os.path.isfile(index):
+        with File(index) as file:
+            if not jsonl_index.is_ours(file):
+                raise DistPrepError(f"{index}: is another tool's. Remove it, or choose another -o.")
+            if not settings.overwrite and _job_of(output) == job:
+                stamp = _stamp(File(output))
+                if (records := jsonl_index.fresh_records(file, stamp)) is not None:
+                    return records, stamp.size
+    if os.path.lexists(output) and not settings.overwrite:
+        raise already_there(output)
+    return None
+
+
+def run_shuffle(comm: Communicator, settings: ShuffleSettings) -> ShuffleSummary:
+    """Collective."""
+    started, output = time.monotonic(), settings.output
+    comm.seconds.clear()
+    names = os.path.basename(output), os.path.basename(output) + ".idx"
+
+    def is_output(path: str) -> bool:
+        return os.path.basename(path) in names and same_folder(path, output)
+
+    catalog = list_inputs(
+        comm,
+        settings.inputs,
+        settings.data_root,
+        is_output,
+        leave_out=lambda path: is_output(path) and _job_of(path) is not None,
+    )
+    job = f"{catalog.digest()} {settings.seed}".encode()
+    with Workspace(comm, output, settings.scratch) as work:
+        found = on_root(comm, "prepare", lambda: _finished(settings, job))
+        records, size = found or _write(work, settings, catalog, job)
+    seconds = {**comm.seconds, "total": time.monotonic() - started}
+    return ShuffleSummary(records, size, seconds, bool(found))
+
+
+def _lines(batch: LineBatch, positions: Array) -> Items:
+    """Each record with its own line end, and without the blank lines after it."""
+    data = batch.data if batch.data.endswith(b"\n") else batch.data + b"\n"
+    stops = batch.stops.copy()
+    for at in np.flatnonzero(np.diff(batch.lines, append=0) != 1).tolist():
+        stops[at] = data.index(b"\n", batch.starts[at]) + 1
+    return Items(positions, batch.starts, stops - batch.starts, np.frombuffer(data, np.uint8))
+
+
+def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: bytes) -> tuple[int, int]:
+    comm, path = work.comm, work.staged(s.output)
+    plan, reading = plan_chunks(catalog.sizes, catalog.kinds), Reading((), NO_LIMIT, s.index_dir)
+    likely = int(plan.weight.sum())
+
+    def check() -> None:
+        for item in catalog:
+            if item.kind.is_table:
+                raise InputError(
+                    f"{item.path}: is {item.kind.name.title()}, and shuffle moves JSONL lines. "
+                    "Use `encode --shuffle`."
+                )
+        work.warn_if_short(likely, likely)
+
+    on_root(comm, "prepare", check)
+    selection = select(comm, catalog, reading, seed=s.seed)
+    phase, chunks = Phase(comm, "shuffle", int(plan.cost.sum())), np.arange(len(plan))
+
+    def source() -> Iterator[Items]:
+        reader = ChunkReader(catalog, plan, reading, {})
+        for chunk in chunks[plan.deal(chunks, comm.size) == comm.rank].tolist():
+            for batch in reader.read(chunk, phase.tick):
+                assert isinstance(batch, LineBatch)
+                yield _lines(batch, selection.pick(batch)[1])
+                phase.tick(batch.cost)
+
+    buckets = reorder(
+        phase,
+        source(),
+        positions=selection.taken,
+        cost=likely + ITEM_COST * selection.taken,
+        memory=s.memory,
+        folder=work.spill_folder(),
+    )
+    mine = sum(bucket.count for bucket in buckets), sum(bucket.size for bucket in buckets)
+    before, (records, size) = comm.exclusive_sum(mine).tolist(), comm.reduce(mine).tolist()
+
+    def create() -> None:
+        if records != selection.taken:
+            raise RuntimeError(f"{selection.taken} records went in, but {records} came out")
+        if not records:
+            raise InputError("no usable record: the input is empty. Check the paths.")
+        File(path, "create").resize(size)
+        File(path + ".idx", "create").resize(jsonl_index.offset_place(size, records))
+
+    def publish() -> None:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.setxattr(path, _ATTRIBUTE, job)
+        with File(path) as file, File(path + ".idx", "write") as index:
+            index.write(0, jsonl_index.header(_stamp(file), records))
+            index.sync()
+        work.publish([s.output + ".idx"], overwrite=s.overwrite)
+
+    on_root(comm, "write", create)
+    phase = Phase(comm, "write", size)
+    write_shared(phase, _pieces(phase, buckets, path, *before), serial=work.serial)
+    catalog.check_unchanged(phase, len(catalog))
+    on_root(comm, "publish", publish)
+    return records, size
+
+
+def _pieces(
+    phase: Phase, buckets: list[Bucket], path: str, record: int, at: int
+) -> Iterator[Piece]:
+    for bucket in buckets:
+        for items in bucket.read():
+            bounds = edges(items.sizes) + at
+            yield path, at, items.joined()
+            yield from jsonl_index.line_pieces(path + ".idx", phase.total, record, bounds)
+            phase.tick(int(bounds[-1]) - at)
+            record, at = record + len(items), int(bounds[-1])
+        bucket.discard()

@@ -1,0 +1,25 @@
+#!/bin/bash
+# sbatch --nodes 8 --ntasks-per-node 40 --time 4:00:00 slurm/index.sbatch INPUT...
+#
+# Near the time limit the job stops and requeues itself. Finished indexes are kept.
+# DIST_PREP_LAUNCHER replaces mpiexec, as in "srun --mpi=pmix".
+#SBATCH --job-name=dist-prep-index
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# shellcheck disable=SC2086  # the launcher is several words
+${DIST_PREP_LAUNCHER:-mpiexec -n $SLURM_NTASKS} dist-prep index "$@" &
+job=$! signalled=
+trap 'signalled=1; kill -USR1 $job' USR1
+# A trapped signal ends `wait` early.
+until wait $job; status=$?; ! kill -0 $job 2>/dev/null; do :; done
+
+# Launchers do not agree on exit codes, so the signal decides. A finished job is safe to rerun.
+if [[ $signalled ]] && [[ $status != 0 ]]; then
+  if ((${SLURM_RESTART_COUNT:-0} < ${DIST_PREP_REQUEUES:-2})); then
+    scontrol requeue "$SLURM_JOB_ID"
+  fi
+  exit 75
+fi
+exit $status

@@ -1,0 +1,114 @@
+"""`make test-cluster`: the same bytes from every launcher, and a disk that really fills."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from dist_prep import TokenDataset, encode, shuffle
+from tests.cluster.conftest import until
+from tests.helpers import BIN, MISTRAL, ROOT, faulty, names, on_ranks, one_error, sh, stored, tool
+from tests.test_communicators import contract
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
+CHUNK = "dist_prep.jobs.parts:Parts.commit"
+OPEN_MPI = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]
+OPEN_MPI_LIBRARY = {"MPI4PY_LIBMPI": str(next(Path("/usr/lib").glob("*/libmpi.so.40"), ""))}
+
+
+def test_open_mpi(job, out):
+    arguments, wanted = job
+    assert max(on_ranks(3, contract, launch=[*OPEN_MPI, 3], env=OPEN_MPI_LIBRARY)) < 0.3
+    result = sh(*OPEN_MPI, 3, "dist-prep", "encode", *arguments, env=OPEN_MPI_LIBRARY)
+    assert stored(out) == wanted and "3 ranks" in result.stdout
+
+
+def test_a_launcher_of_the_wrong_mpi_is_refused(job):
+    result = tool("encode", *job[0], ranks=2, env=OPEN_MPI_LIBRARY, code="fail")
+    one_error(result, "started 2 tasks, but Open MPI reports 1")
+
+
+@pytest.mark.parametrize("merge", ["parallel", "serial"])
+def test_three_hosts_with_private_scratch_and_one_lost(job, hosts, tmp_path, out, merge):
+    command = ["encode", *job[0], "--scratch", tmp_path / "scratch", "--merge", merge]
+    sh(*hosts, *faulty({"at": CHUNK, "do": "SIGTERM", "after": 3}, *command), code=75)
+    assert all(list(tmp_path.glob(f"private-{n}/*/part-*")) for n in (1, 2, 3))
+    shutil.rmtree(next(tmp_path.glob("private-2/*")))
+    assert "resuming: kept" in sh(*hosts, "dist-prep", *command).stderr
+    assert stored(out) == job[1] and not list(tmp_path.glob("private-*/*"))
+
+
+def test_an_output_that_only_one_host_sees_is_refused(job, hosts, tmp_path):
+    result = sh(*hosts, "dist-prep", "encode", *job[0], "-o", tmp_path / "scratch" / "web", code=1)
+    one_error(result, "does not see the folder")
+
+
+def test_srun(job, slurm, out):
+    result = sh(*slurm, "srun", "-n", 2, "--mpi=none", "dist-prep", "encode", *job[0], code="fail")
+    assert "started 2 tasks, but MPICH reports 1" in result.stderr and not out.parent.exists()
+    sh(*slurm, "srun", "-n", 3, "--mpi=pmi2", "dist-prep", "encode", *job[0])
+    assert stored(out) == job[1]
+    command = ["dist-prep", "encode", *job[0], "--overwrite"]
+    result = sh(*slurm, "srun", "-n", 2, "--mpi=pmix", *command, env=OPEN_MPI_LIBRARY)
+    assert stored(out) == job[1] and "2 ranks" in result.stdout
+
+
+def test_the_index_and_shuffle_scripts(job, slurm, tmp_path):
+    source, submit = job[0][0], [*slurm, "sbatch", "--wait", "-n", 3, "-o", tmp_path / "log"]
+    sh(*submit, ROOT / "slurm" / "index.sbatch", source)
+    assert Path(f"{source}.idx").exists()
+    sh(*submit, ROOT / "slurm" / "shuffle.sbatch", source, "-o", tmp_path / "theirs.jsonl")
+    shuffle(source, tmp_path / "ours.jsonl")
+    assert (tmp_path / "theirs.jsonl").read_bytes() == (tmp_path / "ours.jsonl").read_bytes()
+
+
+def test_the_encode_script_requeues_at_the_time_limit(job, slurm, tmp_path, out):
+    # A `dist-prep` that is too slow for the limit on its first run.
+    (slow := tmp_path / "bin" / "dist-prep").parent.mkdir()
+    slow.write_text(
+        f'#!/bin/sh\n[ "$SLURM_RESTART_COUNT" ] && exec {BIN}/dist-prep "$@"\n'
+        f'exec {sys.executable} -m tests.faults \'{{"at": "{CHUNK}", "do": "6"}}\' "$@"\n'
+    )
+    slow.chmod(0o755)
+    log, path = tmp_path / "log", f"PATH={slow.parent}:{BIN}:/usr/bin:/bin"
+    submit = ["sbatch", "--parsable", "-n", 2, "-o", log, "--time", 2, "--signal=B:USR1@80"]
+    number = sh(*slurm, path, *submit, ROOT / "slurm" / "encode.sbatch", *job[0]).stdout.strip()
+
+    def state():
+        return sh(*slurm, "scontrol", "show", "job", number).stdout
+
+    until(lambda: "Restarts=1" in state() and "JobState=PENDING" in state(), 200)
+    sh(*slurm, "scontrol", "update", f"JobId={number}", "StartTime=now")
+    until(lambda: "JobState=COMPLETED" in state(), 200)
+    assert "stopped by a signal" in log.read_text() and "resuming: kept" in log.read_text()
+    assert stored(out) == job[1]
+
+
+@pytest.mark.parametrize(
+    ("free", "file"),
+    [(0, ".idx.partial"), (0.4, "part-"), (1.5, "bucket-"), (2.7, "web.")],
+    ids=["index", "encode", "shuffle", "merge"],
+)
+def test_a_full_disk_in_each_phase(job, small_disk, free, file):
+    (arguments, wanted), (disk, leave) = job, small_disk
+    encode(arguments[0], disk / "web", tokenizer=MISTRAL, count=3)
+    command = ["encode", *arguments, "-o", disk / "web", "--index-dir", disk / "idx", "--overwrite"]
+    leave(int(free * len(wanted[".bin"])))
+    one_error(tool(*command, ranks=2, code=1), file, "No space left", "Make room")
+    assert len(TokenDataset(disk / "web")) == 3
+    leave(1 << 25)
+    assert ("resuming: kept" in tool(*command, ranks=3).stderr) == (free > 0)
+    assert stored(disk / "web") == wanted and "web.work" not in names(disk)
+
+
+@pytest.mark.parametrize("free", [0.5, 1.15])
+def test_a_full_disk_in_a_shuffle(job, small_disk, free):
+    source, (disk, leave) = job[0][0], small_disk
+    command = ["shuffle", source, "-o", disk / "s.jsonl", "--memory", "2M"]
+    leave(int(free * source.stat().st_size))
+    one_error(tool(*command, ranks=2, code=1), "No space left")
+    assert names(disk) == []
+    leave(1 << 25)
+    tool(*command, ranks=2)
+    assert (disk / "s.jsonl").stat().st_size == source.stat().st_size
