@@ -79,8 +79,8 @@ def slurm():
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     with namespace("slurm") as name:
         # Slurm resolves no address, not even loopback, unless there is another.
-        ip(name, "link add a type veth peer name b", "addr add 10.78.0.1/24 dev a")
-        ip(name, "link set a up", "link set b up")
+        ip(name, "link add end0 type veth peer name end1", "addr add 10.78.0.1/24 dev end0")
+        ip(name, "link set end0 up", "link set end1 up")
         inside = ["ip", "netns", "exec", name, "env", f"SLURM_CONF={folder}/slurm.conf"]
         sh("mungekey", "--create", "--keyfile", folder / "munge.key")
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
