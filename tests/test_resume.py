@@ -36,7 +36,7 @@ CHUNK = "dist_prep.jobs.parts:Parts.commit"
 MOMENTS = {
     "index": ("dist_prep.inputs.indexing:find_records", 2),
     "encode": (CHUNK, 6),
-    "shuffle": ("dist_prep.formats.items:Items.packet", 30),
+    "shuffle": ("dist_prep.formats.items:Items.packet", 8),
     "merge": ("dist_prep.cluster.shared:SharedWriter._put", 12),
     "rename": ("os:rename", 6),
 }
