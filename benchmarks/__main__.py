@@ -4,11 +4,13 @@ import compileall
 import shutil
 import sys
 
-from benchmarks import inputs, shuffling, speed
+from benchmarks import inputs, loading, shuffling, speed
 from benchmarks.common import ROOT, ROUNDS, WORK
 
 BENCHMARKS = {
-    each.__name__: each for module in (speed, inputs, shuffling) for each in module.BENCHMARKS
+    each.__name__: each
+    for module in (speed, inputs, shuffling, loading)
+    for each in module.BENCHMARKS
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

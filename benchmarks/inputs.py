@@ -42,6 +42,16 @@ def split_corpus(name, files, lines=None, compress=False):
     return derived(name, write)
 
 
+def large_row_groups():
+    def write_groups(path):
+        texts = [record["text"] for record in records()]
+        cases = [str.upper, str.lower, str.swapcase, str.title]
+        table = pyarrow.table({"text": [f(t) for f, t in itertools.product(cases, texts)]})
+        parquet.write_table(table, path, row_group_size=len(table), compression="none")
+
+    return derived("groups.parquet", write_groups)
+
+
 def gpt2():
     """the whole command on 2 ranks with GPT-2's tokenizer"""
     sample = split_corpus("sample", 2, lines=8000)  # datatrove would take minutes on all of it
@@ -88,14 +98,8 @@ def hard_memory():
             letters[:, :7] = numbers[:, None] // 26 ** np.arange(7) % 26 + ord("a")
             yield letters.tobytes().decode()
 
-    def write_groups(path):
-        texts = [record["text"] for record in records()]
-        cases = [str.upper, str.lower, str.swapcase, str.title]
-        table = pyarrow.table({"text": [f(t) for f, t in itertools.product(cases, texts)]})
-        parquet.write_table(table, path, row_group_size=len(table), compression="none")
-
     words = derived("words.jsonl", lambda path: write_texts(path, unique_words()))
-    groups = derived("groups.parquet", write_groups)
+    groups = large_row_groups()
     for name, tokenizer in [
         ("Mistral", MISTRAL),
         ("GPT-2", GPT2),

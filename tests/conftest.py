@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from benchmarks.make_corpus import fetch_tokenizers
 from tests.helpers import TOKENIZERS, real_texts, write_jsonl
+from tests.loading import write_sources
 
 settings.register_profile(
     "seeded",
@@ -27,6 +28,11 @@ def _real_tokenizers():
 @pytest.fixture(autouse=True)
 def _private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def sources(tmp_path_factory, _real_tokenizers):
+    return write_sources(tmp_path_factory.mktemp("sources"))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Files that releases wrote must keep opening. Never regenerate a fixture: add a version."""
 
+import json
 import os
 import shutil
 
@@ -9,6 +10,7 @@ from dist_prep import IndexedJSONL, encode
 from dist_prep.formats.dataset import Dataset
 from dist_prep.inputs import indexing
 from tests.helpers import MISTRAL, ROOT, documents, processor, stored
+from tests.loading import loader, take
 
 
 @pytest.fixture
@@ -35,3 +37,18 @@ def test_dataset_v1(v1):
 def test_the_same_job_still_writes_the_same_bytes(v1):
     encode(v1 / "data.jsonl", v1 / "new", tokenizer=MISTRAL, on_error="skip", bos=True)
     assert stored(v1 / "new") == stored(v1 / "web")
+
+
+def v1_loader(folder, packing):
+    sources = {"tokens": folder / "web", "text": folder / "data.jsonl"}
+    options = {"seq_len": 3, "batch_size": 2, "lanes": 2, "on_error": "skip", "seed": 5}
+    return loader(sources, weights="3,2", packing=packing, **options)
+
+
+@pytest.mark.parametrize("packing", ["concat", "pad", "best-fit"])
+def test_loader_state_v1_and_the_order_of_a_seed(v1, packing):
+    saved = json.loads((v1 / "loader.json").read_text())[packing]
+    fresh, resumed = v1_loader(v1, packing), v1_loader(v1, packing)
+    assert [inputs for inputs, _, _ in take([fresh], 16).values()] == saved["inputs"]
+    resumed.load_state_dict(saved["state after 6"])
+    assert [inputs for inputs, _, _ in take([resumed], 10).values()] == saved["inputs"][6:]

@@ -142,11 +142,11 @@ def write_file(path: StrPath, *parts: Bytes) -> None:
         file.sync()
 
 
-def replace_file(path: StrPath, data: bytes) -> None:
-    """Put `data` under `path`, whole or not at all."""
+def replace_file(path: StrPath, *parts: Bytes) -> None:
+    """Put data under `path`, whole or not at all."""
     temporary = f"{os.fspath(path)}.{os.urandom(4).hex()}.partial"
     try:
-        write_file(temporary, data)
+        write_file(temporary, *parts)
         os.replace(temporary, path)
     finally:
         remove(temporary)

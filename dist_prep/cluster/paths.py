@@ -11,3 +11,8 @@ def absolute(path: StrPath) -> str:
     if ".." in os.fspath(path).split(os.sep):
         folder = os.path.realpath(folder)
     return os.path.abspath(os.path.join(folder, name))
+
+
+def cache_folder(kind: str) -> str:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(cache, "dist_prep", kind)

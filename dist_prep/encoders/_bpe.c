@@ -497,6 +497,34 @@ static PyObject *Kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     return (PyObject *)k;
 }
 
+/* splits(symbols): rows (left, right, 0, whole) for each two keys of the dict that spell a third. */
+static PyObject *splits(PyObject *self, PyObject *symbols) {
+    if (!PyDict_Check(symbols)) return PyErr_SetString(PyExc_TypeError, "expected dict"), NULL;
+    Buffer rows = {0};
+    size_t used = 0;
+    PyObject *piece, *whole;
+    for (Py_ssize_t at = 0; !PyErr_Occurred() && PyDict_Next(symbols, &at, &piece, &whole);) {
+        Py_ssize_t length = PyUnicode_GetLength(piece);
+        for (Py_ssize_t cut = 1; cut < length; cut++) {
+            PyObject *halves[2] = {NULL, NULL};
+            for (int right = 1; right >= 0; right--) { /* the right half is the likelier to fail */
+                PyObject *half = PyUnicode_Substring(piece, right ? cut : 0, right ? length : cut);
+                halves[right] = half ? PyDict_GetItemWithError(symbols, half) : NULL;
+                Py_XDECREF(half);
+                if (!halves[right]) break;
+            }
+            if (!halves[0]) continue;
+            uint32_t row[4] = {PyLong_AsLong(halves[0]), PyLong_AsLong(halves[1]), 0, PyLong_AsLong(whole)};
+            if (reserve(&rows, used + sizeof row)) return free(rows.data), PyErr_NoMemory();
+            memcpy(rows.data + used, row, sizeof row);
+            used += sizeof row;
+        }
+    }
+    PyObject *result = PyErr_Occurred() ? NULL : PyBytes_FromStringAndSize((char *)rows.data, used);
+    free(rows.data);
+    return result;
+}
+
 static PyMethodDef Kernel_methods[] = {{"encode", (PyCFunction)Kernel_encode, METH_VARARGS}, {0}};
 
 static PyTypeObject KernelType = {
@@ -509,7 +537,9 @@ static PyTypeObject KernelType = {
     .tp_methods = Kernel_methods,
 };
 
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_bpe", .m_size = -1};
+static PyMethodDef functions[] = {{"splits", splits, METH_O}, {0}};
+
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_bpe", .m_size = -1, .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__bpe(void) {
     PyObject *self = PyModule_Create(&module);

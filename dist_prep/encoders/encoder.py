@@ -84,7 +84,7 @@ def token_type(choice: str, vocab_size: int) -> DType:
 
 class Encoder:
     def __init__(self, files: TokenizerFiles, policy: Policy) -> None:
-        self.files = files
+        self.files, self.policy = files, policy
         self.tokenizer: Tokenizer = open_tokenizer(files, policy.special_tokens == "parse")
         self.bos = self._settle("BOS", files.bos or self.tokenizer.bos) if policy.bos else None
         self.eod = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
+from types import ModuleType
 
 import numpy as np
 
@@ -20,9 +21,24 @@ class Prefix(IntEnum):
     UNLESS_SPACE = 2
 
 
+def _compiled() -> ModuleType:
+    try:
+        from dist_prep.encoders import _bpe
+    except ImportError:
+        raise Unsupported(
+            "the C kernel is not built; install a C compiler, then dist_prep again"
+        ) from None
+    return _bpe
+
+
+def all_merges(symbols: dict[str, int]) -> Array:
+    """A row for each two symbols that spell a third, with its rank still to be filled in."""
+    return np.frombuffer(_compiled().splits(symbols), np.uint32).reshape(-1, 4).copy()
+
+
 def _cuts(pieces: Iterable[str]) -> bytes:
-    """For each two bytes, whether they stand together in no piece."""
-    text = np.frombuffer(b"\xff".join(map(str.encode, pieces)), np.uint8)  # 0xFF is never UTF-8
+    """For each two bytes, whether they stand together in no piece. 0xFF parts the pieces here."""
+    text = np.frombuffer("\udcff".join(pieces).encode(errors="surrogateescape"), np.uint8)
     cuts = np.ones((256, 256), np.uint8)
     cuts[text[:-1], text[1:]] = 0
     return cuts.tobytes()
@@ -46,19 +62,13 @@ class Kernel:
         frozen: Mapping[str, int],
         prefix: Prefix,
     ) -> None:
-        try:
-            from dist_prep.encoders import _bpe
-        except ImportError:
-            raise Unsupported(
-                "the C kernel is not built; install a C compiler, then dist_prep again"
-            ) from None
         by_first_byte: list[list[tuple[bytes, int]]] = [[] for _ in range(256)]
         for piece in sorted(frozen, key=len, reverse=True):
             by_first_byte[piece.encode()[0]].append((piece.encode(), frozen[piece]))
         chars = [(ord(piece), number) for piece, number in pieces.items() if len(piece) == 1]
         self._prefix = prefix
         self._dtype = np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.uint32)
-        self._kernel = _bpe.Kernel(
+        self._kernel = _compiled().Kernel(
             vocab_size,
             unknown,
             self._dtype.itemsize,

@@ -97,14 +97,7 @@ class SentencePiece(Tokenizer):
         """Any two symbols that spell a piece merge to it, and equal scores share a rank."""
         # A character that is in some piece, but is none itself, can still merge.
         symbols = {char: self.vocab_size + ord(char) for char in set("".join(pieces))} | pieces
-        find = symbols.get
-        rows = [
-            (left, right, 0, number)
-            for text, number in pieces.items()
-            for at in range(1, len(text))
-            if (right := find(text[at:])) is not None and (left := find(text[:at])) is not None
-        ]
-        merges = np.array(rows, np.int64).reshape(-1, 4)
+        merges = kernel.all_merges(symbols)
         ranks = np.unique([-score for _, _, score in self._pieces], return_inverse=True)[1]
         merges[:, 2] = ranks[merges[:, 3]]
         return merges

@@ -46,14 +46,18 @@ def is_text_data(path: str) -> bool | None:
 
 
 class Finder:
-    """Yields each file with its `stat`. `accept` picks among the files of folders and globs."""
+    """Yields each file with its `stat`. `accept` picks among the files of folders and globs.
+
+    `resolve` may turn a name, such as a dataset's prefix, into the file that stands for it.
+    """
 
     def __init__(
         self,
         data_root: str | None = None,
         accept: Callable[[str], bool | None] = is_text_data,
+        resolve: Callable[[str], str | None] = lambda name: None,
     ) -> None:
-        self._data_root, self._accept = data_root, accept
+        self._data_root, self._accept, self._resolve = data_root, accept, resolve
         self.meta_files: list[str] = []
         self.unknown: list[str] = []
 
@@ -83,6 +87,9 @@ class Finder:
 
     def _expand(self, pattern: str, meta: str | None = None) -> Iterator[Found]:
         listed = f" (listed in {meta}; is --data-root right?)" if meta else ""
+        if resolved := self._resolve(pattern):
+            yield resolved, os.stat(resolved)
+            return
         if os.path.isfile(pattern):
             if _is_meta(pattern, _head(pattern)) and not meta:
                 yield from self._meta(pattern)
@@ -92,6 +99,8 @@ class Finder:
         if os.path.exists(pattern) and not os.path.isdir(pattern):
             raise InputError(f"{pattern}: not a regular file. Save it to a file first.")
         matches = [pattern] if os.path.isdir(pattern) else glob.glob(pattern, recursive=True)
+        if not matches and os.path.isdir(pattern + ".work"):
+            raise InputError(f"{pattern}: its job has not finished. Run that command again.")
         if not matches:
             raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
         empty, folder = True, "\0"

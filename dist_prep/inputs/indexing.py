@@ -18,6 +18,7 @@ import xxhash
 
 from dist_prep.cluster.comm import Array, Communicator
 from dist_prep.cluster.files import File, claim, remove
+from dist_prep.cluster.paths import cache_folder
 from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.cluster.shared import Piece, on_nfs, write_shared
 from dist_prep.errors import InputError
@@ -39,8 +40,7 @@ def index_paths(path: str, index_dir: str | None) -> list[str]:
     name = f"{os.fsdecode(os.fsencode(os.path.basename(path))[-150:])}.{digest}.idx"
     if index_dir:
         return [os.path.join(os.path.abspath(index_dir), name)]
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [path + ".idx", os.path.join(cache, "dist_prep", "indexes", name)]
+    return [path + ".idx", os.path.join(cache_folder("indexes"), name)]
 
 
 def index_path(item: Input, index_dir: str | None) -> str:

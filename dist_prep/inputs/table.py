@@ -11,6 +11,7 @@ import numpy as np
 from dist_prep.cluster.comm import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import InputError
+from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import (
     BATCH_BYTES,
     NO_LIMIT,
@@ -113,6 +114,8 @@ class TableReader:
                     self._parquet.schema_arrow,
                     self._parquet.metadata.num_rows,
                 )
+                groups = map(self._parquet.metadata.row_group, range(self._parquet.num_row_groups))
+                self._groups = edges([group.num_rows for group in groups])
             else:
                 self._map = mmap.mmap(self._file.fd, 0, access=mmap.ACCESS_READ)
                 self._schema = self._open_arrow().schema
@@ -164,12 +167,21 @@ class TableReader:
                 yield row, batch
                 row += len(batch)
 
+    def group_of(self, row: int) -> range:
+        """The rows that must be decoded from the first to reach this one."""
+        if self.item.kind is Kind.ARROW:
+            return range(row, row + 1)
+        group = int(np.searchsorted(self._groups, row, "right"))
+        return range(*self._groups[group - 1 : group + 1].tolist())
+
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
         rows = min(self.rows, self._limit)
         return self.records(rows * piece // pieces, rows * (piece + 1) // pieces, tick)
 
     def records(self, start: int, stop: int, tick: Tick = lambda _: None) -> Iterator[Batch]:
-        if start != self._next_row:
+        if not 0 <= self._next_row <= start or (
+            self._next_row < start and self._next_row not in self.group_of(start)
+        ):
             self._ahead, self._held = self._from_row(start), None
         self._next_row = -1
         while start < stop:

@@ -1,0 +1,88 @@
+"""Saving a loader's state every so many steps, with no communication between ranks."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from dist_prep.cluster.files import replace_file
+from dist_prep.cluster.paths import StrPath, absolute
+from dist_prep.errors import DistPrepError, damaged
+from dist_prep.loader.arguments import whole
+from dist_prep.loader.loader import Loader
+from dist_prep.loader.state import needs_all_ranks
+
+
+class Checkpoints:
+    """Iterates over a loader, from the latest complete checkpoint in `folder` or from `step`.
+
+        >>> batches = Checkpoints(loader, "run/data", every=1000)
+        >>> for batch in batches:
+        ...     train(batch, step=batches.step)
+
+    `step` counts the batches delivered. A state is saved when the next batch is asked for, so it
+    never covers one that was not trained on. It is complete once every rank's file is there.
+    """
+
+    def __init__(
+        self, loader: Loader, folder: StrPath, *, every: int, keep: int = 3, step: int | None = None
+    ) -> None:
+        self._loader, self._folder = loader, absolute(folder)
+        self._every, self._keep = whole("every", every, 1), whole("keep", keep, 1)
+        os.makedirs(self._folder, exist_ok=True)
+        complete = self._complete()
+        self.step = max(complete, default=0) if step is None else step
+        if self.step and self.step not in complete:
+            raise DistPrepError(
+                f"{self._folder}: has no complete step {step}, only {sorted(complete)}."
+            )
+        if self.step:
+            paths = complete[self.step]
+            first = _read(paths[0])
+            loader.load_state_dict([first, *map(_read, paths[1:] * needs_all_ranks(first))])
+
+    def _saves(self) -> Iterator[tuple[int, int, str]]:
+        """(step, world size, folder)."""
+        for name in os.listdir(self._folder):
+            if found := re.fullmatch(r"step-(\d+)-on-(\d+)", name):
+                yield int(found[1]), int(found[2]), os.path.join(self._folder, name)
+
+    def _complete(self) -> dict[int, list[str]]:
+        complete = {}
+        for step, ranks, folder in sorted(self._saves()):
+            names = [f"rank-{rank}.json" for rank in range(ranks)]
+            with suppress(FileNotFoundError):
+                if set(os.listdir(folder)).issuperset(names):
+                    complete[step] = [os.path.join(folder, name) for name in names]
+        return complete
+
+    def save(self) -> None:
+        """Save now. Every rank must do so at the same step."""
+        loader = self._loader
+        folder = os.path.join(self._folder, f"step-{self.step:08d}-on-{loader.world_size}")
+        os.makedirs(folder, exist_ok=True)
+        data = json.dumps(loader.state_dict()).encode()
+        replace_file(os.path.join(folder, f"rank-{loader.rank}.json"), data)
+        if loader.rank == 0:
+            kept = sorted(step for step in self._complete() if step <= self.step)[-self._keep :]
+            for step, _, old in list(self._saves()):
+                if len(kept) == self._keep and step < kept[0]:
+                    shutil.rmtree(old, ignore_errors=True)
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self._loader:
+            self.step += 1
+            yield batch
+            if self.step % self._every == 0:
+                self.save()
+
+
+def _read(path: str) -> Any:
+    with open(path, "rb") as file:
+        try:
+            return json.load(file)
+        except ValueError as error:
+            raise damaged(path, str(error)) from None

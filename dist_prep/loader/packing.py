@@ -1,0 +1,168 @@
+"""From documents to rows. Any row of any epoch can be read by its number."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+from dist_prep.errors import UsageError, check_choice
+from dist_prep.formats.ragged import edges
+from dist_prep.loader import best_fit
+from dist_prep.loader.cache import scanned
+from dist_prep.loader.source import Listed, Piece, Source
+from dist_prep.permutation import draw
+
+PACKINGS = ("concat", "pad", "best-fit")
+Key = tuple[int | str, ...]
+
+
+class Row(NamedTuple):
+    tokens: Array  # up to seq_len + 1: a token past seq_len serves only as the last label
+    pieces: list[Piece]
+
+
+class Tally(NamedTuple):
+    """One epoch's tokens: all of the source's, those in rows' inputs, and those cut."""
+
+    total: int
+    used: int
+    cut: int
+
+
+class Rows(ABC):
+    def __init__(self, source: Source, seq_len: int) -> None:
+        self.source, self.seq_len = source, seq_len
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Rows in an epoch."""
+
+    @abstractmethod
+    def read(self, row: int, shift: int = 0) -> Row:
+        """`shift` is any number; it moves the cuts, or changes which documents share a row."""
+
+    @abstractmethod
+    def _tally(self) -> Tally: ...
+
+    def __getitem__(self, row: int) -> Row:
+        return self.read(range(len(self))[row])
+
+    @cached_property
+    def tally(self) -> Tally:
+        return self._tally()
+
+    def _slice(self, document: int, start: int, length: int) -> Row:
+        stop = min(start + self.seq_len + 1, length)
+        tokens = self.source.read(document, start, stop) if stop else np.zeros(0, np.int64)
+        return Row(np.asarray(tokens), [(document, start, stop)] if stop else [])
+
+
+class Concat(Rows):
+    """The documents joined into a ring and cut evenly; or, with `padded`, read once to the end."""
+
+    def __init__(self, source: Source, seq_len: int, *, padded: bool = False) -> None:
+        super().__init__(source, seq_len)
+        self._size, self._padded = source._tokens(), padded
+
+    def __len__(self) -> int:
+        return (max(self._size - 1, 0) + (self.seq_len - 1) * self._padded) // self.seq_len
+
+    def read(self, row: int, shift: int = 0) -> Row:
+        start = row * self.seq_len if self._padded else (row * self.seq_len + shift) % self._size
+        stop = start + self.seq_len + 1
+        tokens, pieces = self.source._stretch(start, min(stop, self._size))
+        if stop > self._size and not self._padded:
+            more, others = self.source._stretch(0, stop - self._size)
+            return Row(np.concatenate([tokens, more]), pieces + others)
+        return Row(tokens, pieces)
+
+    def _tally(self) -> Tally:
+        used = min(len(self) * self.seq_len, self._size)
+        return Tally(self._size, used, self._size - used)
+
+
+class Pad(Rows):
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def read(self, row: int, shift: int = 0) -> Row:
+        return self._slice(row, 0, self.source._length(row))
+
+    def _tally(self) -> Tally:
+        used = int(np.minimum(np.diff(self.source._edges), self.seq_len).sum())
+        return Tally(self.source._tokens(), used, self.source._tokens() - used)
+
+
+class BestFit(Rows):
+    """A long document gives full rows, then a remainder that is packed like a short one."""
+
+    def __init__(self, source: Source, seq_len: int) -> None:
+        super().__init__(source, seq_len)
+        counts = np.diff(self._tables[0]).tolist()
+        self._full = int(self._tables[2][-1])
+        self._groups = best_fit.plan(counts, seq_len)
+        self._firsts = list(accumulate((group.rows for group in self._groups), initial=self._full))
+
+    @cached_property
+    def _tables(self) -> list[Array]:
+        """The edges of each remainder's documents, the documents by remainder, and full rows."""
+
+        def scan() -> Array:
+            full, rest = np.divmod(np.diff(self.source._edges), self.seq_len)
+            counts = np.bincount(rest, minlength=self.seq_len)
+            return np.concatenate([edges(counts), np.argsort(rest, kind="stable"), edges(full)])
+
+        table = scanned(self.source._scan_key(f"best-fit {self.seq_len}"), scan)
+        return np.split(table, [self.seq_len + 1, self.seq_len + 1 + len(self.source)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_tables"}
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def read(self, row: int, shift: int = 0) -> Row:
+        classes, by_rest, full = self._tables
+        if row < self._full:
+            document = int(np.searchsorted(full, row, "right")) - 1
+            start = (row - int(full[document])) * self.seq_len
+            return self._slice(document, start, self.source._length(document))
+        group, pieces = bisect_right(self._firsts, row) - 1, []
+        for length, first, each in self._groups[group].slots:
+            low, high = classes[length : length + 2].tolist()
+            # Turning each length's list by its own amount gives documents new neighbours.
+            first += (row - self._firsts[group]) * each + (shift * length**3 >> 32)
+            for number in range(first, first + each):
+                document = int(by_rest[low + number % (high - low)])
+                stop = self.source._length(document)
+                pieces.append((document, stop - length, stop))
+        return Row(np.concatenate([self.source.read(*piece) for piece in pieces]), pieces)
+
+    def _tally(self) -> Tally:
+        lengths, total = np.diff(self.source._edges), self.source._tokens()
+        return Tally(total, total, int(lengths[lengths > self.seq_len].sum()))
+
+
+def epoch_shift(key: Key) -> int:
+    return draw(1 << 62, "shift", *key)
+
+
+def pack(source: Any, packing: str = "concat", *, seq_len: int) -> Rows:
+    """A tokenized source as a sequence of rows, each with its `tokens` and their `pieces`.
+
+    >>> pack([[1, 2, 3], [4, 5]], "concat", seq_len=2)[1]
+    Row(tokens=array([3, 4, 5]), pieces=[(0, 2, 3), (1, 0, 2)])
+    """
+    check_choice("packing", packing, *PACKINGS)
+    if not hasattr(source, "__getitem__") or isinstance(source, str):
+        raise UsageError("pack takes what open_source gives for tokenized files, or a sequence.")
+    source = source if isinstance(source, Source) else Listed(source)
+    if source._prepacked and packing != "concat":
+        raise UsageError('a pre-packed source has no document boundaries. Use packing="concat".')
+    if packing == "concat":
+        return Concat(source, seq_len)
+    return Pad(source, seq_len) if packing == "pad" else BestFit(source, seq_len)

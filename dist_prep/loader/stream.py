@@ -1,0 +1,158 @@
+"""The global stream of rows, and one rank's share of it. Nothing here remembers a position."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+from dist_prep.loader.feeds import Cursor, Feed, LaneFeed, NumberedFeed, Served
+from dist_prep.loader.mix import WINDOW, Mix
+
+Cursors = dict[str, dict[int, Cursor]]  # by source, then by lane
+
+
+class Span(NamedTuple):
+    """Tokens `start` to `stop` of one document."""
+
+    path: str | None  # the dataset's prefix, or the file
+    document: int  # its number there; for raw text, its line
+    start: int
+    stop: int
+
+
+class Location(NamedTuple):
+    source: str
+    epoch: int
+    spans: list[Span]
+
+
+class Sample(NamedTuple):
+    number: int
+    tokens: Array
+    starts: list[int]  # where each document after the first starts in the row
+    location: Location | None
+    cursor: tuple[str, Cursor] | None  # where its lane stands after it
+
+
+def _location(name: str, served: Served) -> Location:
+    spans = [Span(*served.source._origin(n), start, stop) for n, start, stop in served.row.pieces]
+    return Location(name, served.epoch, spans)
+
+
+@dataclass(frozen=True)
+class Stream:
+    feeds: dict[str, Feed]
+    phases: list[Mix]  # the last is the current one
+    lanes: int
+
+    @property
+    def stop(self) -> int | None:
+        return self.phases[-1].stop
+
+    @property
+    def lane_sources(self) -> list[str]:
+        return [name for name, feed in self.feeds.items() if isinstance(feed, LaneFeed)]
+
+    def counts(self, sample: int) -> Counter[str]:
+        """How many of the samples before this one each source gave."""
+        total: Counter[str] = Counter()
+        ends = [phase.start for phase in self.phases[1:]] + [sample]
+        for phase, end in zip(self.phases, ends, strict=True):
+            if phase.start < sample:
+                total.update(phase.counts(min(end, sample)))
+        return total
+
+    def _plan(
+        self, phase: Mix, before: Counter[str], samples: Array
+    ) -> list[tuple[Feed, int, int]]:
+        """Each sample's feed and, if that is numbered, its epoch and place."""
+        sources, numbers = phase.draw(samples)
+        epochs, places = np.zeros_like(numbers), np.zeros_like(numbers)
+        feeds = [self.feeds[name] for name in phase.names]
+        for index in np.unique(sources).tolist():
+            if isinstance(feed := feeds[index], NumberedFeed):
+                chosen = sources == index
+                epochs[chosen], places[chosen] = np.divmod(
+                    numbers[chosen] + before[feed.name], feed.size()
+                )
+                for epoch in np.unique(epochs[chosen]).tolist():
+                    some = chosen & (epochs == epoch)
+                    places[some] = feed.places(epoch, places[some])
+        return list(
+            zip([feeds[n] for n in sources.tolist()], epochs.tolist(), places.tolist(), strict=True)
+        )
+
+    def steps(
+        self,
+        start: int,
+        cursors: Cursors,
+        rank: int,
+        ranks: int,
+        batch: int,
+        worker: int,
+        workers: int,
+    ) -> Generator[list[Sample], None, None]:
+        """From `start` on, each step's samples for one worker of one rank.
+
+        Workers split each step by sample, so that a lane is always read by the same one.
+        """
+
+        def worker_of(numbers: Array) -> Array:
+            return np.asarray((numbers % self.lanes if cursors else numbers) // ranks % workers)
+
+        cursors = {
+            name: {lane: at for lane, at in lanes.items() if worker_of(np.array(lane)) == worker}
+            for name, lanes in cursors.items()
+        }
+        phase, stride = self.phases[-1], batch * ranks
+        before, end = self.counts(phase.start), 1 << 62 if self.stop is None else self.stop
+        # Steps are planned in blocks that grow, so that the first batch comes at once.
+        most, block, stop = max(min(WINDOW // batch, 32 * WINDOW // stride), 1), 1, start
+        while stop < end:
+            first, stop, block = stop, min(stop + block * stride, end), min(4 * block, most)
+            mine = np.arange(first + (rank - first) % ranks, stop, ranks)
+            mine = mine[worker_of(mine) == worker]
+            plan, numbers, done = self._plan(phase, before, mine), mine.tolist(), 0
+            for step in range(first, stop, stride):
+                upto = bisect_right(numbers, step + stride - 1)
+                yield [self._sample(numbers[n], *plan[n], cursors) for n in range(done, upto)]
+                done = upto
+
+    def _sample(self, number: int, feed: Feed, epoch: int, place: int, cursors: Cursors) -> Sample:
+        moved = None
+        if isinstance(feed, NumberedFeed):
+            served = feed.read(epoch, place)
+        else:
+            assert isinstance(feed, LaneFeed)
+            served = feed.take(number % self.lanes, cursors[feed.name])
+            moved = feed.name, cursors[feed.name][number % self.lanes]
+        starts, at = [], 0
+        for _, start, stop in () if served.source._prepacked else served.row.pieces[:-1]:
+            starts.append(at := at + stop - start)
+        location = _location(feed.name, served) if cursors else None
+        return Sample(number, served.row.tokens, starts, location, moved)
+
+    def locate(self, sample: int) -> Location:
+        phase = [phase for phase in self.phases if phase.start <= sample][-1]
+        feed, epoch, place = self._plan(phase, self.counts(phase.start), np.array([sample]))[0]
+        if isinstance(feed, NumberedFeed):
+            return _location(feed.name, feed.read(epoch, place))
+        assert isinstance(feed, LaneFeed)
+        # A lane has no shortcut: read it again from its start.
+        lane, cursors = sample % self.lanes, {sample % self.lanes: Cursor()}
+        ends = [each.start for each in self.phases[1:]] + [sample]
+        for each, end in zip(self.phases, ends, strict=True):
+            if feed.name in each.names:
+                earlier = np.arange(
+                    each.start + (lane - each.start) % self.lanes, min(end, sample), self.lanes
+                )
+                for some in np.array_split(earlier, len(earlier) // WINDOW + 1):
+                    for _ in range(
+                        np.count_nonzero(each.draw(some)[0] == each.names.index(feed.name))
+                    ):
+                        feed.take(lane, cursors)
+        return _location(feed.name, feed.take(lane, cursors))
