@@ -5,7 +5,7 @@ SOURCES := pyproject.toml setup.py $(wildcard dist_prep/*/*.c)
 CLUSTER_PACKAGES := slurm-wlm munge libpmix-dev openmpi-bin iproute2
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-cluster lint bench exact clean
+.PHONY: demo test test-cluster test-readers lint bench exact clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -40,6 +40,13 @@ test-cluster: .venv/test
 	  { apt-get update -qq && apt-get install -y -qq $(CLUSTER_PACKAGES); }
 	$(BIN)/pytest -q -m cluster tests/cluster
 	KILLS=100 $(BIN)/pytest -q -n 2 tests/test_resume.py -k random_moment
+
+# OLMo-core's reader, whose dependencies are too many for CI.
+test-readers: .venv/test
+	$(PYTHON) -m venv .cache/readers
+	.cache/readers/bin/pip install -q torch==2.13.0
+	.cache/readers/bin/pip install -q torch==2.13.0 ai2-olmo-core==3.0.0
+	$(BIN)/pytest -q -m readers tests/test_export.py
 
 .cache/corpus.jsonl: | .venv/core
 	$(BIN)/python benchmarks/make_corpus.py .cache

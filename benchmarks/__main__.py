@@ -4,12 +4,12 @@ import compileall
 import shutil
 import sys
 
-from benchmarks import inputs, loading, shuffling, speed
+from benchmarks import datasets, inputs, loading, shuffling, speed
 from benchmarks.common import ROOT, ROUNDS, WORK
 
 BENCHMARKS = {
     each.__name__: each
-    for module in (speed, inputs, shuffling, loading)
+    for module in (speed, inputs, shuffling, loading, datasets)
     for each in module.BENCHMARKS
 }
 

@@ -11,12 +11,21 @@ if TYPE_CHECKING:
     from dist_prep.formats.dataset import TokenDataset
     from dist_prep.inputs.indexed_jsonl import IndexedJSONL
     from dist_prep.jobs.api import encode, shuffle
+    from dist_prep.jobs.builder import PackedDatasetBuilder
 
-__all__ = ["DistPrepError", "IndexedJSONL", "TokenDataset", "encode", "shuffle"]
+__all__ = [
+    "DistPrepError",
+    "IndexedJSONL",
+    "PackedDatasetBuilder",
+    "TokenDataset",
+    "encode",
+    "shuffle",
+]
 
 _HOMES = {
     "DistPrepError": "errors",
     "IndexedJSONL": "inputs.indexed_jsonl",
+    "PackedDatasetBuilder": "jobs.builder",
     "TokenDataset": "formats.dataset",
     "encode": "jobs.api",
     "shuffle": "jobs.api",

@@ -27,7 +27,7 @@ def by_reason(counts: dict[str, int]) -> str:
 
 
 def timing(seconds: dict[str, float]) -> str:
-    main = ("index", "count", "encode", "shuffle", "merge", "write")
+    main = ("index", "count", "encode", "shuffle", "merge", "write", "verify")
     phases = [
         f"{name} {value:.2f}"
         for name, value in seconds.items()
@@ -62,6 +62,26 @@ def shuffle(comm: Communicator, options: Options) -> Iterable[str]:
     if done.already_complete:
         return [f"{name}: already complete", *lines]
     return [f"wrote {name} and its index", *lines, timing(done.seconds)]
+
+
+def merge(comm: Communicator, options: Options) -> Iterable[str]:
+    from dist_prep.jobs.merge import run_merge
+
+    size, seconds = run_merge(comm, **options)
+    sizes = row("documents", size.documents), row("tokens", size.tokens)
+    return [f"wrote {shown(options['output'])}", *sizes, timing(seconds)]
+
+
+def export(comm: Communicator, options: Options) -> Iterable[str]:
+    from dist_prep.jobs.export import ExportSettings, run_export
+
+    done = run_export(comm, ExportSettings(**options))
+    return [
+        f"wrote {shown(options['output'])}",
+        row("tokens", f"{done.tokens:,} as {done.dtype}, in {done.files:,} file(s)"),
+        *(row("note", inert(note)) for note in done.notes),
+        timing(done.seconds),
+    ]
 
 
 def megatron(comm: Communicator, options: Options) -> Iterable[str]:

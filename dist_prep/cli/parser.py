@@ -54,6 +54,9 @@ def _output(parser: Parser, metavar: str, meaning: str) -> None:
 
 def _merge_mode(parser: Parser) -> None:
     parser.add_argument(
+        "--shard-size", metavar="SIZE", help="start a new pair after this many bytes"
+    )
+    parser.add_argument(
         "--merge",
         choices=["auto", "parallel", "serial"],
         help="serial has one writer (default: auto, which is serial on NFS)",
@@ -105,9 +108,70 @@ def _encode(parser: Parser) -> None:
     add("--count", type=_positive, metavar="N", help="take the first N records, after any shuffle")
     add("--on-error", choices=["fail", "skip"], help="at a bad record (default: fail)")
     add("--max-record-size", metavar="SIZE", help="a larger record is bad (default: 256M)")
+    add("--holdout", type=float, metavar="FRACTION", help="write this share to PREFIX_valid")
     add("--shuffle", action="store_true", help="write the documents in a random order")
     _shuffling(parser)
     _merge_mode(parser)
+
+
+def _merge(parser: Parser) -> None:
+    parser.add_argument("prefixes", nargs="+", metavar="PREFIX", help="datasets, in order")
+    _output(parser, "PREFIX", "the joined dataset")
+    _merge_mode(parser)
+    _ranks(parser)
+
+
+def _dataset(parser: Parser) -> None:
+    parser.add_argument("prefix", metavar="PREFIX", help="a dataset, or any Megatron pair")
+
+
+def _export(parser: Parser) -> None:
+    _dataset(parser)
+    add = parser.add_argument
+    add(
+        "--format", required=True, choices=["lit", "accessory", "arrow", "nanotron", "llmc", "olmo"]
+    )
+    _output(parser, "DIR", "a folder for the export alone")
+    add(
+        "--seq-len",
+        type=_positive,
+        metavar="N",
+        help="the trainer's sequence length (default: 2048)",
+    )
+    add("--shards", type=_positive, metavar="N", help="write a multiple of N training files")
+    add("--eod-id", type=int, metavar="ID", help="for a dataset that does not name its EOD")
+    add("--tokenizer", metavar="FOLDER|HUB_ID", help="the name that nanotron is to load")
+    _ranks(parser)
+
+
+def _info(parser: Parser) -> None:
+    _dataset(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.add_argument("--plot", metavar="FILE.png", help="draw the histogram; needs matplotlib")
+    _ranks(parser)
+
+
+def _moved(parser: Parser) -> None:
+    parser.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="default: the run's")
+    parser.add_argument("--data-root", metavar="DIR", help="where the inputs are, if they moved")
+
+
+def _show(parser: Parser) -> None:
+    _dataset(parser)
+    parser.add_argument(
+        "documents", nargs="+", type=int, metavar="DOCUMENT", help="numbers, from 0"
+    )
+    _moved(parser)
+
+
+def _verify(parser: Parser) -> None:
+    _dataset(parser)
+    parser.add_argument(
+        "--source", action="store_true", help="also encode a sample of the inputs again"
+    )
+    _moved(parser)
+    parser.add_argument("--index-dir", metavar="DIR", help="where the inputs' indexes are kept")
+    _ranks(parser)
 
 
 def _megatron(parser: Parser) -> None:
@@ -134,6 +198,16 @@ def build_parser() -> Parser:
             "corpus.jsonl -o out/web --tokenizer tokenizer.model",
         ),
         ("shuffle", _shuffle, "shuffle JSONL of any size", "data/ -o shuffled.jsonl --seed 1"),
+        ("merge", _merge, "join datasets", "out/a out/b -o out/both"),
+        (
+            "export",
+            _export,
+            "write a dataset in another trainer's format",
+            "out/web --format lit -o lit/",
+        ),
+        ("info", _info, "describe a dataset", "out/web"),
+        ("show", _show, "print documents, and where they came from", "out/web 0 17"),
+        ("verify", _verify, "check a dataset for damage", "out/web --source"),
         (
             "megatron",
             _megatron,

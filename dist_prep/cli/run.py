@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dist_prep.cli.terminal import COLUMNS_VARIABLE, say, terminal_columns
@@ -106,7 +107,6 @@ def _abort(comm: "Communicator", error: DistPrepError) -> None:
 
 
 def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
-    from dist_prep.cli import commands
     from dist_prep.cli.progress import Progress
     from dist_prep.cluster.phase import Phase, as_error
 
@@ -115,7 +115,8 @@ def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
     comm.on_stuck = lambda error: _abort(comm, error)
     try:
         with Progress(comm):
-            report = getattr(commands, command)(comm, options)
+            home = "looking" if command in ("info", "show", "verify") else "commands"
+            report = getattr(import_module(f"dist_prep.cli.{home}"), command)(comm, options)
     except BaseException as raised:
         error = as_error(raised, comm.rank)
     else:

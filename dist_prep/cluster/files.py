@@ -8,6 +8,7 @@ import errno
 import fcntl
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -132,14 +133,19 @@ class File:
                 os.close(fd)
 
 
-def write_file(path: StrPath, *parts: Bytes) -> None:
-    """Write and sync a whole file."""
+def write_stream(path: StrPath, parts: Iterable[Bytes]) -> int:
+    """Write and sync a whole file. Returns its size."""
     with File(path, "create") as file:
         file.resize(0)
         offset = 0
         for part in parts:
-            offset = file.write(offset, part)
+            offset = file.write_behind(offset, part)
         file.sync()
+    return offset
+
+
+def write_file(path: StrPath, *parts: Bytes) -> None:
+    write_stream(path, parts)
 
 
 def replace_file(path: StrPath, *parts: Bytes) -> None:

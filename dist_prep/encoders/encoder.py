@@ -13,7 +13,7 @@ from dist_prep.encoders.load import open_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.formats.megatron import NARROW_VOCAB, DType
-from dist_prep.formats.ragged import edges, gather
+from dist_prep.formats.ragged import edges, surround
 
 PROBES = [
     "",
@@ -57,20 +57,6 @@ class Policy:
 
 def _same(a: Tokens, b: Tokens) -> bool:
     return np.array_equal(a[1], b[1]) and np.array_equal(a[0], b[0])
-
-
-def _surround(
-    tokens: Array, bounds: Array, before: list[int], after: list[int], dtype: DType
-) -> Array:
-    """Put ids before and after each item with edges `bounds`."""
-    if not before and not after:
-        return tokens.astype(dtype, copy=False)
-    source = np.empty(len(tokens) + len(before) + len(after), dtype)
-    source[: len(tokens)], source[len(tokens) :] = tokens, before + after
-    starts, sizes = np.empty((2, len(bounds) - 1, 3), np.int64)
-    starts[:], sizes[:] = (len(tokens), 0, len(source) - len(after)), (len(before), 0, len(after))
-    starts[:, 1], sizes[:, 1] = bounds[:-1], bounds[1:] - bounds[:-1]
-    return gather(source, starts.ravel(), sizes.ravel())
 
 
 def token_type(choice: str, vocab_size: int) -> DType:
@@ -217,13 +203,16 @@ class Encoder:
             error.at = int(np.searchsorted(groups, error.at, "right")) - 1
             raise
         if any(self.template):
-            tokens = _surround(tokens, edges(lengths), *self.template, dtype)
+            bounds = edges(lengths)
+            tokens = surround(tokens, bounds[:-1], bounds[1:], *self.template, dtype)
             lengths = lengths + sum(map(len, self.template))
         groups, lengths = edges(lengths > 0)[groups], lengths[lengths > 0]
         counts = np.diff(groups)
         filled = np.append(0, groups[1:][counts > 0])
         before, after = ([mark[1]] if mark else [] for mark in (self.bos, self.eod))
-        tokens = _surround(tokens, edges(lengths)[filled], before, after, dtype)
+        bounds = edges(lengths)[filled]
+        if before or after:
+            tokens = surround(tokens, bounds[:-1], bounds[1:], before, after, dtype)
         lengths[filled[:-1]] += len(before)
         lengths[filled[1:] - 1] += len(after)
-        return counts, lengths.astype("<i4"), tokens
+        return counts, lengths.astype("<i4"), tokens.astype(dtype, copy=False)

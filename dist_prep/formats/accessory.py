@@ -1,13 +1,42 @@
 """LLaMA2-Accessory's packed files: one pickle of a list of rows, each a list of ints."""
 
+import json
+import os
 import pickle
 from array import array
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 import numpy as np
 
 from dist_prep.cluster.comm import Array
+from dist_prep.cluster.files import Bytes, write_file
 from dist_prep.errors import FormatError
+
+
+def pickled(tokens: Iterable[Array], row: int) -> Iterator[Bytes]:
+    """A pickle of the tokens in rows, made with NumPy: Python's ints take 20 times the room."""
+    yield pickle.PROTO + b"\2" + pickle.EMPTY_LIST
+    rest = None
+    for some in tokens:
+        some = some if rest is None else np.concatenate([rest, some])
+        rest, narrow = some[len(some) // row * row :], some.itemsize == 2
+        item = np.dtype([("code", "S1"), ("id", "<u2" if narrow else "<i4")])
+        rows = np.empty(len(some) // row, [("open", "S2"), ("ids", item, (row,)), ("close", "S2")])
+        rows["open"], rows["close"] = (
+            pickle.EMPTY_LIST + pickle.MARK,
+            pickle.APPENDS + pickle.APPEND,
+        )
+        rows["ids"]["code"] = pickle.BININT2 if narrow else pickle.BININT
+        rows["ids"]["id"] = some[: len(some) - len(rest)].reshape(-1, row)
+        yield rows
+    yield pickle.STOP
+
+
+def write_meta(folder: str, names: list[str]) -> None:
+    write_file(
+        os.path.join(folder, "PretrainMetaPacked.json"), json.dumps(names, indent=1).encode()
+    )
 
 
 class _PlainData(pickle.Unpickler):

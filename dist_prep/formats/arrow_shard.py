@@ -1,9 +1,44 @@
 """IBM fms-fsdp's shards: an Arrow file with the column `tokens`, and a batch per document."""
 
+import csv
+import io
+import os
+from collections.abc import Iterable
+
 from dist_prep.cluster.comm import Array
+from dist_prep.cluster.files import write_file
 from dist_prep.errors import damaged, require
 
 MAGIC = b"ARROW1"
+_COLUMNS = ("dataset/filename", "documents", "tokens")
+
+
+def write(path: str, documents: Iterable[Array]) -> tuple[int, int]:
+    """Returns the documents and the tokens written."""
+    arrow = require("pyarrow", "arrow", "--format arrow")
+    schema, count, tokens = arrow.schema([("tokens", arrow.uint32())]), 0, 0
+    try:
+        with open(path, "wb", buffering=1 << 20) as file:
+            with arrow.ipc.new_file(file, schema) as writer:
+                for ids in documents:
+                    writer.write_batch(
+                        arrow.RecordBatch.from_arrays([arrow.array(ids)], schema=schema)
+                    )
+                    count, tokens = count + 1, tokens + len(ids)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        error.filename = error.filename or path
+        raise
+    return count, tokens
+
+
+def write_counts(root: str, sizes: dict[str, list[int]]) -> None:
+    """`sizes` gives documents and tokens, by path below `root`. The reader needs a first slash."""
+    os.mkdir(os.path.join(root, "meta"))
+    rows = [("/" + name, *size) for name, size in sizes.items()]
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([_COLUMNS, *rows])
+    write_file(os.path.join(root, "meta", "combined_counts.csv"), text.getvalue().encode())
 
 
 class Shard:

@@ -4,6 +4,7 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, SupportsIndex, overload
 
@@ -13,11 +14,13 @@ from dist_prep.cluster.comm import Array
 from dist_prep.cluster.paths import StrPath, absolute
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats import origins
-from dist_prep.formats.documents import Extent
+from dist_prep.formats.documents import FACTS, Documents, Extent
 from dist_prep.formats.manifest import read_manifest
 from dist_prep.formats.megatron import DType, Pair
+from dist_prep.formats.ragged import slabs
 
 _OPEN_PAIRS = 64
+SLAB_DOCUMENTS, SLAB_TOKENS = 1 << 15, 1 << 19  # read at a time
 
 
 def as_prefix(path: StrPath) -> str:
@@ -46,6 +49,18 @@ def position(index: SupportsIndex, count: int, noun: str) -> int:
     return number % count
 
 
+def narrowed(name: str, tokens: Array, dtype: DType) -> Array:
+    """`tokens` as `dtype`, which must hold every one."""
+    if len(tokens) and not np.can_cast(tokens.dtype, dtype):
+        for value in (int(tokens.min()), int(tokens.max())):
+            if not 0 <= value <= min(np.iinfo(dtype).max, 2**31 - 1):
+                raise DistPrepError(
+                    f"{name}: holds the id {value}, which the output's {dtype.name} tokens cannot "
+                    "hold. Run `dist-prep verify`."
+                )
+    return tokens.astype(dtype, copy=False)
+
+
 class Dataset:
     def __init__(self, path: StrPath) -> None:
         self.prefix = prefix = absolute(as_prefix(path))
@@ -70,7 +85,7 @@ class Dataset:
         self.token_edges = [start.tokens for start in self.starts]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pairs": {}}
+        return {name: v for name, v in vars(self).items() if name != "_origins"} | {"_pairs": {}}
 
     def pair(self, shard: int) -> Pair:
         if (pair := self._pairs.get(shard)) is None:
@@ -106,13 +121,64 @@ class Dataset:
     def regions(self) -> list[origins.Region]:
         return origins.regions(self.prefix, self.shards, self.dtype)
 
-    def origins(self) -> origins.Origins | None:
-        """None for a pair with no manifest or no `.src`."""
+    def document_at(self, token: int) -> int:
+        shard = bisect_right(self.token_edges, token) - 1
+        return self.document_edges[shard] + self.pair(shard).document_at(
+            token - self.token_edges[shard]
+        )
+
+    def extent_at(self, document: int) -> Extent:
+        """All that comes before a document."""
+        for shard, inside, _ in overlaps(
+            self.document_edges, document, min(document + 1, self.size.documents)
+        ):
+            sequence = int(self.pair(shard).sequence_bounds(inside, inside)[0])
+            token = int(self.pair(shard).token_bounds(sequence, sequence)[0])
+            return self.starts[shard].plus(Extent(inside, sequence, token))
+        return self.size
+
+    def batches(self, start: int, stop: int) -> Iterator[Documents]:
+        for shard, low, high in overlaps(self.document_edges, start, stop):
+            pair = self.pair(shard)
+            for first in range(low, high, SLAB_DOCUMENTS):
+                sequences = pair.sequence_bounds(first, min(first + SLAB_DOCUMENTS, high))
+                tokens = pair.token_bounds(int(sequences[0]), int(sequences[-1]))
+                sequences, facts = sequences - sequences[0], np.zeros(len(sequences) - 1, FACTS)
+                number = self.document_edges[shard] + first
+                found = self.origins_of(number, number + len(facts))
+                facts["sequences"], facts["input"], facts["line"] = (
+                    np.diff(sequences),
+                    found["input"],
+                    found["line"],
+                )
+                for a, b in slabs(tokens[sequences], SLAB_TOKENS):
+                    bounds = tokens[sequences[a] : sequences[b] + 1]
+                    data = pair.tokens(int(bounds[0]), int(bounds[-1]))
+                    yield Documents(facts[a:b], np.diff(bounds).astype("<i4"), data)
+
+    @cached_property
+    def _origins(self) -> origins.Origins | None:
         path = self.prefix + ".src"
         if not self.manifest or not os.path.exists(path):
             return None
         blocks = self.regions()[-1].blocks.stop
         return origins.Origins(path, self.size.documents, blocks, len(self.manifest.inputs))
+
+    def origins(self) -> origins.Origins | None:
+        """None for a pair with no manifest or no `.src`. Such a pair counts as its own input."""
+        return self._origins
+
+    def origins_of(self, start: int, stop: int) -> Array:
+        if self._origins:
+            return self._origins.read(start, stop)
+        found = np.zeros(stop - start, origins.ORIGIN)
+        found["line"] = np.arange(start, stop) + 1
+        return found
+
+    def input_names(self) -> list[str]:
+        if self.manifest and self._origins:
+            return [item.name for item in self.manifest.inputs]
+        return [os.path.basename(self.prefix) + ".bin"]
 
 
 class TokenDataset:

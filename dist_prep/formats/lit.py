@@ -7,10 +7,19 @@ import numpy as np
 from dist_prep.cluster.comm import Array
 from dist_prep.cluster.files import File
 from dist_prep.errors import check_version, damaged
+from dist_prep.formats.megatron import TYPE_CODES, DType, type_code
 
 MAGIC = b"LITPKDS"
 _HEADER = struct.Struct("<7sQBQ")  # magic, version, token type, tokens
-_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+ROWS = 1024  # in a chunk, by convention
+
+
+def chunk_path(prefix: str, number: int) -> str:
+    return f"{prefix}_{number:010d}.bin"
+
+
+def header(dtype: DType, tokens: int) -> bytes:
+    return _HEADER.pack(MAGIC, 1, type_code(dtype), tokens)
 
 
 class Chunk:
@@ -21,9 +30,9 @@ class Chunk:
             raise damaged(path, "it has no LITPKDS header")
         _, version, code, self.size = _HEADER.unpack(head)
         check_version(path, version, 1)
-        if code not in _CODES:
+        if code not in TYPE_CODES:
             raise damaged(path, f"its token type is {code}, which is no integer type")
-        self._dtype = np.dtype(_CODES[code])
+        self._dtype = np.dtype(TYPE_CODES[code])
         if self._file.size != _HEADER.size + self.size * self._dtype.itemsize:
             raise damaged(path, f"its size does not fit its {self.size} tokens")
 

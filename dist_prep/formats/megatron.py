@@ -7,6 +7,7 @@ documents  0, then the sequence count after each document, as int64
 """
 
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,11 @@ MAGIC = b"MMIDIDX\0\0"
 NARROW_VOCAB = 65500  # Megatron's writer uses uint16 below this size
 DType = np.dtype[Any]
 _HEADER = struct.Struct("<9sQBQQ")
-_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+TYPE_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+
+
+def type_code(dtype: DType) -> int:
+    return next(code for code, name in TYPE_CODES.items() if np.dtype(name) == dtype)
 
 
 def places(size: Extent) -> tuple[int, int, int, int]:
@@ -35,12 +40,11 @@ def places(size: Extent) -> tuple[int, int, int, int]:
 
 def create_pair(prefix: str, dtype: DType, size: Extent) -> None:
     """Make both files at their full size, with the header in place."""
-    code = next(code for code, name in _CODES.items() if np.dtype(name) == dtype)
     with File(prefix + ".bin", "create") as file:
         file.resize(size.tokens * dtype.itemsize)
     with File(prefix + ".idx", "create") as file:
         file.resize(places(size)[3])
-        file.write(0, _HEADER.pack(MAGIC, 1, code, size.sequences, size.documents + 1))
+        file.write(0, _HEADER.pack(MAGIC, 1, type_code(dtype), size.sequences, size.documents + 1))
         file.sync()
 
 
@@ -69,9 +73,9 @@ class Pair:
             )
         _, version, code, sequences, entries = _HEADER.unpack(head)
         check_version(path, version, 1)
-        if code not in _CODES or entries < 1:
+        if code not in TYPE_CODES or entries < 1:
             raise damaged(path, f"its header has token type {code} and {entries - 1} documents")
-        self.dtype: DType = np.dtype(_CODES[code])
+        self.dtype: DType = np.dtype(TYPE_CODES[code])
         self.places = places(Extent(entries - 1, sequences))
         # Multimodal pairs end in one more byte per sequence.
         if self.index.size not in (self.places[3], self.places[3] + sequences):
@@ -82,9 +86,38 @@ class Pair:
             start = self.index.read_array(self.places[2] - 8, 1, "<i8")[0]
             tokens = int(start) // self.dtype.itemsize + int(last)
         self.size = Extent(entries - 1, sequences, tokens)
-        if not 0 <= tokens * self.dtype.itemsize <= self.bin.size:
-            need = f"{path} needs {tokens * self.dtype.itemsize}"
-            raise damaged(self.bin.path, f"it has {self.bin.size} bytes, but {need}")
+        if tokens < 0:
+            raise damaged(path, "its last sequence starts before the file does")
+        if (there := self.bin.size // self.dtype.itemsize) < tokens:
+            lost = f"documents {self.document_at(there)} to {entries - 2} are not all there"
+            raise damaged(
+                self.bin.path, f"it has {there} tokens, but {path} needs {tokens}: {lost}"
+            )
+
+    def _last_at_most(self, place: int, count: int, value: int) -> int:
+        """Search an int64 array of `.idx`. It gives some place in it even if it is damaged."""
+
+        def entry(number: int) -> int:
+            return int.from_bytes(self.index.read(place + 8 * number, 8), "little", signed=True)
+
+        return max(bisect_right(range(count), value, key=entry) - 1, 0)
+
+    def _document_of(self, sequence: int) -> int:
+        return self._last_at_most(self.places[2], self.size.documents, sequence)
+
+    def document_at(self, token: int) -> int:
+        byte = token * self.dtype.itemsize
+        return self._document_of(self._last_at_most(self.places[1], self.size.sequences, byte))
+
+    def documents_in_index(self, start: int, stop: int) -> tuple[int, int]:
+        """The first and the last document that bytes `start` to `stop` of `.idx` describe."""
+        found: list[int] = []
+        for low, high, width in zip(self.places, self.places[1:], (4, 8, 8), strict=False):
+            if max(low, start) < min(high, stop):
+                first, last = (max(low, start) - low) // width, (min(high, stop) - 1 - low) // width
+                by_sequence = low < self.places[2]
+                found += map(self._document_of, (first, last)) if by_sequence else (first - 1, last)
+        return max(min(found, default=0), 0), min(max(found, default=0), self.size.documents - 1)
 
     def sequence_bounds(self, start: int, stop: int) -> Array:
         """The edges of documents `start` to `stop`, in sequences."""

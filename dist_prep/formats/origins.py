@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from dist_prep.cluster.comm import Array
+from dist_prep.cluster.comm import Array, Communicator
 from dist_prep.cluster.files import Bytes, File, as_bytes
 from dist_prep.cluster.shared import Piece
 from dist_prep.errors import check_version, damaged
@@ -71,6 +71,12 @@ def read_blocks(all_regions: list[Region], wanted: range) -> Iterator[tuple[int,
 
 def checksum(data: Bytes, block: int) -> int:
     return xxhash.xxh3_64_intdigest(as_bytes(data), block)
+
+
+def add_up(comm: Communicator, sums: list[int]) -> list[int]:
+    """Each sum over all ranks, modulo 2^64. Collective."""
+    wrapped = np.array([value % (1 << 64) for value in sums], np.uint64)
+    return list(comm.reduce(wrapped.view(np.int64)).view(np.uint64).tolist())
 
 
 def checksum_place(documents: int, block: int) -> int:

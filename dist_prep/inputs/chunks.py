@@ -5,7 +5,7 @@ are cut by decompressed offset. That size is unknown, so it gets more pieces tha
 need: those past its end are empty, and the last takes whatever remains.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -94,6 +94,9 @@ class Reader(Protocol):
 
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
         """One of the input's pieces. `tick` is called while the reader passes over others."""
+
+    def near(self, lines: Sequence[int], tick: Tick) -> Iterator[Batch]:
+        """Batches that hold the records at these rising lines, and perhaps others."""
 
     def count(self) -> Iterator[tuple[int, int]]:
         """Count the records, in steps of (records, bytes on disk)."""

@@ -1,13 +1,14 @@
 """Reading plain JSONL through its index. What is read is checked against the index."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dist_prep.cluster.comm import Array
 from dist_prep.cluster.files import File
 from dist_prep.cluster.phase import Tick
-from dist_prep.formats.jsonl_index import GRAIN, JsonlIndex, mismatch
+from dist_prep.formats.jsonl_index import GRAIN, JsonlIndex, grains, mismatch
 from dist_prep.formats.ragged import slabs, split_lines
 from dist_prep.inputs.batch import BATCH_BYTES, NO_LIMIT, Batch, line_batch, oversize_batch
 from dist_prep.inputs.catalog import Input
@@ -53,6 +54,15 @@ class PlainReader:
         end = (piece + 1) * step if piece + 1 < pieces else self.item.stamp.size
         start, stop = self.index.records_before(piece * step), self.index.records_before(end)
         return self.records(start, min(stop, self._limit))
+
+    def near(self, lines: Sequence[int], tick: Tick) -> Iterator[Batch]:
+        index, everywhere = self.index, range(grains(self.item.stamp.size))
+        # A line starts in the grain that holds the newline before it, or at the next one's start.
+        before = (bisect_left(everywhere, n - 1, key=lambda g: index.mark(g)[1]) for n in lines)
+        for grain in sorted({max(found - 1, 0) for found in before}):
+            span = (index.records_before(at) for at in (grain * GRAIN, (grain + 1) * GRAIN + 1))
+            yield from self.records(*span)
+            tick(0)
 
     def count(self) -> Iterator[tuple[int, int]]:
         yield self.index.records, self.item.stamp.size

@@ -2,7 +2,7 @@
 
 import codecs
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -163,6 +163,12 @@ class StreamReader:
                 break
             tick(0)
         self.item.check_unchanged(self._source.file)
+
+    def near(self, lines: Sequence[int], tick: Tick) -> Iterator[Batch]:
+        for batch in self.piece(0, 1, 0, tick):
+            yield batch
+            if batch.lines[-1] >= lines[-1]:
+                return
 
     def count(self) -> Iterator[tuple[int, int]]:
         return ((len(batch), batch.cost) for batch, _ in self._ahead)

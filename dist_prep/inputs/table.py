@@ -202,6 +202,9 @@ class TableReader:
         self._next_row = stop
         self.item.check_unchanged(self._file)
 
+    def near(self, lines: Sequence[int], tick: Tick) -> Iterator[Batch]:
+        return (batch for line in lines for batch in self.records(line - 1, line, tick))
+
     def count(self) -> Iterator[tuple[int, int]]:
         yield self.rows, self.item.stamp.size
 

@@ -41,6 +41,7 @@ def encode(
     seed: int = 0,
     count: int | None = None,
     on_error: str = "fail",
+    holdout: float | None = None,
     engine: str = "auto",
     dtype: str = "auto",
     max_record_size: int | str = "256M",
@@ -49,6 +50,7 @@ def encode(
     scratch: StrPath | None = None,
     index_dir: StrPath | None = None,
     data_root: StrPath | None = None,
+    shard_size: int | str | None = None,
     overwrite: bool = False,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
@@ -72,6 +74,8 @@ def encode(
         keep_newlines=bool(keep_newlines),
         seed=operator.index(seed) if shuffle else None,
         count=None if count is None else int(count),
+        holdout=None if holdout is None else float(holdout),
+        shard_size=None if shard_size is None else parse_size("--shard-size", shard_size),
         on_error=on_error,
         dtype=dtype,
         max_record=parse_size("--max-record-size", max_record_size),

@@ -124,8 +124,7 @@ def assemble(
     writer.write(pieces())
     writer.write(checksums())  # while the disk catches up
     writer.finish()
-    wrapped = np.array([value % (1 << 64) for value in sums], np.uint64)
-    *totals, difference = comm.reduce(wrapped.view(np.int64)).view(np.uint64).tolist()
+    *totals, difference = origins.add_up(comm, sums)
     with phase:
         if difference % (1 << 16):
             raise DistPrepError(

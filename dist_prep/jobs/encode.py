@@ -11,6 +11,7 @@ import xxhash
 
 from dist_prep import __version__
 from dist_prep.cluster.comm import Array, Communicator
+from dist_prep.cluster.paths import absolute
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders import sentences
 from dist_prep.encoders.encoder import Encoder, token_type
@@ -176,6 +177,8 @@ class _Job:
             "job": self.identity,
             "tokenizer": encoder.files.source,
             "preset": encoder.files.preset,
+            "merges": s.tokenizer.merges and absolute(s.tokenizer.merges),
+            "lowercase": s.tokenizer.lowercase,
             "engine": encoder.engine,
             "library": encoder.tokenizer.library,
             "roots": [[catalog.root, len(catalog)]],

@@ -11,7 +11,7 @@ import numpy as np
 
 from dist_prep.cluster.comm import Array
 from dist_prep.cluster.files import File
-from dist_prep.errors import InputError, damaged
+from dist_prep.errors import FormatError, InputError, damaged
 from dist_prep.formats import arrow_shard, lit
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.jsonl_index import sample_hash
@@ -57,6 +57,7 @@ class _MappedPair(Pair):
     def __init__(self, prefix: str) -> None:
         super().__init__(prefix)
         view = memoryview(mmap.mmap(self.index.fd, 0, access=mmap.ACCESS_READ))
+        self.lengths = view[self.places[0] : self.places[1]].cast("i")
         self.pointers = view[self.places[1] : self.places[2]].cast("q")
         self.firsts = view[self.places[2] : self.places[3]].cast("q")
 
@@ -65,8 +66,15 @@ class _MappedPair(Pair):
         if sequence == self.size.sequences:
             return self.size.tokens
         if 0 <= sequence < self.size.sequences:
-            return self.pointers[sequence] // self.dtype.itemsize
-        raise damaged(self.index.path, f"the entry of document {document} is out of range")
+            # The index says everything twice, so a damaged pointer shows at no great cost.
+            width, pointer = self.dtype.itemsize, self.pointers[sequence]
+            after = sequence and self.pointers[sequence - 1] + self.lengths[sequence - 1] * width
+            if 0 <= pointer == after <= self.size.tokens * width:
+                return pointer // width
+        raise self.out_of_order(document)
+
+    def out_of_order(self, document: int) -> FormatError:
+        return damaged(self.index.path, f"the entry of document {document} is out of order")
 
 
 class PairSource(_FileSource):
@@ -109,17 +117,20 @@ class PairSource(_FileSource):
 
     def _length(self, document: int) -> int:
         pair = self._pair
-        return pair.edge(document + 1) - pair.edge(document)
+        if (length := pair.edge(document + 1) - pair.edge(document)) < 0:
+            raise pair.out_of_order(document)
+        return length
 
     def _stretch(self, start: int, stop: int) -> tuple[Array, list[Piece]]:
         pair, pieces = self._pair, []
         sequence = bisect_right(pair.pointers, start * pair.dtype.itemsize) - 1
         document = bisect_right(pair.firsts, sequence) - 1
-        low = pair.edge(document)
+        if (low := pair.edge(max(document, 0))) > start or document < 0:
+            raise pair.out_of_order(max(document, 0))
         while low < stop:
             high = pair.edge(document + 1) if document < len(self) else -1
             if high < low:
-                raise damaged(pair.index.path, f"the entry of document {document} is out of order")
+                raise pair.out_of_order(document)
             if high > low:
                 pieces.append((document, max(start - low, 0), min(stop, high) - low))
             document, low = document + 1, high

@@ -1,0 +1,45 @@
+"""Export, merge and verify."""
+
+import re
+import shutil
+
+from benchmarks.common import CORPUS, WORK, compare, encode, in_turn, note, run, tenfold, tool
+
+
+def finished():
+    """one rank, start-up aside, against cp and sync of the .bin; for verify, against cp alone"""
+    web, copy, peaks = WORK / "out", WORK / "copy", {}
+    commands = {
+        kind: ["export", web, "--format", kind, "-o", copy / "x"]
+        for kind in ("lit", "nanotron", "llmc", "olmo")
+    }
+    commands |= {"merge": ["merge", web, "-o", copy / "x"], "verify": ["verify", web]}
+
+    def afresh(work):
+        shutil.rmtree(copy, ignore_errors=True)
+        copy.mkdir()
+        return work()
+
+    def ours(name):
+        result = afresh(lambda: tool(*commands[name], ranks=1))
+        peaks[name] = [*peaks.get(name, []), result.peak_mb]
+        return float(re.search(r"time +([\d.]+) s", result.output)[1])
+
+    def cp(name):
+        sync = "" if name == "verify" else f' && sync "{copy}/x"'
+        return afresh(lambda: run("sh", "-c", f'cp --reflink=never "{web}.bin" "{copy}/x"{sync}'))
+
+    encode(CORPUS)
+    for name in commands:
+        results = in_turn(5, ours=lambda n=name: ours(n), cp=lambda n=name: cp(n))
+        compare(name, *results.values(), web.with_suffix(".bin").stat().st_size)
+    encode(tenfold())
+    for name in commands:
+        ours(name)
+        note(
+            f"{name}, peak memory; with ten times as much",
+            f"{peaks[name][0]:.0f} MB; {peaks[name][-1]:.0f} MB",
+        )
+
+
+BENCHMARKS = [finished]

@@ -1,0 +1,44 @@
+"""Trainers' formats that are little more than tokens back to back: llm.c, datatrove and OLMo."""
+
+import csv
+import gzip
+import io
+from collections.abc import Iterable
+
+import numpy as np
+
+from dist_prep.cluster.comm import Array
+from dist_prep.cluster.files import Bytes, write_stream
+from dist_prep.formats.megatron import DType
+
+
+def llmc_header(dtype: DType, tokens: int) -> Array:
+    header = np.zeros(256, "<i4")
+    header[:3] = (20240520, 1, tokens) if dtype.itemsize == 2 else (20240801, 7, tokens)
+    return header
+
+
+def datatrove_metadata(tokenizer: str, dtype: DType, tokens: int) -> bytes:
+    """The tokenizer and width, the token count, and that count to three figures."""
+    rounded = float(f"{tokens:.3g}")
+    power = (len(str(int(rounded))) - 1) // 3
+    figures = f"{rounded / 1000**power:#.3g}".rstrip(".")
+    prefix = " kMGTPE"[power].strip()
+    return f"{tokenizer}|{dtype.itemsize}\n{tokens}\n{figures} {prefix}T".encode()
+
+
+def write_olmo_sidecar(path: str, slabs: Iterable[Iterable[tuple[object, ...]]]) -> None:
+    """Rows of (start, end, id, source path, line), as gzipped CSV with no header or time stamp."""
+
+    def parts() -> Iterable[Bytes]:
+        packed = io.BytesIO()
+        with gzip.GzipFile("", "wb", 1, packed, mtime=0) as file:
+            for rows in slabs:
+                csv.writer(text := io.StringIO()).writerows(rows)
+                file.write(text.getvalue().encode("utf-8", "backslashreplace"))
+                yield packed.getvalue()
+                packed.seek(0)
+                packed.truncate()
+        yield packed.getvalue()
+
+    write_stream(path, parts())

@@ -1,0 +1,186 @@
+"""Writing tokens that the user's own code made."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dist_prep.cluster.comm import Array, OneProcess
+from dist_prep.cluster.files import File, write_file
+from dist_prep.cluster.paths import StrPath
+from dist_prep.encoders.encoder import token_type
+from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from dist_prep.errors import DistPrepError, UsageError, check_choice
+from dist_prep.formats import lit, part
+from dist_prep.formats.documents import FACTS, Documents, Extent
+from dist_prep.formats.manifest import Counts, InputFacts, Manifest, TokenizerFacts
+from dist_prep.jobs import outputs
+from dist_prep.jobs.assemble import Run, assemble
+from dist_prep.jobs.settings import as_output
+from dist_prep.jobs.workspace import Workspace, already_there
+
+_BUFFER_TOKENS = 1 << 20
+_ONE_PROCESS = (
+    "a PackedDatasetBuilder belongs to the process that made it: a copy in another would lose "
+    "tokens. Make one builder in each worker, each with its own prefix, and join the results with "
+    "`dist-prep merge`; for lit chunks, then run `dist-prep export --format lit`."
+)
+
+
+class PackedDatasetBuilder:
+    """Writes documents to a dataset, or with `format="lit"` to `PREFIX_0000000000.bin` and on.
+
+        >>> with PackedDatasetBuilder("out/mine", vocab_size=32000, eod_id=2) as builder:
+        ...     builder.add([415, 2936, 9060])
+
+    Nothing appears under a final name unless the block ends normally. `eod_id` is put after each
+    document that lacks it, and fills the last lit chunk. Give `tokenizer` in place of `vocab_size`,
+    and the dataset records it, so that `merge`, `show` and the loader can use it.
+    """
+
+    def __init__(
+        self,
+        prefix: StrPath,
+        *,
+        vocab_size: int | None = None,
+        tokenizer: StrPath | None = None,
+        eod_id: int | None = None,
+        format: str = "dist_prep",
+        chunk_size: int = 2049 * lit.ROWS,
+        overwrite: bool = False,
+    ) -> None:
+        check_choice("format", format, "dist_prep", "lit")
+        self._prefix, self._eod, self._overwrite = as_output(prefix), eod_id, overwrite
+        self._facts, self._source = None, None
+        if tokenizer is not None:
+            files = read_tokenizer(TokenizerSource(os.fspath(tokenizer)))
+            vocab_size, self._source = open_tokenizer(files, False).vocab_size, files.source
+            self._facts = TokenizerFacts(files.sha256, vocab_size, None, eod_id, "text", False)
+        if not vocab_size or not 0 < vocab_size <= 2**31 or chunk_size < 1:
+            raise UsageError("give a tokenizer or a vocab_size, and a chunk_size of 1 or more.")
+        self._vocab_size, self._dtype = vocab_size, token_type("auto", vocab_size)
+        self._tail = self._checked([] if eod_id is None else [eod_id], "eod_id")
+        self._chunk_size = chunk_size if format == "lit" else 0
+        self._pid, self._lock, self._stack = os.getpid(), threading.Lock(), ExitStack()
+        self._work: Workspace | None = None
+
+    def __reduce__(self) -> NoReturn:
+        raise DistPrepError(_ONE_PROCESS)
+
+    def _checked(self, tokens: ArrayLike, what: str) -> Array:
+        ids = np.asarray(tokens)
+        if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
+            raise UsageError(
+                f"{what} has shape {ids.shape} and type {ids.dtype}. Give a row of ints."
+            )
+        if len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) < self._vocab_size:
+            wrong = ids.min() if ids.min() < 0 else ids.max()
+            raise UsageError(
+                f"{what} holds the id {wrong}, but ids run up to {self._vocab_size - 1}."
+            )
+        return ids.astype(self._dtype)
+
+    def _old_chunks(self) -> list[str]:
+        folder, name = os.path.split(self._prefix)
+        ours = re.compile(re.escape(name) + r"_\d{10}\.bin").fullmatch
+        return [os.path.join(folder, each) for each in sorted(filter(ours, os.listdir(folder)))]
+
+    def __enter__(self) -> Self:
+        if os.getpid() != self._pid:
+            raise DistPrepError(_ONE_PROCESS)
+        with ExitStack() as stack:
+            work = stack.enter_context(Workspace(OneProcess(), self._prefix))
+            old = self._old_chunks() if self._chunk_size else outputs.existing_files(self._prefix)
+            if old and not self._overwrite:
+                raise already_there(old[0])
+            if not self._chunk_size:
+                os.mkdir(work.spill_folder())
+                self._part = part.PartWriter(os.path.join(work.spill_folder(), "part"), bytes(16))
+                stack.callback(self._part.file.close)
+            self._work, self._stack = work, stack.pop_all()
+        self._held: list[Array] = []
+        self._lines: list[int] = []
+        self._added = self._waiting = self._chunks = 0
+        self._size = Extent()
+        return self
+
+    def add(self, tokens: ArrayLike) -> None:
+        """Add one document. An empty one is skipped, and counted."""
+        if os.getpid() != self._pid:
+            raise DistPrepError(_ONE_PROCESS)
+        with self._lock:
+            if self._work is None:
+                raise DistPrepError("add() works only inside the builder's `with` block.")
+            ids = self._checked(tokens, f"document {self._added}")
+            self._added += 1
+            if len(ids):
+                ended = self._eod is None or ids[-1] == self._eod
+                self._held.append(ids if ended else np.append(ids, self._tail))
+                self._lines.append(self._added)
+                self._waiting += len(self._held[-1])
+            if self._waiting >= (self._chunk_size or _BUFFER_TOKENS) or len(self._held) > 1 << 16:
+                self._flush(self._work)
+
+    def _flush(self, work: Workspace) -> None:
+        tokens = np.concatenate([self._tail[:0], *self._held])
+        if self._chunk_size:
+            while len(tokens) >= self._chunk_size:
+                path = lit.chunk_path(work.staged(self._prefix), self._chunks)
+                write_file(
+                    path, lit.header(self._dtype, self._chunk_size), tokens[: self._chunk_size]
+                )
+                tokens, self._chunks = tokens[self._chunk_size :], self._chunks + 1
+            self._held, self._lines, self._waiting = [tokens], [], len(tokens)
+            return
+        facts = np.zeros(len(self._held), FACTS)
+        facts["sequences"], facts["line"] = 1, self._lines
+        batch = Documents(facts, np.array(list(map(len, self._held)), "<i4"), tokens)
+        self._part.add(0, 0, part.pack(batch))
+        self._held, self._lines, self._waiting, self._size = (
+            [],
+            [],
+            0,
+            self._size.plus(batch.extent),
+        )
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        if os.getpid() != self._pid:
+            return
+        work, self._work = self._work, None
+        with self._stack:
+            if work and kind is None:
+                if self._chunk_size:
+                    self._held.append(
+                        np.full(-self._waiting % self._chunk_size, self._eod or 0, self._dtype)
+                    )
+                self._flush(work)
+                if not self._chunks and not self._size.tokens:
+                    raise DistPrepError(
+                        f"{self._prefix}: no tokens were added, so nothing is written."
+                    )
+                if self._chunk_size:
+                    work.publish(self._old_chunks(), overwrite=self._overwrite)
+                else:
+                    self._publish(work)
+
+    def _publish(self, work: Workspace) -> None:
+        def read() -> Iterator[Documents]:
+            with File(self._part.file.path) as file:
+                for payload in part.read_stream(file, span[0], span[1], 0):
+                    yield part.unpack(payload, self._dtype)
+
+        span, prefix, size = self._part.commit(0, np.zeros(0)), self._prefix, self._size
+        stored = assemble(
+            work, prefix, lambda: [Run(Extent(), size, read)], size, self._dtype, None
+        )
+        empty = self._added - size.documents
+        counts = Counts(self._added, 0, {"empty": empty} if empty else {}, 0)
+        inputs = [InputFacts(f"(builder of {os.path.basename(prefix)})", "builder", 0, "")]
+        manifest = Manifest(self._dtype.name, *size, self._facts, None, counts, *stored, inputs)
+        run = {"tokenizer": self._source}
+        outputs.publish(work, [prefix], {prefix: manifest}, run, overwrite=self._overwrite)
