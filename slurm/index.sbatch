@@ -9,7 +9,7 @@
 #SBATCH --open-mode=append
 
 # shellcheck disable=SC2086  # the launcher is several words
-${DIST_PREP_LAUNCHER:-mpiexec -n $SLURM_NTASKS} dist-prep index "$@" &
+${DIST_PREP_LAUNCHER:-mpiexec -n ${SLURM_NTASKS:-1}} dist-prep index "$@" &
 job=$! signalled=
 trap 'signalled=1; kill -USR1 $job' USR1
 # A trapped signal ends `wait` early.

@@ -16,7 +16,7 @@ for word; do
 done
 
 # shellcheck disable=SC2086  # the launcher is several words
-${DIST_PREP_LAUNCHER:-mpiexec -n $SLURM_NTASKS} dist-prep shuffle "$@" &
+${DIST_PREP_LAUNCHER:-mpiexec -n ${SLURM_NTASKS:-1}} dist-prep shuffle "$@" &
 job=$! signalled=
 trap 'signalled=1; kill -USR1 $job' USR1
 # A trapped signal ends `wait` early.

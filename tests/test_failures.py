@@ -62,7 +62,7 @@ def test_a_failed_rank_does_not_wait_for_the_others(command, out, others):
 
 
 def test_an_error_outside_any_guard_aborts(command, out):
-    fault = {"at": "dist_prep.jobs.encode:plan_chunks", "do": "raise", "rank": 1}
+    fault = {"at": "dist_prep.jobs.encode:plan_for", "do": "raise", "rank": 1}
     assert "planted fault" in sh(*faulty(fault, *command, ranks=2), code="fail", timeout=60).stderr
 
 

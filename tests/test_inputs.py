@@ -334,3 +334,37 @@ def test_data_with_misleading_names_or_bytes(tmp_path, out):
     assert encode(tmp_path / "in", out, tokenizer=MISTRAL).documents == 4
     with pytest.raises(DistPrepError, match="would overwrite this input"):
         encode(tmp_path / "in", tmp_path / "in" / "state", tokenizer=MISTRAL, overwrite=True)
+
+
+def test_backups_are_left_out_and_a_link_to_nothing_is_refused(tmp_path, out, caplog):
+    for name in ("a.jsonl", "a.jsonl.bak", "a.jsonl~", "index.json"):
+        write_jsonl(tmp_path / "in" / name, TEXTS)
+    assert encode(tmp_path / "in", out, tokenizer=MISTRAL).records == 3
+    assert "left out 2 file(s)" in caplog.text
+    (tmp_path / "in" / "part2").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(DistPrepError, match="part2: a link to nothing"):
+        encode(tmp_path / "in", out, tokenizer=MISTRAL)
+
+
+def test_awkward_tables(tmp_path, out):
+    views = pyarrow.table({"text": pyarrow.array(TEXTS, pyarrow.string_view())})
+    write_arrow(tmp_path / "views.arrow", views)
+    assert (
+        encode(tmp_path / "views.arrow", out, tokenizer=MISTRAL, shuffle=True, count=2).documents
+        == 2
+    )
+    write_arrow(tmp_path / "twice.arrow", pyarrow.table([TEXTS, TEXTS], names=["text", "text"]))
+    with pytest.raises(DistPrepError, match="two columns named 'text'"):
+        encode(tmp_path / "twice.arrow", f"{out}2", tokenizer=MISTRAL)
+    parquet.write_table(table(["same " * 20_000] * 300), tmp_path / "repeats.parquet")
+    item = list_inputs(OneProcess(), [str(tmp_path / "repeats.parquet")])[0]
+    assert max(map(len, Reading(("text",), NO_LIMIT, None).open(item).piece(0, 1, 1, int))) < 12
+
+
+@pytest.mark.parametrize("ending", ["gz", "zst"])
+def test_a_file_that_compresses_very_well_is_still_cut_evenly(tmp_path, ending):
+    data = jsonl(["the same prompt again " * 40] * 20_000)
+    (tmp_path / "data").write_bytes(COMPRESS[ending](data))
+    catalog = list_inputs(OneProcess(), [str(tmp_path / "data")])
+    plan = chunks.plan_for(OneProcess(), catalog, catalog.sizes)
+    assert plan.step * len(plan) > len(data) > 20 * plan.step

@@ -161,3 +161,13 @@ def test_megatrons_orders(tmp_path, out, flags):
     assert documents(f"{out}_text_document") == [(expected([t]) or [[]])[0] for t in wanted]
     assert ("dist_prep's order" in result.stderr) == ("--shuffle" in flags)
     assert json.loads(Path(f"{out}_text_document.json").read_text())["counts"]["skipped"] == {}
+
+
+def test_a_shuffled_copy_in_a_folder_is_data_only_without_its_source(corpus, tmp_path, out):
+    shuffle(corpus, corpus.parent / "copy.jsonl")
+    assert encode(corpus.parent, out, tokenizer=MISTRAL).records == 400
+    write_jsonl(corpus.with_name("other.jsonl"), ["x"])
+    corpus.rename(tmp_path / "away.jsonl")
+    with pytest.raises(DistPrepError, match="would overwrite this input"):
+        shuffle(corpus.parent, corpus.parent / "copy.jsonl", overwrite=True)
+    assert shuffle(corpus.parent, tmp_path / "all.jsonl").records == 401

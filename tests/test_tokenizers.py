@@ -62,7 +62,7 @@ def edited_gpt2(folder, **changes):
 def test_ids_equal_the_librarys(name, mode):
     encoder = encoder_for(PATHS[name], mode)
     assert encoder.engine.startswith(ENGINES[name])
-    assert (encoder.why_slow is None) == (encoder.engine == "fastokens")
+    assert (encoder.why_slow is None) == (ENGINES[name] == "fastokens")
     agree(encoder, reference(name, mode == "parse"))
     marks = {n for text, n in encoder.tokenizer.specials.items() if "unk" not in text.lower()}
     assert bool(marks & set(ids(encoder, [" ".join(BITS)])[0])) == (mode == "parse")
@@ -192,7 +192,9 @@ def test_a_wrong_engine_is_caught(corpus, out, monkeypatch, trigger, stops):
 
     monkeypatch.setattr(hf, "on_fastokens", wrong)
     if stops:
-        with pytest.raises(DistPrepError, match=r"fastokens and tokenizers .* different ids"):
+        with pytest.raises(
+            DistPrepError, match=r"fastokens 0\.3\S+ and tokenizers .* different ids"
+        ):
             encode(corpus, out, tokenizer=PATHS["gpt2"])
     summary = encode(corpus, out, tokenizer=PATHS["gpt2"], engine="reference" if stops else "auto")
     assert summary.engine.startswith("tokenizers")
@@ -217,3 +219,18 @@ def test_what_is_not_a_tokenizer_is_named(tmp_path, name, data, words):
         (tmp_path / name).write_bytes(MISTRAL.read_bytes()[:9999] if data == "cut" else data)
     with pytest.raises(DistPrepError, match=words):
         encoder_for(tmp_path / name)
+
+
+def test_settings_beside_a_bare_vocabulary_are_honoured_or_refused(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[UNK]\ncafe\ncafé\n")
+    assert ids(encoder_for(tmp_path), ["café"]) == [[1]]
+    (tmp_path / "tokenizer_config.json").write_text('{"strip_accents": false}')
+    assert ids(encoder_for(tmp_path), ["café"]) == [[2]]
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(DistPrepError, match="does not split text as BERT does"):
+        encoder_for(tmp_path)
+    (tmp_path / "added_tokens.json").write_text('{"<NAME>": 70000}')
+    with pytest.raises(DistPrepError, match="lacks '<NAME>'"):
+        encoder_for(tmp_path)
+    with pytest.raises(DistPrepError, match="holds its template"):
+        encoder_for(MISTRAL, template=True)

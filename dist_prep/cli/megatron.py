@@ -11,7 +11,7 @@ from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError
 from dist_prep.inputs.hub import dataset_files
-from dist_prep.jobs.settings import EncodeSettings, as_folder, as_output, key_suffix
+from dist_prep.jobs.settings import EncodeSettings, as_folder, as_output, key_suffix, parse_size
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def translate(comm: Communicator, flags: dict[str, Any]) -> EncodeSettings:
     eod, shuffle, split = ("append_eod" in flags, "shuffle" in flags, "split_sentences" in flags)
     policy = Policy(
         eod=eod,
-        eod_token="[SEP]" if eod and kind in BERT else None,
+        eod_token=flags.get("eod_token", "[SEP]" if kind in BERT else None) if eod else None,
         special_tokens="text" if kind in SENTENCEPIECE else "parse",
         template=kind not in SENTENCEPIECE
         and "tokenizer_hf_no_include_special_tokens" not in flags,
@@ -76,6 +76,10 @@ def translate(comm: Communicator, flags: dict[str, Any]) -> EncodeSettings:
         count=flags.get("count"),
         merge=flags["merge"],
         scratch=as_folder(flags.get("scratch")),
+        on_error=flags["on_error"],
+        max_record=parse_size("--max-record-size", flags["max_record_size"]),
+        index_dir=as_folder(flags.get("index_dir")),
+        data_root=as_folder(flags.get("data_root")),
         overwrite=True,
     )
 

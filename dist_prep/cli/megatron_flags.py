@@ -52,7 +52,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--input", required=True, help="a file, folder or glob, or the name of a `datasets` dataset"
     )
     add("--split", help="the split of a `datasets` dataset (default: train)")
-    add("--json-keys", "--columns", nargs="+", default=["text"], metavar="KEY", help="a pair each")
+    add(
+        "--json-keys",
+        "--columns",
+        "--key",
+        nargs="+",
+        default=["text"],
+        metavar="KEY",
+        help="a pair each",
+    )
     add("--output-prefix", required=True, help="writes PREFIX_KEY_document.bin and .idx")
     add("--tokenizer-type", required=True, metavar="TYPE", help=", ".join(TYPES))
     add("--tokenizer-model", "--tokenizer-name-or-path", metavar="PATH", help="or a hub id")
@@ -76,6 +84,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--merge", choices=["auto", "parallel", "serial", "both"], default="auto")
     add("--scratch", metavar="DIR", help="for temporaries; may be node-local")
     add("--dataset-impl", default="mmap", help="only mmap")
+    add = parser.add_argument_group("not Megatron's, but as in `encode`").add_argument
+    add("--on-error", choices=["fail", "skip"], default="fail")
+    add("--eod-token", metavar="TEXT")
+    add("--max-record-size", metavar="SIZE", default="256M")
+    add("--index-dir", metavar="DIR")
+    add("--data-root", metavar="DIR")
     counts = NO_EFFECT | {flag: count for flag, (count, _) in REFUSED.items()}
     for flag, count in counts.items():
         if count:

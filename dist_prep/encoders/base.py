@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from dist_prep.cluster.comm import Array
+from dist_prep.errors import UsageError
 
 Tokens = tuple[Array, Array]  # all texts' ids back to back, and each text's count as int64
 Engine = Callable[[list[str]], Tokens]
@@ -64,7 +65,10 @@ class Tokenizer(ABC):
 
     def template(self) -> tuple[list[int], list[int]]:
         """The ids that the library puts before and after a text by default."""
-        return [], []
+        raise UsageError(
+            "a Hugging Face tokenizer type needs the model's tokenizer.json, which holds its "
+            "template. For a bare SentencePiece model, use --tokenizer-type SentencePieceTokenizer."
+        )
 
 
 def flatten(rows: Sequence[Sequence[int]]) -> Tokens:

@@ -1,5 +1,8 @@
 """Byte-level BPE on fastokens."""
 
+import glob
+import os
+
 import numpy as np
 
 from dist_prep.encoders.base import Engine, Tokens, Unsupported
@@ -17,4 +20,7 @@ def on_fastokens(tokenizer_json: bytes, parse_specials: bool) -> tuple[str, Engi
         ids, bounds = tokenizer.encode_batch_flat(texts, split_special_tokens=not parse_specials)
         return np.frombuffer(ids, "<u4"), np.diff(np.frombuffer(bounds, "<i8"))
 
-    return "fastokens", encode
+    # Its folder names its version, and importlib.metadata would slow the start.
+    found = glob.glob(glob.escape(os.path.dirname(fastokens.__file__)) + "-*.dist-info")
+    versions = (name.rpartition("fastokens-")[2].removesuffix(".dist-info") for name in found)
+    return " ".join(["fastokens", *versions]), encode

@@ -103,6 +103,17 @@ def _marks(locate: Locate, config: dict[str, Any], role: str) -> tuple[str | int
     return tuple(n for n in (ids if isinstance(ids, list) else [ids]) if isinstance(n, int))
 
 
+def _refuse_added_tokens(path: str, data: bytes, locate: Locate, config: dict[str, Any]) -> None:
+    """Only a tokenizer.json says how tokens that were added to a bare vocabulary are matched."""
+    listed = [token.get("content", "") for token in config.get("added_tokens_decoder", {}).values()]
+    for token in [*_config(locate, "added_tokens.json"), *listed]:
+        if token.encode() not in data and json.dumps(token).encode() not in data:
+            raise InputError(
+                f"{path}: lacks {token!r}, which the files beside it add. Give the model's "
+                "tokenizer.json; or, to do without added tokens, copy this file to another folder."
+            )
+
+
 def _find(name: str) -> tuple[str, str, Locate]:
     """(the name to record, the tokenizer's own file, a way to its neighbours)."""
     if os.path.isfile(name):
@@ -141,11 +152,13 @@ def read_tokenizer(source: TokenizerSource) -> TokenizerFiles:
     if is_model and os.path.isfile(source.name):
         return TokenizerFiles(name, "sentencepiece", data)  # it names its own BOS and EOS
     config = _config(locate, "tokenizer_config.json")
+    if is_model or not re.search(rb'"model"\s*:\s*\{', data):
+        _refuse_added_tokens(path, data, locate, config)
     if is_model:
         pass
     elif re.search(rb"^\[UNK\]\r?$", data, re.MULTILINE):
-        lowercase = config.get("do_lower_case") if source.lowercase is None else source.lowercase
-        data = vocabularies.wordpiece(path, data, lowercase)
+        chosen = {} if source.lowercase is None else {"do_lower_case": source.lowercase}
+        data = vocabularies.wordpiece(path, data, config | chosen)
     elif not data.lstrip().startswith(b"{"):
         raise InputError(f"{path}: not a tokenizer. It takes {_KINDS}.")
     elif not re.search(rb'"model"\s*:\s*\{', data):

@@ -14,6 +14,10 @@ def _punkt() -> Any:
     return require("nltk.tokenize.punkt", "sentences", "--split-sentences")
 
 
+def version() -> str:
+    return str(require("nltk", "sentences", "--split-sentences").__version__)
+
+
 def read_model(language: str) -> Any:
     """Punkt's parameters, which can be sent to other ranks."""
     try:

@@ -10,6 +10,7 @@ from typing import Any
 from dist_prep.errors import InputError
 
 _BYTE_LEVEL_CLASSES = ("GPT2", "Roberta", "Bart", "Longformer")
+_WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
 
 
 def tokenizer_json(specials: dict[str, int], **parts: Any) -> bytes:
@@ -56,13 +57,22 @@ def byte_level(path: str, data: bytes, merges: bytes | None, config: dict[str, A
     return tokenizer_json(specials, pre_tokenizer=split, decoder=split, model=model)
 
 
-def wordpiece(path: str, data: bytes, lowercase: bool | None) -> bytes:
+def wordpiece(path: str, data: bytes, config: dict[str, Any]) -> bytes:
     """BERT's vocab.txt. Unless told, it lowercases if no piece has a capital letter."""
     vocab = {token: number for number, token in enumerate(_lines(path, data))}
     specials: dict[str, int] = {
         t: vocab[t] for t in ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]") if t in vocab
     }
-    if lowercase is None:
+    kind = str(config.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
+    if (
+        kind not in _WORDPIECE_CLASSES
+        or config.get("never_split")
+        or config.get("do_basic_tokenize") is False
+    ):
+        raise InputError(
+            f"{path}: its {kind} does not split text as BERT does. Give its tokenizer.json."
+        )
+    if (lowercase := config.get("do_lower_case")) is None:
         lowercase = not any(re.match("(##)?[A-Z]", token) for token in vocab)
     template = None
     if "[CLS]" in vocab and "[SEP]" in vocab:
@@ -73,8 +83,8 @@ def wordpiece(path: str, data: bytes, lowercase: bool | None) -> bytes:
         normalizer={
             "type": "BertNormalizer",
             "clean_text": True,
-            "handle_chinese_chars": True,
-            "strip_accents": None,
+            "handle_chinese_chars": config.get("tokenize_chinese_chars", True),
+            "strip_accents": config.get("strip_accents"),
             "lowercase": bool(lowercase),
         },
         pre_tokenizer={"type": "BertPreTokenizer"},

@@ -10,26 +10,25 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import xxhash
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.phase import Tick
+from dist_prep.cluster.comm import Array, Communicator
+from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import NO_LIMIT, Batch
 from dist_prep.inputs.catalog import Catalog, Input, Kind
 from dist_prep.inputs.indexing import open_index
 from dist_prep.inputs.plain import PlainReader
-from dist_prep.inputs.stream import StreamReader
+from dist_prep.inputs.stream import StreamReader, opening_ratio
 from dist_prep.inputs.table import TableReader
 
 SMALLEST, USUAL = 1 << 16, 1 << 22  # bytes of text in a chunk
 FEW, MOST = 384, 1 << 17  # chunks shrink until there are FEW, and grow to stay near MOST
 _FILE_COST = 1 << 14  # opening a file takes about as long as encoding this much
-# By kind: the bytes of text that a byte on disk likely holds, and the most that pieces allow for.
-_COMPRESSED = (Kind.GZIP, Kind.ZSTD, Kind.XZ, Kind.BZIP2)
-_LIKELY = np.array(
-    [4 if kind in _COMPRESSED else 3 if kind is Kind.PARQUET else 1 for kind in Kind]
-)
-_ALLOWED = np.where([kind in _COMPRESSED for kind in Kind], 12, _LIKELY)
+_COMPRESSED = np.array([kind in (Kind.GZIP, Kind.ZSTD, Kind.XZ, Kind.BZIP2) for kind in Kind])
+# By kind, the bytes of text that a byte on disk likely holds.
+_LIKELY = np.where(_COMPRESSED, 4, [3 if kind is Kind.PARQUET else 1 for kind in Kind])
+_SPARE = 3  # a compressed file gets pieces for this many times its likely text
 _STREAM = np.array([kind.is_stream for kind in Kind])
 
 
@@ -49,6 +48,9 @@ class Plan:
     def __len__(self) -> int:
         return len(self.first)
 
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(np.concatenate([[self.step], self.first, self.pieces]).data)
+
     def deal(self, wanted: Array, ranks: int) -> Array:
         """A rank for each chunk number in `wanted`, with even weights.
 
@@ -66,8 +68,21 @@ class Plan:
         return np.minimum(places * ranks / max(bounds[-1], 1), ranks - 1).astype(np.int64)
 
 
-def plan_chunks(sizes: Array, kinds: Array) -> Plan:
-    weights, extents = sizes * _LIKELY[kinds] + _FILE_COST, sizes * _ALLOWED[kinds]
+def plan_for(comm: Communicator, catalog: Catalog, sizes: Array) -> Plan:
+    """Plan for the first inputs, after a look at how well the larger ones compress. Collective."""
+    kinds, ratios = catalog.kinds[: len(sizes)], np.zeros(len(sizes), np.int64)
+    large = np.flatnonzero(_COMPRESSED[kinds] & (sizes >= sizes.sum() // (8 * FEW)))
+    with Phase(comm, "list") as phase:
+        for number in large[comm.rank :: comm.size].tolist():
+            ratios[number] = opening_ratio(catalog[number])
+            phase.tick()
+    ratios[large] = comm.reduce(ratios[large])
+    return plan_chunks(sizes, kinds, ratios)
+
+
+def plan_chunks(sizes: Array, kinds: Array, ratios: Array | int = 0) -> Plan:
+    texts = sizes * np.maximum(_LIKELY[kinds], ratios)
+    weights, extents = texts + _FILE_COST, texts * np.where(_COMPRESSED[kinds], _SPARE, 1)
     step = max(min(max(int(weights.sum()) // FEW, SMALLEST), USUAL), int(extents.sum()) // MOST)
     pieces = np.where(weights > step, np.maximum(-(-extents // step), 1), 1)
     slot, large = edges(weights)[:-1] // step, weights > step

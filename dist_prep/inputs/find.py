@@ -6,20 +6,23 @@ import logging
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 
 from dist_prep.cluster.paths import absolute
 from dist_prep.errors import InputError
+from dist_prep.formats import shuffle_mark
 
 log = logging.getLogger(__name__)
 Found = tuple[str, os.stat_result]
 _DATA = re.compile(r"\.(jsonl|ndjson|json|parquet|pq|arrow|feather|gz|zst|zstd|xz|bz2)$", re.I)
 _NOT_DATA = re.compile(
     r"^(readme|license|licence|notice|changelog|_success|_metadata|_common_metadata)(\.txt)?$"
-    r"|^(dataset_infos?|dataset_dict)\.json$"
+    r"|^(dataset_infos?|dataset_dict|index)\.json$"
     r"|\.(idx|bin|src|partial|md|py|lock|crc|md5|sha256|npy|info|run\.json|skipped\.jsonl)$",
     re.I,
 )
+_LEFTOVER = re.compile(r"(~|\.(bak|orig|old|tmp|part|incomplete|crdownload))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
 _IN_WORK_FOLDER = re.compile(r"lock$|ready$|job\.json|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}")
 _MAGIC = (b"{", b"\xef\xbb\xbf{", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PAR1")
@@ -39,10 +42,22 @@ def is_text_data(path: str) -> bool | None:
     name = os.path.basename(path)
     if _NOT_DATA.search(name):
         return False
+    if _LEFTOVER.search(name):
+        return None
     if name.lower().endswith(".json"):
         head = _head(path)
         return not head.startswith(_MANIFEST) and not _is_meta(path, head)
     return True if _DATA.search(name) or _head(path).startswith(_MAGIC) else None
+
+
+def _is_copy(path: str, found: Container[object]) -> bool:
+    """Whether a file is the output of a shuffle of other files that were found."""
+    with suppress(OSError):
+        sources = [os.stat(each) for each in shuffle_mark.read(path)[1]]
+        if sources and all((each.st_dev, each.st_ino) in found for each in sources):
+            log.info("left out %s, a shuffled copy of other inputs", path)
+            return True
+    return False
 
 
 class Finder:
@@ -76,8 +91,9 @@ class Finder:
             found[identity] = path, status
         if self.unknown:
             count, first = len(self.unknown), self.unknown[0]
-            log.warning("left out %d file(s) of no known format, such as %s", count, first)
-        return list(found.values())
+            log.warning("left out %d file(s) that do not look like data, such as %s", count, first)
+        named = set(map(absolute, patterns))
+        return [each for each in found.values() if each[0] in named or not _is_copy(each[0], found)]
 
     def walk(self, patterns: Sequence[str]) -> Iterator[Found]:
         if not patterns:
@@ -136,7 +152,7 @@ class Finder:
         try:
             status = os.stat(path)
         except FileNotFoundError:
-            if _DATA.search(path):
+            if not _NOT_DATA.search(os.path.basename(path)):
                 raise InputError(f"{path}: a link to nothing. Mend or remove it.") from None
             return
         if stat.S_ISREG(status.st_mode):

@@ -3,6 +3,7 @@
 import codecs
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -23,16 +24,16 @@ _READ_BYTES = 1 << 17
 class _Source:
     """The file's bytes, in order."""
 
-    def __init__(self, item: Input) -> None:
-        self.file, self.position = item.open(), 0
+    def __init__(self, item: Input, end: int = NO_LIMIT) -> None:
+        self.file, self.position, self._end = item.open(), 0, end
 
     def read(self, size: int = _READ_BYTES) -> bytes:
-        data = self.file.read(self.position, size)
+        data = self.file.read(self.position, min(size, self._end - self.position))
         self.position += len(data)
         return data
 
     def readinto(self, view: memoryview) -> int:
-        size = self.file.read_into(self.position, memoryview(view))
+        size = self.file.read_into(self.position, memoryview(view)[: self._end - self.position])
         self.position += size
         return size
 
@@ -74,6 +75,15 @@ def _decompressed(kind: Kind, source: _Source) -> Iterator[bytes]:
 
         return _frames(source, bz2.BZ2Decompressor)
     return iter(source.read, b"")
+
+
+def opening_ratio(item: Input) -> int:
+    """About how many bytes of text each of a compressed file's first bytes holds."""
+    source, size = _Source(item, _READ_BYTES), 0
+    with suppress(Exception):  # at the latest where the source ends; reading reports any damage
+        for block in _decompressed(item.kind, source):
+            size += len(block)
+    return size // max(source.position, 1)
 
 
 def _with_head(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

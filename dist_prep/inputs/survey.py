@@ -13,7 +13,7 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError, require
 from dist_prep.formats.jsonl_index import sample_hash
 from dist_prep.inputs.catalog import Catalog, Kind
-from dist_prep.inputs.find import Finder, is_text_data
+from dist_prep.inputs.find import Finder
 
 BOM = b"\xef\xbb\xbf"
 HEAD_BYTES = 1 << 16
@@ -72,7 +72,6 @@ def list_inputs(
     data_root: str | None = None,
     is_output: Callable[[str], bool] = lambda path: False,
     *,
-    leave_out: Callable[[str], bool] = lambda path: False,
     check: bool = True,
 ) -> Catalog:
     """Find and survey a job's inputs, and refuse any that it would overwrite. Collective.
@@ -81,7 +80,7 @@ def list_inputs(
     """
 
     def find() -> Catalog:
-        finder = Finder(data_root, lambda path: not leave_out(path) and is_text_data(path))
+        finder = Finder(data_root)
         found = finder.find(patterns)
         if not found:
             raise InputError(f"{patterns[0]}: an index, not text. Name the JSONL file.")

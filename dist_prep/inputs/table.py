@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -47,10 +48,11 @@ class TableBatch(Batch):
     rows: Any  # a pyarrow.RecordBatch
     schema: Any  # of the whole file
     max_record: int
+    first: int  # the record that `rows` starts with
 
     def take(self, chosen: Array) -> Self:
-        rows = self.rows.filter(chosen) if self.rows.num_columns else self.rows
-        return replace(self, records=self.records[chosen], lines=self.lines[chosen], rows=rows)
+        # `rows` stays whole, since pyarrow cannot filter every type.
+        return replace(self, records=self.records[chosen], lines=self.lines[chosen])
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
         return [self._column(key) for key in keys]
@@ -61,7 +63,13 @@ class TableBatch(Batch):
             texts = [each.name for each in self.schema if "string" in str(each.type)]
             likely = sorted(texts, key=lambda name: "content" not in name and "text" not in name)
             return to_column([missing_key(key, self.schema.names, likely)] * len(self), key)
-        values = _values(self.rows.column(top))
+        column = self.rows.column(top)
+        if len(self) == len(column):
+            values = _values(column)
+        else:
+            values = [
+                _values(column.slice(at, 1))[0] for at in (self.records - self.first).tolist()
+            ]
         if top != key:
             values = [v if isinstance(v, Fault) else field({top: v}, key) for v in values]
         if self.rows.nbytes > self.max_record:
@@ -118,17 +126,24 @@ class TableReader:
                 self._groups = edges([group.num_rows for group in groups])
             else:
                 self._map = mmap.mmap(self._file.fd, 0, access=mmap.ACCESS_READ)
-                self._schema = self._open_arrow().schema
+                self._schema = self._open_arrow([]).schema
+            names = self._schema.names
+            self._columns = list(
+                dict.fromkeys(filter(None, (_top_column(key, names) for key in keys)))
+            )
+            for name in self._columns:
+                if names.count(name) > 1:
+                    raise InputError(f"{item.path}: has two columns named {name!r}. Rename one.")
+            if item.kind is Kind.ARROW:
                 self.rows = sum(len(batch) for batch in self._arrow_batches())
-        tops = (_top_column(key, self._schema.names) for key in keys)
-        self._columns = list(dict.fromkeys(filter(None, tops)))
+        self._row_bytes = 0  # as decoded, from a first look
         self._ahead: Iterator[tuple[int, Any]] = iter(())
         self._held: tuple[int, Any] | None = None
         self._next_row = -1
 
-    def _open_arrow(self) -> Any:
+    def _open_arrow(self, fields: list[int]) -> Any:
         ipc, data = self._arrow.ipc, self._arrow.py_buffer(self._map)
-        options = ipc.IpcReadOptions(use_threads=False)
+        options = ipc.IpcReadOptions(use_threads=False, included_fields=fields)
         if self._map[:6] == b"ARROW1":
             return ipc.open_file(data, options=options)
         if self._map[-8:] != _END_OF_STREAM:  # pyarrow would take a cut between batches as the end
@@ -136,7 +151,7 @@ class TableReader:
         return ipc.open_stream(data, options=options)
 
     def _arrow_batches(self) -> Iterator[Any]:
-        reader = self._open_arrow()
+        reader = self._open_arrow(sorted(map(self._schema.names.index, self._columns)))
         whole = hasattr(reader, "get_batch")
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if whole else reader:
             yield batch
@@ -160,7 +175,11 @@ class TableReader:
             if row + group.num_rows <= start:
                 row += group.num_rows
                 continue
-            step = _rows_per_batch(group.num_rows, group.total_byte_size)
+            if not self._row_bytes:  # texts that repeat are stored once, so look as well
+                look = self._parquet.iter_batches(8, [number], self._columns, use_threads=False)
+                self._row_bytes = 1 + sum(rows.nbytes // 8 for rows in islice(look, 1))
+            size = max(group.total_byte_size, self._row_bytes * group.num_rows)
+            step = _rows_per_batch(group.num_rows, size)
             for batch in self._parquet.iter_batches(
                 step, [number], self._columns, use_threads=False
             ):
@@ -195,7 +214,14 @@ class TableReader:
                 records, some = np.arange(start, end), rows.slice(start - first, end - start)
                 cost = self.item.stamp.size * len(records) // self.rows
                 yield TableBatch(
-                    self.item, records, records + 1, cost, some, self._schema, self._max_record
+                    self.item,
+                    records,
+                    records + 1,
+                    cost,
+                    some,
+                    self._schema,
+                    self._max_record,
+                    start,
                 )
                 start = end
             tick(0)

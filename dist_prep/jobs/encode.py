@@ -20,7 +20,7 @@ from dist_prep.errors import InputError
 from dist_prep.formats.documents import Extent
 from dist_prep.formats.manifest import Manifest, Options
 from dist_prep.inputs.batch import REASONS, Batch
-from dist_prep.inputs.chunks import ChunkReader, Plan, Reading, plan_chunks
+from dist_prep.inputs.chunks import ChunkReader, Plan, Reading, plan_for
 from dist_prep.inputs.survey import list_inputs, refuse_faults
 from dist_prep.jobs import outputs, tokenize
 from dist_prep.jobs.collect import Collect
@@ -139,10 +139,15 @@ class _Job:
             comm, catalog, reading, seed=s.seed, count=s.count, partitions=s.partitions
         )
         refuse_faults(comm, catalog, len(selection.sizes))
-        plan = plan_chunks(selection.sizes, catalog.kinds[: len(selection.sizes)])
+        plan = plan_for(comm, catalog, selection.sizes)
         # Parts of a wrong engine must not survive the switch to --engine reference.
-        tools = __version__, encoder.engine, encoder.tokenizer.library
-        chunking = plan.step, len(plan), int(selection.sizes[-1])
+        tools = (
+            __version__,
+            encoder.engine,
+            encoder.tokenizer.library,
+            self.split and sentences.version(),
+        )
+        chunking = plan.digest(), int(selection.sizes[-1])
         parts = Parts(
             work, _digest(self.recipe, tools, chunking), len(plan), COUNTERS * len(s.prefixes)
         )

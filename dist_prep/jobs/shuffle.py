@@ -1,10 +1,8 @@
 """The shuffle job: JSONL in, one shuffled JSONL and its index out."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,19 +12,17 @@ from dist_prep.cluster.files import File
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import Piece, write_shared
 from dist_prep.errors import DistPrepError, InputError, UsageError
-from dist_prep.formats import jsonl_index
+from dist_prep.formats import jsonl_index, shuffle_mark
 from dist_prep.formats.items import ITEM_COST, Items
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import NO_LIMIT, LineBatch
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.chunks import ChunkReader, Reading, plan_chunks
+from dist_prep.inputs.chunks import ChunkReader, Reading, plan_for
 from dist_prep.inputs.survey import list_inputs
 from dist_prep.jobs.reorder import Bucket, reorder
 from dist_prep.jobs.selection import select
 from dist_prep.jobs.workspace import Workspace, already_there, same_folder
-
-_ATTRIBUTE = "user.dist_prep.job"  # JSONL has no room to say which job wrote it
 
 
 @dataclass(frozen=True)
@@ -55,26 +51,19 @@ class ShuffleSummary:
     already_complete: bool
 
 
-def _job_of(path: str) -> bytes | None:
-    if sys.platform == "linux":
-        with suppress(OSError):
-            return os.getxattr(path, _ATTRIBUTE)
-    return None
-
-
 def _stamp(file: File) -> Stamp:
     status = os.fstat(file.fd)
     return Stamp(status.st_size, status.st_mtime_ns, jsonl_index.sample_hash(file, status.st_size))
 
 
-def _finished(settings: ShuffleSettings, job: bytes) -> tuple[int, int] | None:
+def _finished(settings: ShuffleSettings, job: str) -> tuple[int, int] | None:
     """(records, size) if this job has run already. Refuses to replace what it must not."""
     output, index = settings.output, settings.output + ".idx"
     if os.path.isfile(index):
         with File(index) as file:
             if not jsonl_index.is_ours(file):
                 raise DistPrepError(f"{index}: is another tool's. Remove it, or choose another -o.")
-            if not settings.overwrite and _job_of(output) == job:
+            if not settings.overwrite and shuffle_mark.read(output)[0] == job:
                 stamp = _stamp(File(output))
                 if (records := jsonl_index.fresh_records(file, stamp)) is not None:
                     return records, stamp.size
@@ -92,14 +81,8 @@ def run_shuffle(comm: Communicator, settings: ShuffleSettings) -> ShuffleSummary
     def is_output(path: str) -> bool:
         return os.path.basename(path) in names and same_folder(path, output)
 
-    catalog = list_inputs(
-        comm,
-        settings.inputs,
-        settings.data_root,
-        is_output,
-        leave_out=lambda path: is_output(path) and _job_of(path) is not None,
-    )
-    job = f"{catalog.digest()} {settings.seed}".encode()
+    catalog = list_inputs(comm, settings.inputs, settings.data_root, is_output)
+    job = f"{catalog.digest()} {settings.seed}"
     with Workspace(comm, output, settings.scratch) as work:
         found = on_root(comm, "prepare", lambda: _finished(settings, job))
         records, size = found or _write(work, settings, catalog, job)
@@ -116,9 +99,9 @@ def _lines(batch: LineBatch, positions: Array) -> Items:
     return Items(positions, batch.starts, stops - batch.starts, np.frombuffer(data, np.uint8))
 
 
-def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: bytes) -> tuple[int, int]:
+def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> tuple[int, int]:
     comm, path = work.comm, work.staged(s.output)
-    plan, reading = plan_chunks(catalog.sizes, catalog.kinds), Reading((), NO_LIMIT, s.index_dir)
+    plan, reading = plan_for(comm, catalog, catalog.sizes), Reading((), NO_LIMIT, s.index_dir)
     likely = int(plan.weight.sum())
 
     def check() -> None:
@@ -162,9 +145,7 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: bytes) ->
         File(path + ".idx", "create").resize(jsonl_index.offset_place(size, records))
 
     def publish() -> None:
-        if sys.platform == "linux":
-            with suppress(OSError):
-                os.setxattr(path, _ATTRIBUTE, job)
+        shuffle_mark.write(path, s.output, job, [catalog[0].path, catalog[len(catalog) - 1].path])
         with File(path) as file, File(path + ".idx", "write") as index:
             index.write(0, jsonl_index.header(_stamp(file), records))
             index.sync()

@@ -123,11 +123,7 @@ class Lit(Trainer):
         fill = self.cuts[-1] - self.stream.size
         yield f"the tail is {fill:,} fill tokens (id {self._fill}), which the reader serves as data"
         yield self._dealing(len(sizes))
-        each = len(sizes) // (self.request.shards or 1)
-        yield (
-            f"TinyLlama loads 8 files at a time, so it leaves out {each % 8} of a reader's {each:,}"
-            + "; for it, pass --shards 8 x R" * bool(each % 8)
-        )
+        yield "TinyLlama takes 8 files at a time: for it, --shards must be 8 x ranks x workers"
 
 
 class Accessory(Trainer):
