@@ -4,14 +4,11 @@ import compileall
 import shutil
 import sys
 
-from benchmarks import datasets, inputs, loading, shuffling, speed
+from benchmarks import datasets, inputs, loading, scaling, shuffling, speed
 from benchmarks.common import ROOT, ROUNDS, WORK
 
-BENCHMARKS = {
-    each.__name__: each
-    for module in (speed, inputs, shuffling, loading, datasets)
-    for each in module.BENCHMARKS
-}
+MODULES = speed, inputs, shuffling, loading, datasets, scaling
+BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"no benchmark {', '.join(unknown)}. Choose from: {' '.join(BENCHMARKS)}")

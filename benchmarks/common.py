@@ -1,6 +1,7 @@
 """Timing commands side by side, and the files that benchmarks share."""
 
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -62,6 +63,13 @@ def encode(source, *flags, tokenizer=MISTRAL, ranks=2):
     for old in [*WORK.glob("out.*"), Path(f"{source}.idx")]:
         old.unlink(missing_ok=True)
     return tool("encode", source, "-o", WORK / "out", "--tokenizer", tokenizer, *flags, ranks=ranks)
+
+
+def phase_seconds(report, phase=None):
+    """From a command's summary: one phase's time, or all of it but the start-up and the loading."""
+    total, phases = re.search(r"time +([\d.]+) s \((.*)\)", report).groups()
+    each = {name: float(value) for name, value in re.findall(r"(\w+) ([\d.]+)", phases)}
+    return each[phase] if phase else float(total) - each.get("load", 0)
 
 
 def in_turn(rounds=ROUNDS, **contenders):

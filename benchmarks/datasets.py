@@ -1,9 +1,19 @@
 """Export, merge and verify."""
 
-import re
 import shutil
 
-from benchmarks.common import CORPUS, WORK, compare, encode, in_turn, note, run, tenfold, tool
+from benchmarks.common import (
+    CORPUS,
+    WORK,
+    compare,
+    encode,
+    in_turn,
+    note,
+    phase_seconds,
+    run,
+    tenfold,
+    tool,
+)
 
 
 def finished():
@@ -23,7 +33,7 @@ def finished():
     def ours(name):
         result = afresh(lambda: tool(*commands[name], ranks=1))
         peaks[name] = [*peaks.get(name, []), result.peak_mb]
-        return float(re.search(r"time +([\d.]+) s", result.output)[1])
+        return phase_seconds(result.output)
 
     def cp(name):
         sync = "" if name == "verify" else f' && sync "{copy}/x"'

@@ -59,6 +59,16 @@ def datatrove(folder, output, tokenizer):
     LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=logs, skip_completed=False).run()
 
 
+def gigatoken(source, output, model):
+    """Its own file reader, on its own threads. No index, EOD, checks or sync."""
+    import awkward
+    import gigatoken
+
+    tokenizer = gigatoken.Tokenizer.from_sentencepiece(model)
+    ids = tokenizer.encode_files(gigatoken.JsonlFileSource([source]))
+    awkward.to_numpy(awkward.flatten(ids)).astype(np.uint16).tofile(output)
+
+
 def in_two_processes(work, *args):
     with multiprocessing.Pool(2) as pool:
         pool.starmap(work, [(half, *args) for half in (0, 1)])
@@ -66,6 +76,7 @@ def in_two_processes(work, *args):
 
 PEERS = {
     "sentencepiece": lambda *args: in_two_processes(sentencepiece_half, *args),
+    "gigatoken": gigatoken,
     "bare": bare_loop,
     "datatrove": datatrove,
 }

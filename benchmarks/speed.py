@@ -7,14 +7,18 @@ from pathlib import Path
 import sentencepiece
 
 from benchmarks.common import (
+    BIN,
     CORPUS,
     MISTRAL,
+    PEER_PYTHON,
     PEERS,
     WORK,
     compare,
     encode,
     in_turn,
     note,
+    peak,
+    phase_seconds,
     records,
     run,
     short_records,
@@ -23,12 +27,18 @@ from benchmarks.common import (
 )
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 
+KINDS = {
+    "English": ("dict-", "linux-doc", "python3.11-doc", "perl-doc"),
+    "code": ("golang",),
+    "Chinese and Japanese": ("manpages-ja", "manpages-zh"),
+}
+
 
 def kernel_ratio(label, texts):
     tokenizer = open_tokenizer(read_tokenizer(TokenizerSource(str(MISTRAL))), False)
     library = sentencepiece.SentencePieceProcessor(str(MISTRAL))
-    # sentencepiece has no cache, so an even sample of about 8 MB gives its rate.
-    sample = texts[:: max(1, sum(map(len, texts)) // 8_000_000)]
+    # sentencepiece has no cache, so an even sample of about 3 MB gives its rate.
+    sample = texts[:: max(1, sum(map(len, texts)) // 3_000_000)]
 
     def ours():
         engine = tokenizer.fast_engine()[1]  # new, so its caches are cold
@@ -49,17 +59,52 @@ def kernel_ratio(label, texts):
 
 def kernel():
     """one core, from a cold cache, against sentencepiece"""
-    kernel_ratio("whole corpus", [record["text"] for record in records()])
+    everything = list(records())
+    kernel_ratio("whole corpus", [record["text"] for record in everything])
+    for label, packages in KINDS.items():
+        texts = [each["text"] for each in everything if each["meta"]["source"].startswith(packages)]
+        kernel_ratio(f"{label}, {sum(len(text.encode()) for text in texts) / 1e6:.0f} MB", texts)
 
 
 def command():
     """the whole command on 2 ranks, index and sync included"""
+    arguments, size = [CORPUS, WORK / "peer", MISTRAL], CORPUS.stat().st_size
+
+    def ours():
+        return encode(CORPUS)
+
     results = in_turn(
-        ours=lambda: encode(CORPUS),
-        plain=lambda: run(sys.executable, PEERS, "sentencepiece", CORPUS, WORK / "peer", MISTRAL),
+        ours=ours, plain=lambda: run(sys.executable, PEERS, "sentencepiece", *arguments)
     )
-    size = CORPUS.stat().st_size
-    compare("against a 2-process sentencepiece script", results["ours"], results["plain"], size)
+    compare("against a 2-process sentencepiece script", *results.values(), size)
+    giga = [PEER_PYTHON, PEERS, "gigatoken", *arguments]
+    results = in_turn(5, ours=ours, giga=lambda: run(*giga, env={"RAYON_NUM_THREADS": "2"}))
+    compare("against gigatoken on 2 threads", *results.values(), size)
+    note("peak memory", f"{peak(results['ours']):.0f} MB a rank vs {peak(results['giga']):.0f} MB")
+
+
+def shapes():
+    """the whole command against itself"""
+    short = short_records()
+    results = in_turn(
+        5,
+        short=lambda: encode(short),
+        two=lambda: encode(CORPUS),
+        one=lambda: encode(CORPUS, ranks=1),
+    )
+    sizes = short.stat().st_size, CORPUS.stat().st_size
+    compare("100-byte records against the corpus", results["short"], results["two"], *sizes)
+    for label, phase in [("start-up aside", None), ("the encode phase alone", "encode")]:
+        two, one = (
+            [phase_seconds(each.output, phase) for each in results[n]] for n in ("two", "one")
+        )
+        compare(f"2 ranks against 1, {label}", two, one, sizes[1])
+    results = in_turn(
+        15,
+        ours=lambda: run(BIN / "dist-prep", "--help"),
+        bare=lambda: run(sys.executable, "-c", ""),
+    )
+    compare("--help against a bare Python start (0.25x is 4x its time)", *results.values())
 
 
 def index():
@@ -83,4 +128,4 @@ def memory():
     note("corpus, and ten times as much", f"{small:.0f} MB, {large:.0f} MB: {large / small:.2f}x")
 
 
-BENCHMARKS = [kernel, command, index, memory]
+BENCHMARKS = [kernel, command, shapes, index, memory]

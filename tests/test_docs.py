@@ -1,0 +1,49 @@
+"""The examples in the README, the docs and `--help` run as written."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+
+import pytest
+
+from dist_prep import encode
+from dist_prep.cli.parser import build_parser
+from tests.helpers import MISTRAL, ROOT, real_texts, sh, write_jsonl
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    """Blocks marked sh or python. Those that need a cluster, or set the project up, are `text`."""
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_examples(page, tmp_path):
+    write_jsonl(tmp_path / "corpus.jsonl", real_texts())
+    write_jsonl(tmp_path / "data" / "more.jsonl", real_texts(100, 500))
+    shutil.copy(MISTRAL, tmp_path)
+    if page.name in ("loader.md", "python.md"):  # they read what the README's example wrote
+        encode(tmp_path / "corpus.jsonl", tmp_path / "out" / "web", tokenizer=MISTRAL)
+        encode(tmp_path / "data", tmp_path / "out" / "code", tokenizer=MISTRAL)
+    python = "\n".join(code for language, code in examples(page) if language == "python")
+    for code in (code for language, code in examples(page) if language == "sh"):
+        sh("bash", "-euc", code, cwd=tmp_path)
+    (tmp_path / "examples.py").write_text(python)
+    sh(sys.executable, "examples.py", cwd=tmp_path)
+
+
+def test_every_help_has_an_example_that_parses():
+    parser = build_parser()
+    commands = parser._subparsers._group_actions[0].choices
+    for each in [parser, *commands.values()]:
+        example = each.format_help().rpartition("example:")[2].replace("\\\n", " ")
+        assert parser.parse_args(shlex.split(example.partition("dist-prep")[2])).command in commands
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!#)([^)#]+)", page.read_text()):
+        assert os.path.exists(page.parent / target), target
