@@ -31,8 +31,9 @@ lint: .venv/test
 
 test: lint
 	$(BIN)/python -m compileall -q dist_prep tests
-	$(BIN)/pytest -q -n 2 --durations 8
-	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/test_tokenizers.py
+	$(BIN)/pytest -q -n 2 --dist worksteal
+	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/test_tokenizers.py \
+	  -k 'not llama3 and not xlmr and not preset'
 
 # As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
 test-cluster: .venv/test

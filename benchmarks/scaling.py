@@ -33,7 +33,7 @@ def unequal_files():
 
 
 def counts():
-    """per rank, index included: the most that any rank had; work is the largest share over the mean"""
+    """the most that any rank had, index included; work is the largest share over the mean"""
     cases = [("one file", CORPUS, [], (2, 8, 64)), ("2,000 files", unequal_files(), [], (2, 8, 64))]
     for label, source, flags, sizes in [*cases, ("shuffled", CORPUS, ["--shuffle"], (8, 64))]:
         for ranks in sizes:
@@ -44,12 +44,14 @@ def counts():
             most = {name: max(rank.get(name, 0) for rank in each) for name in each[0]}
             work = most["work"] * ranks / sum(rank.get("work", 0) for rank in each)
             text = (
-                f"{most['collectives']} collectives, {most['beats']} beats, {most['sent'] / 1e3:,.0f} kB, "
+                f"{most['collectives']} collectives, {most['beats']} beats, "
+                f"{most['sent'] / 1e3:,.0f} kB, "
                 f"{most['opens']:,} opens ({sum(rank['opens'] for rank in each):,} in all), "
                 f"{most['peak'] / 1e6:.0f} MB, work {work:.2f}"
             )
             if flags:
-                text += f", {most['messages']} messages of {most['shuffled'] / most['messages'] / 1e3:,.0f} kB"
+                size = most["shuffled"] / most["messages"] / 1e3
+                text += f", {most['messages']} messages of {size:,.0f} kB"
             note(f"{label}, {ranks} ranks", text)
 
 
@@ -69,8 +71,8 @@ def planning():
         seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         work = np.bincount(owners, plan.weight)
-        figures = f"{seconds:.2f} s, {peak / 1e6:.0f} MB, {len(plan):,} chunks, work {work.max() / work.mean():.2f}"
-        note(label, figures)
+        figures = f"{seconds:.2f} s, {peak / 1e6:.0f} MB, {len(plan):,} chunks"
+        note(label, f"{figures}, work {work.max() / work.mean():.2f}")
     width = Route(0, 10_000).width
     note(
         "the shuffle at --memory 1G",
@@ -79,7 +81,7 @@ def planning():
 
 
 def projection():
-    """PROJECTED, not measured: 1.2 TB on nodes of 40 ranks, with 1 GB/s a node and 20 GB/s in all"""
+    """PROJECTED, not measured: 1.2 TB on nodes of 40 ranks, at 1 GB/s a node and 20 GB/s in all"""
     report, size = encode(CORPUS).output, CORPUS.stat().st_size
     rate, written = (
         size / 2 / phase_seconds(report, "encode"),

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks.make_corpus import fetch_tokenizers
-from tests.helpers import TOKENIZERS, real_texts, write_jsonl
+from tests.helpers import TOKENIZERS, real_texts, share_tokenizers, write_jsonl
 from tests.loading import write_sources
 
 settings.register_profile(
@@ -15,6 +15,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+share_tokenizers()
 
 
 @pytest.fixture(scope="session", autouse=True)

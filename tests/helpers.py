@@ -15,6 +15,7 @@ from pathlib import Path
 import sentencepiece
 
 from dist_prep import TokenDataset
+from dist_prep.encoders import encoder
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -73,6 +74,23 @@ def on_ranks(ranks, function, *args, launch=None, **options):
 def faulty(fault, *args, ranks=None):
     """The command line for `dist-prep`, with a fault planted: see tests/faults.py."""
     return [*launcher(ranks), sys.executable, "-m", "tests.faults", json.dumps(fault), *args]
+
+
+def share_tokenizers():
+    """Load each SentencePiece model once in this process, which saves the suite minutes."""
+    real = encoder.open_tokenizer
+
+    @cache
+    def shared(files, parse, version):
+        tokenizer = real(files, parse)
+        tokenizer.fast_engine = cache(tokenizer.fast_engine)
+        return tokenizer
+
+    encoder.open_tokenizer = lambda files, parse: (
+        shared(files, parse, sentencepiece.__version__)
+        if files.kind == "sentencepiece"
+        else real(files, parse)
+    )
 
 
 @cache

@@ -6,7 +6,9 @@ import traceback
 from pathlib import Path
 
 from dist_prep.cluster.launch import connect
+from tests.helpers import share_tokenizers
 
+share_tokenizers()
 folder, comm = Path(sys.argv[1]), connect()
 try:
     function, args = pickle.loads((folder / "call").read_bytes())

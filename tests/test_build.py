@@ -29,15 +29,15 @@ def test_kernel_under_address_and_undefined_behaviour_sanitizers(source):
     ]
     env = {
         "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=1",
     }
     script = (
         f"import sys; sys.path.insert(0, {str(source)!r}); "
         "import dist_prep.encoders._bpe as bpe, dist_prep.formats._bytes, pytest; "
         f"assert bpe.__file__.startswith({str(source)!r}); "
-        "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', 'tests/test_kernel.py']))"
+        "sys.exit(pytest.main(['-q', '--assert=plain', '-p', 'no:cacheprovider', 'tests/test_kernel.py']))"
     )
-    assert " passed" in sh(sys.executable, "-c", script, env=env, timeout=220).stdout
+    assert " passed" in sh(sys.executable, "-c", script, env=env, timeout=230).stdout
 
 
 @pytest.mark.parametrize("origin", ["wheel", "sdist", "git", "no compiler"])

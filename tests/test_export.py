@@ -27,7 +27,7 @@ from tests.helpers import (
     sh,
     tool,
 )
-from tests.loading import loader, unpadded
+from tests.loading import loader, take, unpadded
 
 
 @pytest.fixture
@@ -56,9 +56,11 @@ def joined(lists):
     return [item for some in lists for item in some]
 
 
-def in_our_loader(source, seq_len=32):
+def in_our_loader(source, seq_len=32, **options):
     """Every token but each stream's first."""
-    each = loader(source, epochs=1, shuffle=False, seq_len=seq_len, lanes=1, batch_size=64)
+    each = loader(
+        source, epochs=1, shuffle=False, seq_len=seq_len, lanes=1, batch_size=64, **options
+    )
     return joined(unpadded(each))
 
 
@@ -99,9 +101,12 @@ def test_accessory(web):
     assert len(files) == 3 + 1 and {len(row) for row in joined(files)} == {32}
     assert joined(joined(files)) == stream + [0] * (-len(stream) % 32)
     assert f"{len(files[-1])} rows, is the validation set" in summary.notes[1]
-    assert in_our_loader(folder / "PretrainMetaPacked.json") == joined(
-        joined(file)[1:] for file in files
-    )
+    meta = folder / "PretrainMetaPacked.json"
+    assert in_our_loader(meta) == joined(joined(files))[1:]
+    assert in_our_loader(meta, split="train") == joined(joined(files[:-1]))[1:]
+    assert in_our_loader(meta, split="valid") == joined(files[-1])[1:]
+    epoch = take([loader(meta, batch_size=12)], len(joined(files)) // 12 * 12)
+    assert len({tuple(inputs) for inputs, _, _ in epoch.values()}) > 0.99 * len(epoch)
 
 
 def test_arrow(web):
@@ -201,7 +206,7 @@ def test_wide_ids_and_pinned_bytes(out):
     options = {"eod_id": 7, "tokenizer": "org/model", "seq_len": 2}
     found = {kind: contents(exported(out, kind, **options)[0]) for kind in TRAINERS}
     assert found["lit"] == {
-        "web_0000000000.bin": b"LITPKDS" + struct.pack("<QBQ3i", 1, 4, 3, 69_999, 1, 5)
+        "web_0000000000.bin": b"LITPKDS" + struct.pack("<QBQ6i", 1, 4, 6, 69_999, 1, 7, 5, 7, 7)
     }
     assert pickle.loads(found["accessory"]["web_00000.pkl"]) == [[69_999, 1], [7, 5]]
     assert found["llmc"]["web_train_000001.bin"] == struct.pack(
@@ -216,6 +221,9 @@ def test_wide_ids_and_pinned_bytes(out):
     assert found["nanotron"]["web.ds.metadata"] == b"org/model|4\n5\n5.00 T"
     with open(f"{out}.bin", "r+b") as file:
         file.write(struct.pack("<i", -1))
+    with pytest.raises(DistPrepError, match="documents 0 to 1"):
+        exported(out, "olmo", overwrite=True, **options)
+    out.with_suffix(".json").unlink()
     with pytest.raises(DistPrepError, match="holds the id -1"):
         exported(out, "olmo", overwrite=True, **options)
     with pytest.raises(DistPrepError, match="Pass --eod-id"):
@@ -243,7 +251,20 @@ def test_whole_or_absent_and_never_over_other_files(web, monkeypatch):
         export.run_export(OneProcess(), ExportSettings(str(web), "lit", str(folder)))
     export.run_export(OneProcess(), ExportSettings(str(web), "lit", f"{folder}/", overwrite=True))
     assert names(folder) == ["web_0000000000.bin"]
-    with pytest.raises(DistPrepError, match="not part of an export"):
+    with pytest.raises(DistPrepError, match="not part of this export"):
         export.run_export(
             OneProcess(), ExportSettings(str(web), "lit", str(web.parent), overwrite=True)
         )
+
+
+def test_another_datasets_export_and_the_working_directory_are_kept(web, tmp_path, monkeypatch):
+    folder, _ = exported(web, "arrow")
+    with PackedDatasetBuilder(web.with_name("code"), tokenizer=MISTRAL) as builder:
+        builder.add([1, 100, 2])
+    with pytest.raises(DistPrepError, match="not part of this export"):
+        exported(web.with_name("code"), "arrow", overwrite=True)
+    files = contents(exported(web.with_name("code"), "olmo", eod_id=2)[0])
+    assert files["part-0-00000.npy"] == struct.pack("<3H", 1, 100, 2)  # its own EOD is not doubled
+    monkeypatch.chdir(folder)
+    with pytest.raises(DistPrepError, match="holds the working directory"):
+        exported(web, "arrow", overwrite=True)

@@ -63,8 +63,6 @@ def test_concat_in_order_is_the_token_stream(sources, kind):
     each = loader(sources[kind], epochs=1, shuffle=False, lanes=1)
     labels = [token for _, row, _ in rows(each).values() for token in row if token != -100]
     stream = [token for document in DOCUMENTS for token in document]
-    if kind == "pkl":  # two files, whose first tokens are never labels
-        del stream[len(stream) // 2]
     assert labels == stream[1 : len(labels) + 1] and len(stream) - 1 - len(labels) < 32
 
 
@@ -339,7 +337,7 @@ def test_refusals(sources, tmp_path):
     (tmp_path / "bad.jsonl").write_bytes(b'{"text": "a"}\n' * 20 + b"{\n")
     for options, words in [
         (
-            {"sources": [sources["ours"], tmp_path / "t5"]},
+            {"sources": [sources["ours"], tmp_path / "t5"], "tokenizer": None},
             "'ours' and 't5' have different tokenizers",
         ),
         ({"sources": sources["lit"], "packing": "pad"}, "no document boundaries"),
@@ -349,6 +347,9 @@ def test_refusals(sources, tmp_path):
         ({"sources": tmp_path / "bad.jsonl"}, r'bad.jsonl:21: not JSON.*on_error="skip"'),
         ({"sources": sources["jsonl"], "tokenizer": None}, "is raw text. Pass tokenizer="),
         ({"sources": sources["arrow"], "tokenizer": None, "eos": "add"}, "needs eos_id="),
+        ({"sources": [Numbered(99), Numbered(99)]}, "need names"),
+        ({"sources": {"a": ["x", "y"]}}, "is no source"),
+        ({"sources": pack(Numbered(99), seq_len=4)}, "packed for seq_len 4, not 32"),
         ({"sources": tmp_path / "nothing"}, "no such file"),
         ({"sources": tmp_path}, "A source is files of one kind"),
         ({"sources": sources["mix"], "weights": "1"}, "1 weights for the sources"),
@@ -358,3 +359,14 @@ def test_refusals(sources, tmp_path):
         with pytest.raises(DistPrepError, match=words):
             take([loader(**options)], 24)
     assert len(take([loader(tmp_path / "bad.jsonl", on_error="skip", tokenizer=MISTRAL)], 24)) == 24
+
+
+def test_a_source_can_bring_its_own_packing():
+    own = loader({"a": pack(Numbered(50), "pad", seq_len=32)})
+    assert take([own], 60) == take([loader({"a": Numbered(50)}, packing="pad")], 60)
+
+
+def test_tasks_that_do_not_know_their_rank_are_refused(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    with pytest.raises(DistPrepError, match="pass rank and world_size"):
+        loader(Numbered(99))

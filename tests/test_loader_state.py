@@ -79,7 +79,8 @@ def test_what_must_not_change_is_refused_by_name(sources, tmp_path):
         (sources["ours"], {"packing": "pad"}, "packing 'concat'"),
         (sources["ours"], {"min_length": 9}, "the dataset 'web'"),
         (tmp_path / "less", {}, "the dataset 'web'"),
-        (tmp_path / "t5", {}, "the tokenizer"),
+        (tmp_path / "t5", {"tokenizer": None}, "the tokenizer"),
+        (tmp_path / "t5", {}, "made with another tokenizer"),
     ]:
         with pytest.raises(DistPrepError, match=words):
             loader({"web": source}, **options).load_state_dict(state)
@@ -152,25 +153,25 @@ def through_dcp(comm, sources, folder):
     import torch.distributed.checkpoint as dcp
 
     each = loader(sources, tensors="torch", batch_size=2)  # its rank comes from torch.distributed
-    if folder.exists():
-        dcp.load({"data": each}, checkpoint_id=folder)
     found = take([each], 36)
-    comm.reduce([0])
     dcp.save({"data": each}, checkpoint_id=folder)
     return found
 
 
 def test_rescaling_through_torch_distributed_checkpoint(sources, tmp_path):
-    found = {}
-    for world in (2, 3):
-        for some in on_ranks(
-            world, through_dcp, sources["mix"], tmp_path / "c", launch=torchrun(world)
-        ):
-            found |= some
+    import torch.distributed.checkpoint as dcp
+
+    first, second = on_ranks(2, through_dcp, sources["mix"], tmp_path / "c", launch=torchrun(2))
+    resumed = ranks(3, sources["mix"])
+    for each in resumed:
+        dcp.load({"data": each}, checkpoint_id=tmp_path / "c", no_dist=True)
+    found = first | second | take(resumed, 36)
     assert found == take([loader(sources["mix"])], 72)
 
 
 def test_the_examples_losses_match_across_a_rescale(sources, tmp_path):
+    alone = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+
     def train(launch, folder, steps):
         script = [
             sys.executable,
@@ -178,8 +179,29 @@ def test_the_examples_losses_match_across_a_rescale(sources, tmp_path):
             sources["ours"],
             tmp_path / folder,
         ]
-        return list(map(float, re.findall(r"loss (\S+)", sh(*launch, *script, steps).stdout)))
+        return list(
+            map(float, re.findall(r"loss (\S+)", sh(*launch, *script, steps, env=alone).stdout))
+        )
 
-    rescaled = train(torchrun(2), "a", 4) + train(torchrun(1), "a", 8)
-    assert rescaled == pytest.approx(train(torchrun(1), "b", 8), rel=1e-4)
+    rescaled = train(torchrun(2), "a", 4) + train(torchrun(3), "a", 8)
+    assert rescaled == pytest.approx(train([], "b", 8), rel=1e-4)
     assert len(rescaled) == 8 and rescaled[-1] < rescaled[0]
+
+
+def test_a_rollback_retires_later_saves(tmp_path):
+    for step, steps in [(None, 35), (10, 15)]:
+        list(
+            itertools.islice(
+                Checkpoints(loader(Numbered(99)), tmp_path, every=10, step=step), steps
+            )
+        )
+    assert Checkpoints(loader(Numbered(99)), tmp_path, every=10).step == 20
+
+
+def test_a_finite_pass_repeats_whole_and_keeps_its_mix():
+    each = loader({"a": Numbered(9)}, packing="pad", epochs=1)
+    assert [len(list(itertools.islice(each, len(each)))) for _ in range(3)] == [3, 3, 3]
+    with pytest.raises(DistPrepError, match="a finite pass would repeat or skip"):
+        loader({"a": Numbered(9), "b": Numbered(9)}, packing="pad", epochs=1).load_state_dict(
+            each.state_dict()
+        )

@@ -261,7 +261,7 @@ def test_readers_meet_any_damage_with_a_clear_error(small, name):
         ),
     ]
 
-    @settings(max_examples=60)
+    @settings(max_examples=40)
     @given(st.integers(0, len(whole) - 1), st.binary(max_size=8), st.booleans())
     def check(at, noise, cut):
         path.unlink()

@@ -15,7 +15,9 @@
 
 #define SPACE_MARK 0x2581
 #define CODE_POINTS 0x110000
-#define NO_MERGE 0x7fffff /* the rank of a pair that never merges; leaves 8 bits for a position */
+#define SYMBOL_BITS 21
+#define RANK_BITS 22
+#define NO_MERGE 0x3fffff /* the rank of a pair that never merges */
 #define WINDOW 512        /* bytes cut, hashed and prefetched at a time */
 #define PADDING 128       /* keys and tokens are copied in whole blocks, past their ends */
 #define FEW 64            /* up to this many symbols, a linear search beats a heap */
@@ -26,7 +28,6 @@
 /* The last byte of a key is its length, and the last byte of a value is its size in bytes. */
 typedef struct { uint64_t key[2]; uint8_t value[16]; } Short;
 typedef struct { uint64_t key[8]; uint8_t value[64]; } Long;
-typedef struct { uint64_t pair; uint32_t rank, symbol; } Merge;
 typedef struct { uint8_t *data; size_t capacity; } Buffer;
 
 typedef struct {
@@ -37,8 +38,12 @@ typedef struct {
     int byte_fallback;
     uint32_t byte_ids[256];
     uint32_t *char_ids;  /* id + 1, by code point */
-    Merge *merges;       /* a cuckoo table: two slots a pair, so a look-up has no branch */
-    int merge_shift;
+    /* A perfect hash of the pairs, kept small because misses spend their time waiting for it.
+     * A pair's bucket gives the shift that moves it to its own slot. */
+    uint16_t *shifts;
+    uint64_t *pairs;     /* by slot: left, right, rank */
+    uint32_t *results;   /* by slot: what the pair merges to */
+    uint64_t buckets, slots;
     uint64_t merge_seed;
     PyObject *frozen;    /* by first byte, a tuple of (text, id) that never merge, longest first */
     uint8_t has_frozen[256];
@@ -89,19 +94,23 @@ INLINE uint8_t *put_token(uint8_t *to, uint32_t id, int width) {
 
 /* ---- The merge loop ---- */
 
-INLINE Merge *merge_slot(const Kernel *k, uint64_t pair, int second) {
-    uint64_t hash = pair * k->merge_seed;
-    if (second) hash = (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9u;
-    return k->merges + (hash >> k->merge_shift);
+INLINE uint64_t pair_of(uint32_t left, uint32_t right) { return (uint64_t)left << SYMBOL_BITS | right; }
+
+INLINE uint32_t bucket_of(const Kernel *k, uint64_t pair) {
+    return (pair * k->merge_seed >> 32) * k->buckets >> 32;
 }
 
-/* The rank of a pair, and in *symbol what it merges to. */
-INLINE uint32_t find_merge(const Kernel *k, uint32_t left, uint32_t right, uint32_t *symbol) {
-    uint64_t pair = ((uint64_t)left << 32 | right) + 1; /* 0 marks an empty slot */
-    const Merge *a = merge_slot(k, pair, 0), *b = merge_slot(k, pair, 1);
-    uint32_t in_a = -(uint32_t)(a->pair == pair), in_b = -(uint32_t)(b->pair == pair);
-    *symbol = (a->symbol & in_a) | (b->symbol & in_b);
-    return (a->rank & in_a) | (b->rank & in_b) | (NO_MERGE & ~(in_a | in_b));
+INLINE uint32_t slot_of(const Kernel *k, uint64_t pair, uint64_t shift) {
+    return ((pair * k->merge_seed ^ shift << 20) * 0xbf58476d1ce4e5b9u >> 32) * k->slots >> 32;
+}
+
+/* The rank of a pair. If it has one, it merges to k->results[*slot]. */
+INLINE uint32_t find_merge(const Kernel *k, uint32_t left, uint32_t right, uint32_t *slot) {
+    uint64_t pair = pair_of(left, right);
+    *slot = slot_of(k, pair, k->shifts[bucket_of(k, pair)]);
+    __builtin_prefetch(k->results + *slot);
+    uint64_t rank = k->pairs[*slot] ^ pair << RANK_BITS;
+    return rank < NO_MERGE ? rank : NO_MERGE;
 }
 
 static size_t match_frozen(const Kernel *k, const uint8_t *text, size_t size, uint32_t *symbol) {
@@ -146,31 +155,35 @@ INLINE uint8_t *put_symbol(const Kernel *k, uint8_t *to, uint32_t symbol) {
 
 /* A candidate is rank << 8 | position, so the least one is the best and, among equals, leftmost. */
 static uint8_t *merge_few(const Kernel *k, const uint8_t *text, size_t size, uint8_t *to) {
-    uint32_t symbols[FEW], merged[FEW];
+    uint32_t symbols[FEW], slots[FEW];
     int32_t candidates[FEW];
     const int32_t none = NO_MERGE << 8;
     int count = to_symbols(k, text, size, symbols);
     uint64_t alive = ~(uint64_t)0 >> (64 - count);
     for (int i = 0; i + 1 < count; i++)
-        candidates[i] = find_merge(k, symbols[i], symbols[i + 1], merged + i) << 8 | i;
+        candidates[i] = find_merge(k, symbols[i], symbols[i + 1], slots + i) << 8 | i;
+    candidates[count - 1] = none;
     for (;;) {
         int32_t best = none;
-        for (int i = 0; i + 1 < count; i++) best = candidates[i] < best ? candidates[i] : best;
+        for (uint64_t rest = alive; rest; rest &= rest - 1) {
+            int32_t candidate = candidates[__builtin_ctzll(rest)];
+            best = candidate < best ? candidate : best;
+        }
         if (best >= none) break;
         int at = best & 255;
         uint64_t after = alive & ~(uint64_t)1 << at, before = alive & (((uint64_t)1 << at) - 1);
         int gone = __builtin_ctzll(after);
         alive ^= (uint64_t)1 << gone;
         after &= after - 1;
-        symbols[at] = merged[at];
-        candidates[gone] = candidates[at] = none;
+        symbols[at] = k->results[slots[at]];
+        candidates[at] = none;
         if (after) {
             uint32_t right = symbols[__builtin_ctzll(after)];
-            candidates[at] = find_merge(k, symbols[at], right, merged + at) << 8 | at;
+            candidates[at] = find_merge(k, symbols[at], right, slots + at) << 8 | at;
         }
         if (before) {
             int left = 63 - __builtin_clzll(before);
-            candidates[left] = find_merge(k, symbols[left], symbols[at], merged + left) << 8 | left;
+            candidates[left] = find_merge(k, symbols[left], symbols[at], slots + left) << 8 | left;
         }
     }
     for (; alive; alive &= alive - 1) to = put_symbol(k, to, symbols[__builtin_ctzll(alive)]);
@@ -203,27 +216,27 @@ static uint8_t *merge_many(const Kernel *k, const uint8_t *text, size_t size, ui
     uint64_t *heap = size < UINT32_MAX ? malloc(size * (2 * 8 + 3 * 4)) : NULL;
     if (!heap) return NULL;
     uint32_t *symbols = (uint32_t *)(heap + 2 * size), *next = symbols + size, *prev = next + size;
-    uint32_t count = to_symbols(k, text, size, symbols), merged;
+    uint32_t count = to_symbols(k, text, size, symbols), slot;
     size_t waiting = 0;
     for (uint32_t i = 0; i < count; i++) {
         next[i] = i + 1;
         prev[i] = i - 1;
-        if (i) heap_push(heap, &waiting, find_merge(k, symbols[i - 1], symbols[i], &merged), i - 1);
+        if (i) heap_push(heap, &waiting, find_merge(k, symbols[i - 1], symbols[i], &slot), i - 1);
     }
     while (waiting) {
         uint64_t top = heap_pop(heap, &waiting);
         uint32_t at = (uint32_t)top, gone = next[at];
-        if (gone == count || find_merge(k, symbols[at], symbols[gone], &merged) != top >> 32)
+        if (gone == count || find_merge(k, symbols[at], symbols[gone], &slot) != top >> 32)
             continue; /* an earlier merge took one of the two */
-        symbols[at] = merged;
+        symbols[at] = k->results[slot];
         next[at] = next[gone];
         next[gone] = count;
         if (next[at] < count) {
             prev[next[at]] = at;
-            heap_push(heap, &waiting, find_merge(k, symbols[at], symbols[next[at]], &merged), at);
+            heap_push(heap, &waiting, find_merge(k, symbols[at], symbols[next[at]], &slot), at);
         }
         if (at)
-            heap_push(heap, &waiting, find_merge(k, symbols[prev[at]], symbols[at], &merged), prev[at]);
+            heap_push(heap, &waiting, find_merge(k, symbols[prev[at]], symbols[at], &slot), prev[at]);
     }
     for (uint32_t at = 0; at < count; at = next[at]) to = put_symbol(k, to, symbols[at]);
     free(heap);
@@ -277,10 +290,12 @@ static uint8_t *encode_other(Kernel *k, Short *line, const uint64_t *key, const 
 }
 
 static uint8_t *encode_text(Kernel *k, const uint8_t *text, size_t size, uint8_t *to) {
-    size_t edges[WINDOW + 2] = {0};
+    size_t edges[WINDOW + 2];
+    edges[0] = 0;
     struct { uint64_t key[2]; Short *line; } units[WINDOW + 1];
     for (size_t at = 0; at < size;) {
         size_t stop = size - 1 - at > WINDOW ? at + WINDOW : size - 1, count = 0;
+#pragma GCC unroll 8
         for (; at < stop; at++) {
             uint16_t two;
             memcpy(&two, text + at, 2);
@@ -401,46 +416,66 @@ static PyObject *Kernel_encode(Kernel *k, PyObject *args) {
 
 /* ---- Construction ---- */
 
-static int place_merges(Kernel *k, const uint32_t *rows, size_t count) {
-    for (size_t i = 0; i < count; i++, rows += 4) {
-        Merge item = {((uint64_t)rows[0] << 32 | rows[1]) + 1, rows[2], rows[3]};
-        Merge *slot = merge_slot(k, item.pair, 0);
-        for (int moves = 0; item.pair; moves++) {
-            if (moves == 500) return -1;
-            Merge evicted = *slot;
-            *slot = item;
-            item = evicted;
-            Merge *first = merge_slot(k, item.pair, 0);
-            slot = slot == first ? merge_slot(k, item.pair, 1) : first;
+/* Finds a shift that puts each pair of one bucket in a free slot. `next` links its rows. */
+static int place_bucket(Kernel *k, const uint32_t *rows, const uint32_t *next, uint32_t first) {
+    for (uint32_t shift = 0; shift <= UINT16_MAX; shift++) {
+        uint32_t row = first;
+        for (; row != UINT32_MAX; row = next[row]) {
+            uint64_t pair = pair_of(rows[4 * row], rows[4 * row + 1]);
+            uint32_t slot = slot_of(k, pair, shift);
+            if (k->pairs[slot] != UINT64_MAX) break;
+            k->pairs[slot] = pair << RANK_BITS | rows[4 * row + 2];
+            k->results[slot] = rows[4 * row + 3];
+            k->shifts[bucket_of(k, pair)] = shift;
         }
+        if (row == UINT32_MAX) return 0;
+        for (uint32_t undo = first; undo != row; undo = next[undo])
+            k->pairs[slot_of(k, pair_of(rows[4 * undo], rows[4 * undo + 1]), shift)] = UINT64_MAX;
     }
-    return 0;
+    return -1;
 }
 
-static int allocate(Kernel *k, const uint32_t *merges, size_t count) {
+/* Rows are (left, right, rank, result). The fullest buckets go first, while there is most room. */
+static int place_merges(Kernel *k, const uint32_t *rows, uint32_t count) {
+    uint32_t *sizes = calloc(2 * k->buckets + count, 4), most = 0;
+    if (!sizes) return -1;
+    uint32_t *firsts = sizes + k->buckets, *next = firsts + k->buckets;
+    memset(firsts, 0xff, 4 * k->buckets);
+    memset(k->pairs, 0xff, 8 * k->slots);
+    for (uint32_t row = 0; row < count; row++) {
+        uint32_t bucket = bucket_of(k, pair_of(rows[4 * row], rows[4 * row + 1]));
+        next[row] = firsts[bucket];
+        firsts[bucket] = row;
+        most = ++sizes[bucket] > most ? sizes[bucket] : most;
+    }
+    int failed = 0;
+    for (uint32_t size = most; size; size--)
+        for (uint32_t bucket = 0; bucket < k->buckets && !failed; bucket++)
+            failed = sizes[bucket] == size && place_bucket(k, rows, next, firsts[bucket]);
+    free(sizes);
+    return failed;
+}
+
+static int allocate(Kernel *k, const uint32_t *merges, uint32_t count) {
     size_t shorts = 2 * sizeof(Short) << SHORT_BITS, longs = sizeof(Long) << LONG_BITS;
-    int bits = 4;
-    while ((size_t)1 << bits < count * 2 + count / 8) bits++;
-    k->merge_seed = 0x9e3779b97f4a7c15u;
-    for (int attempt = 1; attempt <= 16; bits += attempt++ % 4 == 0) {
-        size_t size = shorts + longs + (sizeof(Merge) << bits) + 2 * HUGE_PAGE;
-        void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-        if (mapping == MAP_FAILED) break;
+    k->slots = count + count / 4 + 16;
+    k->buckets = count / 4 + 1;
+    size_t size = shorts + longs + 12 * k->slots + 2 * k->buckets + 2 * HUGE_PAGE;
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (mapping == MAP_FAILED) return -1;
 #ifdef MADV_HUGEPAGE
-        madvise(mapping, size, MADV_HUGEPAGE); /* every look-up lands on another page */
+    madvise(mapping, size, MADV_HUGEPAGE); /* every look-up lands on another page */
 #endif
-        uint8_t *base = (uint8_t *)mapping + -(uintptr_t)mapping % HUGE_PAGE;
-        k->shorts = (Short *)base;
-        k->longs = (Long *)(base + shorts);
-        k->merges = (Merge *)(base + shorts + longs);
-        k->merge_shift = 64 - bits;
-        if (!place_merges(k, merges, count)) {
-            k->mapping = mapping;
-            k->mapping_size = size;
-            return 0;
-        }
-        munmap(mapping, size);
-        k->merge_seed = fold(k->merge_seed, attempt) | 1;
+    k->mapping = mapping;
+    k->mapping_size = size;
+    k->shorts = (Short *)((uint8_t *)mapping + -(uintptr_t)mapping % HUGE_PAGE);
+    k->longs = (Long *)((uint8_t *)k->shorts + shorts);
+    k->pairs = (uint64_t *)((uint8_t *)k->longs + longs);
+    k->results = (uint32_t *)(k->pairs + k->slots);
+    k->shifts = (uint16_t *)(k->results + k->slots);
+    for (int attempt = 1; attempt <= 16; attempt++) {
+        k->merge_seed = fold(attempt, attempt) | 1;
+        if (!place_merges(k, merges, count)) return 0;
     }
     return -1;
 }

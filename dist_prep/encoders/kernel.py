@@ -62,6 +62,8 @@ class Kernel:
         frozen: Mapping[str, int],
         prefix: Prefix,
     ) -> None:
+        if vocab_size + 0x110000 >= 1 << 21 or merges[:, 2].max(initial=0) >= (1 << 22) - 1:
+            raise Unsupported("the vocabulary is too large for the kernel's tables")
         by_first_byte: list[list[tuple[bytes, int]]] = [[] for _ in range(256)]
         for piece in sorted(frozen, key=len, reverse=True):
             by_first_byte[piece.encode()[0]].append((piece.encode(), frozen[piece]))

@@ -4,6 +4,7 @@ import json
 import types
 import typing
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -90,8 +91,14 @@ class Manifest:
     def token_type(self) -> DType:
         return np.dtype(self.dtype).newbyteorder("<")
 
+    @cached_property
+    def marks_known(self) -> bool:
+        """Whether `tokenizer` tells all: a builder's user may have put in a BOS or EOS."""
+        return bool(self.tokenizer) and all(item.format != "builder" for item in self.inputs)
+
     def to_bytes(self) -> bytes:
-        return _dump({"format": FORMAT, "version": VERSION, **vars(self)})
+        named = {field.name: getattr(self, field.name) for field in fields(self)}
+        return _dump({"format": FORMAT, "version": VERSION, **named})
 
 
 def _dump(value: dict[str, Any]) -> bytes:

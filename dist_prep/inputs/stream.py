@@ -58,7 +58,8 @@ def _decompressed(kind: Kind, source: _Source) -> Iterator[bytes]:
         from isal import igzip
 
         members = igzip.IGzipFile(fileobj=source)  # type: ignore[no-untyped-call]
-        return iter(lambda: members.read1(BATCH_BYTES), b"")
+        # Smaller reads, since one that meets damage loses the sound records before it too.
+        return iter(lambda: members.read1(BATCH_BYTES // 4), b"")
     if kind is Kind.ZSTD:
         if sys.version_info >= (3, 14):
             from compression import zstd

@@ -17,6 +17,7 @@ from dist_prep.formats.megatron import NARROW_VOCAB
 from dist_prep.jobs.restyle import Marks, Restyled
 from dist_prep.jobs.settings import as_output
 from dist_prep.jobs.trainers import TRAINERS, Request, Trainer
+from dist_prep.jobs.verify import check_blocks
 from dist_prep.jobs.workspace import Workspace
 
 
@@ -45,15 +46,17 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     facts, eod = dataset.manifest and dataset.manifest.tokenizer, s.eod_id
     if not dataset.size.tokens:
         raise DistPrepError(f"{dataset.prefix}: holds no tokens.")
-    if facts:
-        if facts.eod is not None and eod not in (None, facts.eod):
+    if facts and facts.eod is not None:
+        if eod not in (None, facts.eod):
             raise UsageError(f"--eod-id is {eod}, but the dataset's EOD is {facts.eod}. Drop it.")
-        before, after = (() if mark is None else (mark,) for mark in (facts.bos, facts.eod))
-        vocab_size, stored, eod = facts.vocab_size, Marks(before, after), after[0] if after else eod
-    else:
-        vocab_size = NARROW_VOCAB - 1 if dataset.dtype.itemsize <= 2 else 2**31
-        last = int(dataset.tokens(dataset.size.tokens - 1, dataset.size.tokens)[0])
-        stored = Marks((), (last,) * (last == eod))
+        eod = facts.eod
+    ended = bool(facts and facts.eod is not None)
+    if not ended and not (dataset.manifest and dataset.manifest.marks_known):
+        ended = eod == int(dataset.tokens(dataset.size.tokens - 1, dataset.size.tokens)[0])
+    before = (facts.bos,) if facts and facts.bos is not None else ()
+    stored = Marks(before, (eod,) if ended and eod is not None else ())
+    vocab_size = NARROW_VOCAB - 1 if dataset.dtype.itemsize <= 2 else 2**31
+    vocab_size = facts.vocab_size if facts else vocab_size
     if eod is not None and not 0 <= eod < (vocab_size if facts else max(vocab_size, 1 << 16)):
         raise UsageError(f"--eod-id {eod} is not an id of this dataset's tokenizer.")
     tokenizer = read_run(dataset.prefix).get("tokenizer")
@@ -63,16 +66,18 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     return Request(name, s.seq_len, s.shards, vocab_size, stored, eod, s.tokenizer or tokenizer)
 
 
-def _check_folder(folder: str, overwrite: bool) -> None:
+def _check_folder(folder: str, trainer: Trainer, overwrite: bool) -> None:
     """An export replaces the whole folder, so that must hold nothing else."""
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise DistPrepError(f"{folder}: is not a folder. Choose another -o.")
-    ours = re.compile("|".join(f"(?:{trainer.NAMES})" for trainer in TRAINERS.values()))
+    if os.path.commonpath([folder, os.getcwd()]) == folder:
+        raise UsageError(f"{folder}: holds the working directory. Give -o a new folder.")
+    ours = re.compile(trainer.NAMES.replace("NAME", re.escape(trainer.request.name)))
     for parent, _, names in os.walk(folder):
         for name in names:
             if not ours.fullmatch(os.path.relpath(os.path.join(parent, name), folder)):
                 raise DistPrepError(
-                    f"{folder}: holds {name}, which is not part of an export. Give -o a new folder."
+                    f"{folder}: holds {name}, which is not part of this export. Use a new folder."
                 )
             if not overwrite:
                 raise DistPrepError(f"{folder}: holds an export. Pass --overwrite to replace it.")
@@ -119,7 +124,7 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
         )
 
         def create() -> None:
-            _check_folder(output, s.overwrite)
+            _check_folder(output, trainer, s.overwrite)
             work.warn_if_short(phase.total, 0)
             os.mkdir(folder)
 
@@ -127,16 +132,19 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
             trainer.finish(folder, sizes)
             for parent, _, _ in os.walk(folder):
                 sync_folder(parent)
-            _check_folder(output, s.overwrite)
+            _check_folder(output, trainer, s.overwrite)
             work.publish([], overwrite=s.overwrite)
 
         on_root(comm, "plan", create)
+        if on_root(comm, "plan", lambda: bool(dataset.origins())):
+            check_blocks(comm, [dataset], ids=False)  # the export will have no checksums
         with phase:
             for number in range(comm.rank, len(sizes), comm.size):
                 sizes[number] = trainer.write(folder, number, phase.tick)
         sizes = comm.reduce(sizes)
         on_root(comm, "publish", publish)
     seconds = {**comm.seconds, "total": time.monotonic() - started}
-    return ExportSummary(
-        len(sizes), stream.size, stream.dtype.name, list(trainer.notes(sizes)), seconds
-    )
+    notes = list(trainer.notes(sizes))
+    if not request.stored.after and stream.size > dataset.size.tokens:
+        notes.append(f"the documents had no EOD, so each was given the id {request.eod}")
+    return ExportSummary(len(sizes), stream.size, stream.dtype.name, notes, seconds)

@@ -35,7 +35,7 @@ class Trainer(ABC):
     """Its files are the ranges between `cuts`: of tokens, or with `by_document` of documents."""
 
     by_document = False
-    NAMES: str  # a pattern for all that it writes, below the folder
+    NAMES: str  # a pattern for all that it writes, below the folder; NAME is the dataset's
     stream: Restyled
     cuts: list[int]
 
@@ -43,7 +43,8 @@ class Trainer(ABC):
         self.request = request
 
     def marks(self) -> Marks:
-        return self.request.stored
+        stored = self.request.stored
+        return stored if self.request.eod is None else Marks(stored.before, self._eod())
 
     def dtype(self) -> DType:
         return np.dtype("<u2" if self.request.vocab_size <= 1 << 16 else "<u4")
@@ -101,7 +102,7 @@ class Trainer(ABC):
 
 
 class Lit(Trainer):
-    NAMES = r".*_\d{10}\.bin"
+    NAMES = r"NAME_\d{10}\.bin"
 
     def dtype(self) -> DType:
         return np.dtype("<u2" if self.request.vocab_size < NARROW_VOCAB else "<i4")
@@ -127,7 +128,7 @@ class Lit(Trainer):
 
 
 class Accessory(Trainer):
-    NAMES = r".*_\d{5,}\.pkl|PretrainMetaPacked\.json"
+    NAMES = r"NAME_\d{5,}\.pkl|PretrainMetaPacked\.json"
 
     def marks(self) -> Marks:
         return Marks((), self._eod())
@@ -161,7 +162,7 @@ class Accessory(Trainer):
 
 
 class Llmc(Trainer):
-    NAMES = r".*_(val|train)_\d{6}\.bin"
+    NAMES = r"NAME_(val|train)_\d{6}\.bin"
 
     def marks(self) -> Marks:
         return Marks(self._eod())
@@ -203,7 +204,7 @@ class _ByDocument(Trainer):
 
 
 class Arrow(_ByDocument):
-    NAMES = r"[^/]*/[^/]*_\d{5,}\.arrow|meta/combined_counts\.csv"
+    NAMES = r"NAME/NAME_\d{5,}\.arrow|meta/combined_counts\.csv"
 
     def marks(self) -> Marks:
         return Marks()  # the trainer adds its own
@@ -232,15 +233,14 @@ class Arrow(_ByDocument):
 
 
 class Nanotron(_ByDocument):
-    NAMES = r".*\.ds(\.index|\.metadata)?"
+    NAMES = r"(\d+_)?NAME\.ds(\.index|\.metadata)?"
 
     def marks(self) -> Marks:
         if self.request.tokenizer is None or "|" in self.request.tokenizer:
             raise UsageError(
                 "nanotron loads the tokenizer by name. Pass --tokenizer FOLDER|HUB_ID."
             )
-        stored = self.request.stored
-        return stored if self.request.eod is None else Marks(stored.before, self._eod())
+        return super().marks()
 
     def _metadata(self, path: str, tokens: int) -> None:
         text = flat.datatrove_metadata(self.request.tokenizer or "", self.stream.dtype, tokens)

@@ -7,7 +7,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from dist_prep.cluster.launch import launched
 from dist_prep.errors import UsageError
+from dist_prep.loader.opening import holds_documents
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -30,10 +34,10 @@ def named_sources(sources: Any) -> dict[str, Any]:
         sources = [part.strip() for part in sources.split(",") if part.strip()]
     elif isinstance(sources, str | os.PathLike):
         sources = [sources]
-    if not isinstance(sources, list | tuple) or not all(
-        isinstance(s, str | os.PathLike) for s in sources
-    ):
+    if not isinstance(sources, list | tuple) or holds_documents(sources):
         return {"source": sources}
+    if not all(isinstance(each, str | os.PathLike) for each in sources):
+        raise UsageError("sources that are not paths need names. Pass a dict.")
     paths = [os.fspath(path) for path in sources]
     names = [os.path.basename(path.rstrip("/")) for path in paths]
     if not paths or len(set(paths)) < len(paths):
@@ -43,7 +47,7 @@ def named_sources(sources: Any) -> dict[str, Any]:
 
 def named_weights(weights: Any, names: list[str]) -> dict[str, Any]:
     if not isinstance(weights, Mapping):
-        values = weights.split(",") if isinstance(weights, str) else list(weights)
+        values = weights.split(",") if isinstance(weights, str) else np.ravel(weights).tolist()
         if len(values) != len(names):
             raise UsageError(
                 f"there are {len(values)} weights for the sources {names}. Give one each."
@@ -59,9 +63,10 @@ def topology(rank: int | None, world_size: int | None) -> tuple[int, int]:
         distributed = sys.modules.get("torch.distributed")
         if distributed and distributed.is_available() and distributed.is_initialized():
             return distributed.get_rank(), distributed.get_world_size()
-        if os.environ.get("WORLD_SIZE", "1") != "1":
+        if os.environ.get("WORLD_SIZE", "1") != "1" or (launched() or (0, 1))[1] > 1:
             raise UsageError(
-                "WORLD_SIZE is set, but torch.distributed is not initialized, so every rank would "
+                "this is one of several tasks, but torch.distributed is not initialized, so all "
+                "would "
                 "read the same rows. Call init_process_group first, or pass rank and world_size."
             )
         return 0, 1

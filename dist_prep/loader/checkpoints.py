@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from dist_prep.cluster.files import replace_file
+from dist_prep.cluster.files import remove, replace_file
 from dist_prep.cluster.paths import StrPath, absolute
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.loader.arguments import whole
@@ -39,6 +39,10 @@ class Checkpoints:
             raise DistPrepError(
                 f"{self._folder}: has no complete step {step}, only {sorted(complete)}."
             )
+        # Later saves belong to a run that was given up. Each rank removes its share of them.
+        for later, ranks, path in list(self._saves()):
+            for rank in range(loader.rank, ranks if later > self.step else 0, loader.world_size):
+                remove(os.path.join(path, f"rank-{rank}.json"))
         if self.step:
             paths = complete[self.step]
             first = _read(paths[0])

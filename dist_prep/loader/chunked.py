@@ -179,31 +179,33 @@ def _unpickled(path: str, mtime_ns: int) -> Array:
 
 
 class Pickles(Chunked):
-    """A chunk is a whole file; with fewer files than lanes, an even part of one."""
+    """The files are joined and cut evenly by bytes, into chunks of about one file or less."""
 
     _prepacked = True
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._bytes: list[int] = edges(np.maximum(catalog.sizes, 1)).tolist()
 
     def fingerprint(self) -> str:
         return digest(self._catalog.sizes.tolist(), self._catalog.samples.tolist())
 
     def chunks(self, lanes: int) -> int:
-        return len(self._catalog) * -(-lanes // len(self._catalog))
+        return lanes * -(-len(self._catalog) // lanes)
 
     def load(
         self, chunk: int, chunks: int, seq_len: int, order: Order, soon: Sequence[int]
     ) -> Source:
-        parts = chunks // len(self._catalog)
-        item, part = self._catalog[chunk // parts], chunk % parts
-        item.check_unchanged()
-        tokens = _unpickled(item.path, item.stamp.mtime_ns)
-        # Whole rows if there are enough, so that only the file's end is padded.
-        step = seq_len if len(tokens) > parts * seq_len else 1
-        steps = -(-(len(tokens) - 1) // step)
-        start, stop = steps * part // parts * step, steps * (part + 1) // parts * step
-        some = tokens[start : stop + 1 if stop > start else start].copy()
-        source = Flat(some, np.array([len(some)]), [(item.path, 0)])
+        parts, origins = [np.zeros(0, np.uint16)], []
+        span = (self._bytes[-1] * n // chunks for n in (chunk, chunk + 1))
+        for file, low, high in overlaps(self._bytes, *span):
+            item, size = self._catalog[file], self._bytes[file + 1] - self._bytes[file]
+            item.check_unchanged()
+            tokens = _unpickled(item.path, item.stamp.mtime_ns)
+            rows = -(-len(tokens) // seq_len)  # cut between rows, so that little is padded
+            start, stop = rows * low // size * seq_len, rows * high // size * seq_len
+            parts.append(tokens[start : stop + (stop > start or len(parts) > 1)])  # and a label
+            origins.append((item.path, 0))
+        source = Flat(np.concatenate(parts), np.array(list(map(len, parts[1:]))), origins)
         source._prepacked = True
         return source

@@ -49,6 +49,8 @@ class Cursor(NamedTuple):
 
 
 class Feed(ABC):
+    chunked = False  # if so, batches carry their rows' locations
+
     def __init__(self, name: str, shape: Shape) -> None:
         self.name, self.shape = name, shape
 
@@ -73,13 +75,21 @@ class NumberedFeed(Feed):
 
 
 class TokenFeed(NumberedFeed):
-    def __init__(self, name: str, shape: Shape, source: Source) -> None:
+    def __init__(self, name: str, shape: Shape, source: Source | Rows) -> None:
         super().__init__(name, shape)
-        self._rows = pack(source, shape.packing, seq_len=shape.seq_len)
+        self._rows = (
+            source
+            if isinstance(source, Rows)
+            else pack(source, shape.packing, seq_len=shape.seq_len)
+        )
+        if self._rows.seq_len != shape.seq_len:
+            raise UsageError(
+                f"{name!r} is packed for seq_len {self._rows.seq_len}, not {shape.seq_len}."
+            )
         if not len(self._rows):
             raise UsageError(
-                f"the source {name!r} has {source._tokens()} tokens, too few for one row of "
-                f'{shape.seq_len} + 1. Use a shorter seq_len, more data, or packing="pad".'
+                f"the source {name!r} has {self._rows.source._tokens()} tokens, too few for one "
+                f'row of {shape.seq_len} + 1. Use a shorter seq_len, more data, or packing="pad".'
             )
 
     def size(self) -> int:
@@ -108,6 +118,8 @@ class _Chunk:
 
 
 class _ChunkFeed(Feed):
+    chunked = True
+
     def __init__(self, name: str, shape: Shape, source: Chunked, lanes: int) -> None:
         super().__init__(name, shape)
         if source._prepacked and shape.packing != "concat":

@@ -16,7 +16,7 @@ from dist_prep.loader.chunked import Chunked
 from dist_prep.loader.feeds import CountedFeed, Cursor, Feed, LaneFeed, Shape, TokenFeed
 from dist_prep.loader.mix import Mix
 from dist_prep.loader.opening import open_source
-from dist_prep.loader.packing import PACKINGS
+from dist_prep.loader.packing import PACKINGS, Rows
 from dist_prep.loader.stream import Cursors, Location, Sample, Stream
 from dist_prep.loader.workers import in_workers
 
@@ -69,7 +69,7 @@ class Loader:
         self._join_torch()
 
         opened = {
-            name: open_source(each, **source_options)
+            name: each if isinstance(each, Rows) else open_source(each, **source_options)
             for name, each in named_sources(sources).items()
         }
         tokenizers = {
@@ -123,6 +123,11 @@ class Loader:
     def _move(self, sample: int, phases: list[Mix], cursors: Cursors) -> None:
         """Go to a position. Other weights or another end than the last phase's start a new one."""
         stop = None if self._stop is None else max(self._stop, sample)
+        if sample and stop is not None and phases[-1].weights != self._weights:
+            raise UsageError(
+                "the saved state has other sources or weights, and a finite pass would repeat or "
+                "skip rows. Restore them, or go on with epochs=None."
+            )
         if not phases or (phases[-1].weights, phases[-1].stop) != (self._weights, stop):
             fresh = Mix(self._weights, seed=self._shape.seed, start=sample, stop=stop)
             phases = [phase for phase in phases if phase.start < sample] + [fresh]
@@ -180,6 +185,7 @@ class Loader:
         self._sample += self._batch_size * self.world_size
         if self._stream.stop is not None:
             self._sample = min(self._sample, self._stream.stop)
+            self._finished = self._sample == self._stream.stop
         for sample in samples:
             if sample.cursor:
                 name, cursor = sample.cursor
@@ -211,7 +217,7 @@ class Loader:
         }
         if self._tensors == "torch":
             batch = {name: sys.modules["torch"].from_numpy(array) for name, array in batch.items()}
-        if self._cursors:
+        if self._stream.chunked:
             batch["locations"] = [sample.location for sample in samples]
         return batch
 

@@ -1,8 +1,11 @@
 """From what the user names to a source. Files are told apart by their first bytes."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.cluster.files import File
@@ -18,6 +21,7 @@ from dist_prep.inputs.find import Finder, is_text_data
 from dist_prep.inputs.survey import refuse_faults, survey
 from dist_prep.loader.chunked import Chunked, Pickles, RawText, shared_encoder
 from dist_prep.loader.edited import Edits
+from dist_prep.loader.packing import Rows
 from dist_prep.loader.source import Joined, Listed, Source
 from dist_prep.loader.token_files import ArrowShard, LitChunk, dataset_parts
 
@@ -58,8 +62,11 @@ def _dataset_index(path: str) -> str | None:
     )
 
 
-def _open_files(path: str, data_root: str | None) -> Source | Pickles | Catalog:
+def _open_files(path: str, data_root: str | None, split: str) -> Source | Pickles | Catalog:
     found = Finder(data_root, _is_data, _dataset_index).find([path])
+    if split != "all" and len(found) < 2:
+        raise UsageError(f"{path}: is one file, but split= sets the last file apart. Leave it out.")
+    found = {"all": found, "train": found[:-1], "valid": found[-1:]}[split]
     kinds = {name: "Megatron" if _dataset_index(name) == name else _kind(name) for name, _ in found}
     examples = {kind: name for name, kind in kinds.items()}
     if len(examples) != 1:
@@ -90,10 +97,20 @@ def _open_files(path: str, data_root: str | None) -> Source | Pickles | Catalog:
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
+def holds_documents(source: Any) -> bool:
+    if not hasattr(source, "__len__") or not hasattr(source, "__getitem__"):
+        return False
+    if isinstance(source, Mapping):
+        return False
+    first = source[0] if len(source) else []
+    return not isinstance(first, Source | Chunked | TokenDataset | Rows) and np.ndim(first) == 1
+
+
 def open_source(
     source: Any,
     *,
     data_root: StrPath | None = None,
+    split: str = "all",
     bos: str = "keep",
     eos: str = "keep",
     bos_id: int | None = None,
@@ -107,27 +124,33 @@ def open_source(
 ) -> Source | Chunked:
     """A source from a dataset's prefix, a file, a folder, a glob, a meta file, or a sequence.
 
+    `split` "valid" is the last file, and "train" the others, as in LLaMA2-Accessory.
     `bos` and `eos` are "keep", "add" or "strip"; the ids come from `bos_id` and `eos_id`, the
     manifest or `tokenizer`. Documents of fewer than `min_length` tokens are left out. Raw text
     needs `tokenizer`, and gets an EOS unless that is "strip".
     """
+    check_choice("split", split, "all", "train", "valid")
     check_choice("bos", bos, "keep", "add", "strip")
     check_choice("eos", eos, "keep", "add", "strip")
     check_choice("on_error", on_error, "fail", "skip")
     check_choice("special_tokens", special_tokens, "text", "parse")
     name, opened = "the source", source
     if isinstance(source, Chunked):
+        if (bos, eos, min_length) != ("keep", "keep", 0):
+            raise UsageError("give bos, eos and min_length where a source of raw text is opened.")
         return source
     if isinstance(source, TokenDataset):
         source = source._dataset.prefix
     if isinstance(source, str | os.PathLike):
         root = None if data_root is None else absolute(data_root)
         name = os.fspath(source)
-        opened = _open_files(name if os.path.isfile(name) else os.path.join(root or "", name), root)
+        opened = _open_files(
+            name if os.path.isfile(name) else os.path.join(root or "", name), root, split
+        )
     elif not isinstance(source, Source):
-        if not hasattr(source, "__len__") or not hasattr(source, "__getitem__"):
+        if not holds_documents(source):
             raise UsageError(
-                f"{source!r} is no source. Give a path, or a sequence of token arrays."
+                f"{source!r:.80} is no source. Give one path, or a sequence of token arrays."
             )
         opened = Listed(source)
     raw = isinstance(opened, Catalog)
@@ -147,7 +170,7 @@ def open_source(
     bos_id = known.bos if known and bos_id is None else bos_id
     eos_id = known.eod if known and eos_id is None else eos_id
     ask = Policy(bos != "keep" and bos_id is None, eos != "keep" and eos_id is None)
-    if tokenizer is not None and (raw or ask.bos or ask.eod):
+    if tokenizer is not None and (raw or known or ask.bos or ask.eod):
         files = read_tokenizer(TokenizerSource(os.fspath(tokenizer)))
         if known and known.sha256 != files.sha256:
             raise UsageError(f"{name}: was made with another tokenizer than {files.source}.")
@@ -160,7 +183,7 @@ def open_source(
             bos_id, eos_id = facts.bos if ask.bos else bos_id, facts.eod if ask.eod else eos_id
     for role, action, number in (("bos", bos, bos_id), ("eos", eos, eos_id)):
         # If the manifest says that none was added, there is none to strip.
-        if number is None and (action == "add" or (action == "strip" and not known)):
+        if number is None and (action == "add" or (action == "strip" and not opened._marks_known)):
             raise UsageError(f'{name}: {role}="{action}" needs {role}_id= or tokenizer=.')
     bos_id = None if bos == "keep" or bos_id is None else int(bos_id)
     eos_id = None if eos == "keep" or eos_id is None else int(eos_id)

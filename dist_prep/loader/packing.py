@@ -35,7 +35,10 @@ class Tally(NamedTuple):
 
 class Rows(ABC):
     def __init__(self, source: Source, seq_len: int) -> None:
-        self.source, self.seq_len = source, seq_len
+        self.source, self.seq_len, self._tokenizer = source, seq_len, source._tokenizer
+
+    def fingerprint(self) -> str:
+        return f"{self.source.fingerprint()} {type(self).__name__}"
 
     @abstractmethod
     def __len__(self) -> int:

@@ -33,6 +33,7 @@ class Source(ABC):
 
     _tokenizer: TokenizerFacts | None = None
     _stamp: str | None = None  # changes with the files, and keys cached scans
+    _marks_known = False  # whether `_tokenizer` names every BOS and EOS in it
     _prepacked = False  # its "documents" are whole files with no boundaries in them
 
     @abstractmethod
@@ -149,6 +150,7 @@ class Joined(Sliced):
         self._parts = parts
         self._firsts = list(accumulate(map(len, parts), initial=0))
         self._tokenizer = next(filter(None, (part._tokenizer for part in parts)), None)
+        self._marks_known = all(part._marks_known for part in parts)
         self._prepacked = any(part._prepacked for part in parts)
         self._stamp = digest(*(part._stamp for part in parts))
 

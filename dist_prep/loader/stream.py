@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Generator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,10 @@ class Stream:
     @property
     def lane_sources(self) -> list[str]:
         return [name for name, feed in self.feeds.items() if isinstance(feed, LaneFeed)]
+
+    @cached_property
+    def chunked(self) -> bool:
+        return any(feed.chunked for feed in self.feeds.values())
 
     def counts(self, sample: int) -> Counter[str]:
         """How many of the samples before this one each source gave."""
@@ -133,7 +138,7 @@ class Stream:
         starts, at = [], 0
         for _, start, stop in () if served.source._prepacked else served.row.pieces[:-1]:
             starts.append(at := at + stop - start)
-        location = _location(feed.name, served) if cursors else None
+        location = _location(feed.name, served) if self.chunked else None
         return Sample(number, served.row.tokens, starts, location, moved)
 
     def locate(self, sample: int) -> Location:

@@ -86,6 +86,7 @@ class PairSource(_FileSource):
         self._size, manifest = dataset.pair(shard).size, dataset.manifest
         self._home = dataset.prefix, dataset.document_edges[shard]
         self._tokenizer: TokenizerFacts | None = manifest.tokenizer if manifest else None
+        self._marks_known = bool(manifest and manifest.marks_known)
         self._shard: Shard | None = manifest.shards[shard] if manifest else None
 
     @property
