@@ -35,7 +35,8 @@ def test_kernel_under_address_and_undefined_behaviour_sanitizers(source):
         f"import sys; sys.path.insert(0, {str(source)!r}); "
         "import dist_prep.encoders._bpe as bpe, dist_prep.formats._bytes, pytest; "
         f"assert bpe.__file__.startswith({str(source)!r}); "
-        "sys.exit(pytest.main(['-q', '--assert=plain', '-p', 'no:cacheprovider', 'tests/test_kernel.py']))"
+        "sys.exit(pytest.main(['-q', '--assert=plain', '-p', 'no:cacheprovider', "
+        "'tests/test_kernel.py']))"
     )
     assert " passed" in sh(sys.executable, "-c", script, env=env, timeout=230).stdout
 
