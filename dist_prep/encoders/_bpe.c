@@ -32,7 +32,7 @@ typedef struct { uint8_t *data; size_t capacity; } Buffer;
 
 typedef struct {
     PyObject_HEAD
-    uint32_t vocab_size; /* a character outside the vocabulary is the symbol vocab_size + its code */
+    uint32_t vocab_size; /* a character with no id is the symbol vocab_size + its code */
     uint32_t unknown;
     int width;           /* bytes per token */
     int byte_fallback;
@@ -94,7 +94,9 @@ INLINE uint8_t *put_token(uint8_t *to, uint32_t id, int width) {
 
 /* ---- The merge loop ---- */
 
-INLINE uint64_t pair_of(uint32_t left, uint32_t right) { return (uint64_t)left << SYMBOL_BITS | right; }
+INLINE uint64_t pair_of(uint32_t left, uint32_t right) {
+    return (uint64_t)left << SYMBOL_BITS | right;
+}
 
 INLINE uint32_t bucket_of(const Kernel *k, uint64_t pair) {
     return (pair * k->merge_seed >> 32) * k->buckets >> 32;
@@ -149,7 +151,8 @@ INLINE uint8_t *put_symbol(const Kernel *k, uint8_t *to, uint32_t symbol) {
     if (!k->byte_fallback) return put_token(to, k->unknown, k->width);
     uint32_t code = symbol - k->vocab_size;
     uint8_t bytes[4], *end = put_utf8(bytes, code == ' ' ? SPACE_MARK : code);
-    for (uint8_t *byte = bytes; byte < end; byte++) to = put_token(to, k->byte_ids[*byte], k->width);
+    for (uint8_t *byte = bytes; byte < end; byte++)
+        to = put_token(to, k->byte_ids[*byte], k->width);
     return to;
 }
 
@@ -235,8 +238,8 @@ static uint8_t *merge_many(const Kernel *k, const uint8_t *text, size_t size, ui
             prev[next[at]] = at;
             heap_push(heap, &waiting, find_merge(k, symbols[at], symbols[next[at]], &slot), at);
         }
-        if (at)
-            heap_push(heap, &waiting, find_merge(k, symbols[prev[at]], symbols[at], &slot), prev[at]);
+        uint32_t left = prev[at];
+        if (at) heap_push(heap, &waiting, find_merge(k, symbols[left], symbols[at], &slot), left);
     }
     for (uint32_t at = 0; at < count; at = next[at]) to = put_symbol(k, to, symbols[at]);
     free(heap);
@@ -252,7 +255,8 @@ INLINE uint64_t fold(uint64_t a, uint64_t b) {
 
 /* A unit whose text or tokens do not fit a Short. */
 static uint8_t *encode_long(Kernel *k, const uint8_t *text, size_t size, uint8_t *to) {
-    if (size >= sizeof k->longs->key) return (size > FEW ? merge_many : merge_few)(k, text, size, to);
+    if (size >= sizeof k->longs->key)
+        return (size > FEW ? merge_many : merge_few)(k, text, size, to);
     uint64_t key[8] = {0}, hash = 0;
     memcpy(key, text, size);
     ((uint8_t *)key)[63] = size;
@@ -373,7 +377,7 @@ static uint8_t *fuse_unknowns(const Kernel *k, uint8_t *from, const uint8_t *end
 
 enum { PREFIX_NEVER, PREFIX_ALWAYS, PREFIX_UNLESS_SPACE };
 
-/* Appends one string's tokens to k->out at `used`. Returns the new size, or -1 with an error set. */
+/* Appends one string's tokens to k->out at `used`. Returns the new size, or -1 on an error. */
 static Py_ssize_t encode_string(Kernel *k, PyObject *string, int prefix, size_t used) {
     if (!PyUnicode_Check(string)) return PyErr_SetString(PyExc_TypeError, "expected str"), -1;
     Py_ssize_t length = PyUnicode_GetLength(string);
@@ -532,7 +536,7 @@ static PyObject *Kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     return (PyObject *)k;
 }
 
-/* splits(symbols): rows (left, right, 0, whole) for each two keys of the dict that spell a third. */
+/* Rows (left, right, 0, whole) for each two keys of a dict of symbols that spell a third. */
 static PyObject *splits(PyObject *self, PyObject *symbols) {
     if (!PyDict_Check(symbols)) return PyErr_SetString(PyExc_TypeError, "expected dict"), NULL;
     Buffer rows = {0};
@@ -549,7 +553,8 @@ static PyObject *splits(PyObject *self, PyObject *symbols) {
                 if (!halves[right]) break;
             }
             if (!halves[0]) continue;
-            uint32_t row[4] = {PyLong_AsLong(halves[0]), PyLong_AsLong(halves[1]), 0, PyLong_AsLong(whole)};
+            uint32_t row[4] = {PyLong_AsLong(halves[0]), PyLong_AsLong(halves[1]), 0,
+                               PyLong_AsLong(whole)};
             if (reserve(&rows, used + sizeof row)) return free(rows.data), PyErr_NoMemory();
             memcpy(rows.data + used, row, sizeof row);
             used += sizeof row;

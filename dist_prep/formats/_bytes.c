@@ -16,7 +16,8 @@ static PyObject *find_records(PyObject *self, PyObject *args) {
         if (at_line_start) {
             const char *line = at;
             while (at < end && (*at == ' ' || *at == '\t' || *at == '\r')) at++;
-            if ((at == end || *at != '\n') && count++ < room) starts[count - 1] = base + (line - start);
+            if ((at == end || *at != '\n') && count++ < room)
+                starts[count - 1] = base + (line - start);
         }
         if (!(at = memchr(at, '\n', end - at))) break;
     }

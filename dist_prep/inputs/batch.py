@@ -87,16 +87,18 @@ class LineBatch(Batch):
         return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
-        raw, loads = self.raw(), orjson.loads
         if len(keys) == 1 and "." not in keys[0]:
-            key = keys[0]
+            key, loads = keys[0], orjson.loads
+            # A view costs more to make than a short line costs to copy.
+            data = memoryview(self.data) if len(self.data) > 1000 * len(self) else self.data
+            spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
             try:
-                texts = [loads(line)[key] for line in raw]
+                texts = [loads(data[start:stop])[key] for start, stop in spans]
                 if set(map(type, texts)) == {str}:
                     return [Column(texts, {})]
             except (ValueError, KeyError, TypeError):
                 pass
-        records = [parse(line) for line in raw]
+        records = [parse(line) for line in self.raw()]
         return [to_column([field(record, key) for record in records], key) for key in keys]
 
 

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import IO
 
 import numpy as np
@@ -34,13 +35,17 @@ _FILE_COST = 1 << 18  # opening and syncing a file takes about as long as scanni
 _SLAB = 1 << 16  # offsets handled at a time
 
 
+_real_folder = lru_cache(maxsize=64)(os.path.realpath)  # saves a look-up per component and file
+
+
 def index_paths(path: str, index_dir: str | None) -> list[str]:
     """Where the index of `path` may be, best place first."""
-    digest = xxhash.xxh3_64_hexdigest(os.fsencode(os.path.realpath(path)))
-    name = f"{os.fsdecode(os.fsencode(os.path.basename(path))[-150:])}.{digest}.idx"
+    folder, name = os.path.split(os.fsencode(path))
+    digest = xxhash.xxh3_64_hexdigest(os.path.join(_real_folder(folder), name))
+    elsewhere = f"{os.fsdecode(name[-150:])}.{digest}.idx"
     if index_dir:
-        return [os.path.join(os.path.abspath(index_dir), name)]
-    return [path + ".idx", os.path.join(cache_folder("indexes"), name)]
+        return [os.path.join(os.path.abspath(index_dir), elsewhere)]
+    return [path + ".idx", os.path.join(cache_folder("indexes"), elsewhere)]
 
 
 def index_path(item: Input, index_dir: str | None) -> str:
