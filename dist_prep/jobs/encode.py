@@ -104,7 +104,7 @@ class _Job:
             outputs.refuse_existing(self.settings.datasets, sharded=bool(self.settings.shard_size))
         return found
 
-    def announce(self, work: Workspace, plan: Plan, todo: Array) -> None:
+    def announce(self, work: Workspace, plan: Plan, missing: Array) -> None:
         encoder = self.encoder
         why = f" (no faster engine: {encoder.why_slow})" if encoder.why_slow else ""
         log.info("engine: %s%s", encoder.engine, why)
@@ -121,15 +121,15 @@ class _Job:
                 "pass --tokenizer-hf-no-include-special-tokens",
                 encoder.eod[0],
             )
-        if len(todo) < len(plan):
-            kept = len(plan) - len(todo)
+        if len(missing) < len(plan):
+            kept = len(plan) - len(missing)
             log.info(
                 "resuming: kept %d of %d chunks (%.0f%%)", kept, len(plan), 100 * kept / len(plan)
             )
         # Text makes about 0.3 tokens a byte. Parts hold them once more, and a shuffle again.
         size = int(plan.weight.sum() * 0.3 * self.dtype.itemsize)
         spills = size * (self.settings.seed is not None)
-        work.warn_if_short(size, size * len(todo) // len(plan) + spills)
+        work.warn_if_short(size, size * len(missing) // len(plan) + spills)
 
     def write(self, work: Workspace) -> dict[str, Manifest]:
         """The manifests list their inputs on rank 0 only."""
@@ -155,12 +155,12 @@ class _Job:
         def usable(counts: Array) -> bool:
             return s.on_error == "skip" or not counts.reshape(-1, COUNTERS)[:, SKIPPED + 1 :].any()
 
-        todo = parts.recover(catalog.digest(), usable, overwrite=s.overwrite)
-        on_root(comm, "prepare", partial(self.announce, work, plan, todo))
+        missing = parts.recover(catalog.digest(), usable, overwrite=s.overwrite)
+        on_root(comm, "prepare", partial(self.announce, work, plan, missing))
         manifests: dict[str, Manifest] = {}
         try:
             self.encode(
-                ChunkReader(catalog, plan, reading, selection.limits), selection, todo, parts
+                ChunkReader(catalog, plan, reading, selection.limits), selection, missing, parts
             )
             tallies = parts.all_counts().reshape(len(plan), -1, COUNTERS)
             with Phase(comm, "encode"):
@@ -193,9 +193,11 @@ class _Job:
         on_root(comm, "publish", publish)
         return manifests
 
-    def encode(self, reader: ChunkReader, selection: Selection, todo: Array, parts: Parts) -> None:
+    def encode(
+        self, reader: ChunkReader, selection: Selection, missing: Array, parts: Parts
+    ) -> None:
         comm, plan = self.comm, reader.plan
-        phase = Phase(comm, "encode", int(plan.cost[todo].sum()))
+        phase = Phase(comm, "encode", int(plan.cost[missing].sum()))
 
         def batches(chunk: int) -> Iterator[tuple[Batch, Array]]:
             for batch in reader.read(chunk, phase.tick):
@@ -206,7 +208,7 @@ class _Job:
             worker = tokenize.Tokenize(
                 self.settings, self.catalog, self.encoder, self.dtype, self.split
             )
-            for chunk in todo[plan.deal(todo, comm.size) == comm.rank].tolist():
+            for chunk in missing[plan.deal(missing, comm.size) == comm.rank].tolist():
                 parts.commit(chunk, worker.chunk(batches(chunk), partial(parts.add, chunk)))
             parts.finish_writing()
         self.catalog.check_unchanged(phase, len(selection.sizes))
