@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.helpers import BIN, MISTRAL, ROOT, documents, expected, real_texts, sh
+from tests.test_kernel import COMBINATIONS, train
 
 
 @pytest.fixture
@@ -20,6 +21,8 @@ def source(tmp_path):
 
 
 def test_kernel_under_address_and_undefined_behaviour_sanitizers(source):
+    for options in COMBINATIONS:
+        train(**options)
     flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -g"
     build = [sys.executable, "setup.py", "build_ext", "--inplace"]
     sh(*build, cwd=source, env={"CFLAGS": flags, "LDFLAGS": flags})

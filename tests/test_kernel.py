@@ -1,8 +1,10 @@
 """The C code against sentencepiece and naive Python. test_build.py repeats this with sanitizers."""
 
+import hashlib
 import io
 import itertools
 import random
+import sys
 from functools import cache
 
 import numpy as np
@@ -12,10 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sentencepiece import sentencepiece_model_pb2
 
+from dist_prep.cluster.files import replace_file
 from dist_prep.encoders.base import TokenizerFiles, Unsupported
 from dist_prep.encoders.spm import SentencePiece
 from dist_prep.formats import ragged
-from tests.helpers import MISTRAL, real_texts
+from tests.helpers import MISTRAL, TOKENIZERS, real_texts
 
 USER = ["<sep>", "<se", "\n", "a▁b", "=="]
 OPTIONS = {
@@ -46,7 +49,19 @@ FRAGMENTS = [
 TEXT = st.lists(st.text(max_size=6) | st.sampled_from(FRAGMENTS), max_size=25).map("".join)
 
 
+COMBINATIONS = [dict(zip(OPTIONS, v, strict=True)) for v in itertools.product(*OPTIONS.values())]
+
+
 def train(**options):
+    """Kept on disk, because training under the sanitizers is slow."""
+    key = repr((options, sentencepiece.__version__, sys.version))
+    path = TOKENIZERS / f"trained-{hashlib.sha256(key.encode()).hexdigest()[:16]}.model"
+    if not path.exists():
+        replace_file(path, train_afresh(options))
+    return path.read_bytes()
+
+
+def train_afresh(options):
     model = io.BytesIO()
     lines = [line for text in real_texts()[:25] for line in text.splitlines()]
     sentencepiece.SentencePieceTrainer.train(
@@ -93,9 +108,9 @@ def edited(change, **options):
     return model.SerializeToString()
 
 
-@pytest.mark.parametrize("values", list(itertools.product(*OPTIONS.values())), ids=str)
-def test_every_combination_of_training_options(values):
-    check_widely(train(**dict(zip(OPTIONS, values, strict=True))))
+@pytest.mark.parametrize("options", COMBINATIONS, ids=lambda each: str(list(each.values())))
+def test_every_combination_of_training_options(options):
+    check_widely(train(**options))
 
 
 def test_whitespace_as_suffix():
