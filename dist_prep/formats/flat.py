@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
@@ -27,15 +28,25 @@ def datatrove_metadata(tokenizer: str, dtype: DType, tokens: int) -> bytes:
     return f"{tokenizer}|{dtype.itemsize}\n{tokens}\n{figures} {prefix}T".encode()
 
 
-def write_olmo_sidecar(path: str, slabs: Iterable[Iterable[tuple[object, ...]]]) -> None:
-    """Rows of (start, end, id, source path, line), as gzipped CSV with no header or time stamp."""
+def write_olmo_sidecar(path: str, names: list[str], slabs: Iterable[Array]) -> None:
+    """Rows of (start, end, id, source, line), as gzipped CSV with no header or time stamp.
+
+    The source is a number in `names`. One format call a slab is faster than the csv module.
+    """
+
+    @cache
+    def quoted(source: int) -> str:
+        csv.writer(text := io.StringIO()).writerow([names[source]])
+        return text.getvalue().removesuffix("\r\n")
 
     def parts() -> Iterable[Bytes]:
         packed = io.BytesIO()
         with gzip.GzipFile("", "wb", 1, packed, mtime=0) as file:
             for rows in slabs:
-                csv.writer(text := io.StringIO()).writerows(rows)
-                file.write(text.getvalue().encode("utf-8", "backslashreplace"))
+                values = rows.ravel().tolist()
+                values[3::5] = map(quoted, values[3::5])
+                text = "%d,%d,%d,%s,%d\r\n" * len(rows) % tuple(values)
+                file.write(text.encode("utf-8", "backslashreplace"))
                 yield packed.getvalue()
                 packed.seek(0)
                 packed.truncate()

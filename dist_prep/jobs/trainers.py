@@ -273,28 +273,16 @@ class Olmo(_ByDocument):
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
         stem, dataset = os.path.join(folder, f"part-0-{number:05d}"), self.stream.dataset
-        names = dataset.input_names()
 
-        def rows() -> Iterator[Iterator[tuple[object, ...]]]:
+        def rows() -> Iterator[Array]:
             for numbers, starts, ends in self._bounds(number):
                 if len(numbers):
-                    found = dataset.origins_of(int(numbers[0]), int(numbers[-1]) + 1)[
-                        numbers - numbers[0]
-                    ]
-                    sources, lines = (
-                        map(names.__getitem__, found["input"].tolist()),
-                        found["line"].tolist(),
-                    )
-                    yield zip(
-                        starts.tolist(),
-                        ends.tolist(),
-                        numbers.tolist(),
-                        sources,
-                        lines,
-                        strict=True,
-                    )
+                    first = int(numbers[0])
+                    found = dataset.origins_of(first, int(numbers[-1]) + 1)[numbers - first]
+                    columns = starts, ends, numbers, found["input"], found["line"].astype(np.int64)
+                    yield np.stack(columns, axis=1)
 
-        flat.write_olmo_sidecar(stem + ".csv.gz", rows())
+        flat.write_olmo_sidecar(stem + ".csv.gz", dataset.input_names(), rows())
         return self._write_tokens(stem + ".npy", number, tick)
 
     def notes(self, sizes: Array) -> Iterator[str]:
