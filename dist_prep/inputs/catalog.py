@@ -65,14 +65,14 @@ class Input:
 
 
 class Catalog:
-    def __init__(self, files: Sequence[tuple[str, int, int]]) -> None:
-        """`files` gives each absolute path, size and mtime."""
-        self.root = os.path.commonpath({os.path.dirname(path) for path, _, _ in files})
+    def __init__(self, files: Sequence[tuple[str, os.stat_result]]) -> None:
+        """`files` gives each absolute path with its `stat`."""
+        self.root = os.path.commonpath({os.path.dirname(path) for path, _ in files})
         skip = len(os.path.join(self.root, ""))
-        names = [os.fsencode(path[skip:]) for path, _, _ in files]
+        names = [os.fsencode(path[skip:]) for path, _ in files]
         self._names, self._edges = b"".join(names), edges([len(name) for name in names])
-        self.sizes = np.array([size for _, size, _ in files], np.int64)
-        self.mtimes = np.array([mtime for _, _, mtime in files], np.int64)
+        self.sizes = np.array([status.st_size for _, status in files], np.int64)
+        self.mtimes = np.array([status.st_mtime_ns for _, status in files], np.int64)
         self.samples = np.zeros(len(files), np.uint64)
         self.kinds = np.zeros(len(files), np.uint8)
         self.records = np.full(len(files), -1, np.int64)

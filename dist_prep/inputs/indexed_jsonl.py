@@ -39,8 +39,7 @@ class IndexedJSONL:
         folder = None if index_dir is None else os.fspath(index_dir)
 
         def find() -> Catalog:
-            status = os.stat(path)
-            return Catalog([(path, status.st_size, status.st_mtime_ns)])
+            return Catalog([(path, os.stat(path))])
 
         def read_small() -> bytes | None:
             with File(index_path(item, folder)) as file:

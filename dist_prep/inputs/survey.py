@@ -90,7 +90,7 @@ def list_inputs(
                     f"{path}: the output would overwrite this input or its index. "
                     "Choose another -o."
                 )
-        return Catalog([(path, status.st_size, status.st_mtime_ns) for path, status in found])
+        return Catalog(found)
 
     catalog = on_root(comm, "list", find)
     survey(comm, catalog)

@@ -102,11 +102,9 @@ def _at_lines(
     """Batches that hold the records at these lines, and perhaps others."""
     if not os.path.isfile(path):
         raise DistPrepError(f"{path}: this input is gone. If it has moved, pass --data-root.")
-    catalog = Catalog(
-        [(os.path.abspath(path), (status := os.stat(path)).st_size, status.st_mtime_ns)]
-    )
+    catalog = Catalog([(os.path.abspath(path), os.stat(path))])
     survey(OneProcess(), catalog)
-    if (status.st_size, f"{catalog[0].stamp.sample:016x}") != (facts.size, facts.sample):
+    if (catalog[0].stamp.size, f"{catalog[0].stamp.sample:016x}") != (facts.size, facts.sample):
         raise DistPrepError(f"{path}: has changed since it was encoded.")
     ensure_indexes(OneProcess(), catalog, reading.index_dir)
     return reading.open(catalog[0]).near(lines, tick)

@@ -88,7 +88,7 @@ def _open_files(path: str, data_root: str | None, split: str) -> Source | Pickle
     elif "LITPKDS" in examples or "Arrow token" in examples:
         parts = [(LitChunk if "LITPKDS" in examples else ArrowShard)(name) for name in kinds]
     else:
-        catalog = Catalog([(name, status.st_size, status.st_mtime_ns) for name, status in found])
+        catalog = Catalog(found)
         survey(OneProcess(), catalog)
         if "pickle" in examples:
             return Pickles(catalog)
