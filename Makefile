@@ -34,7 +34,7 @@ lint: .venv/test
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
-	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/test_tokenizers.py \
+	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/encoders/test_tokenizers.py \
 	  -k 'not llama3 and not xlmr and not preset'
 
 # As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
@@ -42,14 +42,14 @@ test-cluster: .venv/test
 	dpkg -s $(CLUSTER_PACKAGES) >/dev/null 2>&1 || \
 	  { apt-get update -qq && apt-get install -y -qq $(CLUSTER_PACKAGES); }
 	$(BIN)/pytest -q -m cluster tests/cluster
-	KILLS=100 $(BIN)/pytest -q -n 2 tests/test_resume.py -k random_moment
+	KILLS=100 $(BIN)/pytest -q -n 2 tests/jobs/test_resume.py -k random_moment
 
 # OLMo-core's reader, whose dependencies are too many for CI.
 test-readers: .venv/test
 	$(PYTHON) -m venv .cache/readers
 	.cache/readers/bin/pip install -q torch==2.13.0
 	.cache/readers/bin/pip install -q torch==2.13.0 ai2-olmo-core==3.0.0
-	$(BIN)/pytest -q -m readers tests/test_export.py
+	$(BIN)/pytest -q -m readers tests/jobs/test_export.py
 
 .cache/corpus.jsonl: | .venv/core
 	$(BIN)/python benchmarks/make_corpus.py .cache

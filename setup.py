@@ -5,6 +5,6 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(name, [name.replace(".", "/") + ".c"], extra_compile_args=["-O3"], optional=True)
-        for name in ("dist_prep.encoders._bpe", "dist_prep.formats._bytes")
+        for name in ("dist_prep.native._bpe", "dist_prep.native._bytes")
     ]
 )

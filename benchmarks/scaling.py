@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import BIN, CORPUS, WORK, derived, encode, note, phase_seconds, run
-from dist_prep.inputs.catalog import Kind
-from dist_prep.inputs.chunks import plan_chunks
-from dist_prep.jobs.reorder import Route, round_bytes
+from dist_prep.inputs.chunks import cut_chunks
+from dist_prep.inputs.readers import JSONL, ZSTD
+from dist_prep.jobs.exchange import Route, round_bytes
 
 PUBLISHED = {8: 264, 16: 512, 32: 848, 64: 1594}  # MB/s by nodes, without the merge
 
@@ -60,19 +60,23 @@ def planning():
     shares = np.random.default_rng(0).lognormal(0, 2, 10**6)
     many = (shares / shares.sum() * 1e14).astype(np.int64)
     for label, sizes, kind in [
-        ("one file", np.array([10**14]), Kind.JSONL),
-        ("a million unequal files", many, Kind.JSONL),
-        ("the same in zstd", many // 4, Kind.ZSTD),
+        ("one file", np.array([10**14]), JSONL),
+        ("a million unequal files", many, JSONL),
+        ("the same in zstd", many // 4, ZSTD),
     ]:
         tracemalloc.start()
         started = time.perf_counter()
-        plan = plan_chunks(sizes, np.full(len(sizes), kind, np.uint8))
-        owners = plan.deal(np.arange(len(plan)), 10_000)
+        shapes = (np.full(len(sizes), each) for each in (kind.expansion, kind.access == "stream"))
+        plan = cut_chunks(sizes, *shapes)
+        plan.deal(plan.everything, 5_000, 10_000)
         seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        work = np.bincount(owners, plan.weight)
+        shares = (plan.deal(plan.everything, rank, 10_000) for rank in range(0, 10_000, 50))
+        work = np.array(
+            [(plan.weights / plan.counts)[plan.input_of(each)].sum() for each in shares]
+        )
         figures = f"{seconds:.2f} s, {peak / 1e6:.0f} MB, {len(plan):,} chunks"
-        note(label, f"{figures}, work {work.max() / work.mean():.2f}")
+        note(label, f"{figures}, work {work.max() * 10_000 / plan.weights.sum():.2f}")
     width = Route(0, 10_000).width
     note(
         "the shuffle at --memory 1G",

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from dist_prep.errors import DistPrepError
     from dist_prep.formats.dataset import TokenDataset
     from dist_prep.inputs.indexed_jsonl import IndexedJSONL
-    from dist_prep.jobs.api import encode, shuffle
     from dist_prep.jobs.builder import PackedDatasetBuilder
+    from dist_prep.jobs.encode import encode
+    from dist_prep.jobs.shuffle import shuffle
 
 __all__ = [
     "DistPrepError",
@@ -27,8 +28,8 @@ _HOMES = {
     "IndexedJSONL": "inputs.indexed_jsonl",
     "PackedDatasetBuilder": "jobs.builder",
     "TokenDataset": "formats.dataset",
-    "encode": "jobs.api",
-    "shuffle": "jobs.api",
+    "encode": "jobs.encode",
+    "shuffle": "jobs.shuffle",
 }
 
 

@@ -2,7 +2,9 @@
 
 import errno
 import importlib
+import operator
 from types import ModuleType
+from typing import Any
 
 
 class DistPrepError(Exception):
@@ -75,3 +77,9 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs {name} ({error}). Install it: pip install {name} "
             f"(or pip install '.[{extra}]' in the dist_prep folder)."
         ) from None
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if not hasattr(value, "__index__") or operator.index(value) < least:
+        raise UsageError(f"{name} is {value!r}. Give a whole number from {least} up.")
+    return operator.index(value)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.helpers import BIN, MISTRAL, ROOT, documents, expected, real_texts, sh
-from tests.test_kernel import COMBINATIONS, train
+from tests.native.test_kernel import COMBINATIONS, train
 
 
 @pytest.fixture
@@ -36,10 +36,10 @@ def test_kernel_under_address_and_undefined_behaviour_sanitizers(source):
     }
     script = (
         f"import sys; sys.path.insert(0, {str(source)!r}); "
-        "import dist_prep.encoders._bpe as bpe, dist_prep.formats._bytes, pytest; "
+        "import dist_prep.native._bpe as bpe, dist_prep.native._bytes, pytest; "
         f"assert bpe.__file__.startswith({str(source)!r}); "
         "sys.exit(pytest.main(['-q', '--assert=plain', '-p', 'no:cacheprovider', "
-        "'tests/test_kernel.py']))"
+        "'tests/native/test_kernel.py']))"
     )
     assert " passed" in sh(sys.executable, "-c", script, env=env, timeout=230).stdout
 

@@ -8,9 +8,9 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dist_prep.cli.parser import command_module
 from dist_prep.cli.terminal import COLUMNS_VARIABLE, say, terminal_columns
 from dist_prep.cluster import launch
 from dist_prep.errors import DistPrepError, Stopped, UsageError
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 BYTES_PER_RANK = 16 << 20  # less work than this does not repay a rank's start-up
 STOP_SECONDS = 8  # after a signal, how long a rank may take to reach a clean stop
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
-# The commands that gain from more ranks by default; the others are bound by the disk.
-_PARALLEL_BY_DEFAULT = ("index", "encode", "shuffle", "megatron")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,7 +50,9 @@ def _start_local_ranks(
     command: str, ranks: int | None, options: dict[str, Any], signals: list[int]
 ) -> None:
     """Become mpiexec, unless one rank is the right number."""
-    count = ranks or (_default_ranks(options) if command in _PARALLEL_BY_DEFAULT else 1)
+    count = ranks or (
+        _default_ranks(options) if hasattr(command_module(command), "PARALLEL") else 1
+    )
     if count == 1:
         return
     launcher = launch.local_launcher(count)
@@ -78,7 +78,7 @@ def _default_ranks(options: dict[str, Any]) -> int:
     patterns: Iterable[str] = options.get("inputs") or [options["input"]]
     try:
         for _, status in Finder(options.get("data_root")).walk(list(patterns)):
-            size += status.st_size + (1 << 14)
+            size += status.size + (1 << 14)
             if size >= most * BYTES_PER_RANK:
                 break
     except (DistPrepError, OSError):  # a dataset's name, or a fault that the job will report
@@ -115,8 +115,7 @@ def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
     comm.on_stuck = lambda error: _abort(comm, error)
     try:
         with Progress(comm):
-            home = "looking" if command in ("info", "show", "verify") else "commands"
-            report = getattr(import_module(f"dist_prep.cli.{home}"), command)(comm, options)
+            report = command_module(command).run(comm, options)
     except BaseException as raised:
         error = as_error(raised, comm.rank)
     else:

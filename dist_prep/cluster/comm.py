@@ -4,19 +4,18 @@ Every rank makes the same calls in the same order. A rank that waits for others 
 """
 
 import os
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.arrays import Array
+from dist_prep.errors import DistPrepError
 
 T = TypeVar("T")
-Array = NDArray[Any]
 Op = Literal["sum", "max"]
 
 
@@ -71,6 +70,17 @@ class Communicator(ABC):
         self.swap(away, incoming)
         return [incoming[source] if source in incoming else outgoing[source] for source in sources]
 
+    def scatter(self, values: Sequence[Array]) -> Array:
+        """This rank's own of rank 0's int64 arrays, flat."""
+        flat = (np.ascontiguousarray(each, np.int64).reshape(-1) for each in values)
+        outgoing = {rank: each.view(np.uint8) for rank, each in enumerate(flat)}
+        return self.exchange(outgoing, [0])[0].view(np.int64)
+
+    def add_up(self, sums: Sequence[int]) -> list[int]:
+        """Each number's sum over all ranks, modulo 2^64."""
+        wrapped = np.array([value % (1 << 64) for value in sums], np.uint64)
+        return list(self.reduce(wrapped.view(np.int64)).view(np.uint64).tolist())
+
     def abort(self, code: int) -> None:
         """End every rank at once."""
         os._exit(code)
@@ -105,22 +115,3 @@ class OneProcess(Communicator):
 
     def swap(self, outgoing: Mapping[int, Array], incoming: Mapping[int, Array]) -> None:
         """There is no other rank."""
-
-
-def adopt(comm: object) -> Communicator:
-    """Wrap what a caller passed as `comm=`."""
-    if comm is None:
-        return OneProcess()
-    if isinstance(comm, Communicator):
-        return comm
-    mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and isinstance(comm, mpi.Intracomm):
-        from dist_prep.cluster.mpi import Mpi
-
-        return Mpi(comm)
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and isinstance(comm, distributed.ProcessGroup):
-        from dist_prep.cluster.gloo import Gloo
-
-        return Gloo(comm)
-    raise UsageError(f"comm is {comm!r}. Pass an mpi4py communicator, a torch group, or None.")

@@ -11,7 +11,8 @@ import torch
 import torch.distributed as dist
 from numpy.typing import ArrayLike
 
-from dist_prep.cluster.comm import Array, Communicator, Op
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator, Op
 from dist_prep.errors import DistPrepError, UsageError
 
 T = TypeVar("T")

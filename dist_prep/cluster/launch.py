@@ -6,7 +6,7 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING
 
-from dist_prep.errors import DistPrepError
+from dist_prep.errors import DistPrepError, UsageError
 
 if TYPE_CHECKING:
     from dist_prep.cluster.comm import Communicator
@@ -89,3 +89,24 @@ def local_launcher(ranks: int) -> list[str] | None:
         flags = ["--oversubscribe", "--bind-to", "none", "--host", f"localhost:{ranks}"]
         flags += ["--allow-run-as-root"] if os.geteuid() == 0 else []
     return [mpiexec, *flags, "-n", str(ranks)]
+
+
+def adopt(comm: object) -> "Communicator":
+    """Wrap what a caller passed as `comm=`."""
+    from dist_prep.cluster.comm import Communicator, OneProcess
+
+    if comm is None:
+        return OneProcess()
+    if isinstance(comm, Communicator):
+        return comm
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and isinstance(comm, mpi.Intracomm):
+        from dist_prep.cluster.mpi import Mpi
+
+        return Mpi(comm)
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and isinstance(comm, distributed.ProcessGroup):
+        from dist_prep.cluster.gloo import Gloo
+
+        return Gloo(comm)
+    raise UsageError(f"comm is {comm!r}. Pass an mpi4py communicator, a torch group, or None.")

@@ -9,7 +9,8 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike
 
-from dist_prep.cluster.comm import Array, Communicator, Op, wait
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator, Op, wait
 
 T = TypeVar("T")
 LARGEST_MESSAGE = 1 << 30  # MPI counts are 32-bit

@@ -4,14 +4,18 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from dist_prep.cluster.files import Bytes, File, as_bytes
-from dist_prep.cluster.paths import StrPath
-from dist_prep.cluster.phase import Phase
+import numpy as np
 
-Piece = tuple[str, int, Bytes]  # path, offset, data
+from dist_prep.arrays import Bytes, as_bytes
+from dist_prep.cluster.phase import Phase
+from dist_prep.errors import DistPrepError
+from dist_prep.storage.files import File, Write
+from dist_prep.storage.paths import StrPath
+
 _SENDERS = 4  # ranks that feed the one writer at a time
 _ROUND_BYTES = 4 << 20
 _OPEN_FILES = 16
+_READ_BYTES = 1 << 20
 
 
 def on_nfs(path: StrPath, mounts: str = "/proc/self/mounts") -> bool:
@@ -30,18 +34,32 @@ def on_nfs(path: StrPath, mounts: str = "/proc/self/mounts") -> bool:
     return kind in (b"nfs", b"nfs4")
 
 
+def word_sum(offset: int, data: Bytes) -> int:
+    """What `data` at `offset` adds to the sum of a file's 64-bit words, however it is cut up."""
+    view = as_bytes(data)
+    head = min(-offset % 8, len(view))
+    tail = head + (len(view) - head) // 8 * 8
+    ends = int.from_bytes(view[:head], "little") << offset % 8 * 8
+    ends += int.from_bytes(view[tail:], "little")
+    return ends + int(np.frombuffer(view[head:tail], "<u8").sum())
+
+
 class SharedWriter:
     """Writes every rank's pieces into files that exist. `write` and `finish` are collective.
 
-    With `serial`, the pieces travel to rank 0 and no other rank opens the files.
+    With `serial`, the pieces travel to rank 0 and no other rank opens the files. What was meant is
+    compared with what is read back, since some file systems lose writes from several hosts.
     """
 
     def __init__(self, phase: Phase, *, serial: bool) -> None:
         self._phase, self._serial = phase, serial
         self._files: dict[str, File] = {}
+        self._unread = 0  # the words that were meant, less those read back
+        self._written: dict[tuple[str, int], int] = {}  # by a range's path and end, its start
+        self._folder = ""
 
-    def write(self, pieces: Iterable[Piece]) -> None:
-        phase, comm = self._phase, self._phase.comm
+    def write(self, pieces: Iterable[Write]) -> None:
+        phase, comm, pieces = self._phase, self._phase.comm, self._counted(pieces)
         with phase:
             if not self._serial or comm.rank == 0:
                 for piece in pieces:
@@ -50,7 +68,7 @@ class SharedWriter:
         remaining = iter(pieces)
         for first in range(1, comm.size if self._serial else 0, _SENDERS):
             sending = first <= comm.rank < first + _SENDERS
-            arrived: list[list[Piece]] = []
+            arrived: list[list[Write]] = []
             while True:
                 with phase:
                     for batch in arrived:
@@ -61,17 +79,45 @@ class SharedWriter:
                     break
                 arrived = comm.gather(mine)
 
-    def finish(self) -> None:
-        """Sync and close."""
-        with self._phase:
+    def _counted(self, pieces: Iterable[Write]) -> Iterator[Write]:
+        for piece in pieces:
+            self._unread += word_sum(*piece[1:])
+            yield piece
+
+    def read_back(self, offset: int, data: Bytes) -> None:
+        """Count what the caller has read, if it reads all that was written anyway."""
+        self._unread -= word_sum(offset, data)
+
+    def finish(self, *, read_back: bool = True) -> None:
+        """Sync, close, and make sure that no write was lost."""
+        phase = self._phase
+        with phase:
             self._sync()
+        with phase:
+            for (path, stop), start in self._written.items() if read_back else ():
+                with File(path) as file:
+                    for at in range(start, stop, _READ_BYTES):
+                        self.read_back(at, file.read(at, min(_READ_BYTES, stop - at)))
+                        phase.tick()
+        (lost,) = phase.comm.add_up([self._unread])
+        with phase:
+            if lost and self._folder:
+                advice = (
+                    "Choose another folder" if self._serial else "Run again with --merge serial"
+                )
+                raise DistPrepError(
+                    f"{self._folder}: the bytes read back differ from those written, so this "
+                    f"file system loses writes. {advice}."
+                )
 
     def _put(self, path: str, offset: int, data: Bytes) -> None:
         if path not in self._files:
             if len(self._files) == _OPEN_FILES:
                 self._sync()
             self._files[path] = File(path, "write")
-        self._files[path].write_behind(offset, data)
+        end = self._files[path].write_behind(offset, data)
+        self._written[path, end] = self._written.pop((path, offset), offset)
+        self._folder = self._folder or os.path.dirname(path)
 
     def _sync(self) -> None:
         while self._files:
@@ -79,15 +125,15 @@ class SharedWriter:
                 file.sync()
 
 
-def write_shared(phase: Phase, pieces: Iterable[Piece], *, serial: bool) -> None:
-    """Write and sync. Collective."""
+def write_shared(phase: Phase, pieces: Iterable[Write], *, serial: bool) -> None:
+    """Write, sync and read back. Collective."""
     writer = SharedWriter(phase, serial=serial)
     writer.write(pieces)
     writer.finish()
 
 
-def _take(pieces: Iterator[Piece]) -> list[Piece]:
-    batch: list[Piece] = []
+def _take(pieces: Iterator[Write]) -> list[Write]:
+    batch: list[Write] = []
     size = 0
     for path, offset, data in pieces:
         copy = bytes(as_bytes(data))

@@ -3,13 +3,14 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
+from dist_prep.formats.manifest import TokenizerFacts
 
 Tokens = tuple[Array, Array]  # all texts' ids back to back, and each text's count as int64
 Engine = Callable[[list[str]], Tokens]
@@ -34,6 +35,10 @@ class TokenizerFiles:
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.data + (self.preset or "").encode()).hexdigest()
+
+    def made(self, facts: TokenizerFacts) -> bool:
+        """Whether this is the tokenizer that `facts` describe."""
+        return facts.is_same_tokenizer(replace(facts, sha256=self.sha256))
 
 
 class Tokenizer(ABC):

@@ -1,19 +1,17 @@
-"""Texts in, documents out: a tokenizer on its fastest engine, checked against its own library."""
+"""Texts in, tokens out: a tokenizer on its fastest engine, checked against its own library."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import cast
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import DType
 from dist_prep.encoders.base import Engine, Tokenizer, TokenizerFiles, Tokens, Unsupported
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.manifest import TokenizerFacts
-from dist_prep.formats.megatron import NARROW_VOCAB, DType
-from dist_prep.formats.ragged import edges, surround
+from dist_prep.formats.megatron import NARROW_VOCAB
+from dist_prep.formats.ragged import edges
 
 PROBES = [
     "",
@@ -184,35 +182,3 @@ class Encoder:
             self._credit -= len(sample[0]) + 64
             if self._credit <= 0:
                 return
-
-    def documents(
-        self, values: Sequence[str | list[str]], dtype: DType
-    ) -> tuple[Array, Array, Array]:
-        """(sequences per document, lengths, tokens). A sequence with no tokens is dropped.
-
-        An empty document has no sequence, and gets no BOS or EOD. Raises TextError.
-        """
-        if set(map(type, values)) == {str}:
-            texts, groups = cast(list[str], values), np.arange(len(values) + 1)
-        else:
-            lists = [[value] if isinstance(value, str) else value for value in values]
-            texts, groups = list(chain.from_iterable(lists)), edges([len(each) for each in lists])
-        try:
-            tokens, lengths = self.encode(texts)
-        except TextError as error:
-            error.at = int(np.searchsorted(groups, error.at, "right")) - 1
-            raise
-        if any(self.template):
-            bounds = edges(lengths)
-            tokens = surround(tokens, bounds[:-1], bounds[1:], *self.template, dtype)
-            lengths = lengths + sum(map(len, self.template))
-        groups, lengths = edges(lengths > 0)[groups], lengths[lengths > 0]
-        counts = np.diff(groups)
-        filled = np.append(0, groups[1:][counts > 0])
-        before, after = ([mark[1]] if mark else [] for mark in (self.bos, self.eod))
-        bounds = edges(lengths)[filled]
-        if before or after:
-            tokens = surround(tokens, bounds[:-1], bounds[1:], before, after, dtype)
-        lengths[filled[:-1]] += len(before)
-        lengths[filled[1:] - 1] += len(after)
-        return counts, lengths.astype("<i4"), tokens.astype(dtype, copy=False)

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import Array
 from dist_prep.encoders.base import Tokens, Unsupported
 
 SPACE_MARK = "\u2581"
@@ -23,7 +23,7 @@ class Prefix(IntEnum):
 
 def _compiled() -> ModuleType:
     try:
-        from dist_prep.encoders import _bpe
+        from dist_prep.native import _bpe
     except ImportError:
         raise Unsupported(
             "the C kernel is not built; install a C compiler, then dist_prep again"

@@ -7,7 +7,7 @@ import numpy as np
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import Array
 from dist_prep.encoders import kernel
 from dist_prep.encoders.base import (
     Engine,

@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import Bytes, write_file
+from dist_prep.arrays import Array, Bytes
 from dist_prep.errors import FormatError
+from dist_prep.storage.files import write_file
 
 
 def pickled(tokens: Iterable[Array], row: int) -> Iterator[Bytes]:

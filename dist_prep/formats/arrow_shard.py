@@ -5,9 +5,9 @@ import io
 import os
 from collections.abc import Iterable
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import write_file
+from dist_prep.arrays import Array
 from dist_prep.errors import damaged, require
+from dist_prep.storage.files import write_file
 
 MAGIC = b"ARROW1"
 _COLUMNS = ("dataset/filename", "documents", "tokens")

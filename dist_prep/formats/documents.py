@@ -1,15 +1,19 @@
-"""A batch of documents, as it moves between layers and lies in parts."""
+"""A batch of documents as named columns, and the one way in which it is packed into bytes.
 
+A packet is a header (its extent, and which columns it has) and then each column. It may hold a
+whole batch, as in a part, or one document, as in a shuffle. Packets never outlive a job.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import Array, Bytes, DType
+from dist_prep.errors import DistPrepError
 from dist_prep.formats.ragged import edges, gather
-
-# For each document: its count of sequences, its input and line, and its place in a shuffle.
-FACTS = np.dtype([("sequences", "<u4"), ("input", "<u4"), ("line", "<i8"), ("position", "<i8")])
 
 
 class Extent(NamedTuple):
@@ -26,31 +30,114 @@ class Extent(NamedTuple):
         return Extent(*(a - b for a, b in zip(self, other, strict=True)))
 
 
+class Per(IntEnum):
+    """What a column has one value for. It is also that count's place in an `Extent`."""
+
+    DOCUMENT = 0
+    SEQUENCE = 1
+    TOKEN = 2
+
+
+# Every batch has the first three. Tokens are "<u2" or "<i4", as the batch has them.
+COLUMNS = {
+    "sequences": (Per.DOCUMENT, "<u4"),
+    "lengths": (Per.SEQUENCE, "<i4"),
+    "tokens": (Per.TOKEN, "<u2"),
+    "input": (Per.DOCUMENT, "<u4"),
+    "line": (Per.DOCUMENT, "<i8"),
+    "record": (Per.DOCUMENT, "<i8"),
+}
+HEADER_BYTES = 16
+_WIDE = 1 << 31
+
+
 @dataclass(frozen=True)
 class Documents:
     """A document is a run of sequences: one as a rule, several as sentences, none if empty."""
 
-    facts: Array  # FACTS, per document
-    lengths: Array  # int32, per sequence
-    tokens: Array
+    columns: dict[str, Array]
 
     def __len__(self) -> int:
-        return len(self.facts)
+        return len(self["sequences"])
+
+    def __getitem__(self, name: str) -> Array:
+        return self.columns[name]
 
     @property
     def extent(self) -> Extent:
-        return Extent(len(self.facts), len(self.lengths), len(self.tokens))
+        return Extent(len(self), len(self["lengths"]), len(self["tokens"]))
 
-    def bounds(self) -> tuple[Array, Array]:
-        """The edges of the documents, in sequences and in tokens."""
-        sequences = edges(self.facts["sequences"])
-        return sequences, edges(self.lengths)[sequences]
+    def having(self, **columns: Array | None) -> "Documents":
+        """These documents with other columns; None takes one away."""
+        return Documents({n: v for n, v in (self.columns | columns).items() if v is not None})
+
+    def bounds(self) -> tuple[Array, Array, Array]:
+        """The edges of the documents, for each of `Per`."""
+        sequences = edges(self["sequences"])
+        return np.arange(len(self) + 1), sequences, edges(self["lengths"])[sequences]
 
     def take(self, chosen: Array) -> "Documents":
         """The documents that a mask or a list of numbers picks."""
-        sequences, tokens = self.bounds()
-        return Documents(
-            self.facts[chosen],
-            gather(self.lengths, sequences[:-1][chosen], np.diff(sequences)[chosen]),
-            gather(self.tokens, tokens[:-1][chosen], np.diff(tokens)[chosen]),
-        )
+        spans = [(each[:-1][chosen], np.diff(each)[chosen]) for each in self.bounds()]
+        return Documents({n: gather(v, *spans[COLUMNS[n][0]]) for n, v in self.columns.items()})
+
+
+def join_documents(batches: Sequence[Documents]) -> Documents:
+    if len(batches) == 1:
+        return batches[0]
+    return Documents({n: np.concatenate([b[n] for b in batches]) for n in batches[0].columns})
+
+
+def _layout(flags: int) -> Iterator[tuple[str, Per, DType]]:
+    for bit, (name, (per, kind)) in enumerate(COLUMNS.items()):
+        if flags >> bit & 1:
+            yield name, per, np.dtype("<i4" if name == "tokens" and flags & _WIDE else kind)
+
+
+def _packed(batch: Documents, extents: Array) -> tuple[Array, list[tuple[Per, Array]]]:
+    flags = sum(1 << bit for bit, name in enumerate(COLUMNS) if name in batch.columns)
+    flags |= _WIDE * (batch["tokens"].itemsize == 4)
+    if extents.max(initial=0) >> 31:
+        raise DistPrepError("a record gives 2^31 tokens or more. Lower --max-record-size.")
+    headers = np.full((len(extents), 4), flags, "<u4")
+    headers[:, :3] = extents
+    return headers, [(per, np.ascontiguousarray(batch[n], t)) for n, per, t in _layout(flags)]
+
+
+def pack(batch: Documents) -> list[Bytes]:
+    """One packet for the whole batch, in parts."""
+    header, columns = _packed(batch, np.array([batch.extent]))
+    return [header, *(values for _, values in columns)]
+
+
+def pack_each(batch: Documents) -> tuple[Array, Array]:
+    """A packet for each document, back to back, and their sizes."""
+    bounds = np.stack(batch.bounds(), axis=1)
+    headers, columns = _packed(batch, np.diff(bounds, axis=0))
+    arrays = [headers.view(np.uint8).ravel(), *(values.view(np.uint8) for _, values in columns)]
+    pers = [Per.DOCUMENT, *(per for per, _ in columns)]
+    bounds = bounds[:, pers] * [HEADER_BYTES, *(values.itemsize for _, values in columns)]
+    starts, sizes = bounds[:-1] + edges(list(map(len, arrays)))[:-1], np.diff(bounds, axis=0)
+    return gather(np.concatenate(arrays), starts.ravel(), sizes.ravel()), sizes.sum(axis=1)
+
+
+def _headers(data: Array, starts: Array) -> Array:
+    found = gather(data, starts, np.full(len(starts), HEADER_BYTES))
+    return found.view("<u4").reshape(-1, 4).astype(np.int64)
+
+
+def packed_extent(data: Array, starts: Array) -> Array:
+    """How much the packets at `starts` hold together."""
+    return np.asarray(_headers(data, starts)[:, :3].sum(axis=0))
+
+
+def unpack(data: Array, starts: Array | None = None) -> Documents:
+    """The documents of the one packet in `data`, or of the packets at `starts`, joined."""
+    at = np.zeros(1, np.int64) if starts is None else starts
+    headers, columns = _headers(data, at), {}
+    at = at + HEADER_BYTES
+    for name, per, kind in _layout(int(headers[0, 3])):
+        sizes = headers[:, per] * kind.itemsize
+        found = data[at[0] : at[0] + sizes[0]] if len(at) == 1 else gather(data, at, sizes)
+        columns[name], at = found.view(kind), at + sizes
+    return Documents(columns)

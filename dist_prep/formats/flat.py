@@ -8,9 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import Bytes, write_stream
-from dist_prep.formats.megatron import DType
+from dist_prep.arrays import Array, Bytes, DType
+from dist_prep.storage.files import write_stream
 
 
 def llmc_header(dtype: DType, tokens: int) -> Array:

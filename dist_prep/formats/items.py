@@ -9,9 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
-from dist_prep.formats.documents import FACTS, Documents
-from dist_prep.formats.megatron import DType
+from dist_prep.arrays import Array
 from dist_prep.formats.ragged import edges, gather
 
 ITEM_COST = 80  # bytes of memory for an item's numbers while it is sorted
@@ -54,7 +52,7 @@ class Items:
         return (self.take(order[bounds[n] : bounds[n + 1]]) for n in range(count))
 
 
-def unpack(packets: Array) -> Items:
+def from_packets(packets: Array) -> Items:
     """Packets that lie back to back."""
     columns, at = [np.zeros((3, 0), np.int64)], 0
     while at < len(packets):
@@ -71,40 +69,11 @@ def join(several: Sequence[Items]) -> Items:
     if len(several) == 1:
         return several[0]
     if not several:
-        return unpack(np.zeros(0, np.uint8))
+        return from_packets(np.zeros(0, np.uint8))
     bases = edges([len(each.data) for each in several])
     return Items(
         np.concatenate([each.positions for each in several]),
         np.concatenate([each.starts + base for each, base in zip(several, bases, strict=False)]),
         np.concatenate([each.sizes for each in several]),
         np.concatenate([each.data for each in several]),
-    )
-
-
-def from_documents(batch: Documents) -> Items:
-    """An item is a document's facts, lengths and tokens."""
-    arrays = [
-        np.ascontiguousarray(a).view(np.uint8) for a in (batch.facts, batch.lengths, batch.tokens)
-    ]
-    sequences, tokens = batch.bounds()
-    facts = np.arange(len(batch) + 1) * FACTS.itemsize
-    bounds = np.stack([facts, 4 * sequences, tokens * batch.tokens.itemsize], axis=1)
-    starts, sizes = bounds[:-1] + edges([len(a) for a in arrays])[:-1], np.diff(bounds, axis=0)
-    data = gather(np.concatenate(arrays), starts.reshape(-1), sizes.reshape(-1))
-    sizes = sizes.sum(axis=1)
-    return Items(batch.facts["position"].copy(), edges(sizes)[:-1], sizes, data)
-
-
-def document_facts(items: Items) -> Array:
-    return gather(items.data, items.starts, np.full(len(items), FACTS.itemsize)).view(FACTS)
-
-
-def to_documents(items: Items, dtype: DType) -> Documents:
-    facts = document_facts(items)
-    lengths = 4 * facts["sequences"].astype(np.int64)
-    head = FACTS.itemsize + lengths
-    return Documents(
-        facts,
-        gather(items.data, items.starts + FACTS.itemsize, lengths).view("<i4"),
-        gather(items.data, items.starts + head, items.sizes - head).view(dtype),
     )

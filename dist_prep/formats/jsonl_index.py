@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import File
-from dist_prep.cluster.shared import Piece
+from dist_prep.arrays import Array
 from dist_prep.errors import FormatError, check_version
+from dist_prep.storage.files import File, Write
+from dist_prep.storage.readable import Readable
 
 MAGIC = b"DPJSONIX"
 VERSION = 1
@@ -36,7 +36,7 @@ class Stamp:
     sample: int
 
 
-def sample_hash(file: File, size: int) -> int:
+def sample_hash(file: Readable, size: int) -> int:
     """A hash of a small file, or of evenly spaced samples of a large one, ends included."""
     if size <= _SAMPLES * _SAMPLE_BYTES:
         return xxhash.xxh3_64_intdigest(file.read(0, size))
@@ -63,7 +63,7 @@ def offset_place(source_size: int, record: int) -> int:
     return mark_place(grains(source_size)) + 8 * record
 
 
-def line_pieces(path: str, source_size: int, record: int, bounds: Array) -> Iterator[Piece]:
+def line_pieces(path: str, source_size: int, record: int, bounds: Array) -> Iterator[Write]:
     """The index's share for whole lines with edges `bounds`, in a source with no blank line."""
     yield path, offset_place(source_size, record), bounds[:-1].astype(NUMBER)
     first = grains(int(bounds[0]))

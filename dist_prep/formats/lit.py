@@ -4,10 +4,10 @@ import struct
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import File
+from dist_prep.arrays import Array, DType
 from dist_prep.errors import check_version, damaged
-from dist_prep.formats.megatron import TYPE_CODES, DType, type_code
+from dist_prep.formats.megatron import TYPE_CODES, type_code
+from dist_prep.storage import store
 
 MAGIC = b"LITPKDS"
 _HEADER = struct.Struct("<7sQBQ")  # magic, version, token type, tokens
@@ -24,7 +24,7 @@ def header(dtype: DType, tokens: int) -> bytes:
 
 class Chunk:
     def __init__(self, path: str) -> None:
-        self._file = File(path)
+        self._file = store.open_file(path)
         head = self._file.read(0, _HEADER.size)
         if len(head) < _HEADER.size or not head.startswith(MAGIC):
             raise damaged(path, "it has no LITPKDS header")

@@ -1,17 +1,23 @@
-"""`PREFIX.json`, which depends only on the input and the options, and `PREFIX.run.json`."""
+"""`PREFIX.json`, which depends only on the input and the options, and `PREFIX.run.json`.
+
+A field with a default is optional. At that default it is left out of the file and of a job's
+identity, so that adding one changes neither for the jobs that do not use it.
+"""
 
 import json
 import types
 import typing
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
+from dist_prep.arrays import DType
 from dist_prep.errors import check_version, damaged
 from dist_prep.formats.documents import Extent
-from dist_prep.formats.megatron import DType
+from dist_prep.storage import store
 
 FORMAT = "dist_prep"
 VERSION = 1
@@ -27,6 +33,10 @@ class TokenizerFacts:
     special_tokens: str  # "text" or "parse"
     template: bool  # whether the tokenizer's own template surrounds each sequence
 
+    def is_same_tokenizer(self, other: "TokenizerFacts") -> bool:
+        """Whether the same text gives the same ids, whatever was added around them."""
+        return self.sha256 == other.sha256
+
 
 @dataclass(frozen=True)
 class Options:
@@ -40,6 +50,15 @@ class Options:
     split: str  # "train" or "valid"
     sentences: str | None  # the language of the sentence splitter
     keep_newlines: bool
+
+    @classmethod
+    def of(cls, key: str = "text", **chosen: Any) -> "Options":
+        """Those of a plain run, but for the `chosen`."""
+        return replace(cls(key, None, 1, None, None, "train", None, False), **chosen)
+
+    @property
+    def reorders(self) -> bool:
+        return self.seed is not None or self.partitions > 1
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,9 @@ class Shard:
     @property
     def size(self) -> Extent:
         return Extent(self.documents, self.sequences, self.tokens)
+
+    def checksum(self, file: str) -> str:
+        return str(getattr(self, f"{file}_checksum"))
 
 
 @dataclass(frozen=True)
@@ -97,12 +119,24 @@ class Manifest:
         return bool(self.tokenizer) and all(item.format != "builder" for item in self.inputs)
 
     def to_bytes(self) -> bytes:
-        named = {field.name: getattr(self, field.name) for field in fields(self)}
-        return _dump({"format": FORMAT, "version": VERSION, **named})
+        return _dump({"format": FORMAT, "version": VERSION, **stated(self)})
+
+
+def stated(value: Any) -> dict[str, Any]:
+    """A dataclass's fields, less the optional ones that have their default."""
+    found = ((each, getattr(value, each.name)) for each in fields(value))
+    return {each.name: item for each, item in found if item != each.default}
+
+
+def other_tokenizer(named: Mapping[str, TokenizerFacts | None]) -> tuple[str, str] | None:
+    """Two names whose tokenizers differ, if there are such. An unknown one differs from none."""
+    known = [(name, facts) for name, facts in named.items() if facts]
+    others = (name for name, facts in known if not facts.is_same_tokenizer(known[0][1]))
+    return next(((known[0][0], name) for name in others), None)
 
 
 def _dump(value: dict[str, Any]) -> bytes:
-    return json.dumps(value, indent=1, default=vars).encode() + b"\n"
+    return json.dumps(value, indent=1, default=stated).encode() + b"\n"
 
 
 def _build(kind: Any, value: Any, where: str) -> Any:
@@ -117,10 +151,11 @@ def _build(kind: Any, value: Any, where: str) -> Any:
     if origin is dict:
         return {name: _build(inner[1], item, name) for name, item in value.items()}
     if is_dataclass(kind):
-        parts = [
-            _build(field.type, value.get(field.name, ...), field.name) for field in fields(kind)
-        ]
-        return cast(Any, kind)(*parts)
+        wanted = (each for each in fields(kind) if each.name in value or each.default is MISSING)
+        parts = {
+            each.name: _build(each.type, value.get(each.name, ...), each.name) for each in wanted
+        }
+        return cast(Any, kind)(**parts)
     if isinstance(value, int) and where != "seed" and not 0 <= value < 1 << 62:
         raise ValueError(f"{where} is {value}")
     return value
@@ -130,11 +165,10 @@ def read_manifest(prefix: str) -> Manifest | None:
     """None if there is no manifest of ours."""
     path = prefix + ".json"
     try:
-        with open(path, "rb") as file:
-            data = file.read(4096)
-            if not any(mark in data for mark in _MARKS):
-                return None  # another tool's file, or the corpus itself, under the same name
-            data += file.read()
+        head = store.read(path, 4096)
+        if not any(mark in head for mark in _MARKS):
+            return None  # another tool's file, or the corpus itself, under the same name
+        data = store.read(path)
     except FileNotFoundError:
         return None
     try:
@@ -169,8 +203,7 @@ def run_bytes(facts: dict[str, Any]) -> bytes:
 def read_run(prefix: str) -> dict[str, Any]:
     """What is known of the run that wrote a dataset. The file is optional, so this may be empty."""
     try:
-        with open(prefix + ".run.json", "rb") as file:
-            facts = json.load(file)
+        facts = json.loads(store.read(prefix + ".run.json"))
     except (FileNotFoundError, ValueError):
         return {}
     return facts if type(facts) is dict and facts.get("version") == VERSION else {}

@@ -8,21 +8,19 @@ documents  0, then the sequence count after each document, as int64
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import File
-from dist_prep.cluster.shared import Piece
+from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.errors import FormatError, check_version, damaged
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.ragged import edges
+from dist_prep.storage import store
 
 MAGIC = b"MMIDIDX\0\0"
 NARROW_VOCAB = 65500  # Megatron's writer uses uint16 below this size
-DType = np.dtype[Any]
 _HEADER = struct.Struct("<9sQBQQ")
 TYPE_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 
@@ -38,33 +36,25 @@ def places(size: Extent) -> tuple[int, int, int, int]:
     return _HEADER.size, pointers, documents, documents + 8 * (size.documents + 1)
 
 
-def create_pair(prefix: str, dtype: DType, size: Extent) -> None:
-    """Make both files at their full size, with the header in place."""
-    with File(prefix + ".bin", "create") as file:
-        file.resize(size.tokens * dtype.itemsize)
-    with File(prefix + ".idx", "create") as file:
-        file.resize(places(size)[3])
-        file.write(0, _HEADER.pack(MAGIC, 1, type_code(dtype), size.sequences, size.documents + 1))
-        file.sync()
+def index_header(dtype: DType, size: Extent) -> bytes:
+    return _HEADER.pack(MAGIC, 1, type_code(dtype), size.sequences, size.documents + 1)
 
 
-def pair_pieces(prefix: str, size: Extent, at: Extent, batch: Documents) -> Iterator[Piece]:
-    """The writes that put `batch` at `at` in a pair of `size`."""
+def index_pieces(size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+    """The offsets and data that put `batch` at `at` in the index of a pair of `size`."""
     lengths, pointers, documents, _ = places(size)
-    width, index = batch.tokens.itemsize, prefix + ".idx"
-    starts = (edges(batch.lengths)[:-1] + at.tokens) * width
-    ends = edges(batch.facts["sequences"])[1:] + at.sequences
-    yield prefix + ".bin", at.tokens * width, batch.tokens
-    yield index, lengths + 4 * at.sequences, batch.lengths.astype("<i4", copy=False)
-    yield index, pointers + 8 * at.sequences, starts.astype("<i8", copy=False)
-    yield index, documents + 8 * (at.documents + 1), ends.astype("<i8", copy=False)
+    starts = (edges(batch["lengths"])[:-1] + at.tokens) * batch["tokens"].itemsize
+    ends = edges(batch["sequences"])[1:] + at.sequences
+    yield lengths + 4 * at.sequences, batch["lengths"].astype("<i4", copy=False)
+    yield pointers + 8 * at.sequences, starts.astype("<i8", copy=False)
+    yield documents + 8 * (at.documents + 1), ends.astype("<i8", copy=False)
 
 
 class Pair:
     """Reads one pair in ranges. Whatever it reads from `.idx` is checked before it is used."""
 
     def __init__(self, prefix: str) -> None:
-        self.index, self.bin = File(prefix + ".idx"), File(prefix + ".bin")
+        self.index, self.bin = store.open_file(prefix + ".idx"), store.open_file(prefix + ".bin")
         path, head = self.index.path, self.index.read(0, _HEADER.size)
         if len(head) < _HEADER.size or not head.startswith(MAGIC):
             raise FormatError(
@@ -127,8 +117,7 @@ class Pair:
         wrong[0] |= start == 0 and found[0] != 0
         wrong[-1] |= stop == self.size.documents and found[-1] != self.size.sequences
         if wrong.any():
-            where = max(start + int(wrong.argmax()) - 1, 0)
-            raise damaged(self.index.path, f"the entry of document {where} is out of order")
+            raise self._out_of_order(max(start + int(wrong.argmax()) - 1, 0))
         return found
 
     def token_bounds(self, start: int, stop: int) -> Array:
@@ -155,3 +144,49 @@ class Pair:
 
     def tokens(self, start: int, stop: int) -> Array:
         return self.bin.read_array(start * self.dtype.itemsize, stop - start, self.dtype)
+
+    # Single documents, for reading at random. These need no memory for each document.
+
+    @cached_property
+    def _mapped(self) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+        """(lengths, pointers, documents). They are not aligned, so NumPy would copy them."""
+        view, (a, b, c, d) = self.index.mapped(), self.places
+        return view[a:b].cast("i"), view[b:c].cast("q"), view[c:d].cast("q")
+
+    def _edge(self, document: int) -> int:
+        lengths, pointers, firsts = self._mapped
+        sequence = firsts[document]
+        if sequence == self.size.sequences:
+            return self.size.tokens
+        if 0 <= sequence < self.size.sequences:
+            # The index says everything twice, so a damaged pointer shows at no great cost.
+            width, pointer = self.dtype.itemsize, pointers[sequence]
+            after = sequence and pointers[sequence - 1] + lengths[sequence - 1] * width
+            if 0 <= pointer == after <= self.size.tokens * width:
+                return pointer // width
+        raise self._out_of_order(document)
+
+    def _out_of_order(self, document: int) -> FormatError:
+        return damaged(self.index.path, f"the entry of document {document} is out of order")
+
+    def span(self, document: int) -> tuple[int, int]:
+        """Where a document starts and stops, in tokens."""
+        start, stop = self._edge(document), self._edge(document + 1)
+        if stop < start:
+            raise self._out_of_order(document)
+        return start, stop
+
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """The documents that a range of tokens touches, each with a start and stop in it."""
+        _, pointers, firsts = self._mapped
+        sequence = bisect_right(pointers, start * self.dtype.itemsize) - 1
+        document = bisect_right(firsts, sequence) - 1
+        if (low := self._edge(max(document, 0))) > start or document < 0:
+            raise self._out_of_order(max(document, 0))
+        while low < stop:
+            high = self._edge(document + 1) if document < self.size.documents else -1
+            if high < low:
+                raise self._out_of_order(document)
+            if high > low:
+                yield document, max(start - low, 0), min(stop, high) - low
+            document, low = document + 1, high

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from dist_prep.cluster.comm import Array, Communicator
-from dist_prep.cluster.files import Bytes, File, as_bytes
-from dist_prep.cluster.shared import Piece
+from dist_prep.arrays import Array, Bytes, DType, as_bytes
 from dist_prep.errors import check_version, damaged
-from dist_prep.formats.documents import Extent
-from dist_prep.formats.megatron import DType, places
+from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.shard_files import SHARD_FILES, ShardFile
+from dist_prep.storage import store
+from dist_prep.storage.files import Write
 
 MAGIC = b"DPSOURCE"
 VERSION = 1
@@ -37,6 +37,8 @@ class Region:
     offset: int
     size: int
     first: int  # its first block, among all the dataset's
+    shard: int
+    file: ShardFile | None  # None for the origins, which belong to no one shard
 
     @property
     def blocks(self) -> range:
@@ -45,16 +47,13 @@ class Region:
 
 def regions(prefix: str, shards: dict[str, Extent], dtype: DType) -> list[Region]:
     """`shards` maps each pair's prefix to its size."""
-    spans = []
-    for shard, size in shards.items():
-        spans.append((shard + ".bin", 0, size.tokens * dtype.itemsize))
-        spans.append((shard + ".idx", 0, places(size)[3]))
-    documents = sum(size.documents for size in shards.values())
-    spans.append((prefix + ".src", _HEADER.size, documents * ORIGIN.itemsize))
-    found: list[Region] = []
-    for span in spans:
-        found.append(Region(*span, found[-1].blocks.stop if found else 0))
-    return found
+    found, first = [], 0
+    for number, (shard, size) in enumerate(shards.items()):
+        for file in SHARD_FILES:
+            found.append(Region(file.path(shard), 0, file.size(size, dtype), first, number, file))
+            first = found[-1].blocks.stop
+    origins = sum(size.documents for size in shards.values()) * ORIGIN.itemsize
+    return [*found, Region(prefix + ".src", _HEADER.size, origins, first, 0, None)]
 
 
 def read_blocks(all_regions: list[Region], wanted: range) -> Iterator[tuple[int, int, memoryview]]:
@@ -63,7 +62,7 @@ def read_blocks(all_regions: list[Region], wanted: range) -> Iterator[tuple[int,
     for number, region in enumerate(all_regions):
         mine = range(max(wanted.start, region.first), min(wanted.stop, region.blocks.stop))
         if mine:
-            with File(region.path) as file:
+            with store.open_file(region.path) as file:
                 for block in range(mine.start - region.first, mine.stop - region.first):
                     view = buffer[: min(BLOCK, region.size - block * BLOCK)]
                     yield number, block, view[: file.read_into(region.offset + block * BLOCK, view)]
@@ -73,26 +72,17 @@ def checksum(data: Bytes, block: int) -> int:
     return xxhash.xxh3_64_intdigest(as_bytes(data), block)
 
 
-def add_up(comm: Communicator, sums: list[int]) -> list[int]:
-    """Each sum over all ranks, modulo 2^64. Collective."""
-    wrapped = np.array([value % (1 << 64) for value in sums], np.uint64)
-    return list(comm.reduce(wrapped.view(np.int64)).view(np.uint64).tolist())
-
-
 def checksum_place(documents: int, block: int) -> int:
     return _HEADER.size + documents * ORIGIN.itemsize + 8 * block
 
 
-def create(path: str, documents: int, blocks: int) -> None:
-    with File(path, "create") as file:
-        file.resize(checksum_place(documents, blocks))
-        file.write(0, _HEADER.pack(MAGIC, VERSION, BLOCK, documents, blocks))
-        file.sync()
+def header(documents: int, blocks: int) -> bytes:
+    return _HEADER.pack(MAGIC, VERSION, BLOCK, documents, blocks)
 
 
-def origin_piece(path: str, first: int, facts: Array) -> Piece:
-    origins = np.empty(len(facts), ORIGIN)
-    origins["input"], origins["line"] = facts["input"], facts["line"]
+def origin_piece(path: str, first: int, batch: Documents) -> Write:
+    origins = np.empty(len(batch), ORIGIN)
+    origins["input"], origins["line"] = batch["input"], batch["line"]
     return path, _HEADER.size + first * ORIGIN.itemsize, origins
 
 
@@ -100,11 +90,11 @@ class Origins:
     """Reads a `.src`, which must fit the dataset that the manifest describes."""
 
     def __init__(self, path: str, documents: int, blocks: int, inputs: int) -> None:
-        self._file, self._documents, self._inputs = File(path), documents, inputs
+        self._file, self._documents, self._inputs = store.open_file(path), documents, inputs
         head = self._file.read(0, _HEADER.size)
         if len(head) == _HEADER.size and head.startswith(MAGIC):
             check_version(path, _HEADER.unpack(head)[1], VERSION)
-        if head != _HEADER.pack(MAGIC, VERSION, BLOCK, documents, blocks):
+        if head != header(documents, blocks):
             raise damaged(path, "its header does not fit the manifest; is it from another run?")
         if self._file.size != (size := checksum_place(documents, blocks)):
             raise damaged(path, f"it has {self._file.size} bytes, not {size}")

@@ -1,18 +1,17 @@
 """Items of unequal size, held back to back in one flat array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from dist_prep.cluster.comm import Array
-from dist_prep.cluster.files import Bytes, as_bytes
+from dist_prep.arrays import Array, Bytes, as_bytes
 
 BLANK = b" \t\r"
 _COMPILED = False
 with suppress(ImportError):
-    from dist_prep.formats import _bytes
+    from dist_prep.native import _bytes
 
     _COMPILED = True
 
@@ -44,23 +43,6 @@ def gather(values: Array, starts: Array, sizes: Array, out: Array | None = None)
         return out
     _bytes.gather(as_bytes(values), starts * out.itemsize, sizes * out.itemsize, as_bytes(out))
     return out
-
-
-def surround(
-    values: Array,
-    starts: Array,
-    stops: Array,
-    before: Sequence[int],
-    after: Sequence[int],
-    dtype: DTypeLike,
-) -> Array:
-    """The slices `values[start:stop]`, joined as `dtype`, with more values around each."""
-    source = np.empty(len(values) + len(before) + len(after), dtype)
-    source[: len(values)], source[len(values) :] = values, [*before, *after]
-    places, sizes = np.empty((2, len(starts), 3), np.int64)
-    places[:], sizes[:] = (len(values), 0, len(source) - len(after)), (len(before), 0, len(after))
-    places[:, 1], sizes[:, 1] = starts, stops - starts
-    return gather(source, places.ravel(), sizes.ravel())
 
 
 def find_records(text: Bytes, base: int, at_line_start: bool, out: Array) -> tuple[int, int]:

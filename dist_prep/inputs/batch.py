@@ -3,37 +3,21 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import orjson
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import Array
+from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
-from dist_prep.inputs.survey import BOM
+from dist_prep.inputs.faults import Fault, Reason, too_large
+from dist_prep.inputs.json_values import TYPE_NAMES, field_of, parse
 
-BATCH_BYTES = 1 << 20
-MAX_RECORD = 256 << 20
-NO_LIMIT = 1 << 62
-REASONS = ("empty", "invalid_json", "invalid_utf8", "missing_key", "not_text", "too_large")
 Text = str | list[str]  # a list is one document of several sequences
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_LONG_NUMBER = re.compile(rb"[0-9]{19}")
-_NAMES = {dict: "an object", list: "a list", int: "a number", float: "a number", bool: "a boolean"}
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Why a record gives no text."""
-
-    reason: str
-    cause: str
-    remedy: str
-
-    def message(self, path: str, line: int) -> str:
-        return f"{path}:{line}: {self.cause}. {self.remedy}, or pass --on-error skip."
 
 
 @dataclass
@@ -45,20 +29,48 @@ class Column:
     repaired: int = 0
 
 
+class Place(NamedTuple):
+    """How many records and lines lie before some point of an input."""
+
+    records: int = 0
+    lines: int = 0
+
+
+_BEGINNING = Place()
+
+
+class UnplacedError(InputError):
+    """A fault in a record whose line is known only as counted from a byte of its input."""
+
+    item: Input
+    offset: int
+    line: int
+    cause: str
+
+
 @dataclass(frozen=True)
 class Batch(ABC):
     input: Input
     records: Array  # each record's number in its input
     lines: Array  # and its line or row, from 1
     cost: int  # the bytes on disk that this batch stands for
+    _: KW_ONLY
+    # In a chunk: the numbers at the chunk's start, and those after this batch.
+    start: Place = _BEGINNING
+    end: Place = _BEGINNING
+    offset: int = 0  # a reader that starts in mid-file numbers from this byte on
 
     def __len__(self) -> int:
         return len(self.records)
 
-    @property
-    def text_bytes(self) -> int:
-        """About how much text it holds."""
-        return BATCH_BYTES
+    def error(self, at: int, cause: str) -> InputError:
+        """The error for one of these records."""
+        path, line = self.input.path, int(self.lines[at])
+        if not self.offset:
+            return InputError(f"{path}:{line}: {cause}")
+        error = UnplacedError(f"{path}: line {line} from byte {self.offset}: {cause}")
+        error.item, error.offset, error.line, error.cause = self.input, self.offset, line, cause
+        return error
 
     @abstractmethod
     def columns(self, keys: Sequence[str]) -> list[Column]: ...
@@ -78,10 +90,6 @@ class LineBatch(Batch):
         names = ("records", "lines", "starts", "stops")
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
 
-    @property
-    def text_bytes(self) -> int:
-        return len(self.data)
-
     def raw(self) -> list[bytes]:
         data = self.data
         return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
@@ -99,7 +107,7 @@ class LineBatch(Batch):
             except (ValueError, KeyError, TypeError):
                 pass
         records = [parse(line) for line in self.raw()]
-        return [to_column([field(record, key) for record in records], key) for key in keys]
+        return [to_column([field_of(record, key) for record in records], key) for key in keys]
 
 
 @dataclass(frozen=True)
@@ -113,78 +121,6 @@ class OversizeBatch(Batch):
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
         return [to_column([too_large(self.limit)] * len(self), key) for key in keys]
-
-
-def parse(line: bytes, integer: Callable[[str], object] = float) -> Any:
-    """A line's JSON value, or a Fault. Integers past 64 bits may lose digits."""
-    try:
-        return orjson.loads(line)
-    except orjson.JSONDecodeError:  # it also refuses NaN, raw tabs and lone surrogates
-        return _parse_leniently(line, integer)
-
-
-def parse_exactly(line: bytes) -> Any:
-    return (_parse_leniently if _LONG_NUMBER.search(line) else parse)(line, int)
-
-
-def _parse_leniently(line: bytes, integer: Callable[[str], object]) -> Any:
-    if b"\0" in line:  # a hole left by a crash can join two records into one that would parse
-        cause = f"a zero byte at column {line.index(0) + 1}"
-        return Fault("invalid_json", cause, "The file is damaged: fetch it again")
-    try:
-        text = line.removeprefix(BOM).decode().rstrip(" \t\r\n")
-        return json.loads(text, strict=False, parse_int=integer)
-    except UnicodeDecodeError as error:
-        return Fault(
-            "invalid_utf8",
-            f"byte 0x{error.object[error.start]:02X} at column {error.start + 1} is not UTF-8",
-            "If the file is Windows-1252, convert it with `iconv -f cp1252 -t utf-8`",
-        )
-    except RecursionError:
-        return Fault("invalid_json", "JSON nested past the parser's limit", "Flatten the record")
-    except json.JSONDecodeError as error:
-        cause = f"not JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}"
-        remedy = "Put one whole JSON object on each line"
-        if text[error.pos - 1 : error.pos] == "\r" and error.msg == "Extra data":
-            remedy = "Its records are parted by CR alone: convert it with `tr '\\r' '\\n'`"
-        return Fault("invalid_json", f"{cause}, near {text[error.pos : error.pos + 20]!a}", remedy)
-    except ValueError as error:
-        return Fault("invalid_json", str(error).partition(";")[0], "Quote the number")
-
-
-def too_large(limit: int) -> Fault:
-    cause = f"the record is over the limit of {limit:,} bytes"
-    return Fault("too_large", cause, "Raise --max-record-size")
-
-
-def missing_key(key: str, found: Sequence[str], texts: Sequence[str]) -> Fault:
-    """`texts` are the keys among `found` that hold text, likeliest first."""
-    shown = ", ".join(json.dumps(name[:60]) for name in found[:12]) + ", ..." * (len(found) > 12)
-    guess = texts[0] if texts and texts[0].isprintable() and len(texts[0]) < 60 else "NAME"
-    cause = f"no key {json.dumps(key)} (found {shown or 'none'})"
-    return Fault("missing_key", cause, f"Pass --key {guess}")
-
-
-def field(record: Any, key: str) -> Any:
-    """A parsed record's value under a key, in which dots reach into objects; or a Fault."""
-    if isinstance(record, Fault):
-        return record
-    if type(record) is not dict:
-        kind = _NAMES.get(type(record), "a bare value")
-        return Fault("not_text", f"the record is {kind}, not an object", "Wrap it in an object")
-    if key in record:
-        return record[key]
-    value, path = record, ""
-    for part in key.split("."):
-        if value is None:
-            break
-        if type(value) is not dict or part not in value:
-            fields = value if type(value) is dict else {}
-            sizes = {path + name: len(item) for name, item in fields.items() if type(item) is str}
-            longest_first = sorted(sizes, key=lambda name: -sizes[name])
-            return missing_key(key, [path + name for name in fields], longest_first)
-        value, path = value[part], f"{path}{part}."
-    return value
 
 
 def to_column(values: list[Any], key: str) -> Column:
@@ -202,10 +138,10 @@ def to_column(values: list[Any], key: str) -> Column:
         if isinstance(value, Fault):
             column.faults[at] = value
         elif value is not None:
-            kind = _NAMES.get(type(value), f"a {type(value).__name__}")
+            kind = TYPE_NAMES.get(type(value), f"a {type(value).__name__}")
             inner = " (a dot reaches inside an object)" if type(value) is dict else ""
             cause = f"{json.dumps(key)} is {kind}, not text or a list of texts"
-            column.faults[at] = Fault("not_text", cause, f"Pass another --key{inner}")
+            column.faults[at] = Fault(Reason.NOT_TEXT, cause, f"Pass another --key{inner}")
     return column
 
 

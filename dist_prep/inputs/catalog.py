@@ -3,39 +3,20 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 import xxhash
 
-from dist_prep.cluster.files import File
+from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Phase
 from dist_prep.errors import InputError
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.manifest import InputFacts
 from dist_prep.formats.ragged import edges
-
-
-class Kind(IntEnum):
-    """How a file is read. Its first bytes decide this, not its name."""
-
-    JSONL = 0
-    GZIP = 1
-    ZSTD = 2
-    XZ = 3
-    BZIP2 = 4
-    UTF16 = 5
-    PARQUET = 6
-    ARROW = 7
-
-    @property
-    def is_table(self) -> bool:
-        return self in (Kind.PARQUET, Kind.ARROW)
-
-    @property
-    def is_stream(self) -> bool:
-        """Whether it can be read only from its start."""
-        return self is not Kind.JSONL and not self.is_table
+from dist_prep.inputs.readers import FORMATS, Format
+from dist_prep.storage import store
+from dist_prep.storage.readable import Readable
+from dist_prep.storage.store import Status
 
 
 @dataclass(frozen=True)
@@ -43,38 +24,36 @@ class Input:
     number: int
     path: str
     stamp: Stamp
-    kind: Kind
+    format: Format
     records: int  # -1 until it is indexed or counted
     index_place: int  # which of `index_paths` holds its index
 
-    def check_unchanged(self, file: File | None = None) -> None:
-        try:
-            now = os.fstat(file.fd) if file else os.stat(self.path)
-        except FileNotFoundError:
-            now = None
-        if not now or (now.st_size, now.st_mtime_ns) != (self.stamp.size, self.stamp.mtime_ns):
+    def check_unchanged(self, file: Readable | None = None) -> None:
+        now = file.status() if file else store.find(self.path)
+        if not now or (now.size, now.mtime_ns) != (self.stamp.size, self.stamp.mtime_ns):
             raise InputError(
                 f"{self.path}: changed while it was being read. Wait until it is complete, "
                 "then run again."
             )
 
-    def open(self) -> File:
-        file = File(self.path)
+    def open(self) -> Readable:
+        file = store.open_file(self.path)
         self.check_unchanged(file)
         return file
 
 
 class Catalog:
-    def __init__(self, files: Sequence[tuple[str, os.stat_result]]) -> None:
+    def __init__(self, files: Sequence[tuple[str, Status]]) -> None:
         """`files` gives each absolute path with its `stat`."""
         self.root = os.path.commonpath({os.path.dirname(path) for path, _ in files})
         skip = len(os.path.join(self.root, ""))
         names = [os.fsencode(path[skip:]) for path, _ in files]
         self._names, self._edges = b"".join(names), edges([len(name) for name in names])
-        self.sizes = np.array([status.st_size for _, status in files], np.int64)
-        self.mtimes = np.array([status.st_mtime_ns for _, status in files], np.int64)
+        self.sizes = np.array([status.size for _, status in files], np.int64)
+        self.mtimes = np.array([status.mtime_ns for _, status in files], np.int64)
         self.samples = np.zeros(len(files), np.uint64)
-        self.kinds = np.zeros(len(files), np.uint8)
+        self.formats = np.zeros(len(files), np.uint8)  # places in FORMATS
+        self.expansions = np.ones(len(files), np.int64)  # likely bytes of text for each on disk
         self.records = np.full(len(files), -1, np.int64)
         self.index_places = np.zeros(len(files), np.uint8)
         self.fault: tuple[int, InputError] | None = None  # the first that this rank's survey met
@@ -90,7 +69,7 @@ class Catalog:
             number,
             os.path.join(self.root, os.fsdecode(self._name(number))),
             Stamp(int(self.sizes[number]), int(self.mtimes[number]), int(self.samples[number])),
-            Kind(int(self.kinds[number])),
+            FORMATS[self.formats[number]],
             int(self.records[number]),
             int(self.index_places[number]),
         )
@@ -102,11 +81,15 @@ class Catalog:
         """The path below the root, the same in every locale."""
         return self._name(number).decode("utf-8", "surrogateescape")
 
+    def accessed_by(self, access: str) -> Array:
+        """A mask of the inputs whose format has this `access`."""
+        return np.asarray(np.array([each.access == access for each in FORMATS])[self.formats])
+
     def facts(self) -> list[InputFacts]:
         return [
             InputFacts(
                 self.name(item.number),
-                item.kind.name.lower(),
+                item.format.name,
                 item.stamp.size,
                 f"{item.stamp.sample:016x}",
             )

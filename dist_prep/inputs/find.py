@@ -1,20 +1,20 @@
 """From the user's files, folders, globs and meta files to one ordered list. Rank 0 does this."""
 
-import glob
 import json
 import logging
 import os
 import re
-import stat
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 
-from dist_prep.cluster.paths import absolute
 from dist_prep.errors import InputError
 from dist_prep.formats import shuffle_mark
+from dist_prep.storage import store
+from dist_prep.storage.paths import absolute
+from dist_prep.storage.store import Status
 
 log = logging.getLogger(__name__)
-Found = tuple[str, os.stat_result]
+Found = tuple[str, Status]
 _DATA = re.compile(r"\.(jsonl|ndjson|json|parquet|pq|arrow|feather|gz|zst|zstd|xz|bz2)$", re.I)
 _NOT_DATA = re.compile(
     r"^(readme|license|licence|notice|changelog|_success|_metadata|_common_metadata)(\.txt)?$"
@@ -29,8 +29,7 @@ _MAGIC = (b"{", b"\xef\xbb\xbf{", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ",
 
 
 def _head(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read(64)
+    return store.read(path, 64)
 
 
 def _is_meta(path: str, head: bytes) -> bool:
@@ -53,8 +52,8 @@ def is_text_data(path: str) -> bool | None:
 def _is_copy(path: str, found: Container[object]) -> bool:
     """Whether a file is the output of a shuffle of other files that were found."""
     with suppress(OSError):
-        sources = [os.stat(each) for each in shuffle_mark.read(path)[1]]
-        if sources and all((each.st_dev, each.st_ino) in found for each in sources):
+        sources = [store.stat(each) for each in shuffle_mark.read(path)[1]]
+        if sources and all(each.identity in found for each in sources):
             log.info("left out %s, a shuffled copy of other inputs", path)
             return True
     return False
@@ -78,10 +77,10 @@ class Finder:
 
     def find(self, patterns: Sequence[str]) -> list[Found]:
         """Everything, with absolute paths. Refuses a file that comes twice."""
-        found: dict[tuple[int, int | str], Found] = {}
+        found: dict[object, Found] = {}
         for path, status in self.walk(patterns):
             path = absolute(path)
-            identity = status.st_dev, status.st_ino or path
+            identity = status.identity or path
             if identity in found:
                 other = found[identity][0]
                 raise InputError(
@@ -104,26 +103,26 @@ class Finder:
     def _expand(self, pattern: str, meta: str | None = None) -> Iterator[Found]:
         listed = f" (listed in {meta}; is --data-root right?)" if meta else ""
         if resolved := self._resolve(pattern):
-            yield resolved, os.stat(resolved)
+            yield resolved, store.stat(resolved)
             return
-        if os.path.isfile(pattern):
+        if store.is_file(pattern):
             if _is_meta(pattern, _head(pattern)) and not meta:
                 yield from self._meta(pattern)
-            elif meta or not pattern.endswith(".idx") or not os.path.exists(pattern[:-4]):
-                yield pattern, os.stat(pattern)  # but not an index that the shell's * matched
+            elif meta or not pattern.endswith(".idx") or not store.find(pattern[:-4]):
+                yield pattern, store.stat(pattern)  # but not an index that the shell's * matched
             return
-        if os.path.exists(pattern) and not os.path.isdir(pattern):
+        if store.find(pattern) and not store.is_folder(pattern):
             raise InputError(f"{pattern}: not a regular file. Save it to a file first.")
-        matches = [pattern] if os.path.isdir(pattern) else glob.glob(pattern, recursive=True)
-        if not matches and os.path.isdir(pattern + ".work"):
+        matches = [pattern] if store.is_folder(pattern) else store.matches(pattern)
+        if not matches and store.is_folder(pattern + ".work"):
             raise InputError(f"{pattern}: its job has not finished. Run that command again.")
         if not matches:
             raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
         empty, folder = True, "\0"
-        for match in sorted(matches, key=lambda path: os.fsencode(path).split(b"/")):
+        for match in matches:
             if match.startswith(folder):
                 continue  # ** matches a folder and also what is in it
-            if os.path.isdir(match):
+            if store.is_folder(match):
                 folder = os.path.join(match, "")
             for found in self._visit(match, ()):
                 empty = False
@@ -137,8 +136,7 @@ class Finder:
     def _meta(self, path: str) -> Iterator[Found]:
         self.meta_files.append(absolute(path))
         try:
-            with open(path, "rb") as file:
-                entries = json.load(file)
+            entries = json.loads(store.read(path))
             if not all(isinstance(entry, str) for entry in entries):
                 raise ValueError("an entry is not a string")
         except ValueError as error:
@@ -148,36 +146,34 @@ class Finder:
                 os.path.join(self._data_root or os.path.dirname(path), entry), path
             )
 
-    def _visit(self, path: str, above: tuple[tuple[int, int], ...]) -> Iterator[Found]:
+    def _visit(self, path: str, above: tuple[object, ...]) -> Iterator[Found]:
         try:
-            status = os.stat(path)
+            status = store.stat(path)
         except FileNotFoundError:
             if not _NOT_DATA.search(os.path.basename(path)):
                 raise InputError(f"{path}: a link to nothing. Mend or remove it.") from None
             return
-        if stat.S_ISREG(status.st_mode):
+        if status.kind == "file":
             if verdict := self._accept(path):
                 yield path, status
             elif verdict is None:
                 self.unknown.append(path)
-        elif stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in above:
+        elif status.kind == "folder" and (status.identity or path) not in above:
             for name in _children(path):
-                yield from self._visit(
-                    os.path.join(path, name), (*above, (status.st_dev, status.st_ino))
-                )
+                yield from self._visit(os.path.join(path, name), (*above, status.identity))
 
 
 def _children(folder: str) -> list[str]:
-    names = sorted(os.listdir(folder), key=os.fsencode)
+    names = store.children(folder)
     if "state.json" in names and "dataset_info.json" in names:
         # `save_to_disk` lists its files; the folder may also hold caches of the same rows.
         try:
-            with open(os.path.join(folder, "state.json"), "rb") as file:
-                return [entry["filename"] for entry in json.load(file)["_data_files"]]
+            state = json.loads(store.read(os.path.join(folder, "state.json")))
+            return [entry["filename"] for entry in state["_data_files"]]
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{folder}/state.json: damaged. Save the dataset again.") from None
     if "dataset_dict.json" in names:
-        splits = [name for name in names if os.path.isdir(os.path.join(folder, name))]
+        splits = [name for name in names if store.is_folder(os.path.join(folder, name))]
         if len(splits) > 1:
             raise InputError(
                 f"{folder}: holds the splits {', '.join(splits)}. Name the ones you want, "
@@ -192,5 +188,5 @@ def _children(folder: str) -> list[str]:
 
 def _is_work(path: str) -> bool:
     """Whether this is the work folder of a job of ours."""
-    is_folder = path.endswith(".work") and os.path.isdir(path)
-    return is_folder and all(map(_IN_WORK_FOLDER.match, os.listdir(path)))
+    is_folder = path.endswith(".work") and store.is_folder(path)
+    return is_folder and all(map(_IN_WORK_FOLDER.match, store.children(path)))

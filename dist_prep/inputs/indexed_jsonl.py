@@ -4,19 +4,22 @@ import os
 from collections.abc import Iterator
 from typing import Any, SupportsIndex, overload
 
-from dist_prep.cluster.comm import adopt
-from dist_prep.cluster.files import File
-from dist_prep.cluster.paths import StrPath, absolute
+from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import InputError
 from dist_prep.formats.dataset import position
 from dist_prep.formats.jsonl_index import JsonlIndex
 from dist_prep.formats.ragged import slabs
-from dist_prep.inputs.batch import BATCH_BYTES, MAX_RECORD, Fault, parse_exactly
-from dist_prep.inputs.catalog import Catalog, Kind
+from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.indexing import ensure_indexes, index_path
-from dist_prep.inputs.plain import PlainReader
+from dist_prep.inputs.json_values import parse_exactly
+from dist_prep.inputs.readers import BATCH_BYTES, JSONL, MAX_RECORD
+from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.survey import refuse_faults, survey
+from dist_prep.storage import store
+from dist_prep.storage.files import File
+from dist_prep.storage.paths import StrPath, absolute
 
 SMALL_INDEX = 4 << 20  # up to this size, rank 0 reads the index for everyone
 
@@ -39,7 +42,7 @@ class IndexedJSONL:
         folder = None if index_dir is None else os.fspath(index_dir)
 
         def find() -> Catalog:
-            return Catalog([(path, os.stat(path))])
+            return Catalog([(path, store.stat(path))])
 
         def read_small() -> bytes | None:
             with File(index_path(item, folder)) as file:
@@ -48,16 +51,16 @@ class IndexedJSONL:
         catalog = on_root(team, "index", find)
         survey(team, catalog)
         refuse_faults(team, catalog, 1)
-        if catalog[0].kind is not Kind.JSONL:
+        if catalog[0].format is not JSONL:
             raise InputError(
-                f"{path}: is {catalog[0].kind.name.lower()}, and only plain UTF-8 JSONL allows "
+                f"{path}: is {catalog[0].format.name}, and only plain UTF-8 JSONL allows "
                 "random access. Unpack or convert it first."
             )
         ensure_indexes(team, catalog, folder)
         item = catalog[0]
         contents = on_root(team, "index", read_small)
         index = JsonlIndex(index_path(item, folder), item.stamp.size, item.records, contents)
-        self._reader = PlainReader(item, index, MAX_RECORD)
+        self._reader = IndexedReader(item, index, MAX_RECORD)
 
     def __len__(self) -> int:
         return self._reader.index.records

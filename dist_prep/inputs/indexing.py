@@ -17,17 +17,19 @@ from typing import IO
 import numpy as np
 import xxhash
 
-from dist_prep.cluster.comm import Array, Communicator
-from dist_prep.cluster.files import File, claim, remove
-from dist_prep.cluster.paths import cache_folder
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick
-from dist_prep.cluster.shared import Piece, on_nfs, write_shared
+from dist_prep.cluster.shared import on_nfs, write_shared
 from dist_prep.errors import InputError
 from dist_prep.formats import jsonl_index
 from dist_prep.formats.jsonl_index import GRAIN, NUMBER, JsonlIndex, mark_place, offset_place
 from dist_prep.formats.ragged import BLANK, edges, find_records
-from dist_prep.inputs.catalog import Catalog, Input, Kind
-from dist_prep.inputs.survey import BOM
+from dist_prep.inputs.catalog import Catalog, Input
+from dist_prep.inputs.readers import BOM
+from dist_prep.storage.files import File, Write, claim, remove
+from dist_prep.storage.paths import cache_folder
+from dist_prep.storage.readable import Readable
 
 log = logging.getLogger(__name__)
 SPILL_BYTES = 16 << 20  # offsets past this wait on disk
@@ -125,7 +127,7 @@ class _Scan:
         return mark_place(jsonl_index.grains(self.start)), (self._marks + before).astype(NUMBER)
 
 
-def _blank_line(file: File, at: int) -> bool:
+def _blank_line(file: Readable, at: int) -> bool:
     while data := file.read(at, 4096):
         if rest := data.lstrip(BLANK):
             return rest.startswith(b"\n")
@@ -182,7 +184,7 @@ class _Share:
     spill: IO[bytes]
     leader: int  # the rank with the file's first byte, which holds the draft
 
-    def pieces(self, path: str, records: int, newlines: int) -> Iterator[Piece]:
+    def pieces(self, path: str, records: int, newlines: int) -> Iterator[Write]:
         yield path, *self.scan.marks(records, newlines)
         at = offset_place(self.scan.item.stamp.size, records)
         self.spill.seek(0)
@@ -196,7 +198,7 @@ def ensure_indexes(
 ) -> int:
     """Give every plain JSONL input a fresh index. Returns how many were built. Collective."""
     among = range(len(catalog)) if among is None else among
-    numbers = np.flatnonzero(catalog.kinds[among.start : among.stop] == Kind.JSONL) + among.start
+    numbers = np.flatnonzero(catalog.accessed_by("bytes")[among.start : among.stop]) + among.start
     found = np.zeros((len(numbers), 2), np.int64)
     with Phase(comm, "index") as phase:
         for at in comm.share(len(numbers)):
@@ -261,7 +263,7 @@ def _build(
     mine = (led[1].file.path, on_nfs(led[1].file.path)) if led else ("", False)
     drafts = comm.broadcast(comm.gather(mine))
 
-    def pieces() -> Iterator[Piece]:
+    def pieces() -> Iterator[Write]:
         for share, earlier in zip(shares, edges(counts), strict=False):
             place = (before + earlier - bases[share.leader]).tolist()
             yield from share.pieces(drafts[share.leader][0], *place)

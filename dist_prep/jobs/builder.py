@@ -10,19 +10,20 @@ from typing import NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dist_prep.cluster.comm import Array, OneProcess
-from dist_prep.cluster.files import File, write_file
-from dist_prep.cluster.paths import StrPath
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import OneProcess
 from dist_prep.encoders.encoder import token_type
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 from dist_prep.errors import DistPrepError, UsageError, check_choice
-from dist_prep.formats import lit, part
-from dist_prep.formats.documents import FACTS, Documents, Extent
+from dist_prep.formats import documents, lit, part
+from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.manifest import Counts, InputFacts, Manifest, TokenizerFacts
-from dist_prep.jobs import outputs
-from dist_prep.jobs.assemble import Run, assemble
-from dist_prep.jobs.settings import as_output
-from dist_prep.jobs.workspace import Workspace, already_there
+from dist_prep.jobs.options import as_output
+from dist_prep.jobs.output import publishing
+from dist_prep.jobs.output.parallel_merge import Run, merge_runs
+from dist_prep.jobs.output.workspace import Workspace, already_there
+from dist_prep.storage.files import File, write_file
+from dist_prep.storage.paths import StrPath
 
 _BUFFER_TOKENS = 1 << 20
 _ONE_PROCESS = (
@@ -95,7 +96,9 @@ class PackedDatasetBuilder:
             raise DistPrepError(_ONE_PROCESS)
         with ExitStack() as stack:
             work = stack.enter_context(Workspace(OneProcess(), self._prefix))
-            old = self._old_chunks() if self._chunk_size else outputs.existing_files(self._prefix)
+            old = (
+                self._old_chunks() if self._chunk_size else publishing.existing_files(self._prefix)
+            )
             if old and not self._overwrite:
                 raise already_there(old[0])
             if not self._chunk_size:
@@ -137,10 +140,10 @@ class PackedDatasetBuilder:
                 tokens, self._chunks = tokens[self._chunk_size :], self._chunks + 1
             self._held, self._lines, self._waiting = [tokens], [], len(tokens)
             return
-        facts = np.zeros(len(self._held), FACTS)
-        facts["sequences"], facts["line"] = 1, self._lines
-        batch = Documents(facts, np.array(list(map(len, self._held)), "<i4"), tokens)
-        self._part.add(0, 0, part.pack(batch))
+        ones, lengths = np.ones(len(self._held), "<u4"), np.array(list(map(len, self._held)), "<i4")
+        origins = {"input": ones - 1, "line": np.array(self._lines, np.int64)}
+        batch = Documents({"sequences": ones, "lengths": lengths, "tokens": tokens, **origins})
+        self._part.add(0, documents.pack(batch))
         self._held, self._lines, self._waiting, self._size = (
             [],
             [],
@@ -172,10 +175,10 @@ class PackedDatasetBuilder:
         def read() -> Iterator[Documents]:
             with File(self._part.file.path) as file:
                 for payload in part.read_stream(file, span[0], span[1], 0):
-                    yield part.unpack(payload, self._dtype)
+                    yield documents.unpack(payload)
 
-        span, prefix, size = self._part.commit(0, np.zeros(0)), self._prefix, self._size
-        stored = assemble(
+        span, prefix, size = self._part.commit([]), self._prefix, self._size
+        stored = merge_runs(
             work, prefix, lambda: [Run(Extent(), size, read)], size, self._dtype, None
         )
         empty = self._added - size.documents
@@ -183,4 +186,4 @@ class PackedDatasetBuilder:
         inputs = [InputFacts(f"(builder of {os.path.basename(prefix)})", "builder", 0, "")]
         manifest = Manifest(self._dtype.name, *size, self._facts, None, counts, *stored, inputs)
         run = {"tokenizer": self._source}
-        outputs.publish(work, [prefix], {prefix: manifest}, run, overwrite=self._overwrite)
+        publishing.publish(work, [prefix], {prefix: manifest}, run, overwrite=self._overwrite)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dist_prep.cluster.comm import Communicator
-from dist_prep.inputs.catalog import Kind
 from dist_prep.inputs.indexing import ensure_indexes
 from dist_prep.inputs.survey import list_inputs
 
@@ -26,7 +25,7 @@ def run_index(
     """Collective."""
     catalog = list_inputs(comm, inputs, data_root)
     built = ensure_indexes(comm, catalog, index_dir)
-    plain = catalog.kinds == Kind.JSONL
+    plain = catalog.accessed_by("bytes")
     if comm.rank == 0 and not plain.all():
         log.info("%d input(s) are not plain UTF-8 JSONL, and need no index", (~plain).sum())
     records = int(catalog.records[plain].sum())

@@ -5,7 +5,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -16,19 +15,26 @@ from dist_prep.cluster.phase import on_root
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset, narrowed, overlaps
 from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.manifest import Counts, InputFacts, Manifest, TokenizerFacts, read_run
-from dist_prep.jobs import outputs
-from dist_prep.jobs.assemble import Run, assemble
-from dist_prep.jobs.settings import as_output, parse_size
+from dist_prep.formats.manifest import (
+    Counts,
+    InputFacts,
+    Manifest,
+    TokenizerFacts,
+    other_tokenizer,
+    read_run,
+)
+from dist_prep.jobs.options import as_output, parse_size
+from dist_prep.jobs.output import publishing
+from dist_prep.jobs.output.parallel_merge import Run, merge_runs
+from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.jobs.verify import check_blocks
-from dist_prep.jobs.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
 def _open(prefixes: Sequence[str], output: str) -> list[Dataset]:
     datasets, seen = [Dataset(prefix) for prefix in prefixes], set[str]()
-    is_output = outputs.output_test([output])
+    is_output = publishing.output_test([output])
     for index in (shard + ".idx" for dataset in datasets for shard in dataset.shards):
         if is_output(index):
             raise DistPrepError(
@@ -42,19 +48,24 @@ def _open(prefixes: Sequence[str], output: str) -> list[Dataset]:
     return datasets
 
 
+def _unlike(first: str, second: str, what: str) -> DistPrepError:
+    return DistPrepError(
+        f"{first} and {second} were made with different {what}, so their tokens do not mean the "
+        "same. Encode them alike."
+    )
+
+
 def _tokenizer(datasets: list[Dataset]) -> TokenizerFacts | None:
     known = {
         d.prefix: d.manifest.tokenizer for d in datasets if d.manifest and d.manifest.tokenizer
     }
     first, facts = next(iter(known.items()), ("", None))
+    if differing := other_tokenizer(known):
+        raise _unlike(*differing, "tokenizers")
     for prefix, other in known.items():
-        for name, value in vars(other).items():
-            if value != getattr(facts, name):
-                what = "tokenizers" if name == "sha256" else f"settings for {name}"
-                raise DistPrepError(
-                    f"{first} and {prefix} were made with different {what}, so their tokens do "
-                    "not mean the same. Encode them alike."
-                )
+        for name in ("vocab_size", "bos", "eod", "special_tokens", "template"):
+            if getattr(other, name) != getattr(facts, name):
+                raise _unlike(first, prefix, f"settings for {name}")
     if known and len(known) < len(datasets):
         unknown = next(each.prefix for each in datasets if each.prefix not in known)
         log.warning("%s names no tokenizer, so that cannot be checked or recorded", unknown)
@@ -102,8 +113,8 @@ def run_merge(
 
     def read(number: int, start: int, stop: int) -> Iterator[Documents]:
         for batch in datasets[number].batches(start, stop):
-            batch.facts["input"] += first_inputs[number]
-            yield replace(batch, tokens=narrowed(datasets[number].prefix, batch.tokens, dtype))
+            tokens = narrowed(datasets[number].prefix, batch["tokens"], dtype)
+            yield batch.having(tokens=tokens, input=batch["input"] + first_inputs[number])
 
     def first_document(rank: int) -> int:
         """Ranks share the documents evenly by tokens."""
@@ -128,15 +139,17 @@ def run_merge(
         first = read_run(datasets[0].prefix) if tokenizer else {}
         run = {name: first.get(name) for name in ("tokenizer", "preset", "merges", "lowercase")}
         run["roots"] = [root for _, roots in described for root in roots]
-        outputs.publish(work, [output], {output: manifest}, run, overwrite=overwrite)
+        publishing.publish(work, [output], {output: manifest}, run, overwrite=overwrite)
 
     with Workspace(comm, output, merge=merge) as work:
         if not overwrite:
             on_root(
-                comm, "plan", partial(outputs.refuse_existing, [output], sharded=bool(shard_bytes))
+                comm,
+                "plan",
+                partial(publishing.refuse_existing, [output], sharded=bool(shard_bytes)),
             )
         # New checksums must not vouch for old damage.
         check_blocks(comm, [each for each in datasets if each.manifest], ids=False)
-        shards, checksum = assemble(work, output, runs, starts[-1], dtype, shard_bytes)
+        shards, checksum = merge_runs(work, output, runs, starts[-1], dtype, shard_bytes)
         on_root(comm, "publish", publish)
     return starts[-1], {**comm.seconds, "total": time.monotonic() - started}

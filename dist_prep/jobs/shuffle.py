@@ -1,28 +1,35 @@
 """The shuffle job: JSONL in, one shuffled JSONL and its index out."""
 
+import operator
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array, Communicator
-from dist_prep.cluster.files import File
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import Phase, on_root
-from dist_prep.cluster.shared import Piece, write_shared
+from dist_prep.cluster.shared import write_shared
 from dist_prep.errors import DistPrepError, InputError, UsageError
 from dist_prep.formats import jsonl_index, shuffle_mark
 from dist_prep.formats.items import ITEM_COST, Items
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.ragged import edges
-from dist_prep.inputs.batch import NO_LIMIT, LineBatch
+from dist_prep.inputs.batch import LineBatch
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.chunks import ChunkReader, Reading, plan_for
+from dist_prep.inputs.chunks import ChunkReader, chunks_of
+from dist_prep.inputs.counting import count_all
+from dist_prep.inputs.readers import NO_LIMIT, Reading
 from dist_prep.inputs.survey import list_inputs
-from dist_prep.jobs.reorder import Bucket, reorder
-from dist_prep.jobs.selection import select
-from dist_prep.jobs.workspace import Workspace, already_there, same_folder
+from dist_prep.jobs.exchange import Bucket, reorder
+from dist_prep.jobs.options import LEAST_MEMORY, MEMORY, as_folder, as_output, as_paths, parse_size
+from dist_prep.jobs.output.workspace import Workspace, already_there, same_folder
+from dist_prep.permutation import Permutation
+from dist_prep.storage.files import File, Write
+from dist_prep.storage.paths import StrPath
 
 
 @dataclass(frozen=True)
@@ -52,8 +59,8 @@ class ShuffleSummary:
 
 
 def _stamp(file: File) -> Stamp:
-    status = os.fstat(file.fd)
-    return Stamp(status.st_size, status.st_mtime_ns, jsonl_index.sample_hash(file, status.st_size))
+    now = file.status()
+    return Stamp(now.size, now.mtime_ns, jsonl_index.sample_hash(file, now.size))
 
 
 def _finished(settings: ShuffleSettings, job: str) -> tuple[int, int] | None:
@@ -101,35 +108,35 @@ def _lines(batch: LineBatch, positions: Array) -> Items:
 
 def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> tuple[int, int]:
     comm, path = work.comm, work.staged(s.output)
-    plan, reading = plan_for(comm, catalog, catalog.sizes), Reading((), NO_LIMIT, s.index_dir)
-    likely = int(plan.weight.sum())
+    chunks, reading = chunks_of(catalog, catalog.sizes), Reading((), NO_LIMIT, s.index_dir)
+    likely = int(chunks.weights.sum())
 
     def check() -> None:
         for item in catalog:
-            if item.kind.is_table:
+            if item.format.access == "rows":
                 raise InputError(
-                    f"{item.path}: is {item.kind.name.title()}, and shuffle moves JSONL lines. "
+                    f"{item.path}: is {item.format.name.title()}, and shuffle moves JSONL lines. "
                     "Use `encode --shuffle`."
                 )
         work.warn_if_short(likely, likely)
 
     on_root(comm, "prepare", check)
-    selection = select(comm, catalog, reading, seed=s.seed)
-    phase, chunks = Phase(comm, "shuffle", int(plan.cost.sum())), np.arange(len(plan))
+    firsts = count_all(comm, catalog, reading)
+    total, phase = int(firsts[-1]), Phase(comm, "shuffle", int(chunks.sizes.sum()))
+    order = Permutation(total, "shuffle", s.seed)
 
     def source() -> Iterator[Items]:
-        reader = ChunkReader(catalog, plan, reading, {})
-        for chunk in chunks[plan.deal(chunks, comm.size) == comm.rank].tolist():
+        reader = ChunkReader(catalog, chunks, reading, {})
+        for chunk in chunks.deal(chunks.everything, comm.rank, comm.size).tolist():
             for batch in reader.read(chunk, phase.tick):
                 assert isinstance(batch, LineBatch)
-                yield _lines(batch, selection.pick(batch)[1])
-                phase.tick(batch.cost)
+                yield _lines(batch, order(batch.records + firsts[batch.input.number]))
 
     buckets = reorder(
         phase,
         source(),
-        positions=selection.taken,
-        cost=likely + ITEM_COST * selection.taken,
+        positions=total,
+        cost=likely + ITEM_COST * total,
         memory=s.memory,
         folder=work.spill_folder(),
     )
@@ -137,8 +144,8 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
     before, (records, size) = comm.exclusive_sum(mine).tolist(), comm.reduce(mine).tolist()
 
     def create() -> None:
-        if records != selection.taken:
-            raise RuntimeError(f"{selection.taken} records went in, but {records} came out")
+        if records != total:
+            raise RuntimeError(f"{total} records went in, but {records} came out")
         if not records:
             raise InputError("no usable record: the input is empty. Check the paths.")
         File(path, "create").resize(size)
@@ -161,7 +168,7 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
 
 def _pieces(
     phase: Phase, buckets: list[Bucket], path: str, record: int, at: int
-) -> Iterator[Piece]:
+) -> Iterator[Write]:
     for bucket in buckets:
         for items in bucket.read():
             bounds = edges(items.sizes) + at
@@ -170,3 +177,35 @@ def _pieces(
             phase.tick(int(bounds[-1]) - at)
             record, at = record + len(items), int(bounds[-1])
         bucket.discard()
+
+
+def shuffle(
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    seed: int = 0,
+    comm: object = None,
+    memory: int | str = MEMORY,
+    scratch: StrPath | None = None,
+    index_dir: StrPath | None = None,
+    data_root: StrPath | None = None,
+    overwrite: bool = False,
+) -> ShuffleSummary:
+    """Write the records of `inputs`, shuffled, to the JSONL file `output`, and index it.
+
+        >>> shuffle("corpus/", "shuffled.jsonl", seed=1).records
+        75118
+
+    The order depends only on the seed and the number of records. `comm` is as for `encode`.
+    """
+    settings = ShuffleSettings(
+        as_paths(inputs),
+        as_output(output, "shuffled.jsonl"),
+        operator.index(seed),
+        parse_size("--memory", memory, LEAST_MEMORY),
+        as_folder(scratch),
+        as_folder(index_dir),
+        as_folder(data_root),
+        overwrite,
+    )
+    return run_shuffle(adopt(comm), settings)

@@ -5,44 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.files import File
 from dist_prep.cluster.phase import Phase
 from dist_prep.errors import FormatError, damaged
 from dist_prep.formats import origins
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset, overlaps
-from dist_prep.formats.origins import BLOCK, ORIGIN
+from dist_prep.formats.origins import BLOCK, ORIGIN, Region
+from dist_prep.formats.shard_files import TOKENS
+from dist_prep.storage import store
 
 _LISTED = 5  # damaged stretches named in the message
 
 
-def _documents(dataset: Dataset, region: int, start: int, stop: int) -> str:
+def _documents(dataset: Dataset, region: Region, start: int, stop: int) -> str:
     """Which documents bytes `start` to `stop` of a region belong to."""
-    shard, in_index = divmod(region, 2)
-    if shard == len(dataset.shards):
-        first, last = start // ORIGIN.itemsize, (stop - 1) // ORIGIN.itemsize
-    else:
-        pair, base = dataset.pair(shard), dataset.document_edges[shard]
-        first, last = (
-            pair.documents_in_index(start, stop)
-            if in_index
-            else (
-                pair.document_at(start // pair.dtype.itemsize),
-                pair.document_at((stop - 1) // pair.dtype.itemsize),
-            )
-        )
-        first, last = base + first, base + last
-    return f"documents {first} to {last}"
+    if region.file is None:
+        return f"documents {start // ORIGIN.itemsize} to {(stop - 1) // ORIGIN.itemsize}"
+    first, last = region.file.documents(dataset.pair(region.shard), start, stop)
+    base = dataset.document_edges[region.shard]
+    return f"documents {base + first} to {base + last}"
 
 
-def _check_ids(dataset: Dataset, region: int, block: int, data: memoryview) -> None:
+def _check_ids(dataset: Dataset, region: Region, block: int, data: memoryview) -> None:
     tokens = np.frombuffer(data, dataset.dtype)
     facts = dataset.manifest and dataset.manifest.tokenizer
     limit = facts.vocab_size if facts else 1 << 63
     if (facts and tokens.max() >= limit) or (dataset.dtype.kind == "i" and tokens.min() < 0):
         at = int(((tokens < 0) | (tokens.astype(np.uint64) >= limit)).argmax())
-        token = dataset.token_edges[region // 2] + block * BLOCK // tokens.itemsize + at
+        token = dataset.token_edges[region.shard] + block * BLOCK // tokens.itemsize + at
         raise damaged(
-            dataset.regions()[region].path,
+            region.path,
             f"document {dataset.document_at(token)} holds the id {tokens[at]}, which no token has",
         )
 
@@ -69,10 +60,10 @@ def check_blocks(comm: Communicator, datasets: Sequence[Dataset], *, ids: bool) 
                 sums[firsts[number] + region] += found
                 if stored and found != stored.checksum(regions[number][region].first + block):
                     bad += [(number, region, block)] * (len(bad) < 1000)
-                elif ids and regions[number][region].path.endswith(".bin"):
-                    _check_ids(dataset, region, block, data)
+                elif ids and regions[number][region].file is TOKENS:
+                    _check_ids(dataset, regions[number][region], block, data)
                 phase.tick(len(data))
-    totals, everywhere = origins.add_up(comm, sums), comm.gather(bad)
+    totals, everywhere = comm.add_up(sums), comm.gather(bad)
     with phase:
         for number, dataset in enumerate(datasets if comm.rank == 0 else ()):
             blocks = sorted(
@@ -86,7 +77,7 @@ def _judge(dataset: Dataset, totals: list[int], blocks: list[tuple[int, int]]) -
     if not (manifest := dataset.manifest):
         return
     regions, prefix = dataset.regions(), dataset.prefix
-    listed = [sum for shard in manifest.shards for sum in (shard.bin_checksum, shard.idx_checksum)]
+    listed = [manifest.shards[r.shard].checksum(r.file.name) for r in regions if r.file]
     wrong = [
         f"{a:016x}" != b for a, b in zip(totals, [*listed, manifest.origins_checksum], strict=True)
     ]
@@ -107,7 +98,7 @@ def _judge(dataset: Dataset, totals: list[int], blocks: list[tuple[int, int]]) -
     places = []
     for region, start, stop in stretches[:_LISTED]:
         span = start * BLOCK, min(stop * BLOCK, regions[region].size)
-        places.append(f"{regions[region].path}, {_documents(dataset, region, *span)}")
+        places.append(f"{regions[region].path}, {_documents(dataset, regions[region], *span)}")
     if places:
         more = f"; and {len(stretches) - _LISTED} or more other places" * (len(stretches) > _LISTED)
         raise FormatError(
@@ -122,9 +113,9 @@ def run_verify(comm: Communicator, dataset: Dataset) -> None:
     with phase:
         for shard in comm.share(len(dataset.shards)):
             dataset.pair(shard)
-            for region in regions[2 * shard : 2 * shard + 2] if dataset.manifest else ():
-                if (size := File(region.path).size) != region.size:
-                    raise damaged(region.path, f"it has {size} bytes, not {region.size}")
+        for region in regions[comm.rank :: comm.size] if dataset.manifest else ():
+            if region.file and (size := store.stat(region.path).size) != region.size:
+                raise damaged(region.path, f"it has {size} bytes, not {region.size}")
     check_blocks(comm, [dataset], ids=True)
     with phase:
         mine = comm.share(dataset.size.documents)

@@ -6,8 +6,8 @@
 from dist_prep.loader.checkpoints import Checkpoints
 from dist_prep.loader.loader import Loader
 from dist_prep.loader.mix import Mix
-from dist_prep.loader.opening import open_source
 from dist_prep.loader.packing import pack
-from dist_prep.loader.source import Source
+from dist_prep.loader.sources.base import Source
+from dist_prep.loader.sources.recognize import open_source
 
 __all__ = ["Checkpoints", "Loader", "Mix", "Source", "open_source", "pack"]

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from dist_prep.cluster.files import remove, replace_file
-from dist_prep.cluster.paths import StrPath, absolute
-from dist_prep.errors import DistPrepError, damaged
-from dist_prep.loader.arguments import whole
+from dist_prep.errors import DistPrepError, damaged, whole_number
 from dist_prep.loader.loader import Loader
 from dist_prep.loader.state import needs_all_ranks
+from dist_prep.storage.files import remove, replace_file
+from dist_prep.storage.paths import StrPath, absolute
 
 
 class Checkpoints:
@@ -31,7 +30,7 @@ class Checkpoints:
         self, loader: Loader, folder: StrPath, *, every: int, keep: int = 3, step: int | None = None
     ) -> None:
         self._loader, self._folder = loader, absolute(folder)
-        self._every, self._keep = whole("every", every, 1), whole("keep", keep, 1)
+        self._every, self._keep = whole_number("every", every, 1), whole_number("keep", keep, 1)
         os.makedirs(self._folder, exist_ok=True)
         complete = self._complete()
         self.step = max(complete, default=0) if step is None else step

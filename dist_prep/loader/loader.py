@@ -9,15 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from dist_prep.errors import DistPrepError, UsageError, check_choice, require
+from dist_prep.errors import DistPrepError, UsageError, check_choice, require, whole_number
+from dist_prep.formats.manifest import other_tokenizer
 from dist_prep.loader import state
-from dist_prep.loader.arguments import check_lanes, named_sources, named_weights, topology, whole
-from dist_prep.loader.chunked import Chunked
-from dist_prep.loader.feeds import CountedFeed, Cursor, Feed, LaneFeed, Shape, TokenFeed
 from dist_prep.loader.mix import Mix
-from dist_prep.loader.opening import open_source
 from dist_prep.loader.packing import PACKINGS, Rows
+from dist_prep.loader.row_readers import CountedRows, Cursor, LaneRows, RowReader, Shape, TokenRows
+from dist_prep.loader.source_names import named_sources, named_weights
+from dist_prep.loader.sources.base import Chunked
+from dist_prep.loader.sources.recognize import open_source
 from dist_prep.loader.stream import Cursors, Location, Sample, Stream
+from dist_prep.loader.topology import check_lanes, topology
 from dist_prep.loader.workers import in_workers
 
 IGNORE = -100
@@ -57,12 +59,12 @@ class Loader:
     ) -> None:
         check_choice("packing", packing, *PACKINGS)
         check_choice("tensors", tensors, "torch", "numpy")
-        seed, lanes = whole("seed", seed, -(1 << 64)), whole("lanes", lanes, 1)
-        self._shape = shape = Shape(seed, whole("seq_len", seq_len, 1), packing, bool(shuffle))
+        seed, lanes = whole_number("seed", seed, -(1 << 64)), whole_number("lanes", lanes, 1)
+        self._shape = Shape(seed, whole_number("seq_len", seq_len, 1), packing, bool(shuffle))
         self.rank, self.world_size = topology(rank, world_size)
         self._batch_size, self._workers = (
-            whole("batch_size", batch_size, 1),
-            whole("num_workers", num_workers, 0),
+            whole_number("batch_size", batch_size, 1),
+            whole_number("num_workers", num_workers, 0),
         )
         self._shift_labels, self._tensors, self._pad_id = shift_labels, tensors, pad_id
         self._maps: list[Callable[[Any], Any]] = []
@@ -72,42 +74,49 @@ class Loader:
             name: each if isinstance(each, Rows) else open_source(each, **source_options)
             for name, each in named_sources(sources).items()
         }
-        tokenizers = {
-            each._tokenizer.sha256: name for name, each in opened.items() if each._tokenizer
-        }
-        if len(tokenizers) > 1:
+        tokenizers = {name: each._tokenizer for name, each in opened.items() if each._tokenizer}
+        if differing := other_tokenizer(tokenizers):
             raise UsageError(
-                f"the sources {' and '.join(map(repr, tokenizers.values()))} have different "
+                f"the sources {' and '.join(map(repr, differing))} have different "
                 "tokenizers. Encode them with the same tokenizer file."
             )
-        by_chunk = LaneFeed if epochs is None else CountedFeed
-        feeds: dict[str, Feed] = {
+        self._asked = weights, epochs, lanes
+        self._read_from(opened)
+        in_lanes = self._stream.lane_sources
+        self._moves = 0
+        self._move(0, [], {name: dict.fromkeys(self._lanes, Cursor()) for name in in_lanes})
+
+    def _read_from(self, opened: dict[str, Any]) -> None:
+        """Work out all that depends on the sources' sizes."""
+        (weights, epochs, lanes), shape, self._opened = self._asked, self._shape, opened
+        by_chunk = LaneRows if epochs is None else CountedRows
+        readers: dict[str, RowReader] = {
             name: by_chunk(name, shape, each, lanes)
             if isinstance(each, Chunked)
-            else TokenFeed(name, shape, each)
+            else TokenRows(name, shape, each)
             for name, each in opened.items()
         }
         if weights is None:
-            weights = {name: feed.size() if len(feeds) > 1 else 1 for name, feed in feeds.items()}
-        self._weights = Mix(named_weights(weights, list(feeds))).weights
+            weights = {
+                name: reader.size() if len(readers) > 1 else 1 for name, reader in readers.items()
+            }
+        self._weights = Mix(named_weights(weights, list(readers))).weights
         self._stop = None
         if epochs is not None:
-            rows = sum(feed.size() for name, feed in feeds.items() if self._weights[name])
-            self._stop = whole("epochs", epochs, 1) * rows
-        self._stream = Stream(feeds, [], lanes)
+            rows = sum(reader.size() for name, reader in readers.items() if self._weights[name])
+            self._stop = whole_number("epochs", epochs, 1) * rows
+        self._stream = Stream(readers, [], lanes)
         in_lanes = self._stream.lane_sources
         if in_lanes:
             check_lanes(lanes, self.world_size)
         self._lanes = range(self.rank, lanes, self.world_size)
         self._identity = state.Identity(
             asdict(shape),
-            next(iter(tokenizers), None),
+            next((each._tokenizer.sha256 for each in opened.values() if each._tokenizer), None),
             {name: each.fingerprint() for name, each in opened.items()},
             lanes if in_lanes else None,
             sorted(in_lanes),
         )
-        self._moves = 0
-        self._move(0, [], {name: dict.fromkeys(self._lanes, Cursor()) for name in in_lanes})
 
     def _join_torch(self) -> None:
         """Count as an IterableDataset, without needing torch to define the class."""
@@ -227,13 +236,25 @@ class Loader:
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Resume from one rank's state, or a list of every rank's, saved on any world size."""
-        self._move(*state.load(state_dict, self._identity, self._lanes))
+        before, saved = dict(vars(self)), state.fingerprints(state_dict)
+        moved = {
+            name: self._opened[name]._as_saved(saved[name])
+            for name, fingerprint in self._identity.sources.items()
+            if saved.get(name, fingerprint) != fingerprint
+        }
+        try:
+            if moved:
+                self._read_from(self._opened | moved)
+            self._move(*state.load(state_dict, self._identity, self._lanes))
+        except BaseException:
+            vars(self).update(before)
+            raise
 
     def seek(self, sample_id: int) -> None:
         """Go on from this sample, as when skipping data after a loss spike."""
         if self._cursors:
             raise DistPrepError("sources that are read in lanes cannot seek. Encode them first.")
-        sample = whole("sample_id", sample_id, 0)
+        sample = whole_number("sample_id", sample_id, 0)
         sample = sample if self._stream.stop is None else min(sample, self._stream.stop)
         self._move(sample, [each for each in self._stream.phases if each.start <= sample], {})
 
@@ -247,15 +268,15 @@ class Loader:
     def progress(self) -> dict[str, dict[str, float]]:
         """By source, for all ranks: `rows`, `tokens`, `epochs`, `share`, `padded` and `cut`."""
         counts, report = self._stream.counts(self._sample), {}
-        for name, feed in self._stream.feeds.items():
-            rows, (measured, tally) = counts[name], feed.tally()
+        for name, reader in self._stream.readers.items():
+            rows, (measured, tally) = counts[name], reader.tally()
             filled = tally.used / max(measured * self._shape.seq_len, 1)
             report[name] = {
                 "rows": rows,
                 "tokens": rows * tally.used // max(measured, 1),
-                "epochs": feed.epochs(self._cursors[name])
-                if isinstance(feed, LaneFeed)
-                else rows / feed.size(),
+                "epochs": reader.epochs(self._cursors[name])
+                if isinstance(reader, LaneRows)
+                else rows / reader.size(),
                 "share": rows / max(self._sample, 1),
                 "padded": 1 - filled,
                 "cut": tally.cut / max(tally.total, 1),

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
 from dist_prep.permutation import Permutation
 

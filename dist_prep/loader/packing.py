@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
+from dist_prep.arrays import Array
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.formats.ragged import edges
 from dist_prep.loader import best_fit
-from dist_prep.loader.cache import scanned
-from dist_prep.loader.source import Listed, Piece, Source
+from dist_prep.loader.sources.base import Listed, Piece, Source
+from dist_prep.loader.sources.scans import scanned
 from dist_prep.permutation import draw
 
 PACKINGS = ("concat", "pad", "best-fit")
@@ -34,11 +34,17 @@ class Tally(NamedTuple):
 
 
 class Rows(ABC):
+    _saved_as: str  # its name in saved states
+
     def __init__(self, source: Source, seq_len: int) -> None:
         self.source, self.seq_len, self._tokenizer = source, seq_len, source._tokenizer
 
     def fingerprint(self) -> str:
-        return f"{self.source.fingerprint()} {type(self).__name__}"
+        return f"{self.source.fingerprint()} {self._saved_as}"
+
+    def _as_saved(self, fingerprint: str) -> "Rows":
+        source = self.source._as_saved(fingerprint.partition(" ")[0])
+        return self if source is self.source else type(self)(source, self.seq_len)
 
     @abstractmethod
     def __len__(self) -> int:
@@ -67,6 +73,8 @@ class Rows(ABC):
 class Concat(Rows):
     """The documents joined into a ring and cut evenly; or, with `padded`, read once to the end."""
 
+    _saved_as = "Concat"
+
     def __init__(self, source: Source, seq_len: int, *, padded: bool = False) -> None:
         super().__init__(source, seq_len)
         self._size, self._padded = source._tokens(), padded
@@ -89,6 +97,8 @@ class Concat(Rows):
 
 
 class Pad(Rows):
+    _saved_as = "Pad"
+
     def __len__(self) -> int:
         return len(self.source)
 
@@ -102,6 +112,8 @@ class Pad(Rows):
 
 class BestFit(Rows):
     """A long document gives full rows, then a remainder that is packed like a short one."""
+
+    _saved_as = "BestFit"
 
     def __init__(self, source: Source, seq_len: int) -> None:
         super().__init__(source, seq_len)

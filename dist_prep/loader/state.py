@@ -6,12 +6,13 @@ share is one key, and each lane is one more, declared by whichever rank has that
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from dist_prep.errors import DistPrepError, FormatError, UsageError, check_version
-from dist_prep.loader.feeds import Cursor
 from dist_prep.loader.mix import Mix
+from dist_prep.loader.row_readers import Cursor
 from dist_prep.loader.stream import Cursors
 
 VERSION = 1
@@ -45,6 +46,14 @@ def dump(identity: Identity, sample: int, phases: list[Mix], cursors: Cursors) -
 
 def needs_all_ranks(state: Mapping[str, Any]) -> bool:
     return len(state) > 1
+
+
+def fingerprints(states: Any) -> dict[str, str]:
+    """Those of a state's sources; none if it is damaged, which `load` explains."""
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        first = states if isinstance(states, Mapping) else states[0]
+        return {name: str(each) for name, each in json.loads(first[SHARED])["sources"].items()}
+    return {}
 
 
 def _count(value: object) -> int:

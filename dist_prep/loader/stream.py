@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dist_prep.cluster.comm import Array
-from dist_prep.loader.feeds import Cursor, Feed, LaneFeed, NumberedFeed, Served
+from dist_prep.arrays import Array
 from dist_prep.loader.mix import WINDOW, Mix
+from dist_prep.loader.row_readers import Cursor, LaneRows, NumberedRows, RowReader, Served
 
 Cursors = dict[str, dict[int, Cursor]]  # by source, then by lane
 
@@ -46,7 +46,7 @@ def _location(name: str, served: Served) -> Location:
 
 @dataclass(frozen=True)
 class Stream:
-    feeds: dict[str, Feed]
+    readers: dict[str, RowReader]
     phases: list[Mix]  # the last is the current one
     lanes: int
 
@@ -56,11 +56,11 @@ class Stream:
 
     @property
     def lane_sources(self) -> list[str]:
-        return [name for name, feed in self.feeds.items() if isinstance(feed, LaneFeed)]
+        return [name for name, reader in self.readers.items() if isinstance(reader, LaneRows)]
 
     @cached_property
     def chunked(self) -> bool:
-        return any(feed.chunked for feed in self.feeds.values())
+        return any(reader.chunked for reader in self.readers.values())
 
     def counts(self, sample: int) -> Counter[str]:
         """How many of the samples before this one each source gave."""
@@ -73,22 +73,27 @@ class Stream:
 
     def _plan(
         self, phase: Mix, before: Counter[str], samples: Array
-    ) -> list[tuple[Feed, int, int]]:
-        """Each sample's feed and, if that is numbered, its epoch and place."""
+    ) -> list[tuple[RowReader, int, int]]:
+        """Each sample's reader and, if that is numbered, its epoch and place."""
         sources, numbers = phase.draw(samples)
         epochs, places = np.zeros_like(numbers), np.zeros_like(numbers)
-        feeds = [self.feeds[name] for name in phase.names]
+        readers = [self.readers[name] for name in phase.names]
         for index in np.unique(sources).tolist():
-            if isinstance(feed := feeds[index], NumberedFeed):
+            if isinstance(reader := readers[index], NumberedRows):
                 chosen = sources == index
                 epochs[chosen], places[chosen] = np.divmod(
-                    numbers[chosen] + before[feed.name], feed.size()
+                    numbers[chosen] + before[reader.name], reader.size()
                 )
                 for epoch in np.unique(epochs[chosen]).tolist():
                     some = chosen & (epochs == epoch)
-                    places[some] = feed.places(epoch, places[some])
+                    places[some] = reader.places(epoch, places[some])
         return list(
-            zip([feeds[n] for n in sources.tolist()], epochs.tolist(), places.tolist(), strict=True)
+            zip(
+                [readers[n] for n in sources.tolist()],
+                epochs.tolist(),
+                places.tolist(),
+                strict=True,
+            )
         )
 
     def steps(
@@ -127,37 +132,39 @@ class Stream:
                 yield [self._sample(numbers[n], *plan[n], cursors) for n in range(done, upto)]
                 done = upto
 
-    def _sample(self, number: int, feed: Feed, epoch: int, place: int, cursors: Cursors) -> Sample:
+    def _sample(
+        self, number: int, reader: RowReader, epoch: int, place: int, cursors: Cursors
+    ) -> Sample:
         moved = None
-        if isinstance(feed, NumberedFeed):
-            served = feed.read(epoch, place)
+        if isinstance(reader, NumberedRows):
+            served = reader.read(epoch, place)
         else:
-            assert isinstance(feed, LaneFeed)
-            served = feed.take(number % self.lanes, cursors[feed.name])
-            moved = feed.name, cursors[feed.name][number % self.lanes]
+            assert isinstance(reader, LaneRows)
+            served = reader.take(number % self.lanes, cursors[reader.name])
+            moved = reader.name, cursors[reader.name][number % self.lanes]
         starts, at = [], 0
         for _, start, stop in () if served.source._prepacked else served.row.pieces[:-1]:
             starts.append(at := at + stop - start)
-        location = _location(feed.name, served) if self.chunked else None
+        location = _location(reader.name, served) if self.chunked else None
         return Sample(number, served.row.tokens, starts, location, moved)
 
     def locate(self, sample: int) -> Location:
         phase = [phase for phase in self.phases if phase.start <= sample][-1]
-        feed, epoch, place = self._plan(phase, self.counts(phase.start), np.array([sample]))[0]
-        if isinstance(feed, NumberedFeed):
-            return _location(feed.name, feed.read(epoch, place))
-        assert isinstance(feed, LaneFeed)
+        reader, epoch, place = self._plan(phase, self.counts(phase.start), np.array([sample]))[0]
+        if isinstance(reader, NumberedRows):
+            return _location(reader.name, reader.read(epoch, place))
+        assert isinstance(reader, LaneRows)
         # A lane has no shortcut: read it again from its start.
         lane, cursors = sample % self.lanes, {sample % self.lanes: Cursor()}
         ends = [each.start for each in self.phases[1:]] + [sample]
         for each, end in zip(self.phases, ends, strict=True):
-            if feed.name in each.names:
+            if reader.name in each.names:
                 earlier = np.arange(
                     each.start + (lane - each.start) % self.lanes, min(end, sample), self.lanes
                 )
                 for some in np.array_split(earlier, len(earlier) // WINDOW + 1):
                     for _ in range(
-                        np.count_nonzero(each.draw(some)[0] == each.names.index(feed.name))
+                        np.count_nonzero(each.draw(some)[0] == each.names.index(reader.name))
                     ):
-                        feed.take(lane, cursors)
-        return _location(feed.name, feed.take(lane, cursors))
+                        reader.take(lane, cursors)
+        return _location(reader.name, reader.take(lane, cursors))

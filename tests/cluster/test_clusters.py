@@ -8,11 +8,11 @@ import pytest
 
 from dist_prep import TokenDataset, encode, shuffle
 from tests.cluster.conftest import until
+from tests.cluster.test_communicators import contract
 from tests.helpers import BIN, MISTRAL, ROOT, faulty, names, on_ranks, one_error, sh, stored, tool
-from tests.test_communicators import contract
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
-CHUNK = "dist_prep.jobs.parts:Parts.commit"
+CHUNK = "dist_prep.jobs.encode.parts:Parts.commit"
 OPEN_MPI = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]
 OPEN_MPI_LIBRARY = {"MPI4PY_LIBMPI": str(next(Path("/usr/lib").glob("*/libmpi.so.40"), ""))}
 

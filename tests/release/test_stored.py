@@ -122,4 +122,5 @@ def test_a_loader_state_resumes_with_the_same_rows(shared, name, packing):
     resumed, fresh = (stored.open_loader(shared, name, packing) for _ in range(2))
     resumed.load_state_dict(state)
     assert next_rows(resumed, AFTER) == rows
-    assert next_rows(fresh, BEFORE + AFTER)[BEFORE:] == rows
+    if name != "parsed text":  # a new run gives `encode`'s documents: see test_one_recipe.py
+        assert next_rows(fresh, BEFORE + AFTER)[BEFORE:] == rows

@@ -1,0 +1,47 @@
+"""`dist-prep export`."""
+
+from collections.abc import Iterable
+
+from dist_prep.cli.flags import Parser, add_dataset, add_output, add_ranks, positive
+from dist_prep.cli.report import row, shown, timing
+from dist_prep.cli.terminal import inert
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from dist_prep.cluster.comm import Communicator
+
+SUMMARY = "write a dataset in another trainer's format"
+EXAMPLE = "out/web --format lit -o lit/"
+
+
+def add_flags(parser: Parser) -> None:
+    add_dataset(parser)
+    add = parser.add_argument
+    add(
+        "--format", required=True, choices=["lit", "accessory", "arrow", "nanotron", "llmc", "olmo"]
+    )
+    add_output(parser, "DIR", "a folder for the export alone")
+    add(
+        "--seq-len",
+        type=positive,
+        metavar="N",
+        help="the trainer's sequence length (default: 2048)",
+    )
+    add("--shards", type=positive, metavar="N", help="write a multiple of N training files")
+    add("--eod-id", type=int, metavar="ID", help="for a dataset that does not name its EOD")
+    add("--tokenizer", metavar="FOLDER|HUB_ID", help="the name that nanotron is to load")
+    add_ranks(parser)
+
+
+def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
+    from dist_prep.jobs.export import ExportSettings, run_export
+
+    done = run_export(comm, ExportSettings(**options))
+    return [
+        f"wrote {shown(options['output'])}",
+        row("tokens", f"{done.tokens:,} as {done.dtype}, in {done.files:,} file(s)"),
+        *(row("note", inert(note)) for note in done.notes),
+        timing(done.seconds),
+    ]

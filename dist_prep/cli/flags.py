@@ -1,0 +1,62 @@
+"""The flags that several commands have. One that is not given is absent."""
+
+import argparse
+
+Parser = argparse.ArgumentParser
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def add_ranks(parser: Parser) -> None:
+    parser.add_argument(
+        "-j",
+        dest="ranks",
+        type=positive,
+        metavar="N",
+        help="outside a launcher, start N local ranks (default: the CPUs; fewer for small input)",
+    )
+
+
+def add_inputs(parser: Parser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, or a JSON list of paths")
+    add("--data-root", metavar="DIR", help="base of a list's relative paths (default: its folder)")
+    add("--index-dir", metavar="DIR", help="keep JSONL indexes here, not beside the inputs")
+    add_ranks(parser)
+
+
+def add_output(parser: Parser, metavar: str, meaning: str) -> None:
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar=metavar, help=meaning)
+    add("--overwrite", action="store_true", help="replace an existing output")
+
+
+def add_merge_mode(parser: Parser) -> None:
+    parser.add_argument(
+        "--shard-size", metavar="SIZE", help="start a new pair after this many bytes"
+    )
+    parser.add_argument(
+        "--merge",
+        choices=["auto", "parallel", "serial"],
+        help="serial has one writer (default: auto, which is serial on NFS)",
+    )
+
+
+def add_shuffling(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--seed", type=int, metavar="N", help="fixes the shuffle's order (default: 0)")
+    add("--memory", metavar="SIZE", help="for the shuffle's buffers, on each rank (default: 1G)")
+    add("--scratch", metavar="DIR", help="for temporaries; may be node-local")
+
+
+def add_dataset(parser: Parser) -> None:
+    parser.add_argument("prefix", metavar="PREFIX", help="a dataset, or any Megatron pair")
+
+
+def add_moved(parser: Parser) -> None:
+    parser.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="default: the run's")
+    parser.add_argument("--data-root", metavar="DIR", help="where the inputs are, if they moved")

@@ -1,0 +1,29 @@
+"""`dist-prep index`."""
+
+from collections.abc import Iterable
+
+from dist_prep.cli.flags import Parser, add_inputs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from dist_prep.cluster.comm import Communicator
+
+SUMMARY = "build the random-access index of JSONL files"
+EXAMPLE = "corpus.jsonl"
+PARALLEL = True
+
+
+def add_flags(parser: Parser) -> None:
+    add_inputs(parser)
+
+
+def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
+    from dist_prep.jobs.index import run_index
+
+    done = run_index(comm, options["inputs"], options.get("index_dir"), options.get("data_root"))
+    return [
+        f"{done.records:,} records in {done.files:,} file(s): {done.built:,} indexed, "
+        f"{done.files - done.built:,} up to date, in {done.seconds:.3f} s"
+    ]

@@ -1,0 +1,100 @@
+"""`dist-prep info`."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from dist_prep.cli.flags import Parser, add_dataset, add_ranks
+from dist_prep.cli.report import by_reason, row, shown
+from dist_prep.cli.terminal import inert
+from dist_prep.errors import UsageError, require
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from dist_prep.cluster.comm import Communicator
+
+SUMMARY = "describe a dataset"
+EXAMPLE = "out/web"
+_INPUTS_SHOWN = 10
+_BAR = 40
+
+
+def add_flags(parser: Parser) -> None:
+    add_dataset(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.add_argument("--plot", metavar="FILE.png", help="draw the histogram; needs matplotlib")
+    add_ranks(parser)
+
+
+def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
+    from dist_prep.cluster.phase import on_root
+    from dist_prep.formats.dataset import Dataset
+    from dist_prep.jobs.info import run_info
+
+    facts = run_info(comm, on_root(comm, "open", lambda: Dataset(options["prefix"])))
+    if "plot" in options:
+        on_root(comm, "plot", lambda: _plot(facts, options["prefix"], options["plot"]))
+    return (
+        [json.dumps(facts, indent=1)] if "json" in options else _described(options["prefix"], facts)
+    )
+
+
+def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
+    yield shown(prefix)
+    sequences = f" in {facts['sequences']:,} sequences" * (facts["sequences"] != facts["documents"])
+    yield row("documents", f"{facts['documents']:,}{sequences}")
+    yield row("tokens", f"{facts['tokens']:,} as {facts['dtype']}, in {facts['shards']:,} pair(s)")
+    if tokenizer := facts["tokenizer"]:
+        added = ", ".join(
+            f"{role.upper()} {tokenizer[role]}"
+            for role in ("bos", "eod")
+            if tokenizer[role] is not None
+        )
+        name = inert(f"{tokenizer['name'] or ''} (sha256 {tokenizer['sha256'][:12]})".strip())
+        yield row(
+            "tokenizer", f"{name}: {tokenizer['vocab_size']:,} ids; adds {added or 'nothing'}"
+        )
+    else:
+        yield row("tokenizer", "not recorded")
+    if (options := facts["options"]) and options["seed"] is not None:
+        yield row("shuffled", f"with seed {options['seed']}")
+    if counts := facts["counts"]:
+        yield row("records", counts["records"])
+        yield row("skipped", by_reason(counts["skipped"]))
+        if counts["elsewhere"]:
+            yield row("holdout", f"{counts['elsewhere']:,} documents are on its other side")
+    if lengths := facts["lengths"]:
+        yield row("lengths", ", ".join(f"{name} {value:,.0f}" for name, value in lengths.items()))
+    if inputs := sorted(facts["inputs"], key=lambda each: -each["tokens"]):
+        yield "\ntokens by input"
+        for each in inputs[:_INPUTS_SHOWN]:
+            share = each["tokens"] / max(facts["tokens"], 1)
+            yield f"  {each['tokens']:>17,} {share:6.1%}  {inert(each['name'])}"
+        if len(inputs) > _INPUTS_SHOWN:
+            yield f"  and {len(inputs) - _INPUTS_SHOWN:,} more; --json lists all"
+    yield "\ndocuments by length in tokens"
+    most = max((each["documents"] for each in facts["histogram"]), default=0)
+    block = "\u2588" if "utf" in (sys.stdout.encoding or "").lower() else "#"
+    for each in facts["histogram"]:
+        bar = block * -(-_BAR * each["documents"] // most)
+        yield f"  {_span(each):>17} {bar:<{_BAR}} {each['documents']:,}"
+
+
+def _span(each: dict[str, int]) -> str:
+    return f"{each['from']:,}-{each['to']:,}" if each["to"] > each["from"] else str(each["to"])
+
+
+def _plot(facts: "dict[str, Any]", prefix: str, path: str) -> None:
+    figure = require("matplotlib.figure", "plot", "--plot").Figure((8, 4.5), layout="constrained")
+    axes, bins = figure.add_subplot(), facts["histogram"]
+    axes.bar(list(map(_span, bins)), [each["documents"] for each in bins])
+    axes.set(xlabel="length in tokens", ylabel="documents")
+    axes.set_title(f"{os.path.basename(prefix)}: {facts['tokens']:,} tokens", parse_math=False)
+    axes.tick_params("x", labelrotation=60)
+    try:
+        figure.savefig(path, dpi=120)
+    except ValueError as error:
+        raise UsageError(f"--plot {path}: {error}.") from None

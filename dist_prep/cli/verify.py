@@ -1,0 +1,52 @@
+"""`dist-prep verify`."""
+
+import time
+from collections.abc import Iterable
+
+from dist_prep.cli.flags import Parser, add_dataset, add_moved, add_ranks
+from dist_prep.cli.report import row, shown, timing
+from dist_prep.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from dist_prep.cluster.comm import Communicator
+
+SUMMARY = "check a dataset for damage"
+EXAMPLE = "out/web --source"
+
+
+def add_flags(parser: Parser) -> None:
+    add_dataset(parser)
+    parser.add_argument(
+        "--source", action="store_true", help="also encode a sample of the inputs again"
+    )
+    add_moved(parser)
+    parser.add_argument("--index-dir", metavar="DIR", help="where the inputs' indexes are kept")
+    add_ranks(parser)
+
+
+def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
+    from dist_prep.cluster.phase import on_root
+    from dist_prep.formats.dataset import Dataset
+    from dist_prep.jobs.verify import run_verify
+
+    started, prefix, source = time.monotonic(), options.pop("prefix"), options.pop("source", False)
+    if options and not source:
+        raise UsageError(f"--{next(iter(options)).replace('_', '-')} goes with --source.")
+    dataset = on_root(comm, "open", lambda: Dataset(prefix))
+    run_verify(comm, dataset)
+    checks = (
+        "structure, id range and checksums"
+        if dataset.manifest
+        else "structure only: it has no manifest"
+    )
+    size = f"{dataset.size.documents:,} documents, {dataset.size.tokens:,} tokens"
+    lines = [f"{shown(prefix)}: sound ({size})", row("checked", checks)]
+    if source:
+        from dist_prep.jobs.verify_source import verify_source
+
+        count, library = verify_source(comm, dataset, **options)
+        lines.append(row("source", f"{count:,} documents equal what {library} gives"))
+    return [*lines, timing({**comm.seconds, "total": time.monotonic() - started})]

@@ -1,0 +1,232 @@
+"""Reading Parquet and Arrow files. Their pieces are even runs of rows."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Self, cast
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.phase import Tick
+from dist_prep.errors import InputError
+from dist_prep.formats.ragged import edges
+from dist_prep.inputs.batch import Batch, Column, Place, to_column
+from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.faults import Fault, Reason, missing_key, too_large
+from dist_prep.inputs.json_values import field_of
+from dist_prep.inputs.readers import ARROW, BATCH_BYTES, NO_LIMIT, PARQUET, Reading
+
+_MOST_ROWS = 4096
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_NOT_UTF8 = Fault(Reason.INVALID_UTF8, "the text is not UTF-8", "Write the table again")
+
+
+def _values(column: Any) -> list[Any]:
+    try:
+        values: list[Any] = column.to_pylist()
+        if "binary" in str(column.type):
+            values = [value.decode() if isinstance(value, bytes) else value for value in values]
+    except UnicodeDecodeError:
+        if len(column) == 1:
+            return [_NOT_UTF8]
+        return [_values(column.slice(at, 1))[0] for at in range(len(column))]
+    return values
+
+
+@dataclass(frozen=True)
+class TableBatch(Batch):
+    rows: Any  # a pyarrow.RecordBatch
+    schema: Any  # of the whole file
+    max_record: int
+    first: int  # the record that `rows` starts with
+
+    def take(self, chosen: Array) -> Self:
+        # `rows` stays whole, since pyarrow cannot filter every type.
+        return replace(self, records=self.records[chosen], lines=self.lines[chosen])
+
+    def columns(self, keys: Sequence[str]) -> list[Column]:
+        return [self._column(key) for key in keys]
+
+    def _column(self, key: str) -> Column:
+        top = _top_column(key, self.schema.names)
+        if top is None:
+            texts = [each.name for each in self.schema if "string" in str(each.type)]
+            likely = sorted(texts, key=lambda name: "content" not in name and "text" not in name)
+            return to_column([missing_key(key, self.schema.names, likely)] * len(self), key)
+        column = self.rows.column(top)
+        if len(self) == len(column):
+            values = _values(column)
+        else:
+            values = [
+                _values(column.slice(at, 1))[0] for at in (self.records - self.first).tolist()
+            ]
+        if top != key:
+            values = [v if isinstance(v, Fault) else field_of({top: v}, key) for v in values]
+        if self.rows.nbytes > self.max_record:
+            sizes = (len(v.encode()) if isinstance(v, str) else 0 for v in values)
+            for at in [at for at, size in enumerate(sizes) if size > self.max_record]:
+                values[at] = too_large(self.max_record)
+        return Column(values, {}) if set(map(type, values)) == {str} else to_column(values, key)
+
+
+def _top_column(key: str, names: list[str]) -> str | None:
+    return next((name for name in (key, key.partition(".")[0]) if name in names), None)
+
+
+@contextmanager
+def readable(item: Input) -> Iterator[Any]:
+    """Gives pyarrow, and words its errors."""
+    import pyarrow as arrow  # the survey has made sure of it
+
+    try:
+        yield arrow
+    except (arrow.ArrowException, OSError, EOFError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        item.check_unchanged()
+        raise InputError(
+            f"{item.path}: this {item.format.name.title()} file is cut short or damaged "
+            f"({str(error).strip()[:200]}). Fetch it again, or leave it out."
+        ) from None
+
+
+class TableReader:
+    def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
+        self.item, self._max_record, self._limit = item, reading.max_record, limit
+        self._file = item.open()
+        with readable(item) as arrow:
+            self._arrow = arrow
+            if item.format is PARQUET:
+                from pyarrow import parquet
+
+                # Buffered and not prefetched, so that a huge row group is never held whole.
+                self._parquet = parquet.ParquetFile(
+                    item.path,
+                    buffer_size=1 << 20,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
+                self._schema, self.rows = (
+                    self._parquet.schema_arrow,
+                    self._parquet.metadata.num_rows,
+                )
+                groups = map(self._parquet.metadata.row_group, range(self._parquet.num_row_groups))
+                self._groups = edges([group.num_rows for group in groups])
+            else:
+                self._map = cast(mmap.mmap, self._file.mapped().obj)
+                self._schema = self._open_arrow([]).schema
+            names = self._schema.names
+            self._columns = list(
+                dict.fromkeys(filter(None, (_top_column(key, names) for key in reading.keys)))
+            )
+            for name in self._columns:
+                if names.count(name) > 1:
+                    raise InputError(f"{item.path}: has two columns named {name!r}. Rename one.")
+            if item.format is ARROW:
+                self.rows = sum(len(batch) for batch in self._arrow_batches())
+        self._row_bytes = 0  # as decoded, from a first look
+        self._ahead: Iterator[tuple[int, Any]] = iter(())
+        self._held: tuple[int, Any] | None = None
+        self._next_row = -1
+
+    def _open_arrow(self, fields: list[int]) -> Any:
+        ipc, data = self._arrow.ipc, self._arrow.py_buffer(self._map)
+        options = ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        if self._map[:6] == b"ARROW1":
+            return ipc.open_file(data, options=options)
+        if self._map[-8:] != _END_OF_STREAM:  # pyarrow would take a cut between batches as the end
+            raise EOFError("it has no end mark")
+        return ipc.open_stream(data, options=options)
+
+    def _arrow_batches(self) -> Iterator[Any]:
+        reader = self._open_arrow(sorted(map(self._schema.names.index, self._columns)))
+        whole = hasattr(reader, "get_batch")
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if whole else reader:
+            yield batch
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+    def _from_row(self, start: int) -> Iterator[tuple[int, Any]]:
+        """(first row, rows), from the row group or batch that holds `start` to the end."""
+        row = 0
+        if self.item.format is ARROW:
+            for batch in self._arrow_batches():
+                if row + len(batch) > start:
+                    batch = batch.select(self._columns)
+                    step = _rows_per_batch(len(batch), batch.nbytes)
+                    for at in range(max(start - row, 0), len(batch), step):
+                        yield row + at, batch.slice(at, step)
+                        self._map.madvise(mmap.MADV_DONTNEED)
+                row += len(batch)
+            return
+        for number in range(self._parquet.num_row_groups):
+            group = self._parquet.metadata.row_group(number)
+            if row + group.num_rows <= start:
+                row += group.num_rows
+                continue
+            if not self._row_bytes:  # texts that repeat are stored once, so look as well
+                look = self._parquet.iter_batches(8, [number], self._columns, use_threads=False)
+                self._row_bytes = 1 + sum(rows.nbytes // 8 for rows in islice(look, 1))
+            size = max(group.total_byte_size, self._row_bytes * group.num_rows)
+            step = _rows_per_batch(group.num_rows, size)
+            for batch in self._parquet.iter_batches(
+                step, [number], self._columns, use_threads=False
+            ):
+                yield row, batch
+                row += len(batch)
+
+    def group_of(self, row: int) -> range:
+        """The rows that must be decoded from the first to reach this one."""
+        if self.item.format is ARROW:
+            return range(row, row + 1)
+        group = int(np.searchsorted(self._groups, row, "right"))
+        return range(*self._groups[group - 1 : group + 1].tolist())
+
+    def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
+        rows = min(self.rows, self._limit)
+        return self.records(rows * piece // pieces, rows * (piece + 1) // pieces, tick)
+
+    def records(self, start: int, stop: int, tick: Tick = lambda _: None) -> Iterator[Batch]:
+        if not 0 <= self._next_row <= start or (
+            self._next_row < start and self._next_row not in self.group_of(start)
+        ):
+            self._ahead, self._held = self._from_row(start), None
+        self._next_row, place = -1, Place(start, start)
+        while start < stop:
+            with readable(self.item):
+                if (found := self._held or next(self._ahead, None)) is None:
+                    raise EOFError(f"it ends after {start} of {self.rows} rows")
+            first, rows = found
+            end = min(first + len(rows), stop)
+            self._held = found if end < first + len(rows) else None
+            if start < end:
+                records, some = np.arange(start, end), rows.slice(start - first, end - start)
+                cost = self.item.stamp.size * len(records) // self.rows
+                yield TableBatch(
+                    self.item,
+                    records,
+                    records + 1,
+                    cost,
+                    some,
+                    self._schema,
+                    self._max_record,
+                    start,
+                    start=place,
+                    end=Place(end, end),
+                )
+                start = end
+            tick(0)
+        self._next_row = stop
+        self.item.check_unchanged(self._file)
+
+    def near(self, lines: Sequence[int], tick: Tick) -> Iterator[Batch]:
+        return (batch for line in lines for batch in self.records(line - 1, line, tick))
+
+    def count(self) -> Iterator[tuple[int, int]]:
+        yield self.rows, self.item.stamp.size
+
+
+def _rows_per_batch(rows: int, size: int) -> int:
+    return max(1, min(_MOST_ROWS, BATCH_BYTES * rows // max(size, 1)))

@@ -1,0 +1,207 @@
+"""Which rank holds which finished chunk, in this run's parts or in those of earlier runs.
+
+An old part is read by one rank, on a host that can see it. A chunk that is damaged, or whose part
+no host can see, is simply missing, and is done again.
+"""
+
+import json
+import logging
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dist_prep.arrays import Array, Bytes
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.cluster.scattered import settle_holders
+from dist_prep.errors import DistPrepError
+from dist_prep.formats import part
+from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.setup import Setup, digest
+from dist_prep.jobs.encode.tally import as_numbers, chunk_tally, has_errors
+from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.storage.files import File, remove, replace_file
+
+log = logging.getLogger(__name__)
+
+
+def _note_path(work: Workspace) -> str:
+    return os.path.join(work.folder, "job.json")
+
+
+def _part_path(work: Workspace) -> str:
+    return os.path.join(work.scratch, f"part-{work.token}-{work.comm.rank:05d}")
+
+
+def _read_note(work: Workspace) -> dict[str, list[str]]:
+    """What earlier runs left: their job, their inputs' digest, and the folders of their parts."""
+    with (
+        suppress(FileNotFoundError, ValueError, KeyError, TypeError),
+        open(_note_path(work)) as file,
+    ):
+        note = json.load(file)
+        return {name: list(note[name]) for name in ("job", "inputs", "folders")}
+    return {"job": [], "inputs": [], "folders": []}
+
+
+def _list_parts(folders: list[str]) -> list[str]:
+    found = []
+    for folder in folders:
+        with suppress(OSError):
+            names = os.listdir(folder)
+            found += [os.path.join(folder, name) for name in names if name.startswith("part-")]
+    return found
+
+
+def discard_parts(work: Workspace) -> None:
+    """Remove the parts of all runs on this output. Collective."""
+    noted = on_root(work.comm, "clean", lambda: _read_note(work)["folders"])
+    folders = sorted({*noted, work.scratch} - {work.folder})
+    with Phase(work.comm, "clean"):
+        remove(_part_path(work))
+    with Phase(work.comm, "clean"):
+        if work.leads_host:
+            for path in _list_parts(folders + [work.folder] * (work.comm.rank == 0)):
+                remove(path)
+            for folder in folders:
+                with suppress(OSError):
+                    os.rmdir(folder)
+    if work.comm.rank == 0:
+        for name in os.listdir(work.folder):
+            if name.startswith("job.json"):
+                remove(os.path.join(work.folder, name))
+
+
+def expect_new_input(work: Workspace) -> None:
+    """The run failed on its input, so the user will mend that: let the next run go on."""
+    if work.comm.rank == 0:
+        with suppress(OSError):
+            replace_file(_note_path(work), json.dumps(_read_note(work) | {"inputs": []}).encode())
+
+
+class Held(NamedTuple):
+    """One rank's finished chunks, in order."""
+
+    chunks: Array
+    tallies: Array
+    places: Array  # rows of (part, start, stop)
+
+
+class Parts:
+    def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
+        self._work, self._settings, self._plan = work, setup.settings, plan
+        self.tally_type = chunk_tally(len(setup.recipe.keys))
+        self._job = digest(setup.rules, setup.tools, str(self.tally_type))
+        self._paths: list[str] = []
+        self._open: File | None = None
+        self._writer: part.PartWriter | None = None
+        self._rows = array("q")  # for each chunk: its number, its place and its tally
+
+    def held(self) -> Held:
+        rows = np.array(self._rows, np.int64).reshape(-1, 4 + self.tally_type.itemsize // 8)
+        rows = rows[np.unique(rows[:, 0], return_index=True)[1]]
+        return Held(rows[:, 0], rows[:, 4:].copy().view(self.tally_type)[:, 0], rows[:, 1:4])
+
+    def recover(self) -> Array:
+        """Take over the sound chunks of earlier runs. Returns the runs still to do. Collective."""
+        work, comm = self._work, self._work.comm
+        folders = on_root(comm, "resume", self._update_note)
+        with Phase(comm, "resume"):
+            visible = _list_parts(folders) if work.leads_host else []
+        mine = comm.broadcast(self._assign(comm.gather(visible)))[comm.rank]
+        with Phase(comm, "resume") as phase:
+            for path in mine:
+                with suppress(FileNotFoundError):
+                    self._take_over(path, phase)
+        # A chunk may be held twice, if its part was out of reach for one run.
+        held = self.held()
+        keep, missing = settle_holders(comm, held.chunks, len(self._plan.chunks))
+        rows = np.column_stack([held.chunks, held.places, as_numbers(held.tallies)])
+        self._rows = array("q", rows[keep].tobytes())
+        return missing
+
+    def _update_note(self) -> list[str]:
+        work, old, inputs = self._work, _read_note(self._work), self._plan.catalog.digest()
+        if old["inputs"] not in ([], [inputs]) and not self._settings.overwrite:
+            raise DistPrepError(
+                f"{work.output}: the input has changed since the unfinished run in {work.folder}. "
+                "Restore it to continue that run, or pass --overwrite to go on with the new input."
+            )
+        if old["job"] not in ([], [self._job.hex()]):
+            log.warning("starting afresh: the unfinished run had other options or libraries")
+        folders = sorted({*old["folders"], work.folder, work.scratch})
+        note = {"job": [self._job.hex()], "inputs": [inputs], "folders": folders}
+        replace_file(_note_path(work), json.dumps(note).encode())
+        return folders
+
+    def _assign(self, visible: list[list[str]]) -> list[list[str]]:
+        """Give each part to one rank, spread over the hosts that see it."""
+        ranks, seers = defaultdict(list), defaultdict(list)
+        for rank, leader in enumerate(self._work.host_leaders):
+            ranks[leader].append(rank)
+        for leader, paths in enumerate(visible):
+            for path in paths:
+                seers[path].append(leader)
+        shares: list[list[str]] = [[] for _ in self._work.host_leaders]
+        load = dict.fromkeys(ranks, 0)
+        for path in sorted(seers):
+            host = min(seers[path], key=lambda leader: load[leader] / len(ranks[leader]))
+            shares[ranks[host][load[host] % len(ranks[host])]].append(path)
+            load[host] += 1
+        return shares
+
+    def _usable(self, tally: Any) -> bool:
+        """A chunk that skipped a bad record is of no use to a run that must stop at it."""
+        return self._settings.on_error == "skip" or not has_errors(tally)
+
+    @cached_property
+    def _by_key(self) -> Array:
+        return np.argsort(self._plan.keys)
+
+    def _take_over(self, path: str, phase: Phase) -> None:
+        keys, before = self._plan.keys, len(self._rows)
+        with File(path) as file:
+            for start, stop, numbers in part.sound_chunks(file, self._job, phase.tick):
+                item = self._by_key[keys.searchsorted(numbers[0], sorter=self._by_key) % len(keys)]
+                if keys[item] == numbers[0] and self._usable(numbers[2:].view(self.tally_type)[0]):
+                    chunk = self._plan.chunks.firsts[item] + numbers[1]
+                    self._rows.extend([chunk, len(self._paths), start, stop, *numbers[2:]])
+        if len(self._rows) > before:
+            self._paths.append(path)
+        elif self._settings.overwrite:
+            remove(path)
+
+    def _own(self) -> part.PartWriter:
+        if self._writer is None:
+            self._paths.append(_part_path(self._work))
+            self._writer = part.PartWriter(self._paths[-1], self._job)
+        return self._writer
+
+    def add(self, stream: int, payload: list[Bytes]) -> None:
+        self._own().add(stream, payload)
+
+    def commit(self, chunk: int, tally: Any) -> None:
+        """A part names a chunk by its input's key and its place there, never by its number."""
+        firsts, counts = self._plan.chunks.firsts, np.frombuffer(tally.tobytes(), "<i8").tolist()
+        item = firsts.searchsorted(chunk, "right") - 1
+        start, stop = self._own().commit([self._plan.keys[item], chunk - firsts[item], *counts])
+        self._rows.extend([chunk, len(self._paths) - 1, start, stop, *counts])
+
+    def finish_writing(self) -> None:
+        if self._writer:
+            self._writer.file.close()
+
+    def read(self, place: Array, stream: int) -> Iterator[Array]:
+        number, start, stop = place.tolist()
+        if self._open is None or self._open.path != self._paths[number]:
+            self._open = File(self._paths[number])
+        return part.read_stream(self._open, start, stop, stream)
+
+    def close(self) -> None:
+        """Let go of the files: NFS keeps a removed file's name while it is open."""
+        self._open = self._writer = None

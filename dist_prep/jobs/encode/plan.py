@@ -1,0 +1,86 @@
+"""Which records a run takes, the chunks that hold them, and what a finished chunk is known by."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xxhash
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Tick
+from dist_prep.formats.manifest import Options
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.chunks import ChunkReader, Chunks, chunks_of
+from dist_prep.inputs.counting import count_all, count_first
+from dist_prep.inputs.indexing import ensure_indexes
+from dist_prep.inputs.readers import Reading
+from dist_prep.inputs.survey import refuse_faults
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.permutation import Permutation
+
+
+def _dealt(total: int, piles: int) -> Callable[[Array], Array]:
+    """The order after dealing records to piles in turn, then joining the piles."""
+    return lambda n: (
+        n % piles * (total // piles) + np.minimum(n % piles, total % piles) + n // piles
+    )
+
+
+def record_order(options: Options, total: int) -> Callable[[Array], Array]:
+    """From the numbers of records, among `total`, to their positions in the output."""
+    if options.seed is None:
+        return _dealt(total, options.partitions)
+    return Permutation(total, "shuffle", options.seed)
+
+
+@dataclass(frozen=True)
+class Plan:
+    catalog: Catalog
+    reading: Reading
+    chunks: Chunks
+    options: Options
+    limits: dict[int, int]  # an input's first record not to read
+    # Each input's first record, if --count picks by a position that depends on all the inputs.
+    firsts: Array | None
+
+    @cached_property
+    def keys(self) -> Array:
+        """For each input, a hash of its stamp and of the byte ranges that it is cut into."""
+
+        def key(n: int) -> int:
+            item, cuts = self.catalog[n], (int(self.chunks.steps[n]), int(self.chunks.counts[n]))
+            picking = None if self.firsts is None else self.firsts[[n, -1]].tolist()
+            facts = item.path, item.stamp, cuts, self.limits.get(n), picking
+            return xxhash.xxh3_64_intdigest(ascii(facts).encode()) >> 1
+
+        return np.fromiter(map(key, range(len(self.chunks.sizes))), np.int64)
+
+    def reader(self) -> Callable[[int, Tick], Iterator[Batch]]:
+        """A function from a chunk to the records that are taken from it."""
+        read = ChunkReader(self.catalog, self.chunks, self.reading, self.limits).read
+        if (firsts := self.firsts) is None:
+            return read
+        order, count = record_order(self.options, int(firsts[-1])), self.options.count
+        return lambda chunk, tick: (
+            batch.take(order(batch.records + firsts[batch.input.number]) < count)
+            for batch in read(chunk, tick)
+        )
+
+
+def make_plan(comm: Communicator, setup: Setup) -> Plan:
+    """Index the inputs, and count them as far as --count needs. Collective."""
+    s, catalog, options = setup.settings, setup.catalog, setup.settings.options
+    reading = Reading(tuple(s.prefixes), s.max_record, s.index_dir)
+    sizes, limits, firsts = catalog.sizes, dict[int, int](), None
+    if options.count is None:
+        ensure_indexes(comm, catalog, s.index_dir)
+    elif options.reorders:
+        firsts = count_all(comm, catalog, reading)
+        firsts = firsts if options.count < int(firsts[-1]) else None
+    else:
+        sizes, limits = count_first(comm, catalog, reading, options.count)
+    refuse_faults(comm, catalog, len(sizes))
+    return Plan(catalog, reading, chunks_of(catalog, sizes), options, limits, firsts)

@@ -1,0 +1,69 @@
+"""The settings of `encode`, checked once."""
+
+import re
+from dataclasses import dataclass, replace
+
+from dist_prep.encoders.encoder import Policy
+from dist_prep.encoders.load import TokenizerSource
+from dist_prep.errors import UsageError, check_choice
+from dist_prep.formats.manifest import Options
+from dist_prep.inputs.readers import MAX_RECORD
+from dist_prep.jobs.options import MEMORY, parse_size
+
+
+def key_suffix(key: str) -> str:
+    return "_" + re.sub(r"[/\0]", "_", key)
+
+
+@dataclass(frozen=True)
+class EncodeSettings:
+    inputs: tuple[str, ...]
+    output: str  # names the work folder
+    prefixes: dict[str, str]  # each key's dataset
+    tokenizer: TokenizerSource
+    policy: Policy
+    options: Options  # as the manifest records them, but for each dataset's key and split
+    keep_empty: bool = False  # write a document with no tokens, as Megatron does
+    on_error: str = "fail"
+    dtype: str = "auto"
+    max_record: int = MAX_RECORD
+    shard_size: int | None = None
+    memory: int = parse_size("--memory", MEMORY)
+    merge: str = "auto"
+    scratch: str | None = None
+    index_dir: str | None = None
+    data_root: str | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        options = self.options
+        check_choice("--on-error", self.on_error, "fail", "skip")
+        check_choice("--dtype", self.dtype, "auto", "uint16", "int32")
+        check_choice("--merge", self.merge, "auto", "parallel", "serial")
+        check_choice("--engine", self.policy.engine, "auto", "reference")
+        check_choice("--special-tokens", self.policy.special_tokens, "text", "parse")
+        if options.count is not None and options.count < 1:
+            raise UsageError(f"--count is {options.count}. Give 1 or more.")
+        if options.partitions < 1:
+            raise UsageError(f"--partitions is {options.partitions}. Give 1 or more.")
+        if options.holdout is not None and not 0 < options.holdout < 1:
+            raise UsageError(f"--holdout is {options.holdout}. Give a fraction, such as 0.001.")
+        if self.policy.eod_token is not None and not self.policy.eod:
+            raise UsageError("--eod-token and --no-eod contradict each other. Give one.")
+        if options.keep_newlines and not options.sentences:
+            raise UsageError("--keep-newlines needs --split-sentences.")
+        if not self.prefixes or not all(self.prefixes):
+            raise UsageError("--key is empty. Name the field that holds the text.")
+        if len(set(self.datasets)) < len(self.datasets):
+            raise UsageError("two keys would write the same dataset. Encode them separately.")
+
+    def splits(self, key: str) -> list[str]:
+        """The prefix of a key's training set, then of its held-out set if there is one."""
+        return [self.prefixes[key]] + [self.prefixes[key] + "_valid"] * bool(self.options.holdout)
+
+    def options_of(self, key: str, split: str = "train") -> Options:
+        return replace(self.options, key=key, split=split)
+
+    @property
+    def datasets(self) -> list[str]:
+        return [prefix for key in self.prefixes for prefix in self.splits(key)]

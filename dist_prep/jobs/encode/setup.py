@@ -1,0 +1,99 @@
+"""What a run has in hand before it touches its output: the inputs, the recipe and its identity."""
+
+import json
+import logging
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import xxhash
+
+from dist_prep import __version__
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.encoders.encoder import Encoder, token_type
+from dist_prep.encoders.load import read_tokenizer
+from dist_prep.formats.manifest import stated
+from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.survey import list_inputs
+from dist_prep.jobs.encode.settings import EncodeSettings
+from dist_prep.jobs.output.publishing import output_test
+from dist_prep.recipe import sentences
+from dist_prep.recipe.marks import Marks
+from dist_prep.recipe.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+
+def digest(*values: object) -> bytes:
+    return xxhash.xxh3_128_digest(json.dumps(values, sort_keys=True).encode())
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: EncodeSettings
+    catalog: Catalog
+    recipe: Recipe
+
+    @property
+    def rules(self) -> tuple[object, ...]:
+        """All that decides what becomes of a record."""
+        s, recipe = self.settings, self.recipe
+        options = [stated(s.options_of(key)) for key in s.prefixes]
+        return (
+            stated(recipe.encoder.facts),
+            options,
+            (recipe.dtype.name, s.keep_empty, s.max_record),
+        )
+
+    @cached_property
+    def identity(self) -> str:
+        """All that decides the output files. Finished runs have stored it, so it must not move."""
+        s = self.settings
+        return digest((self.catalog.digest(), *self.rules), s.on_error, s.shard_size).hex()
+
+    @property
+    def tools(self) -> tuple[object, ...]:
+        """Work of a wrong engine must not survive the switch to --engine reference."""
+        encoder, splits = self.recipe.encoder, self.settings.options.sentences
+        return (
+            __version__,
+            encoder.engine,
+            encoder.tokenizer.library,
+            splits and sentences.version(),
+        )
+
+    def announce(self) -> None:
+        encoder = self.recipe.encoder
+        why = f" (no faster engine: {encoder.why_slow})" if encoder.why_slow else ""
+        log.info("engine: %s%s", encoder.engine, why)
+        marks = {"in front of": encoder.bos, "after": encoder.eod}
+        added = [f"{mark[0]} (id {mark[1]}) {where}" for where, mark in marks.items() if mark]
+        log.info("adding %s each document", " and ".join(added) or "nothing to")
+        if any(encoder.template):
+            log.info(
+                "the tokenizer's template adds %s before and %s after each text", *encoder.template
+            )
+        if encoder.eod and encoder.template[1][-1:] == [encoder.eod[1]]:
+            log.warning(
+                "each document ends in %s twice, as in Megatron-LM. For one, drop --append-eod or "
+                "pass --tokenizer-hf-no-include-special-tokens",
+                encoder.eod[0],
+            )
+
+
+def set_up(comm: Communicator, s: EncodeSettings) -> Setup:
+    """Collective."""
+    # Under --count, a file that is never reached must not fail the job.
+    check = s.options.count is None or s.options.seed is not None
+    catalog = list_inputs(comm, s.inputs, s.data_root, output_test(s.datasets), check=check)
+    files, model = on_root(comm, "load", partial(read_tokenizer, s.tokenizer)), None
+    if s.options.sentences:
+        model = on_root(comm, "load", partial(sentences.read_model, s.options.sentences))
+    with Phase(comm, "load"):
+        encoder = Encoder(files, s.policy)
+        facts, options = encoder.facts, [s.options_of(key) for key in s.prefixes]
+        marks, dtype = Marks.of(facts.bos, facts.eod), token_type(s.dtype, facts.vocab_size)
+        recipe = Recipe(
+            encoder, marks, dtype, options, keep_empty=s.keep_empty, sentence_model=model
+        )
+    return Setup(s, catalog, recipe)

@@ -1,0 +1,68 @@
+"""One rank's work on its chunks: records in, frames of documents and a tally out.
+
+What a chunk stores counts from the chunk's own start, and names no other input.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Phase
+from dist_prep.formats import documents
+from dist_prep.inputs.batch import Batch, UnplacedError
+from dist_prep.inputs.readers.jsonl import placed
+from dist_prep.jobs.encode.parts import Parts
+from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.tally import stream_of
+from dist_prep.recipe.recipe import Outcome
+
+
+def _store(
+    outcome: Outcome, batch: Batch, key: int, tally: Any, parts: Parts, numbered: bool
+) -> None:
+    lines, kept = batch.lines - batch.start.lines, outcome.kept
+    records = batch.records - batch.start.records if numbered else None
+    made = outcome.documents.having(line=lines, record=records)
+    out = outcome.held_out
+    splits = {"train": kept} if out is None else {"train": kept & ~out, "valid": kept & out}
+    for split, chosen in splits.items():
+        if chosen.any():
+            some = made if chosen.all() else made.take(chosen)
+            tally[split] += some.extent
+            parts.add(stream_of(key, split), documents.pack(some))
+    tally["records"] += len(batch)
+    tally["repaired"] += outcome.repaired
+    for reason, places in outcome.dropped.items():
+        tally["dropped"][reason.label] += len(places)
+    if faults := outcome.faults:
+        entries = [
+            (int(lines[at]), each.reason.label, each.cause) for at, each in sorted(faults.items())
+        ]
+        tally["listed"] += len(entries)
+        parts.add(stream_of(key, "skips"), [json.dumps(entries).encode()])
+
+
+def tokenize(comm: Communicator, setup: Setup, plan: Plan, parts: Parts, missing: Array) -> None:
+    """Finish the chunks in the runs `missing`. Collective."""
+    phase, read = Phase(comm, "encode", plan.chunks.size_of(missing)), plan.reader()
+    skip_errors, numbered = setup.settings.on_error == "skip", plan.options.reorders
+    try:
+        with phase:
+            for chunk in plan.chunks.deal(missing, comm.rank, comm.size).tolist():
+                tally = np.zeros(1, parts.tally_type)[0]
+                for batch in read(chunk, phase.tick):
+                    for key, outcome in enumerate(
+                        setup.recipe.apply(batch, skip_errors=skip_errors)
+                    ):
+                        _store(outcome, batch, key, tally["keys"][key], parts, numbered)
+                    tally["records"] = batch.end.records - batch.start.records
+                    tally["lines"] = batch.end.lines - batch.start.lines
+                parts.commit(chunk, tally)
+            parts.finish_writing()
+    except UnplacedError as error:
+        raise placed(comm, error) from None
+    plan.catalog.check_unchanged(phase, len(plan.chunks.sizes))

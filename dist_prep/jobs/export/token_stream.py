@@ -1,0 +1,96 @@
+"""A dataset as another trainer wants it: with its separators moved, and in its token type."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dist_prep.arrays import Array, DType
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Phase, Tick
+from dist_prep.errors import DistPrepError
+from dist_prep.formats.dataset import SLAB_DOCUMENTS, SLAB_TOKENS, Dataset, narrowed
+from dist_prep.formats.ragged import edges, slabs
+from dist_prep.recipe.marks import Marks
+
+
+class TokenStream:
+    """An empty document stays empty. The constructor is collective."""
+
+    def __init__(
+        self, comm: Communicator, dataset: Dataset, stored: Marks, wanted: Marks, dtype: DType
+    ) -> None:
+        self.dataset, self.dtype, self._stored, self._wanted = dataset, dtype, stored, wanted
+        self.count = dataset.size.documents
+        self._growth = len(wanted) - len(stored)
+        self.size = dataset.size.tokens
+        if self._growth:
+            totals = np.zeros(-(-self.count // SLAB_DOCUMENTS), np.int64)
+            with Phase(comm, "plan") as phase:
+                for slab in comm.share(len(totals)):
+                    totals[slab] = self._slab_lengths(slab).sum()
+                    phase.tick()
+            self._slab_edges = edges(comm.reduce(totals))
+            self.size = int(self._slab_edges[-1])
+
+    def _grown(self, bounds: Array) -> Array:
+        lengths = np.diff(bounds)
+        return np.where(lengths > 0, lengths + self._growth, 0)
+
+    def _slab_lengths(self, slab: int) -> Array:
+        start = slab * SLAB_DOCUMENTS
+        return self._grown(self.dataset.bounds(start, min(start + SLAB_DOCUMENTS, self.count)))
+
+    def document_at(self, token: int) -> tuple[int, int]:
+        """The document that holds a token, and where that document starts."""
+        if not self._growth:
+            document = self.dataset.document_at(token)
+            return document, self.dataset.extent_at(document).tokens
+        slab = int(np.searchsorted(self._slab_edges, token, "right")) - 1
+        bounds = edges(self._slab_lengths(slab)) + self._slab_edges[slab]
+        inside = int(np.searchsorted(bounds, token, "right")) - 1
+        return slab * SLAB_DOCUMENTS + inside, int(bounds[inside])
+
+    def lengths(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
+        """(first document, lengths), a slab at a time."""
+        for first in range(start, stop, SLAB_DOCUMENTS):
+            yield first, self._grown(self.dataset.bounds(first, min(first + SLAB_DOCUMENTS, stop)))
+
+    def documents(self, start: int, stop: int, tick: Tick) -> Iterator[tuple[Array, Array]]:
+        """(lengths, tokens) of the documents that are not empty, a slab at a time."""
+        for first in range(start, stop, SLAB_DOCUMENTS):
+            everything = self.dataset.bounds(first, min(first + SLAB_DOCUMENTS, stop))
+            for a, b in slabs(everything, SLAB_TOKENS):
+                bounds = np.unique(everything[a : b + 1])
+                tokens = self.dataset.tokens(int(bounds[0]), int(bounds[-1]))
+                tokens = narrowed(self.dataset.prefix, tokens, self.dtype)
+                if self._stored != self._wanted:
+                    tokens = self._moved(tokens, bounds - bounds[0])
+                lengths = self._grown(bounds)
+                yield lengths[lengths > 0], tokens
+                tick(tokens.nbytes)
+
+    def _moved(self, tokens: Array, bounds: Array) -> Array:
+        starts, stops = self._stored.bodies(bounds, tokens.take)
+        if (np.diff(bounds) - (stops - starts) != len(self._stored)).any():
+            marks = ", ".join(map(str, self._stored.before + self._stored.after))
+            raise DistPrepError(
+                f"{self.dataset.prefix}: some documents have the ids {marks} at their ends and "
+                "some do not. Check --eod-id, and run `dist-prep verify`."
+            )
+        return self._wanted.around(tokens, starts, stops, self.dtype)
+
+    def tokens(self, start: int, stop: int, tick: Tick, fill: int = 0) -> Iterator[Array]:
+        """A range of the joined documents; past their end comes `fill`."""
+        end = min(stop, self.size)
+        if self._stored == self._wanted:
+            for at in range(start, end, SLAB_TOKENS):
+                tokens = self.dataset.tokens(at, min(at + SLAB_TOKENS, end))
+                yield narrowed(self.dataset.prefix, tokens, self.dtype)
+                tick(len(tokens) * self.dtype.itemsize)
+        elif start < end:
+            (first, at), last = self.document_at(start), self.document_at(end - 1)[0]
+            for _, tokens in self.documents(first, last + 1, tick):
+                yield tokens[max(start - at, 0) : end - at]
+                at += len(tokens)
+        for at in range(max(start, end), stop, SLAB_TOKENS):
+            yield np.full(min(SLAB_TOKENS, stop - at), fill, self.dtype)

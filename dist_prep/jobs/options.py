@@ -1,0 +1,38 @@
+"""Sizes and paths as users give them, turned into the values that jobs take."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from dist_prep.errors import UsageError
+from dist_prep.storage.paths import StrPath, absolute
+
+MEMORY = "1G"
+LEAST_MEMORY = 1 << 16
+
+
+def parse_size(name: str, value: int | str, least: int = 1) -> int:
+    """Bytes, from a number or from text such as 64M or 1.5G. The units are powers of 1024."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
+    if not match:
+        raise UsageError(f"{name} is {value!r}. Give a size such as 64M or 2G.")
+    size = int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
+    if size < least:
+        raise UsageError(f"{name} is {value!r}. Give at least {least:,} bytes, as in 64M or 2G.")
+    return size
+
+
+def as_paths(paths: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return tuple(str(os.fspath(path)) for path in several)
+
+
+def as_folder(path: StrPath | None) -> str | None:
+    return None if path is None else absolute(path)
+
+
+def as_output(path: StrPath, example: str = "web") -> str:
+    path = os.fspath(path)
+    if os.path.basename(path) in ("", ".", ".."):
+        raise UsageError(f"-o {path} is a folder. Add a name, as in {os.path.join(path, example)}.")
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))

@@ -1,0 +1,1 @@
+"""What jobs share on the way out: the work folder, the parallel merge, and publishing."""

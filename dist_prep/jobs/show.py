@@ -1,0 +1,41 @@
+"""The show job: from documents back to their text and their lines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dist_prep.encoders.base import TokenizerFiles
+from dist_prep.encoders.load import open_tokenizer
+from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.formats.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Shown:
+    number: int
+    origin: str | None  # FILE:LINE
+    ids: list[int]
+    text: str | None
+
+
+def show(
+    dataset: Dataset, numbers: list[int], files: TokenizerFiles | None, data_root: str | None
+) -> Iterator[Shown]:
+    tokenizer, paths = files and open_tokenizer(files, True), dataset.input_paths(data_root)
+    for number in numbers:
+        if not 0 <= number < dataset.size.documents:
+            last = dataset.size.documents - 1
+            raise UsageError(
+                f"{dataset.prefix}: has no document {number}; they run from 0 to {last}."
+            )
+        ids, (item, line) = (
+            dataset.document(number).tolist(),
+            dataset.origins_of(number, number + 1)[0],
+        )
+        try:
+            text = tokenizer.decode(ids) if tokenizer else None
+        except Exception:
+            raise DistPrepError(
+                f"document {number} holds ids that the tokenizer lacks. Check --tokenizer, and "
+                "run `dist-prep verify`."
+            ) from None
+        yield Shown(number, f"{paths[item]}:{line}" if dataset.origins() else None, ids, text)

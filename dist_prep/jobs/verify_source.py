@@ -1,0 +1,88 @@
+"""`verify --source`: a sample of the documents, made again from their inputs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from dist_prep.cluster.comm import Communicator, OneProcess
+from dist_prep.cluster.phase import Phase, Tick, on_root
+from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.manifest import InputFacts
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.indexing import ensure_indexes
+from dist_prep.inputs.readers import FORMATS, NO_LIMIT, Reading
+from dist_prep.inputs.survey import survey
+from dist_prep.recipe.recorded import recorded_recipe, tokenizer_files
+from dist_prep.storage import store
+from dist_prep.storage.paths import absolute
+
+SAMPLE = 1000
+_STREAMS = 8  # compressed inputs that a rank reads through for its sample
+
+_STREAMED = {each.name for each in FORMATS if each.access == "stream"}
+
+
+def _at_lines(
+    path: str, facts: InputFacts, reading: Reading, lines: list[int], tick: Tick
+) -> Iterator[Batch]:
+    """Batches that hold the records at these lines, and perhaps others."""
+    if not store.is_file(path):
+        raise DistPrepError(f"{path}: this input is gone. If it has moved, pass --data-root.")
+    catalog = Catalog([(absolute(path), store.stat(path))])
+    survey(OneProcess(), catalog)
+    if (catalog[0].stamp.size, f"{catalog[0].stamp.sample:016x}") != (facts.size, facts.sample):
+        raise DistPrepError(f"{path}: has changed since it was encoded.")
+    ensure_indexes(OneProcess(), catalog, reading.index_dir)
+    return reading.open(catalog[0]).near(lines, tick)
+
+
+def verify_source(
+    comm: Communicator,
+    dataset: Dataset,
+    tokenizer: str | None = None,
+    data_root: str | None = None,
+    index_dir: str | None = None,
+) -> tuple[int, str]:
+    """Encode a sample again on the reference. Returns (documents, library). Collective."""
+    manifest = dataset.manifest
+    if not manifest or not manifest.tokenizer or not manifest.options:
+        raise UsageError(
+            f"{dataset.prefix}: --source needs a dataset that `encode` wrote, or a merge of such "
+            "with the same options."
+        )
+    files = on_root(comm, "source", lambda: tokenizer_files(dataset, tokenizer))
+    paths = on_root(comm, "source", lambda: dataset.input_paths(data_root))
+    checked, count = 0, min(SAMPLE, manifest.documents)
+    with Phase(comm, "source") as phase:
+        recipe = recorded_recipe(manifest, files)
+        reading = Reading(tuple(recipe.keys), NO_LIMIT, index_dir)
+        wanted: dict[int, dict[int, int]] = defaultdict(dict)
+        for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
+            item, line = dataset.origins_of(number, number + 1)[0].tolist()
+            wanted[item][line] = number
+        mine = sorted(wanted)[comm.rank :: comm.size]
+        streams = [item for item in mine if manifest.inputs[item].format in _STREAMED]
+        for item in sorted(set(mine) - set(streams[_STREAMS:])):
+            left = wanted[item]
+            for batch in _at_lines(
+                paths[item], manifest.inputs[item], reading, sorted(left), phase.tick
+            ):
+                batch = batch.take(np.isin(batch.lines, list(left)))
+                made = recipe.apply(batch, skip_errors=True)[0].documents
+                for at, line in enumerate(batch.lines.tolist()):
+                    number = left.pop(line)
+                    if not np.array_equal(
+                        made.take(np.array([at]))["tokens"], dataset.document(number)
+                    ):
+                        raise DistPrepError(
+                            f"document {number} is not what {recipe.encoder.engine} gives for "
+                            f"{paths[item]}:{line}. Compare the library's version with the "
+                            f"one in {dataset.prefix}.run.json, and encode again."
+                        )
+                    checked += 1
+            if left:
+                raise DistPrepError(f"{paths[item]}:{min(left)}: holds no record any more.")
+    return int(comm.reduce([checked])[0]), recipe.encoder.engine

@@ -1,0 +1,1 @@
+"""Where the loader's documents come from: one file for each kind."""

@@ -1,0 +1,79 @@
+"""A source with BOS and EOS added or stripped, and short documents left out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.loader.sources.base import Sliced, Source, digest
+from dist_prep.loader.sources.scans import scanned
+from dist_prep.recipe.marks import Marks
+
+
+@dataclass(frozen=True)
+class Edits:
+    """An id that is given is stripped where it stands, and then added to every document or none."""
+
+    bos: int | None = None
+    eos: int | None = None
+    add_bos: bool = False
+    add_eos: bool = False
+    min_length: int = 0  # after the edits
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Saved states hold a hash of these, in this order."""
+        return self.bos, self.eos, self.add_bos, self.add_eos, self.min_length
+
+    @property
+    def stripped(self) -> Marks:
+        return Marks.of(self.bos, self.eos)
+
+    @property
+    def added(self) -> Marks:
+        return Marks.of(self.bos if self.add_bos else None, self.eos if self.add_eos else None)
+
+    def apply(self, source: Source) -> Source:
+        return source if self == Edits() else Edited(source, self)
+
+
+class Edited(Sliced):
+    def __init__(self, inner: Source, edits: Edits) -> None:
+        self._inner, self._edits, self._tokenizer = inner, edits, inner._tokenizer
+        self._stamp = inner._stamp and digest(inner._stamp, *edits.identity)
+        self._added = edits.added
+
+    @cached_property
+    def _table(self) -> Array:
+        """For each document that is kept: its number, and the start and size of its body."""
+        return scanned(self._scan_key("edits"), self._scan).reshape(-1, 3)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_table"}
+
+    def _scan(self) -> Array:
+        bounds = self._inner._edges
+        starts, stops = self._edits.stripped.bodies(bounds, self._inner._tokens_at)
+        sizes = stops - starts
+        kept = np.flatnonzero((sizes > 0) & (sizes + len(self._added) >= self._edits.min_length))
+        return np.stack([kept, (starts - bounds[:-1])[kept], sizes[kept]], axis=1).ravel()
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def lengths(self) -> Array:
+        return self._table[:, 2] + len(self._added)
+
+    def read(self, document: int, start: int, stop: int) -> Array:
+        number, skip, size = self._table[document].tolist()
+        return self._added.slice(
+            lambda low, high: self._inner.read(number, skip + low, skip + high), size, start, stop
+        )
+
+    def fingerprint(self) -> str:
+        return digest(self._inner.fingerprint(), *self._edits.identity)
+
+    def _origin(self, document: int) -> tuple[str | None, int]:
+        return self._inner._origin(int(self._table[document, 0]))

@@ -1,0 +1,1 @@
+"""From a record to its document. `encode`, `verify --source` and the loader all go this way."""

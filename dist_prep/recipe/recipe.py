@@ -1,0 +1,117 @@
+"""The steps from a batch of records to documents: the text, the holdout, the tokens, the marks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, cast
+
+import numpy as np
+import xxhash
+
+from dist_prep.arrays import Array, DType
+from dist_prep.encoders.encoder import Encoder, TextError
+from dist_prep.formats.documents import Documents
+from dist_prep.formats.manifest import Options
+from dist_prep.formats.ragged import edges
+from dist_prep.inputs.batch import Batch, Column, Text
+from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.recipe import sentences
+from dist_prep.recipe.marks import Marks
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of a batch's records under one key."""
+
+    documents: Documents  # one for each record; that of a dropped record is empty
+    dropped: dict[Reason, Array]  # the places of the records that were, by reason
+    faults: dict[int, Fault]  # by place, what was wrong with the bad ones
+    held_out: Array | None  # a mask
+    repaired: int
+
+    @property
+    def kept(self) -> Array:
+        kept = np.ones(len(self.documents), bool)
+        for places in self.dropped.values():
+            kept[places] = False
+        return kept
+
+
+def is_held_out(text: Text, fraction: float) -> bool:
+    data = (text if isinstance(text, str) else "\n".join(text)).encode()
+    return xxhash.xxh3_64_intdigest(data) < fraction * 2**64
+
+
+class Recipe:
+    """`options` has an entry for each key; they differ in nothing else."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        marks: Marks,
+        dtype: DType,
+        options: Sequence[Options],
+        *,
+        keep_empty: bool = False,
+        sentence_model: Any = None,
+    ) -> None:
+        self.encoder, self.dtype, self.keys = encoder, dtype, [each.key for each in options]
+        self._marks, self._options, self._keep_empty = marks, options[0], keep_empty
+        self._template = Marks(*map(tuple, encoder.template))
+        self._split = None
+        if self._options.sentences:
+            self._split = sentences.splitter(sentence_model, self._options.keep_newlines)
+
+    def apply(self, batch: Batch, *, skip_errors: bool) -> list[Outcome]:
+        """An outcome for each key. Raises InputError at a bad record, unless those are skipped."""
+        columns = batch.columns(self.keys)
+        faults = [found for column in columns for found in column.faults.items()]
+        if faults and not skip_errors:
+            at, fault = min(faults, key=lambda found: found[0])
+            raise batch.error(at, fault.message)
+        try:
+            return [self._outcome(column) for column in columns]
+        except TextError as error:
+            raise batch.error(error.at, str(error)) from None
+
+    def _outcome(self, column: Column) -> Outcome:
+        texts, held_out = column.texts, None
+        documents = self._documents(list(map(self._split, texts)) if self._split else texts)
+        places = defaultdict(list)
+        for at, fault in column.faults.items():
+            places[fault.reason].append(at)
+        dropped = {reason: np.array(some) for reason, some in places.items()}
+        if not self._keep_empty and not documents["sequences"].all():
+            empty = np.flatnonzero(documents["sequences"] == 0)
+            dropped[Reason.EMPTY] = np.setdiff1d(empty, list(column.faults))
+        if fraction := self._options.holdout:
+            held_out = np.array([is_held_out(text, fraction) for text in texts], bool)
+        return Outcome(documents, dropped, column.faults, held_out, column.repaired)
+
+    def _documents(self, values: Sequence[Text]) -> Documents:
+        """A sequence with no tokens is dropped, and a document with no sequence gets no marks."""
+        if set(map(type, values)) == {str}:
+            texts, groups = cast(list[str], values), np.arange(len(values) + 1)
+        else:
+            lists = [[value] if isinstance(value, str) else value for value in values]
+            texts, groups = list(chain.from_iterable(lists)), edges([len(each) for each in lists])
+        try:
+            tokens, lengths = self.encoder.encode(texts)
+        except TextError as error:
+            error.at = int(np.searchsorted(groups, error.at, "right")) - 1
+            raise
+        if self._template:
+            bounds = edges(lengths)
+            tokens = self._template.around(tokens, bounds[:-1], bounds[1:], self.dtype)
+            lengths = lengths + len(self._template)
+        groups, lengths = edges(lengths > 0)[groups], lengths[lengths > 0]
+        counts = np.diff(groups)
+        if marks := self._marks:
+            filled = np.append(0, groups[1:][counts > 0])
+            bounds = edges(lengths)[filled]
+            tokens = marks.around(tokens, bounds[:-1], bounds[1:], self.dtype)
+            lengths[filled[:-1]] += len(marks.before)
+            lengths[filled[1:] - 1] += len(marks.after)
+        tokens = tokens.astype(self.dtype, copy=False)
+        return Documents({"sequences": counts, "lengths": lengths.astype("<i4"), "tokens": tokens})

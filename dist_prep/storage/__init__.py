@@ -1,0 +1,1 @@
+"""Where bytes are kept: `store` lists and reads them, and `files` writes local ones."""

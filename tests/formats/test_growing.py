@@ -1,0 +1,46 @@
+"""The two things that later features extend: a document's columns, and the manifest's fields."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dist_prep.arrays import as_bytes
+from dist_prep.formats import documents as packets
+from dist_prep.formats import manifest as manifests
+from dist_prep.formats.documents import COLUMNS, Documents, Per
+from dist_prep.formats.manifest import Options, stated
+from dist_prep.formats.ragged import edges
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 3), max_size=3), min_size=1), st.sampled_from(["<u2", "<i4"])
+)
+def test_a_new_column_needs_only_its_row_in_the_table(monkeypatch, shapes, dtype):
+    monkeypatch.setitem(COLUMNS, "new", (Per.TOKEN, "u1"))
+    lengths = np.array([n for shape in shapes for n in shape], "<i4")
+    tokens, counts = np.arange(lengths.sum(), dtype=dtype), np.array(list(map(len, shapes)))
+    batch = Documents(
+        {"sequences": counts, "lengths": lengths, "tokens": tokens, "new": tokens % 7}
+    )
+
+    def plain(some):
+        return {name: values.tolist() for name, values in some.columns.items()}
+
+    whole = np.frombuffer(b"".join(map(as_bytes, packets.pack(batch))), np.uint8)
+    assert plain(packets.unpack(whole)) == plain(batch)
+    data, sizes = packets.pack_each(batch)
+    backwards = packets.unpack(data, edges(sizes)[-2::-1])
+    assert plain(backwards) == plain(batch.take(np.arange(len(batch))[::-1]))
+    assert backwards["tokens"].dtype == dtype
+
+
+def test_an_optional_field_is_left_out_at_its_default():
+    @dataclass(frozen=True)
+    class Later(Options):
+        novelty: int | None = None
+
+    assert stated(Later.of()) == stated(Options.of())
+    for value in Later.of(), Later.of(novelty=3):
+        assert manifests._build(Later, stated(value), "") == value
