@@ -24,7 +24,7 @@ def watch(owner, name, count):
 
 
 def reduced(values, op):
-    beat = len(values) == 3  # a phase's heartbeat: their number follows the time, not the data
+    beat = len(values) == 5  # a phase's heartbeat: their number follows the time, not the data
     return {"beats": 1} if beat else {"collectives": 1, "sent": values.nbytes}
 
 

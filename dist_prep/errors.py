@@ -11,6 +11,7 @@ class DistPrepError(Exception):
     """A failure that its message explains in full; the commands print it with no traceback."""
 
     exit_code = 1
+    details = ""  # further lines, such as the traceback of a fault in dist_prep itself
 
 
 class UsageError(DistPrepError, ValueError):

@@ -3,6 +3,7 @@
 A fault is {"at": "module:function", "do": action, "rank": R (default: all), "after": calls}.
 """
 
+import ctypes
 import errno
 import json
 import os
@@ -36,6 +37,9 @@ def act(action):
         _, whom, delay = action.split()
         threading.Timer(float(delay), kill, [whom]).start()
         time.sleep(0 if float(delay) else 60)
+    elif action == "native":  # a call that keeps the GIL, and a signal in the middle of it
+        ctypes.PyDLL(None).system(b"kill -TERM $PPID; exec sleep 20 >&- 2>&-")
+        os._exit(0)
     elif action.startswith("SIG"):
         os.kill(os.getpid(), getattr(signal, action))
     else:

@@ -1,14 +1,16 @@
 """`dist-prep encode`."""
 
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from dist_prep.cli.flags import (
     Parser,
     add_inputs,
-    add_merge_mode,
     add_output,
+    add_shards,
     add_shuffling,
+    idle_flags,
     positive,
 )
 from dist_prep.cli.report import by_reason, row, shown, timing
@@ -24,6 +26,11 @@ if TYPE_CHECKING:
 SUMMARY = "tokenize text into a Megatron dataset"
 EXAMPLE = "corpus.jsonl -o out/web --tokenizer tokenizer.model"
 PARALLEL = True
+_NEEDS: "dict[str, Sequence[str]]" = {
+    "seed": ["shuffle"],
+    "memory": ["shuffle"],
+    "lang": ["split_sentences"],
+}
 
 
 def add_flags(parser: Parser) -> None:
@@ -52,6 +59,12 @@ def add_flags(parser: Parser) -> None:
         action="append",
         help="the field with the text (default: text); a.b is nested; repeat for more datasets",
     )
+    add("--align-keys", action="store_true", help="keep the keys' datasets document for document")
+    add(
+        "--text-unit",
+        choices=["file", "paragraph", "line"],
+        help="a record of plain text (default: file)",
+    )
     add("--split-sentences", action="store_true", help="one sequence a sentence; needs NLTK")
     add("--keep-newlines", action="store_true", help="keep the spaces between sentences")
     add("--lang", help="the sentence splitter's language (default: english)")
@@ -61,7 +74,8 @@ def add_flags(parser: Parser) -> None:
     add("--holdout", type=float, metavar="FRACTION", help="write this share to PREFIX_valid")
     add("--shuffle", action="store_true", help="write the documents in a random order")
     add_shuffling(parser)
-    add_merge_mode(parser)
+    add_shards(parser)
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
@@ -69,9 +83,11 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
 
     from dist_prep.jobs.encode import encode
 
-    if "seed" in options and "shuffle" not in options and comm.rank == 0:
-        say("warning: --seed has no effect without --shuffle")
-    return encode_report(encode(**options, comm=comm), comm.size)
+    for warning in idle_flags(options, _NEEDS) if comm.rank == 0 else ():
+        say(warning)
+    as_json = options.pop("json", False)
+    summary = encode(**options, comm=comm)
+    return [json.dumps(vars(summary), indent=1)] if as_json else encode_report(summary, comm.size)
 
 
 def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser, add_dataset, add_output, add_ranks, positive
 from dist_prep.cli.report import row, shown, timing
-from dist_prep.cli.terminal import inert
+from dist_prep.cli.terminal import one_line, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 SUMMARY = "write a dataset in another trainer's format"
 EXAMPLE = "out/web --format lit -o lit/"
+_USED_BY = {"tokenizer": ["nanotron"], "seq_len": ["lit", "accessory", "nanotron", "olmo"]}
 
 
 def add_flags(parser: Parser) -> None:
@@ -38,10 +39,15 @@ def add_flags(parser: Parser) -> None:
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.export import ExportSettings, run_export
 
+    for name, formats in _USED_BY.items():
+        if name in options and options["format"] not in formats and comm.rank == 0:
+            say(
+                f"warning: --{name.replace('_', '-')} has no effect on --format {options['format']}"
+            )
     done = run_export(comm, ExportSettings(**options))
     return [
         f"wrote {shown(options['output'])}",
         row("tokens", f"{done.tokens:,} as {done.dtype}, in {done.files:,} file(s)"),
-        *(row("note", inert(note)) for note in done.notes),
+        *(row("note", one_line(note)) for note in done.notes),
         timing(done.seconds),
     ]

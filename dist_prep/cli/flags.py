@@ -1,6 +1,7 @@
 """The flags that several commands have. One that is not given is absent."""
 
 import argparse
+from collections.abc import Container, Iterator, Sequence
 
 Parser = argparse.ArgumentParser
 
@@ -24,6 +25,9 @@ def add_ranks(parser: Parser) -> None:
 def add_inputs(parser: Parser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, or a JSON list of paths")
+    add("--split", metavar="NAME", help="take only this split of a folder, such as train; or all")
+    add("--include", action="append", metavar="GLOB", help="take only such files; may be repeated")
+    add("--exclude", action="append", metavar="GLOB", help="leave out such files; may be repeated")
     add("--data-root", metavar="DIR", help="base of a list's relative paths (default: its folder)")
     add("--index-dir", metavar="DIR", help="keep JSONL indexes here, not beside the inputs")
     add_ranks(parser)
@@ -35,10 +39,14 @@ def add_output(parser: Parser, metavar: str, meaning: str) -> None:
     add("--overwrite", action="store_true", help="replace an existing output")
 
 
-def add_merge_mode(parser: Parser) -> None:
+def add_shards(parser: Parser) -> None:
     parser.add_argument(
         "--shard-size", metavar="SIZE", help="start a new pair after this many bytes"
     )
+    add_merge_mode(parser)
+
+
+def add_merge_mode(parser: Parser) -> None:
     parser.add_argument(
         "--merge",
         choices=["auto", "parallel", "serial"],
@@ -60,3 +68,11 @@ def add_dataset(parser: Parser) -> None:
 def add_moved(parser: Parser) -> None:
     parser.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="default: the run's")
     parser.add_argument("--data-root", metavar="DIR", help="where the inputs are, if they moved")
+
+
+def idle_flags(options: "Container[str]", needs: "dict[str, Sequence[str]]") -> "Iterator[str]":
+    """A warning for each flag that was given without any of those that it `needs`."""
+    for name, others in needs.items():
+        if name in options and not any(other in options for other in others):
+            flags = [f"--{each.replace('_', '-')}" for each in (name, *others)]
+            yield f"warning: {flags[0]} has no effect without {' or '.join(flags[1:])}"

@@ -21,8 +21,10 @@ def add_flags(parser: Parser) -> None:
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.index import run_index
+    from dist_prep.jobs.options import as_folder, choice_of
 
-    done = run_index(comm, options["inputs"], options.get("index_dir"), options.get("data_root"))
+    folders = as_folder(options.get("index_dir")), options.get("data_root")
+    done = run_index(comm, options["inputs"], *folders, choice_of(options))
     return [
         f"{done.records:,} records in {done.files:,} file(s): {done.built:,} indexed, "
         f"{done.files - done.built:,} up to date, in {done.seconds:.3f} s"

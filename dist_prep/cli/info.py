@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from dist_prep.cli.flags import Parser, add_dataset, add_ranks
 from dist_prep.cli.report import by_reason, row, shown
-from dist_prep.cli.terminal import inert
+from dist_prep.cli.terminal import one_line
 from dist_prep.errors import UsageError, require
 
 TYPE_CHECKING = False
@@ -53,7 +53,7 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
             for role in ("bos", "eod")
             if tokenizer[role] is not None
         )
-        name = inert(f"{tokenizer['name'] or ''} (sha256 {tokenizer['sha256'][:12]})".strip())
+        name = one_line(f"{tokenizer['name'] or ''} (sha256 {tokenizer['sha256'][:12]})".strip())
         yield row(
             "tokenizer", f"{name}: {tokenizer['vocab_size']:,} ids; adds {added or 'nothing'}"
         )
@@ -72,7 +72,7 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
         yield "\ntokens by input"
         for each in inputs[:_INPUTS_SHOWN]:
             share = each["tokens"] / max(facts["tokens"], 1)
-            yield f"  {each['tokens']:>17,} {share:6.1%}  {inert(each['name'])}"
+            yield f"  {each['tokens']:>17,} {share:6.1%}  {one_line(each['name'])}"
         if len(inputs) > _INPUTS_SHOWN:
             yield f"  and {len(inputs) - _INPUTS_SHOWN:,} more; --json lists all"
     yield "\ndocuments by length in tokens"

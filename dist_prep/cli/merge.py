@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dist_prep.cli.flags import Parser, add_merge_mode, add_output, add_ranks
+from dist_prep.cli.flags import Parser, add_output, add_ranks, add_shards
 from dist_prep.cli.report import row, shown, timing
 
 TYPE_CHECKING = False
@@ -18,7 +18,7 @@ EXAMPLE = "out/a out/b -o out/both"
 def add_flags(parser: Parser) -> None:
     parser.add_argument("prefixes", nargs="+", metavar="PREFIX", help="datasets, in order")
     add_output(parser, "PREFIX", "the joined dataset")
-    add_merge_mode(parser)
+    add_shards(parser)
     add_ranks(parser)
 
 

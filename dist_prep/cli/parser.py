@@ -12,7 +12,20 @@ from types import ModuleType
 from dist_prep import __version__
 from dist_prep.cli.flags import Parser
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
 COMMANDS = ("index", "encode", "shuffle", "merge", "export", "info", "show", "verify", "megatron")
+
+
+class _Brief(Parser):
+    def error(self, message: str) -> "NoReturn":
+        """One bad value is not worth a screen of usage."""
+        from dist_prep.cli.terminal import say
+
+        say(f"error: {message}. See `{self.prog} --help`.")
+        raise SystemExit(2)
 
 
 def command_module(name: str) -> ModuleType:
@@ -34,7 +47,7 @@ def _command(
 
 
 def build_parser() -> Parser:
-    parser = Parser(
+    parser: Parser = _Brief(
         prog="dist-prep",
         description="Turn text into training tokens, alone or under mpiexec, srun or torchrun.",
         epilog="example:\n  mpiexec -n 8 dist-prep encode data/ -o out/web --tokenizer my.model",

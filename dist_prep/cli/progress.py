@@ -36,19 +36,24 @@ class Progress(logging.Handler):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._comm.on_progress = None
+        self._comm.on_progress, drawn = None, self._live
         self._clear()
+        if drawn:  # a launcher passes the two streams on apart, and the report must come second
+            time.sleep(0.1)
 
     def emit(self, record: logging.LogRecord) -> None:
         self._clear()
-        say("warning: " * (record.levelno > logging.INFO) + record.getMessage())
+        self._say("warning: " * (record.levelno > logging.INFO) + record.getMessage())
+
+    def _say(self, message: str) -> None:
+        say(message if self._columns else f"{time.strftime('%F %T')} {message}")
 
     def _clear(self) -> None:
         if self._live:
             self._live.stop()
             self._live = None
 
-    def _update(self, name: str, done: int, total: int) -> None:
+    def _update(self, name: str, total: int, done: int, records: int, tokens: int) -> None:
         now = time.monotonic()
         if (name, total) != self._phase or done < self._last:
             self._phase, self._since, self._first = (name, total), now, done
@@ -59,12 +64,16 @@ class Progress(logging.Handler):
             return
         rate, done = (done - self._first) / (now - self._since), min(done, total)
         left = str(timedelta(seconds=round((total - done) / rate))) if rate else "?"
-        text = f"{done / total:4.0%} of {human_bytes(total)}, {human_bytes(rate)}/s, {left} left"
+        counts = (
+            f"{records:,} records, {tokens:,} tokens, " if records and not self._columns else ""
+        )
+        text = f"{done / total:4.0%} of {human_bytes(total)}, {counts}"
+        text += f"{human_bytes(rate)}/s, {left} left"
         if self._columns:
             self._draw(name, done / total, text)
             self._next = now + 0.1
         else:
-            say(f"{name}: {text.strip()}")
+            self._say(f"{name}: {text.strip()}")
             self._next = now + min(LOG_SECONDS, now - self._since)
 
     def _draw(self, name: str, fraction: float, text: str) -> None:

@@ -2,11 +2,11 @@
 
 import os
 
-from dist_prep.cli.terminal import inert
+from dist_prep.cli.terminal import one_line
 
 
 def shown(path: str) -> str:
-    return inert(min(path, os.path.relpath(path), key=len))
+    return one_line(min(path, os.path.relpath(path), key=len))
 
 
 def row(label: str, value: object) -> str:
@@ -15,7 +15,7 @@ def row(label: str, value: object) -> str:
 
 def by_reason(counts: dict[str, int]) -> str:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
-    return f"{sum(counts.values()):,}" + (f" ({inert(reasons)})" if counts else "")
+    return f"{sum(counts.values()):,}" + (f" ({one_line(reasons)})" if counts else "")
 
 
 def timing(seconds: dict[str, float]) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import os
 import signal
 import sys
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         if outer and outer[0]:
             time.sleep(1)  # some launchers kill the others at the first exit: let rank 0 speak
         else:
-            say(f"error: {error}")
+            say(f"error: {error}", error.details)
         return error.exit_code
     _stop_on_signals(comm, bool(early))
     return _run_on(comm, command, options)
@@ -73,16 +74,24 @@ def _start_local_ranks(
 
 def _default_ranks(options: dict[str, Any]) -> int:
     from dist_prep.inputs.find import Finder
+    from dist_prep.jobs.options import choice_of
 
     most, size = min(launch.usable_cpus(), options.get("workers") or 1 << 20), 0
     patterns: Iterable[str] = options.get("inputs") or [options["input"]]
+    if any(each.startswith(("/dev/", "/proc/")) for each in patterns):
+        return 1  # other ranks would not have this descriptor
+    logging.disable()  # the job will say it all
     try:
-        for _, status in Finder(options.get("data_root")).walk(list(patterns)):
+        for _, status in Finder(options.get("data_root"), choice=choice_of(options)).walk(
+            list(patterns)
+        ):
             size += status.size + (1 << 14)
             if size >= most * BYTES_PER_RANK:
                 break
     except (DistPrepError, OSError):  # a dataset's name, or a fault that the job will report
         return most if "input" in options and launch.local_launcher(most) else 1
+    finally:
+        logging.disable(logging.NOTSET)
     return max(1, min(most, size // BYTES_PER_RANK))
 
 
@@ -92,6 +101,7 @@ def _stop_on_signals(comm: "Communicator", already: bool) -> None:
             comm.stopping = True
             signal.alarm(STOP_SECONDS + min(comm.rank, 2))
 
+    _watch_the_deadline(comm.rank)
     signal.signal(signal.SIGALRM, lambda *_: _abort(comm, Stopped()))
     for number in _STOPS:
         signal.signal(number, stop)
@@ -99,9 +109,36 @@ def _stop_on_signals(comm: "Communicator", already: bool) -> None:
         stop()
 
 
+def _watch_the_deadline(rank: int) -> None:
+    """Python's handlers wait for a long native call to return, so a native thread keeps watch."""
+    with suppress(ImportError):
+        from dist_prep.native import _deadline
+
+        signals, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        message = f"dist-prep: error: {Stopped()}\n".encode()
+        _deadline.watch(signals, STOP_SECONDS + 3 + min(rank, 1), Stopped.exit_code, message)
+
+
+def _print(report: Iterable[str]) -> int:
+    if sys.stdout is None:
+        return 0
+    try:
+        for line in report:
+            print(line)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            say(f"error: the work is done, but its report cannot be printed: {error.strerror}.")
+            return 1
+    return 0
+
+
 def _abort(comm: "Communicator", error: DistPrepError) -> None:
     """End all ranks without their agreement. Nothing on disk depends on a clean exit."""
-    say(f"error: {error}")
+    say(f"error: {error}", error.details)
     time.sleep(0.1)  # a launcher may drop output that is still in the pipe
     comm.abort(error.exit_code)
 
@@ -120,17 +157,11 @@ def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
         error = as_error(raised, comm.rank)
     else:
         signal.alarm(0)
-        try:
-            for line in report if comm.rank == 0 else ():
-                print(line)
-            sys.stdout.flush()
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return _print(report) if comm.rank == 0 else 0
     if comm.size > 1 and error is not comm.agreed_error and not isinstance(error, UsageError):
         _abort(comm, error)
     if comm.rank == 0:
-        say(f"error: {error}")
+        say(f"error: {error}", error.details)
     signal.alarm(STOP_SECONDS)
     comm.stopping = False
     with suppress(Exception), Phase(comm, "exit"):  # torchrun kills the others at the first exit

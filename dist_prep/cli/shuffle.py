@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dist_prep.cli.flags import Parser, add_inputs, add_output, add_shuffling
+from dist_prep.cli.flags import Parser, add_inputs, add_merge_mode, add_output, add_shuffling
 from dist_prep.cli.report import row, shown, timing
 from dist_prep.cli.terminal import human_bytes
 
@@ -21,6 +21,10 @@ def add_flags(parser: Parser) -> None:
     add_inputs(parser)
     add_output(parser, "OUT.jsonl", "write this file and its index")
     add_shuffling(parser)
+    parser.add_argument(
+        "--max-record-size", metavar="SIZE", help="refuse a longer line (default: 256M)"
+    )
+    add_merge_mode(parser)
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:

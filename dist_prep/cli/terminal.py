@@ -21,9 +21,15 @@ def inert(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(message: str) -> None:
-    with suppress(OSError):
-        sys.stderr.write(f"dist-prep: {inert(message)}\n")
+def one_line(text: str) -> str:
+    """Like `inert`, and it cannot pass for two lines."""
+    return re.sub("[\n\u2028\u2029]", lambda found: ascii(found[0])[1:-1], inert(text))
+
+
+def say(message: str, details: str = "") -> None:
+    with suppress(OSError, AttributeError):  # it may be full, or closed
+        more = "".join(f"  | {line}\n" for line in inert(details).splitlines())
+        sys.stderr.write(f"dist-prep: {one_line(message)}\n{more}")
         sys.stderr.flush()
 
 

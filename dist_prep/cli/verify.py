@@ -45,8 +45,9 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     size = f"{dataset.size.documents:,} documents, {dataset.size.tokens:,} tokens"
     lines = [f"{shown(prefix)}: sound ({size})", row("checked", checks)]
     if source:
+        from dist_prep.inputs.indexing import with_sound_indexes
         from dist_prep.jobs.verify_source import verify_source
 
-        count, library = verify_source(comm, dataset, **options)
+        count, library = with_sound_indexes(comm, lambda: verify_source(comm, dataset, **options))
         lines.append(row("source", f"{count:,} documents equal what {library} gives"))
     return [*lines, timing({**comm.seconds, "total": time.monotonic() - started})]

@@ -38,7 +38,7 @@ class Communicator(ABC):
         self.agreed_error: DistPrepError | None = None  # the last that a guard raised on all ranks
         # The command line sets these; a library call leaves them alone.
         self.stopping = False
-        self.on_progress: Callable[[str, int, int], None] | None = None
+        self.on_progress: Callable[[str, int, int, int, int], None] | None = None
         self.on_stuck: Callable[[DistPrepError], None] | None = None
 
     @abstractmethod

@@ -39,8 +39,9 @@ def as_error(error: BaseException, rank: int) -> DistPrepError:
         return explain(error)
     if isinstance(error, MemoryError):
         return DistPrepError(f"rank {rank} ran out of memory. Run fewer ranks on each node.")
-    trace = "".join(traceback.format_exception(error)).rstrip()
-    return DistPrepError(f"unexpected fault on rank {rank}; please report it.\n{trace}")
+    found = DistPrepError(f"unexpected fault on rank {rank} ({error!r:.200}); please report it.")
+    found.details = "".join(traceback.format_exception(error))
+    return found
 
 
 class Phase:
@@ -48,8 +49,8 @@ class Phase:
 
     def __init__(self, comm: Communicator, name: str, total: int = 0) -> None:
         self.comm, self.name, self.total = comm, name, total
-        self._progress = 0
-        self._beat = np.zeros(3, np.int64)
+        self._progress = self._records = self._tokens = 0
+        self._beat = np.zeros(5, np.int64)
         self._arrived: Callable[[], bool] | None = None
         self._entered = self._next_beat = 0.0
 
@@ -58,6 +59,11 @@ class Phase:
         self._next_beat = self._entered + BEAT_SECONDS
         self._beat[:] = 0
         return self
+
+    def count(self, records: int, tokens: int) -> None:
+        """Add to the figures that the progress shows."""
+        self._records += records
+        self._tokens += tokens
 
     def tick(self, progress: int = 0) -> None:
         """Count progress, and leave the phase if another rank failed or a signal came."""
@@ -101,7 +107,7 @@ class Phase:
             raise first from (raised if first is error else None)
 
     def _send(self, *, failed: bool, finished: bool) -> None:
-        self._beat[:] = failed, finished, self._progress
+        self._beat[:] = failed, finished, self._progress, self._records, self._tokens
         self._arrived = self.comm.start_reduce(self._beat, "sum")
 
     def _receive(self) -> bool:
@@ -110,7 +116,7 @@ class Phase:
         self._arrived = None
         self._next_beat = time.monotonic() + BEAT_SECONDS
         if self.total and self.comm.on_progress:
-            self.comm.on_progress(self.name, int(self._beat[2]), self.total)
+            self.comm.on_progress(self.name, self.total, *self._beat[2:].tolist())
         return True
 
 

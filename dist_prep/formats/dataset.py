@@ -109,6 +109,12 @@ class Dataset:
             self.pair(shard)
         return [self._stamps[shard] for shard in range(len(self.shards))]
 
+    def check_counts(self) -> None:
+        if counts := self.manifest and self.manifest.counts:
+            placed = self.size.documents + counts.elsewhere + sum(counts.skipped.values())
+            if counts.records != placed:
+                raise damaged(self.prefix + ".json", "its counts of records do not add up")
+
     def span(self, document: int) -> tuple[int, int]:
         """Where a document starts and stops, in tokens."""
         shard = bisect_right(self.document_edges, document) - 1

@@ -83,17 +83,25 @@ def fresh_records(file: File, stamp: Stamp) -> int | None:
     if len(found) < _HEADER.size:
         return None
     _, version, _, _, _, records, _ = _HEADER.unpack(found)
-    if version:
+    if 0 < version < 16:  # any other is damage
         check_version(file.path, version, VERSION)
     whole = found == header(stamp, records) and file.size == offset_place(stamp.size, records)
     return int(records) if whole else None
 
 
-def mismatch(path: str) -> FormatError:
-    return FormatError(
-        f"{path}: does not match its source: the index is damaged, or the source changed "
-        "but kept its size and time. Delete the index, and it will be built again."
+class IndexMismatch(FormatError):
+    """An index that is damaged, or whose source changed but kept its size and time."""
+
+    path: str
+
+
+def mismatch(path: str) -> IndexMismatch:
+    error = IndexMismatch(
+        f"{path}: does not match its source, even when built again. Is the source still being "
+        "written? Wait until it is complete, then run again."
     )
+    error.path = path
+    return error
 
 
 class JsonlIndex:

@@ -51,6 +51,10 @@ class Options:
     sentences: str | None  # the language of the sentence splitter
     keep_newlines: bool
 
+    aligned_with: str | None = None  # the first of the keys that are kept document for document
+    text_unit: str | None = None
+    members: str | None = None  # as JSON, how the members of archives were chosen
+
     @classmethod
     def of(cls, key: str = "text", **chosen: Any) -> "Options":
         """Those of a plain run, but for the `chosen`."""

@@ -13,8 +13,8 @@ import orjson
 from dist_prep.arrays import Array
 from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
-from dist_prep.inputs.faults import Fault, Reason, too_large
-from dist_prep.inputs.json_values import TYPE_NAMES, field_of, parse
+from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.json_values import MOST_VALUES, TYPE_NAMES, field_of, parse
 
 Text = str | list[str]  # a list is one document of several sequences
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -59,6 +59,7 @@ class Batch(ABC):
     start: Place = _BEGINNING
     end: Place = _BEGINNING
     offset: int = 0  # a reader that starts in mid-file numbers from this byte on
+    member: tuple[str, int] | None = None  # in an archive: its name, and the lines before it
 
     def __len__(self) -> int:
         return len(self.records)
@@ -66,6 +67,8 @@ class Batch(ABC):
     def error(self, at: int, cause: str) -> InputError:
         """The error for one of these records."""
         path, line = self.input.path, int(self.lines[at])
+        if self.member:
+            return InputError(f"{path}, in {self.member[0]}:{line - self.member[1]}: {cause}")
         if not self.offset:
             return InputError(f"{path}:{line}: {cause}")
         error = UnplacedError(f"{path}: line {line} from byte {self.offset}: {cause}")
@@ -101,6 +104,8 @@ class LineBatch(Batch):
             data = memoryview(self.data) if len(self.data) > 1000 * len(self) else self.data
             spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
             try:
+                if len(self.data) > MOST_VALUES:
+                    raise ValueError("`parse` must first see how many values there are")
                 texts = [loads(data[start:stop])[key] for start, stop in spans]
                 if set(map(type, texts)) == {str}:
                     return [Column(texts, {})]
@@ -111,16 +116,16 @@ class LineBatch(Batch):
 
 
 @dataclass(frozen=True)
-class OversizeBatch(Batch):
-    """One record that was passed over without being loaded."""
+class FaultBatch(Batch):
+    """One record that is known to be bad without being parsed, such as one that is too large."""
 
-    limit: int
+    fault: Fault
 
     def take(self, chosen: Array) -> Self:
         return replace(self, records=self.records[chosen], lines=self.lines[chosen])
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
-        return [to_column([too_large(self.limit)] * len(self), key) for key in keys]
+        return [to_column([self.fault] * len(self), key) for key in keys]
 
 
 def to_column(values: list[Any], key: str) -> Column:
@@ -160,5 +165,5 @@ def line_batch(
     return LineBatch(item, records, lines + line, cost, data, starts, stops[: len(starts)])
 
 
-def oversize_batch(item: Input, record: int, line: int, cost: int, limit: int) -> OversizeBatch:
-    return OversizeBatch(item, np.array([record]), np.array([line]), cost, limit)
+def fault_batch(item: Input, record: int, line: int, cost: int, fault: Fault) -> FaultBatch:
+    return FaultBatch(item, np.array([record]), np.array([line]), cost, fault)

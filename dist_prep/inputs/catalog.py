@@ -56,6 +56,7 @@ class Catalog:
         self.expansions = np.ones(len(files), np.int64)  # likely bytes of text for each on disk
         self.records = np.full(len(files), -1, np.int64)
         self.index_places = np.zeros(len(files), np.uint8)
+        self.left_out: dict[str, list[str]] = {}  # by reason, on rank 0
         self.fault: tuple[int, InputError] | None = None  # the first that this rank's survey met
 
     def __len__(self) -> int:

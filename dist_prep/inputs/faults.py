@@ -1,9 +1,16 @@
 """Why a record gives no document."""
 
 import json
+import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+
+_NEVER_TEXT = re.compile(
+    r"(^|[_.])(id|uuid|url|uri|path|file|date|time|timestamp|created|version|hash|source|lang)$",
+    re.IGNORECASE,
+)
 
 
 class Reason(Enum):
@@ -15,6 +22,8 @@ class Reason(Enum):
     MISSING_KEY = "missing_key", True
     NOT_TEXT = "not_text", True
     TOO_LARGE = "too_large", True
+    INVALID_ROW = "invalid_row", True
+    OTHER_KEY = "other_key", False  # under --align-keys, it gave nothing under another key
 
     def __init__(self, label: str, is_error: bool) -> None:
         self.label, self.is_error = label, is_error
@@ -28,9 +37,8 @@ class Fault:
     cause: str
     remedy: str
 
-    @property
-    def message(self) -> str:
-        return f"{self.cause}. {self.remedy}, or pass --on-error skip."
+    def message(self, *, others_are_sound: bool) -> str:
+        return f"{self.cause}. {self.remedy}{', or pass --on-error skip' * others_are_sound}."
 
 
 def too_large(limit: int) -> Fault:
@@ -41,6 +49,9 @@ def too_large(limit: int) -> Fault:
 def missing_key(key: str, found: Sequence[str], texts: Sequence[str]) -> Fault:
     """`texts` are the keys among `found` that hold text, likeliest first."""
     shown = ", ".join(json.dumps(name[:60]) for name in found[:12]) + ", ..." * (len(found) > 12)
-    guess = texts[0] if texts and texts[0].isprintable() and len(texts[0]) < 60 else "NAME"
     cause = f"no key {json.dumps(key)} (found {shown or 'none'})"
-    return Fault(Reason.MISSING_KEY, cause, f"Pass --key {guess}")
+    likely = (name for name in texts if name.isprintable() and not _NEVER_TEXT.search(name))
+    remedy = "Name the field with the text in --key; if this file is not data, --exclude it"
+    if (guess := next(likely, None)) and len(guess) < 60:
+        remedy = f"Pass --key{'=' if guess.startswith('-') else ' '}{shlex.quote(guess)}"
+    return Fault(Reason.MISSING_KEY, cause, remedy)

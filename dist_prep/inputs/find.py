@@ -1,35 +1,52 @@
-"""From the user's files, folders, globs and meta files to one ordered list. Rank 0 does this."""
+"""From the user's files, folders, globs and meta files to one ordered list. Rank 0 does this.
+
+Every file of a folder is either taken or reported as left out. Where a folder could be read in
+two ways, that is an error. For files that were named one by one, it is a warning.
+"""
 
 import json
 import logging
 import os
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from dist_prep.errors import InputError
 from dist_prep.formats import shuffle_mark
+from dist_prep.inputs.layouts import Rule, rules_for, several_splits
+from dist_prep.inputs.names import ALL_FILES, Choice, is_side_file, split_of, why_not_data
+from dist_prep.inputs.readers import (
+    BOM,
+    CSV,
+    HEAD_BYTES,
+    JSONL,
+    PACKINGS,
+    PARQUET,
+    TAR,
+    TEXT,
+    ZIP,
+    content_format,
+    format_named,
+    format_of,
+)
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute
 from dist_prep.storage.store import Status
 
 log = logging.getLogger(__name__)
+
 Found = tuple[str, Status]
-_DATA = re.compile(r"\.(jsonl|ndjson|json|parquet|pq|arrow|feather|gz|zst|zstd|xz|bz2)$", re.I)
-_NOT_DATA = re.compile(
-    r"^(readme|license|licence|notice|changelog|_success|_metadata|_common_metadata)(\.txt)?$"
-    r"|^(dataset_infos?|dataset_dict|index)\.json$"
-    r"|\.(idx|bin|src|partial|md|py|lock|crc|md5|sha256|npy|info|run\.json|skipped\.jsonl)$",
-    re.I,
-)
-_LEFTOVER = re.compile(r"(~|\.(bak|orig|old|tmp|part|incomplete|crdownload))$", re.I)
+
+_BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
 _IN_WORK_FOLDER = re.compile(r"lock$|ready$|job\.json|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}")
-_MAGIC = (b"{", b"\xef\xbb\xbf{", b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PAR1")
-
-
-def _head(path: str) -> bytes:
-    return store.read(path, 64)
+_OUR_ENDINGS = re.compile(r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|json|run\.json|skipped\.jsonl)$")
+_DESCRIPTOR = re.compile(r"/dev/(stdin|fd/\d+)|/proc/self/fd/\d+")
+_UNKNOWN = "not known to be data"
+_SECOND = "not JSONL or tables, as other files are; --include takes them"
 
 
 def _is_meta(path: str, head: bytes) -> bool:
@@ -39,24 +56,54 @@ def _is_meta(path: str, head: bytes) -> bool:
 def is_text_data(path: str) -> bool | None:
     """Whether a file that was not named outright is data. None means that we cannot tell."""
     name = os.path.basename(path)
-    if _NOT_DATA.search(name):
+    if why_not_data(name):
         return False
-    if _LEFTOVER.search(name):
+    if _BACKUP.search(name):
         return None
     if name.lower().endswith(".json"):
-        head = _head(path)
+        head = store.read(path, 64)
         return not head.startswith(_MANIFEST) and not _is_meta(path, head)
-    return True if _DATA.search(name) or _head(path).startswith(_MAGIC) else None
+    if format_named(name)[1]:
+        return True
+    head = store.read(path, 64)
+    return (
+        head.removeprefix(BOM).startswith(b"{")
+        or format_of(head) in (*PACKINGS[:4], PARQUET)
+        or None
+    )
+
+
+def _is_ours(path: str) -> bool:
+    """Whether this is an index, a dataset's file or a work folder that we made."""
+    if path.endswith(".work") and store.is_folder(path):
+        return all(map(_IN_WORK_FOLDER.match, store.children(path)))
+    if path.endswith(".idx") and store.find(path[:-4]):
+        return True
+    manifest = _OUR_ENDINGS.sub(".json", path)
+    return (
+        manifest.endswith(".json")
+        and store.is_file(manifest)
+        and store.read(manifest, 64).startswith(_MANIFEST)
+    )
+
+
+def _identity(path: str, status: Status) -> object:
+    """In a hub snapshot, files with the same bytes are links to one blob."""
+    if "/snapshots/" in path and "/blobs/" in os.path.realpath(path):
+        return os.path.realpath(os.path.dirname(path)), os.path.basename(path)
+    return status.identity or path
 
 
 def _is_copy(path: str, found: Container[object]) -> bool:
     """Whether a file is the output of a shuffle of other files that were found."""
     with suppress(OSError):
         sources = [store.stat(each) for each in shuffle_mark.read(path)[1]]
-        if sources and all(each.identity in found for each in sources):
-            log.info("left out %s, a shuffled copy of other inputs", path)
-            return True
+        return bool(sources) and all(each.identity in found for each in sources)
     return False
+
+
+def _fixed_part(pattern: str) -> str:
+    return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
 
 
 class Finder:
@@ -70,17 +117,21 @@ class Finder:
         data_root: str | None = None,
         accept: Callable[[str], bool | None] = is_text_data,
         resolve: Callable[[str], str | None] = lambda name: None,
+        *,
+        choice: Choice = ALL_FILES,
+        keys: Sequence[str] = (),
     ) -> None:
         self._data_root, self._accept, self._resolve = data_root, accept, resolve
+        self._choice, self._keys = choice, keys
+        self._rules: dict[str, list[Rule]] = {}
         self.meta_files: list[str] = []
-        self.unknown: list[str] = []
+        self.left_out: dict[str, list[str]] = defaultdict(list)  # by reason
 
     def find(self, patterns: Sequence[str]) -> list[Found]:
         """Everything, with absolute paths. Refuses a file that comes twice."""
         found: dict[object, Found] = {}
         for path, status in self.walk(patterns):
-            path = absolute(path)
-            identity = status.identity or path
+            identity = _identity(path := absolute(path), status)
             if identity in found:
                 other = found[identity][0]
                 raise InputError(
@@ -88,50 +139,93 @@ class Finder:
                     "which would repeat its records. Name each file once."
                 )
             found[identity] = path, status
-        if self.unknown:
-            count, first = len(self.unknown), self.unknown[0]
-            log.warning("left out %d file(s) that do not look like data, such as %s", count, first)
         named = set(map(absolute, patterns))
-        return [each for each in found.values() if each[0] in named or not _is_copy(each[0], found)]
+        copy = "shuffled copies of other inputs"
+        taken = self._sift(
+            found.values(),
+            lambda path: copy if path not in named and _is_copy(path, found) else None,
+        )
+        if taken and len(patterns) + len(self.meta_files) > 1:
+            root = os.path.commonpath([os.path.dirname(path) for path, _ in taken])
+            try:
+                self._refuse_repeats(root, taken)
+            except InputError as error:
+                log.warning("reading all that was named, but %s", error)
+        for why, paths in self.left_out.items():
+            level = logging.WARNING if why in (_UNKNOWN, _SECOND) else logging.INFO
+            log.log(level, "left out %d file(s), such as %s: %s", len(paths), paths[0], why)
+        return taken
 
     def walk(self, patterns: Sequence[str]) -> Iterator[Found]:
         if not patterns:
             raise InputError("no input was given.")
         for pattern in patterns:
-            yield from self._expand(pattern)
+            # The shell's * matches bookkeeping too.
+            name = os.path.basename(pattern.rstrip("/"))
+            why = why_not_data(name) if len(patterns) > 1 and not self._resolve(pattern) else None
+            if (
+                why
+                and re.match(r"_|readme|licen[cs]e|dataset_", name, re.I)
+                and not self._choice.names(name)
+            ):
+                self.left_out[why].append(pattern)
+            else:
+                yield from self._expand(pattern, several=len(patterns) > 1)
 
-    def _expand(self, pattern: str, meta: str | None = None) -> Iterator[Found]:
+    def _sift(self, found: Iterable[Found], why: Rule) -> list[Found]:
+        taken = []
+        for each in found:
+            if reason := why(each[0]):
+                self.left_out[reason].append(each[0])
+            else:
+                taken.append(each)
+        return taken
+
+    def _expand(
+        self, pattern: str, meta: str | None = None, *, several: bool = True
+    ) -> Iterator[Found]:
         listed = f" (listed in {meta}; is --data-root right?)" if meta else ""
         if resolved := self._resolve(pattern):
             yield resolved, store.stat(resolved)
             return
-        if store.is_file(pattern):
-            if _is_meta(pattern, _head(pattern)) and not meta:
-                yield from self._meta(pattern)
-            elif meta or not pattern.endswith(".idx") or not store.find(pattern[:-4]):
-                yield pattern, store.stat(pattern)  # but not an index that the shell's * matched
-            return
-        if store.find(pattern) and not store.is_folder(pattern):
+        status = store.find(pattern)
+        if status and status.kind == "other":
             raise InputError(f"{pattern}: not a regular file. Save it to a file first.")
-        matches = [pattern] if store.is_folder(pattern) else store.matches(pattern)
-        if not matches and store.is_folder(pattern + ".work"):
-            raise InputError(f"{pattern}: its job has not finished. Run that command again.")
-        if not matches:
-            raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
-        empty, folder = True, "\0"
-        for match in matches:
-            if match.startswith(folder):
-                continue  # ** matches a folder and also what is in it
-            if store.is_folder(match):
-                folder = os.path.join(match, "")
-            for found in self._visit(match, ()):
-                empty = False
-                yield found
-        if empty:
-            raise InputError(
-                f"{pattern}: holds no data files{listed}. To read a file with an unusual name, "
-                "name it outright."
-            )
+        if status and not meta and (several or pattern.endswith(".idx")) and _is_ours(pattern):
+            self.left_out["made by dist_prep"].append(pattern)
+        elif status and status.kind == "file":
+            path = os.path.realpath(pattern) if _DESCRIPTOR.fullmatch(pattern) else pattern
+            if _is_meta(path, store.read(path, 64)) and not meta:
+                yield from self._meta(path)
+            else:
+                yield from self._sift([(path, status)], self._why_not_named)
+        else:
+            matches = [pattern] if status else store.matches(pattern)
+            if not matches and store.is_folder(pattern + ".work"):
+                raise InputError(f"{pattern}: its job has not finished. Run that command again.")
+            if not matches:
+                raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
+            root, before = pattern if status else _fixed_part(pattern), set(self.left_out)
+            found = self._settled(root, list(self._matched(root, matches)))
+            if not found and not (several and self._choice != ALL_FILES):
+                whys = "; ".join(why for why in self.left_out if why not in before)
+                raise InputError(
+                    f"{pattern}: holds no data files{listed}{f' (left out: {whys})' * bool(whys)}. "
+                    "To read a file with an unusual name, name it outright or pass --include."
+                )
+            yield from found
+
+    def _why_not_named(self, path: str) -> str | None:
+        """The choice applies to a file that was named, but for an archive, to its members."""
+        choice, name = self._choice, "/".join(path.split("/")[-2:])
+        if format_named(path)[1] in (TAR, ZIP):
+            return replace(choice, include=()).rejects(name)
+        other = (
+            choice.split
+            and split_of(name)
+            and not (choice.takes_split(os.path.basename(name)) or choice.takes_split(name))
+        )
+        return choice.rejects(path) or ("of another split" if other else None)
 
     def _meta(self, path: str) -> Iterator[Found]:
         self.meta_files.append(absolute(path))
@@ -146,47 +240,117 @@ class Finder:
                 os.path.join(self._data_root or os.path.dirname(path), entry), path
             )
 
-    def _visit(self, path: str, above: tuple[object, ...]) -> Iterator[Found]:
-        try:
-            status = store.stat(path)
-        except FileNotFoundError:
-            if not _NOT_DATA.search(os.path.basename(path)):
-                raise InputError(f"{path}: a link to nothing. Mend or remove it.") from None
-            return
-        if status.kind == "file":
-            if verdict := self._accept(path):
-                yield path, status
-            elif verdict is None:
-                self.unknown.append(path)
-        elif status.kind == "folder" and (status.identity or path) not in above:
-            for name in _children(path):
-                yield from self._visit(os.path.join(path, name), (*above, status.identity))
+    def _matched(self, root: str, matches: list[str]) -> Iterator[Found]:
+        folder = "\0"
+        for match in matches:
+            if not match.startswith(folder):  # ** matches a folder and also what is in it
+                folder = os.path.join(match, "") if store.is_folder(match) else folder
+                parts = match[len(root) :].strip("/").split("/")
+                whys = (self._why_left(root, parts[:n], match) for n in range(1, len(parts) + 1))
+                if parts[0] and (why := next(filter(None, whys), None)):
+                    self.left_out[why].append(match)
+                else:
+                    yield from self._visit(root, match, ())
 
+    def _why_left(self, root: str, parts: list[str], path: str) -> str | None:
+        """By its last name, and by the layouts of the folders above it."""
+        for depth in range(len(parts)):
+            folder = os.path.join(root, *parts[:depth]) or "."
+            if folder not in self._rules:
+                self._rules[folder] = rules_for(folder, store.children(folder), self._choice)
+            for rule in self._rules[folder]:
+                if why := rule("/".join(parts[depth:])):
+                    return why
+        if parts[-1].endswith(".work") and _is_ours(os.path.join(root, *parts)):
+            return "made by dist_prep"
+        why = why_not_data(parts[-1])
+        if why == "hidden" and not store.is_folder(path) and self._choice.names("/".join(parts)):
+            return None
+        # Whether other kinds of file are data is for `accept` to say.
+        return why if why in ("hidden", "unfinished work") or parts[-1].startswith("_") else None
 
-def _children(folder: str) -> list[str]:
-    names = store.children(folder)
-    if "state.json" in names and "dataset_info.json" in names:
-        # `save_to_disk` lists its files; the folder may also hold caches of the same rows.
-        try:
-            state = json.loads(store.read(os.path.join(folder, "state.json")))
-            return [entry["filename"] for entry in state["_data_files"]]
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{folder}/state.json: damaged. Save the dataset again.") from None
-    if "dataset_dict.json" in names:
-        splits = [name for name in names if store.is_folder(os.path.join(folder, name))]
-        if len(splits) > 1:
-            raise InputError(
-                f"{folder}: holds the splits {', '.join(splits)}. Name the ones you want, "
-                f"as in {os.path.join(folder, splits[-1])}."
+    def _visit(self, root: str, path: str, above: tuple[object, ...]) -> Iterator[Found]:
+        status, below = store.find(path), path[len(root) :].strip("/")
+        name = os.path.basename(path)
+        if status is None and not why_not_data(name) and not self._choice.rejects(below):
+            raise InputError(f"{path}: a link to nothing. Mend or remove it.")
+        if status is None or status.kind == "other":
+            self.left_out["not regular files"].append(path)
+        elif status.kind == "file":
+            why = self._choice.rejects(below)
+            if not why and not self._choice.names(below) and not (verdict := self._accept(path)):
+                why = _UNKNOWN if verdict is None else why_not_data(name) or "bookkeeping"
+            yield from self._sift([(path, status)], lambda _: why)
+        elif (status.identity or path) not in above:
+            for name in store.children(path):
+                inner = os.path.join(path, name)
+                if why := self._why_left(root, [*filter(None, below.split("/")), name], inner):
+                    self.left_out[why].append(inner)
+                else:
+                    yield from self._visit(root, inner, (*above, status.identity))
+
+    def _standing(self, path: str) -> int:
+        """Of a folder's files, only those of the best standing that it has are read."""
+        named = format_named(path)[1]
+        if path.lower().endswith(".json"):
+            head = store.read(path, HEAD_BYTES)
+            if is_side_file(head, self._keys):
+                return 2
+            named = content_format(path, head, None)
+        elif named in (TEXT, CSV) and store.stat(path).size:
+            named = (
+                JSONL
+                if content_format(path, store.read(path, HEAD_BYTES), None) is JSONL
+                else named
             )
-    return [
-        name
-        for name in names
-        if not name.startswith(".") and not _is_work(os.path.join(folder, name))
-    ]
+        return int(bool(named and named.converter))
 
+    def _settled(self, root: str, found: list[Found]) -> list[Found]:
+        """One folder's or glob's files, less those that the others show not to be wanted."""
+        choice, skip = self._choice, len(root)
+        standing = {
+            path: self._standing(path) for path, _ in found if not choice.names(path[skip:])
+        }
+        best = min(standing.values(), default=0)
+        whys = (None, _SECOND, "descriptions of the data")
+        found = self._sift(
+            found, lambda path: whys[each] if (each := standing.get(path, 0)) > best else None
+        )
+        if choice.split and any(
+            split_of(path[skip:]) or choice.takes_split(path[skip:]) for path, _ in found
+        ):
+            found = self._sift(
+                found, lambda path: None if choice.takes_split(path[skip:]) else "of another split"
+            )
+        elif choice.split and not choice.takes_split(os.path.basename(root.rstrip("/"))):
+            found = self._sift(
+                found,
+                lambda path: None if format_named(path)[1] in (TAR, ZIP) else "of another split",
+            )
+        self._refuse_repeats(root, found)
+        return found
 
-def _is_work(path: str) -> bool:
-    """Whether this is the work folder of a job of ours."""
-    is_folder = path.endswith(".work") and store.is_folder(path)
-    return is_folder and all(map(_IN_WORK_FOLDER.match, store.children(path)))
+    def _refuse_repeats(self, root: str, found: list[Found]) -> None:
+        """Refuse a file beside a packed or converted copy of it, and a mix of splits."""
+        stems: dict[str, str] = {}
+        splits: dict[str | None, str] = {}
+        for path, _ in found:
+            stem, named = format_named(path)
+            if (
+                named
+                and (other := stems.setdefault(stem, path)) != path
+                and not self._choice.include
+            ):
+                example = shlex.quote("*" + path[len(stem) :])
+                raise InputError(
+                    f"{other} and {path} may hold the same records. Leave one out, as with "
+                    f"--exclude {example}, or take both with --include '*'."
+                )
+            splits.setdefault(split_of(path[len(root) :]), path)
+        if self._choice.split is None and len(splits) > 1:
+            names = sorted(filter(None, splits))
+            if "train" in names and len(names) > 1:
+                raise several_splits(root or ".", names)
+            if names != ["train"]:
+                example = splits[next(name for name in names if name != "train")]
+                log.warning("%s is named like held-out data; --exclude leaves it out", example)

@@ -1,14 +1,17 @@
 """Random access to the records of one JSONL file."""
 
 import os
-from collections.abc import Iterator
-from typing import Any, SupportsIndex, overload
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, SupportsIndex, TypeVar, overload
 
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator, OneProcess
 from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import InputError
 from dist_prep.formats.dataset import position
-from dist_prep.formats.jsonl_index import JsonlIndex
+from dist_prep.formats.jsonl_index import IndexMismatch, JsonlIndex
 from dist_prep.formats.ragged import slabs
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault
@@ -18,9 +21,10 @@ from dist_prep.inputs.readers import BATCH_BYTES, JSONL, MAX_RECORD
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.survey import refuse_faults, survey
 from dist_prep.storage import store
-from dist_prep.storage.files import File
+from dist_prep.storage.files import File, remove
 from dist_prep.storage.paths import StrPath, absolute
 
+T = TypeVar("T")
 SMALL_INDEX = 4 << 20  # up to this size, rank 0 reads the index for everyone
 
 
@@ -44,10 +48,6 @@ class IndexedJSONL:
         def find() -> Catalog:
             return Catalog([(path, store.stat(path))])
 
-        def read_small() -> bytes | None:
-            with File(index_path(item, folder)) as file:
-                return file.read(0, file.size) if file.size <= SMALL_INDEX else None
-
         catalog = on_root(team, "index", find)
         survey(team, catalog)
         refuse_faults(team, catalog, 1)
@@ -56,8 +56,18 @@ class IndexedJSONL:
                 f"{path}: is {catalog[0].format.name}, and only plain UTF-8 JSONL allows "
                 "random access. Unpack or convert it first."
             )
+        self._catalog, self._folder = catalog, folder
+        self._open(team)
+
+    def _open(self, team: Communicator) -> None:
+        catalog, folder = self._catalog, self._folder
         ensure_indexes(team, catalog, folder)
         item = catalog[0]
+
+        def read_small() -> bytes | None:
+            with File(index_path(item, folder)) as file:
+                return file.read(0, file.size) if file.size <= SMALL_INDEX else None
+
         contents = on_root(team, "index", read_small)
         index = JsonlIndex(index_path(item, folder), item.stamp.size, item.records, contents)
         self._reader = IndexedReader(item, index, MAX_RECORD)
@@ -81,7 +91,7 @@ class IndexedJSONL:
 
     def __iter__(self) -> Iterator[Any]:
         for first in range(0, len(self), 4096):
-            bounds = self._reader.index.bounds(first, min(first + 4096, len(self)))
+            bounds = self._soundly(partial(self._bounds, first, min(first + 4096, len(self))))
             for start, stop in slabs(bounds, BATCH_BYTES):
                 yield from self._parsed(first + start, first + stop)
 
@@ -90,7 +100,24 @@ class IndexedJSONL:
         number = position(index, len(self), "record")
         return self._lines(number, number + 1)[0].partition(b"\n")[0].removesuffix(b"\r")
 
+    def _soundly(self, read: Callable[[], T]) -> T:
+        try:
+            return read()
+        except IndexMismatch as error:
+            remove(error.path)
+            self._open(OneProcess())
+            return read()
+
+    def _bounds(self, start: int, stop: int) -> Array:
+        return self._reader.index.bounds(start, stop)
+
+    def _line_of(self, record: int) -> int:
+        return self._reader.line_at(int(self._bounds(record, record)[0]))
+
     def _lines(self, start: int, stop: int) -> list[bytes]:
+        return self._soundly(partial(self._load, start, stop))
+
+    def _load(self, start: int, stop: int) -> list[bytes]:
         reader = self._reader
         reader.item.check_unchanged(reader.file)
         bounds = reader.index.bounds(start, stop)
@@ -104,7 +131,7 @@ class IndexedJSONL:
         records = [parse_exactly(line) for line in self._lines(start, stop)]
         for number, record in enumerate(records, start):
             if isinstance(record, Fault):
-                line = self._reader.line_at(int(self._reader.index.bounds(number, number)[0]))
+                line = self._soundly(partial(self._line_of, number))
                 raise InputError(
                     f"{self._reader.item.path}:{line}: {record.cause}. {record.remedy}, "
                     "or get its bytes with read_raw()."

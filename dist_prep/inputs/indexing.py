@@ -8,22 +8,29 @@ scan of the counts tells it where its offsets go in those.
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import IO
+from functools import lru_cache, partial
+from typing import IO, TypeVar
 
 import numpy as np
 import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import Phase, Tick
+from dist_prep.cluster.phase import Phase, Tick, on_root
 from dist_prep.cluster.shared import on_nfs, write_shared
 from dist_prep.errors import InputError
 from dist_prep.formats import jsonl_index
-from dist_prep.formats.jsonl_index import GRAIN, NUMBER, JsonlIndex, mark_place, offset_place
+from dist_prep.formats.jsonl_index import (
+    GRAIN,
+    NUMBER,
+    IndexMismatch,
+    JsonlIndex,
+    mark_place,
+    offset_place,
+)
 from dist_prep.formats.ragged import BLANK, edges, find_records
 from dist_prep.inputs.catalog import Catalog, Input
 from dist_prep.inputs.readers import BOM
@@ -32,6 +39,8 @@ from dist_prep.storage.paths import cache_folder
 from dist_prep.storage.readable import Readable
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 SPILL_BYTES = 16 << 20  # offsets past this wait on disk
 _FILE_COST = 1 << 18  # opening and syncing a file takes about as long as scanning this much
 _SLAB = 1 << 16  # offsets handled at a time
@@ -273,3 +282,18 @@ def _build(
         if led:
             led[1].finish(int(records[led[0]]))
     return records
+
+
+def with_sound_indexes(comm: Communicator, work: Callable[[], T]) -> T:
+    """Do `work`, which makes any index that it lacks; again if one proves damaged. Collective."""
+    removed = set()
+    while True:
+        try:
+            return work()
+        except IndexMismatch as error:
+            if error.path in removed:
+                raise
+            removed.add(error.path)
+            if comm.rank == 0:
+                log.warning("%s does not match its source, so it is built again", error.path)
+            on_root(comm, "index", partial(remove, error.path))

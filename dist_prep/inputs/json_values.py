@@ -8,8 +8,10 @@ from typing import Any
 import orjson
 
 from dist_prep.inputs.faults import Fault, Reason, missing_key
+from dist_prep.inputs.json_structure import has_more_values
 from dist_prep.inputs.readers import BOM
 
+MOST_VALUES = 1 << 24
 _LONG_NUMBER = re.compile(rb"[0-9]{19}")
 TYPE_NAMES = {
     dict: "an object",
@@ -22,6 +24,9 @@ TYPE_NAMES = {
 
 def parse(line: bytes, integer: Callable[[str], object] = float) -> Any:
     """A line's JSON value, or a Fault. Integers past 64 bits may lose digits."""
+    if len(line) > MOST_VALUES and has_more_values(line, MOST_VALUES):
+        cause = f"the record holds over {MOST_VALUES:,} values, which would take gigabytes to parse"
+        return Fault(Reason.TOO_LARGE, cause, "Remove the field that holds them")
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError:  # it also refuses NaN, raw tabs and lone surrogates

@@ -1,7 +1,9 @@
 """A first look at each input: its format, its sampled hash, and faults of the whole file."""
 
+import json
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import astuple
 
 import numpy as np
 
@@ -9,14 +11,25 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError, require
 from dist_prep.formats.jsonl_index import sample_hash
-from dist_prep.inputs.catalog import Catalog, Input
+from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.find import Finder
-from dist_prep.inputs.readers import FORMATS, HEAD_BYTES, JSONL, Format, format_of
+from dist_prep.inputs.names import ALL_FILES
+from dist_prep.inputs.readers import (
+    FORMATS,
+    HEAD_BYTES,
+    PACKINGS,
+    TAR,
+    ZIP,
+    Format,
+    Reading,
+    content_format,
+    format_of,
+)
 from dist_prep.inputs.readers.lookalikes import check_text
-from dist_prep.inputs.readers.stream import opening_ratio
+from dist_prep.inputs.readers.unpacking import look_inside
 from dist_prep.storage.readable import Readable
 
-_WORTH_A_LOOK = 1 << 12  # a smaller file is one chunk, however well it compresses
+log = logging.getLogger(__name__)
 
 
 def list_inputs(
@@ -25,6 +38,7 @@ def list_inputs(
     data_root: str | None = None,
     is_output: Callable[[str], bool] = lambda path: False,
     *,
+    reading: Reading | None = None,
     check: bool = True,
 ) -> Catalog:
     """Find and survey a job's inputs, and refuse any that it would overwrite. Collective.
@@ -32,21 +46,31 @@ def list_inputs(
     Without `check`, the caller passes the inputs that it will read to `refuse_faults`.
     """
 
+    how, left_out = reading or Reading(()), dict[str, list[str]]()
+
     def find() -> Catalog:
-        finder = Finder(data_root)
+        finder = Finder(data_root, choice=how.choice, keys=how.keys)
         found = finder.find(patterns)
         if not found:
-            raise InputError(f"{patterns[0]}: an index, not text. Name the JSONL file.")
+            whys = "; ".join(finder.left_out)
+            raise InputError(
+                f"{patterns[0]}: all that was named is left out ({whys}). Name the data."
+            )
+        if data_root and not finder.meta_files:
+            log.warning("--data-root has no effect without a JSON list of paths")
         for path in [*finder.meta_files, *(path for path, _ in found)]:
             if is_output(path) or is_output(path + ".idx"):
                 raise InputError(
                     f"{path}: the output would overwrite this input or its index. "
                     "Choose another -o."
                 )
-        return Catalog(found)
+        catalog = Catalog(found)
+        left_out.update(finder.left_out)
+        return catalog
 
     catalog = on_root(comm, "list", find)
-    survey(comm, catalog)
+    catalog.left_out = left_out
+    survey(comm, catalog, how.text_unit)
     if check:
         refuse_faults(comm, catalog, len(catalog))
     return catalog
@@ -59,16 +83,15 @@ def refuse_faults(comm: Communicator, catalog: Catalog, inputs: int) -> None:
             raise catalog.fault[1]
 
 
-def survey(comm: Communicator, catalog: Catalog) -> None:
+def survey(comm: Communicator, catalog: Catalog, text_unit: str | None = None) -> None:
     """Fill in the formats and samples. Each file is opened by one rank. Collective."""
     with Phase(comm, "list") as phase:
         for number in comm.share(len(catalog)):
             item = catalog[number]
             with item.open() as file:
                 try:
-                    found = _look(file)
+                    found, catalog.expansions[number] = _look(file, text_unit)
                     catalog.formats[number] = FORMATS.index(found)
-                    catalog.expansions[number] = _expansion(item, found)
                 except InputError as error:
                     catalog.fault = catalog.fault or (number, error)
                 catalog.samples[number] = sample_hash(file, item.stamp.size)
@@ -78,17 +101,22 @@ def survey(comm: Communicator, catalog: Catalog) -> None:
     catalog.samples = comm.reduce(catalog.samples.view(np.int64)).view(np.uint64)
 
 
-def _look(file: Readable) -> Format:
+def _look(file: Readable, text_unit: str | None) -> tuple[Format, int]:
+    """Its format, and the bytes of text that each of its own likely holds."""
     head = file.read(0, HEAD_BYTES)
-    found = format_of(head)
-    if found is JSONL:
-        check_text(file.path, head)
+    if (packing := format_of(head)) in PACKINGS:
+        head, expansion = look_inside(file, packing)
+        found = content_format(file.path, head, text_unit)
+        return found if found.converter else packing, expansion
+    found = content_format(file.path, head, text_unit)
+    if not found.magic:
+        check_text(file.path, head, found)
     if found.library:
         require(*found.library, f"{file.path}: reading {found.name.title()}")
-    return found
+    return found, found.expansion
 
 
-def _expansion(item: Input, found: Format) -> int:
-    if found.access == "stream" and found.expansion > 1 and item.stamp.size > _WORTH_A_LOOK:
-        return max(found.expansion, opening_ratio(replace(item, format=found)))
-    return found.expansion
+def members_chosen(catalog: Catalog, reading: Reading) -> str | None:
+    """The choice of files as JSON, if it reaches inside an archive, where no listing shows it."""
+    archives = np.isin(catalog.formats, [FORMATS.index(TAR), FORMATS.index(ZIP)]).any()
+    return json.dumps(astuple(reading.choice)) if archives and reading.choice != ALL_FILES else None

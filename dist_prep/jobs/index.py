@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.inputs.indexing import ensure_indexes
+from dist_prep.inputs.names import ALL_FILES, Choice
+from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs
 
 log = logging.getLogger(__name__)
@@ -20,10 +22,14 @@ class IndexSummary:
 
 
 def run_index(
-    comm: Communicator, inputs: Sequence[str], index_dir: str | None, data_root: str | None
+    comm: Communicator,
+    inputs: Sequence[str],
+    index_dir: str | None,
+    data_root: str | None,
+    choice: Choice = ALL_FILES,
 ) -> IndexSummary:
     """Collective."""
-    catalog = list_inputs(comm, inputs, data_root)
+    catalog = list_inputs(comm, inputs, data_root, reading=Reading((), choice=choice))
     built = ensure_indexes(comm, catalog, index_dir)
     plain = catalog.accessed_by("bytes")
     if comm.rank == 0 and not plain.all():

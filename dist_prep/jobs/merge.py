@@ -1,18 +1,21 @@
 """The merge job: finished datasets, ours or Megatron's, joined in order."""
 
+import json
 import logging
 import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
-from dist_prep.errors import DistPrepError
+from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats.dataset import Dataset, narrowed, overlaps
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.manifest import (
@@ -23,11 +26,15 @@ from dist_prep.formats.manifest import (
     other_tokenizer,
     read_run,
 )
+from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
 from dist_prep.jobs.options import as_output, parse_size
 from dist_prep.jobs.output import publishing
 from dist_prep.jobs.output.parallel_merge import Run, merge_runs
+from dist_prep.jobs.output.publishing import SKIPPED
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.jobs.verify import check_blocks
+from dist_prep.storage import store
+from dist_prep.storage.files import remove, write_stream
 
 log = logging.getLogger(__name__)
 
@@ -72,14 +79,79 @@ def _tokenizer(datasets: list[Dataset]) -> TokenizerFacts | None:
     return facts if len(known) == len(datasets) else None
 
 
-def _inputs(dataset: Dataset) -> tuple[list[InputFacts], list[list[object]]]:
-    """A dataset's inputs, and their roots. A pair with no origins is its own input."""
-    if dataset.manifest and dataset.origins():
-        inputs = dataset.manifest.inputs
-        return inputs, read_run(dataset.prefix).get("roots") or [[None, len(inputs)]]
-    size = dataset.size.tokens * dataset.dtype.itemsize
-    facts = InputFacts(dataset.input_names()[0], "megatron", size, "")
-    return [facts], [[os.path.dirname(dataset.prefix), 1]]
+class _Inputs(NamedTuple):
+    """The inputs of all the datasets, in order. A pair with no origins is its own input."""
+
+    facts: list[InputFacts]
+    firsts: list[int]  # each dataset's first
+    roots: list[list[object]]  # as `.run.json` has them
+
+
+def _inputs(datasets: list[Dataset]) -> _Inputs:
+    """Names are made relative to one root again, so that files of different folders stay apart."""
+    facts, firsts, paths = list[InputFacts](), [0], list[str]()
+    for dataset in datasets:
+        size = dataset.size.tokens * dataset.dtype.itemsize
+        own = [InputFacts(dataset.input_names()[0], "megatron", size, "")]
+        facts += dataset.manifest.inputs if dataset.manifest and dataset.origins() else own
+        firsts.append(len(facts))
+        paths += dataset.input_paths(None)
+    known = [os.path.dirname(path) for path in paths if os.path.isabs(path)]
+    root, roots = os.path.commonpath(known) if known else "", list[str | None]()
+    for number, path in enumerate(paths):
+        roots.append(root if os.path.isabs(path) else None)
+        if roots[-1]:
+            name = os.fsencode(os.path.relpath(path, root)).decode("utf-8", "surrogateescape")
+            facts[number] = replace(facts[number], name=name)
+    return _Inputs(facts, firsts, [[each, len(list(same))] for each, same in groupby(roots)])
+
+
+def _warn_of_overlaps(datasets: list[Dataset], inputs: _Inputs) -> None:
+    options = [each.manifest.options if each.manifest else None for each in datasets]
+    held = [
+        d.prefix
+        for d, each in zip(datasets, options, strict=True)
+        if each and each.split == "valid"
+    ]
+    if 0 < len(held) < len(datasets):
+        log.warning("%s is held-out data, which this mixes with training data", ", ".join(held))
+    seen: dict[object, int] = {}
+    repeats = []
+    for number, each in enumerate(options):
+        for item in inputs.facts[inputs.firsts[number] : inputs.firsts[number + 1]] if each else ():
+            assert each
+            if (
+                item.size
+                and (
+                    first := seen.setdefault((item.size, item.sample, each.key, each.split), number)
+                )
+                != number
+            ):
+                repeats.append((item.name, datasets[first].prefix, datasets[number].prefix))
+    if repeats:
+        message = (
+            "%d input(s) went into two of the datasets, so documents repeat: %s is in %s and %s"
+        )
+        log.warning(message, len(repeats), *repeats[0])
+
+
+def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
+    """The datasets' lists of skipped records, with their inputs' new names."""
+    for dataset, first in zip(datasets, inputs.firsts, strict=False):
+        if not dataset.origins() or not store.find(path := dataset.prefix + SKIPPED):
+            continue
+        names = {old: inputs.facts[n].name for n, old in enumerate(dataset.input_names(), first)}
+        for line in as_file(blocks_of(InOrder(store.open_file(path)))):
+            try:
+                entry = json.loads(line)
+                yield (
+                    json.dumps(
+                        entry | {"input": names.get(entry["input"], entry["input"])}
+                    ).encode()
+                    + b"\n"
+                )
+            except (ValueError, KeyError, TypeError):
+                raise damaged(path, "a line is not one of its entries") from None
 
 
 def _counts(datasets: list[Dataset]) -> Counts:
@@ -106,15 +178,15 @@ def run_merge(
     shard_bytes = None if shard_size is None else parse_size("--shard-size", shard_size)
     datasets = on_root(comm, "plan", partial(_open, prefixes, output))
     tokenizer = on_root(comm, "plan", partial(_tokenizer, datasets))
-    described = on_root(comm, "plan", lambda: list(map(_inputs, datasets)))
-    first_inputs = list(accumulate((len(inputs) for inputs, _ in described), initial=0))
+    inputs = on_root(comm, "plan", partial(_inputs, datasets))
+    on_root(comm, "plan", partial(_warn_of_overlaps, datasets, inputs))
     starts = list(accumulate((each.size for each in datasets), Extent.plus, initial=Extent()))
     dtype = np.dtype("<u2" if all(np.can_cast(each.dtype, "<u2") for each in datasets) else "<i4")
 
     def read(number: int, start: int, stop: int) -> Iterator[Documents]:
         for batch in datasets[number].batches(start, stop):
             tokens = narrowed(datasets[number].prefix, batch["tokens"], dtype)
-            yield batch.having(tokens=tokens, input=batch["input"] + first_inputs[number])
+            yield batch.having(tokens=tokens, input=batch["input"] + inputs.firsts[number])
 
     def first_document(rank: int) -> int:
         """Ranks share the documents evenly by tokens."""
@@ -134,11 +206,14 @@ def run_merge(
     def publish() -> None:
         options = {each.manifest.options if each.manifest else None for each in datasets}
         facts = tokenizer, options.pop() if len(options) == 1 else None, _counts(datasets)
-        inputs = [item for some, _ in described for item in some]
-        manifest = Manifest(dtype.name, *starts[-1], *facts, shards, checksum, inputs)
+        manifest = Manifest(dtype.name, *starts[-1], *facts, shards, checksum, inputs.facts)
         first = read_run(datasets[0].prefix) if tokenizer else {}
         run = {name: first.get(name) for name in ("tokenizer", "preset", "merges", "lowercase")}
-        run["roots"] = [root for _, roots in described for root in roots]
+        run["roots"] = inputs.roots
+        if not write_stream(
+            skipped := work.staged(output + SKIPPED), _skip_lists(datasets, inputs)
+        ):
+            remove(skipped)
         publishing.publish(work, [output], {output: manifest}, run, overwrite=overwrite)
 
     with Workspace(comm, output, merge=merge) as work:

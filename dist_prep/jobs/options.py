@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from dist_prep.errors import UsageError
+from dist_prep.inputs.names import Choice
 from dist_prep.storage.paths import StrPath, absolute
 
 MEMORY = "1G"
@@ -27,12 +29,25 @@ def as_paths(paths: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
     return tuple(str(os.fspath(path)) for path in several)
 
 
+def _local(flag: str, path: StrPath) -> str:
+    path = os.path.expanduser(path)
+    if path in ("", "-") or re.match(r"\w+://|/dev/(?!shm/)|/proc/", path):
+        raise UsageError(f"{flag} is {path!r}, but must be a path on a disk, such as out/web.")
+    return path
+
+
 def as_folder(path: StrPath | None) -> str | None:
-    return None if path is None else absolute(path)
+    return None if path is None else absolute(_local("a folder", os.path.join(path, "")))
 
 
-def as_output(path: StrPath, example: str = "web") -> str:
-    path = os.fspath(path)
+def choice_of(options: Mapping[str, Any]) -> Choice:
+    """From a command's flags."""
+    return Choice.of(options.get("split"), options.get("include", ()), options.get("exclude", ()))
+
+
+def as_output(path: StrPath, example: str = "web", *, folder: bool = False) -> str:
+    path = _local("-o", path)
+    path = os.path.realpath(path) if folder else path
     if os.path.basename(path) in ("", ".", ".."):
         raise UsageError(f"-o {path} is a folder. Add a name, as in {os.path.join(path, example)}.")
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))

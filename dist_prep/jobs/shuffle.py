@@ -2,28 +2,33 @@
 
 import operator
 import os
+import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import write_shared
-from dist_prep.errors import DistPrepError, InputError, UsageError
+from dist_prep.errors import DistPrepError, InputError, UsageError, check_choice
 from dist_prep.formats import jsonl_index, shuffle_mark
 from dist_prep.formats.items import ITEM_COST, Items
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.ragged import edges
-from dist_prep.inputs.batch import LineBatch
+from dist_prep.inputs.batch import FaultBatch, LineBatch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.counting import count_all
-from dist_prep.inputs.readers import NO_LIMIT, Reading
-from dist_prep.inputs.survey import list_inputs
+from dist_prep.inputs.indexing import with_sound_indexes
+from dist_prep.inputs.names import Choice
+from dist_prep.inputs.readers import MAX_RECORD, Reading
+from dist_prep.inputs.readers.jsonl import lines_placed
+from dist_prep.inputs.survey import list_inputs, members_chosen
 from dist_prep.jobs.exchange import Bucket, reorder
 from dist_prep.jobs.options import LEAST_MEMORY, MEMORY, as_folder, as_output, as_paths, parse_size
 from dist_prep.jobs.output.workspace import Workspace, already_there, same_folder
@@ -39,11 +44,13 @@ class ShuffleSettings:
     seed: int
     memory: int
     scratch: str | None
-    index_dir: str | None
+    reading: Reading
     data_root: str | None
     overwrite: bool
+    merge: str
 
     def __post_init__(self) -> None:
+        check_choice("--merge", self.merge, "auto", "parallel", "serial")
         if self.output.lower().endswith((".gz", ".zst", ".xz", ".bz2", ".parquet", ".idx")):
             raise UsageError(
                 f"-o {self.output}: shuffle writes plain JSONL. End the name in .jsonl."
@@ -75,7 +82,12 @@ def _finished(settings: ShuffleSettings, job: str) -> tuple[int, int] | None:
                 if (records := jsonl_index.fresh_records(file, stamp)) is not None:
                     return records, stamp.size
     if os.path.lexists(output) and not settings.overwrite:
-        raise already_there(output)
+        inputs, _, seed = (shuffle_mark.read(output)[0] or "").partition(" ")
+        changes = [f"--seed was {seed}, and is {settings.seed}"] * (
+            seed not in ("", str(settings.seed))
+        )
+        changes += ["the inputs or their mtimes have changed"] * (not job.startswith(inputs))
+        raise already_there(output, changes)
     return None
 
 
@@ -88,11 +100,17 @@ def run_shuffle(comm: Communicator, settings: ShuffleSettings) -> ShuffleSummary
     def is_output(path: str) -> bool:
         return os.path.basename(path) in names and same_folder(path, output)
 
-    catalog = list_inputs(comm, settings.inputs, settings.data_root, is_output)
-    job = f"{catalog.digest()} {settings.seed}"
-    with Workspace(comm, output, settings.scratch) as work:
+    catalog = list_inputs(
+        comm, settings.inputs, settings.data_root, is_output, reading=settings.reading
+    )
+    members = members_chosen(catalog, settings.reading)
+    chosen = xxhash.xxh3_64_hexdigest(members.encode()) if members else ""
+    job = f"{catalog.digest()}{chosen} {settings.seed}"
+    with Workspace(comm, output, settings.scratch, settings.merge) as work:
         found = on_root(comm, "prepare", lambda: _finished(settings, job))
-        records, size = found or _write(work, settings, catalog, job)
+        records, size = found or with_sound_indexes(
+            comm, lambda: _write(work, settings, catalog, job)
+        )
     seconds = {**comm.seconds, "total": time.monotonic() - started}
     return ShuffleSummary(records, size, seconds, bool(found))
 
@@ -108,7 +126,7 @@ def _lines(batch: LineBatch, positions: Array) -> Items:
 
 def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> tuple[int, int]:
     comm, path = work.comm, work.staged(s.output)
-    chunks, reading = chunks_of(catalog, catalog.sizes), Reading((), NO_LIMIT, s.index_dir)
+    chunks, reading = chunks_of(catalog, catalog.sizes), s.reading
     likely = int(chunks.weights.sum())
 
     def check() -> None:
@@ -129,17 +147,21 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
         reader = ChunkReader(catalog, chunks, reading, {})
         for chunk in chunks.deal(chunks.everything, comm.rank, comm.size).tolist():
             for batch in reader.read(chunk, phase.tick):
-                assert isinstance(batch, LineBatch)
+                if not isinstance(batch, LineBatch):
+                    assert isinstance(batch, FaultBatch)
+                    raise batch.error(0, batch.fault.message(others_are_sound=False))
                 yield _lines(batch, order(batch.records + firsts[batch.input.number]))
 
-    buckets = reorder(
-        phase,
-        source(),
-        positions=total,
-        cost=likely + ITEM_COST * total,
-        memory=s.memory,
-        folder=work.spill_folder(),
-    )
+    shutil.rmtree(work.spill_folder(), ignore_errors=True)  # of a try that met a damaged index
+    with lines_placed(comm):
+        buckets = reorder(
+            phase,
+            source(),
+            positions=total,
+            cost=likely + ITEM_COST * total,
+            memory=s.memory,
+            folder=work.spill_folder(),
+        )
     mine = sum(bucket.count for bucket in buckets), sum(bucket.size for bucket in buckets)
     before, (records, size) = comm.exclusive_sum(mine).tolist(), comm.reduce(mine).tolist()
 
@@ -190,6 +212,11 @@ def shuffle(
     index_dir: StrPath | None = None,
     data_root: StrPath | None = None,
     overwrite: bool = False,
+    split: str | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    max_record_size: int | str = MAX_RECORD,
+    merge: str = "auto",
 ) -> ShuffleSummary:
     """Write the records of `inputs`, shuffled, to the JSONL file `output`, and index it.
 
@@ -204,8 +231,14 @@ def shuffle(
         operator.index(seed),
         parse_size("--memory", memory, LEAST_MEMORY),
         as_folder(scratch),
-        as_folder(index_dir),
+        Reading(
+            (),
+            parse_size("--max-record-size", max_record_size),
+            as_folder(index_dir),
+            choice=Choice.of(split, include, exclude),
+        ),
         as_folder(data_root),
         overwrite,
+        merge,
     )
     return run_shuffle(adopt(comm), settings)

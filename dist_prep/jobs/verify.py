@@ -123,8 +123,4 @@ def run_verify(comm: Communicator, dataset: Dataset) -> None:
             dataset.bounds(start, stop := min(start + SLAB_DOCUMENTS, mine.stop))
             dataset.origins_of(start, stop)
             phase.tick()
-        counts = dataset.manifest and dataset.manifest.counts
-        if counts and counts.records != dataset.size.documents + counts.elsewhere + sum(
-            counts.skipped.values()
-        ):
-            raise damaged(dataset.prefix + ".json", "its counts of records do not add up")
+        dataset.check_counts()

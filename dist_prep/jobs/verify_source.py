@@ -1,5 +1,6 @@
 """`verify --source`: a sample of the documents, made again from their inputs."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from dist_prep.formats.manifest import InputFacts
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.indexing import ensure_indexes
+from dist_prep.inputs.names import ALL_FILES, Choice
 from dist_prep.inputs.readers import FORMATS, NO_LIMIT, Reading
 from dist_prep.inputs.survey import survey
 from dist_prep.recipe.recorded import recorded_recipe, tokenizer_files
@@ -32,7 +34,7 @@ def _at_lines(
     if not store.is_file(path):
         raise DistPrepError(f"{path}: this input is gone. If it has moved, pass --data-root.")
     catalog = Catalog([(absolute(path), store.stat(path))])
-    survey(OneProcess(), catalog)
+    survey(OneProcess(), catalog, reading.text_unit)
     if (catalog[0].stamp.size, f"{catalog[0].stamp.sample:016x}") != (facts.size, facts.sample):
         raise DistPrepError(f"{path}: has changed since it was encoded.")
     ensure_indexes(OneProcess(), catalog, reading.index_dir)
@@ -48,7 +50,7 @@ def verify_source(
 ) -> tuple[int, str]:
     """Encode a sample again on the reference. Returns (documents, library). Collective."""
     manifest = dataset.manifest
-    if not manifest or not manifest.tokenizer or not manifest.options:
+    if not manifest or not manifest.tokenizer or not (options := manifest.options):
         raise UsageError(
             f"{dataset.prefix}: --source needs a dataset that `encode` wrote, or a merge of such "
             "with the same options."
@@ -58,7 +60,8 @@ def verify_source(
     checked, count = 0, min(SAMPLE, manifest.documents)
     with Phase(comm, "source") as phase:
         recipe = recorded_recipe(manifest, files)
-        reading = Reading(tuple(recipe.keys), NO_LIMIT, index_dir)
+        choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
+        reading = Reading(tuple(recipe.keys), NO_LIMIT, index_dir, options.text_unit, choice)
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
             item, line = dataset.origins_of(number, number + 1)[0].tolist()

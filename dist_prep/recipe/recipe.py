@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, cast
 
@@ -43,6 +43,27 @@ def is_held_out(text: Text, fraction: float) -> bool:
     return xxhash.xxh3_64_intdigest(data) < fraction * 2**64
 
 
+def _aligned(outcomes: list[Outcome]) -> list[Outcome]:
+    """Each record is kept under every key or none, on the side where the first key puts it."""
+    everywhere = np.logical_and.reduce([each.kept for each in outcomes])
+    return [
+        replace(
+            each,
+            dropped=each.dropped | {Reason.OTHER_KEY: np.flatnonzero(each.kept & ~everywhere)},
+            held_out=outcomes[0].held_out,
+        )
+        for each in outcomes
+    ]
+
+
+def count_unaligned(outcomes: list[Outcome]) -> int:
+    """The records whose fate is not the same under every key."""
+    if len(outcomes) == 1:
+        return 0
+    fates = [each.kept * (1 + (0 if each.held_out is None else each.held_out)) for each in outcomes]
+    return int(np.count_nonzero(np.ptp(fates, axis=0)))
+
+
 class Recipe:
     """`options` has an entry for each key; they differ in nothing else."""
 
@@ -69,11 +90,15 @@ class Recipe:
         faults = [found for column in columns for found in column.faults.items()]
         if faults and not skip_errors:
             at, fault = min(faults, key=lambda found: found[0])
-            raise batch.error(at, fault.message)
+            all_bad = len(dict(faults)) == len(batch) and (
+                len(batch) > 1 or batch.cost >= batch.input.stamp.size
+            )
+            raise batch.error(at, fault.message(others_are_sound=not all_bad))
         try:
-            return [self._outcome(column) for column in columns]
+            outcomes = [self._outcome(column) for column in columns]
         except TextError as error:
             raise batch.error(error.at, str(error)) from None
+        return _aligned(outcomes) if self._options.aligned_with else outcomes
 
     def _outcome(self, column: Column) -> Outcome:
         texts, held_out = column.texts, None

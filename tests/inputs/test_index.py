@@ -201,3 +201,15 @@ def test_dots_after_a_link(tmp_path):
     (tmp_path / "real" / "sub").mkdir()
     (tmp_path / "link").symlink_to(tmp_path / "real" / "sub")
     assert IndexedJSONL(f"{tmp_path}/link/../x.jsonl")[0]["text"] == "right"
+
+
+@pytest.mark.parametrize("place", [56 + 16 + 15, 56 + 48 + 8 * 390 + 7])
+def test_a_flipped_bit_is_mended(corpus, place):
+    corpus.write_bytes(corpus.read_bytes().replace(b'{"id": 250,', b'{"id"? 250,'))
+    IndexedJSONL(corpus)
+    whole = (index := Path(f"{corpus}.idx")).read_bytes()
+    index.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+    records = IndexedJSONL(corpus)
+    with pytest.raises(DistPrepError, match=r"corpus\.jsonl:251: "):
+        records[250]
+    assert records[390]["id"] == 390 and index.read_bytes() == whole

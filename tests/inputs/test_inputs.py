@@ -21,7 +21,7 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.formats.dataset import Dataset
 from dist_prep.inputs import chunks
 from dist_prep.inputs.indexing import ensure_indexes
-from dist_prep.inputs.readers import NO_LIMIT, Reading, stream
+from dist_prep.inputs.readers import NO_LIMIT, Reading, stream, unpacking
 from dist_prep.inputs.readers import jsonl as jsonl_reader
 from dist_prep.inputs.survey import list_inputs
 from tests.helpers import (
@@ -103,7 +103,8 @@ def test_readers_equal_a_naive_split(
 ):
     monkeypatch.setattr(stream, "BATCH_BYTES", block)
     monkeypatch.setattr(jsonl_reader, "BATCH_BYTES", block)
-    monkeypatch.setattr(stream, "HEAD_BYTES", 4)
+    monkeypatch.setattr(unpacking, "HEAD_BYTES", 4)
+    monkeypatch.setattr(unpacking, "_READ_BYTES", block + 3)
     path = tmp_path_factory.mktemp("read") / "data"
     path.write_bytes(zstd.compress(data) if packed else data)
     catalog = list_inputs(OneProcess(), [str(path)])
@@ -179,11 +180,6 @@ def test_ordinary_files_just_work(tmp_path, out, name, data):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (
-            json.dumps([{"text": "a"}]).encode(),
-            ": a JSON array, not JSONL. Convert it: jq -c '.[]'",
-        ),
-        (json.dumps([{"text": "a"}], indent=1).encode(), ": a JSON array"),
         (json.dumps({"text": "a"}, indent=1).encode(), ": pretty-printed JSON, not JSONL. Convert"),
         (PLAIN.replace(b"\n", b"\r"), ": its lines end in CR alone"),
         (b"version https://git-lfs.github.com/spec/v1\n", ": a Git LFS pointer"),

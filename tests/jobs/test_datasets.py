@@ -1,14 +1,17 @@
 """Shards, holdouts, merging finished datasets, and the builder."""
 
+import json
 import multiprocessing
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from dist_prep import DistPrepError, PackedDatasetBuilder, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
+from dist_prep.formats.dataset import Dataset
 from dist_prep.jobs.merge import run_merge
 from dist_prep.jobs.output import parallel_merge
 from dist_prep.loader import open_source
@@ -202,3 +205,44 @@ def test_the_builder_refuses_bad_ids_and_leaves_nothing(out, ids, words):
         builder.add([1])
         builder.add(ids)
     assert names(out.parent) == []
+
+
+def test_a_replaced_dataset_takes_its_holdout_with_it(corpus, out):
+    encode(corpus, out, tokenizer=MISTRAL, holdout=0.2, shard_size="20K")
+    encode(corpus, out, tokenizer=MISTRAL, overwrite=True)
+    assert len(names(out.parent)) == 5
+    encode(corpus, f"{out}_valid", tokenizer=MISTRAL, count=3)  # a dataset of its own stays
+    encode(corpus, out, tokenizer=MISTRAL, overwrite=True)
+    assert len(TokenDataset(f"{out}_valid")) == 3
+
+
+def test_keys_are_aligned_on_request_and_otherwise_say_so(tmp_path, out, caplog):
+    records = [{"a": f"a {n}" * (n % 7 > 0), "b": f"b {n}" * (n % 5 > 0)} for n in range(100)]
+    (path := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+    options = {"tokenizer": MISTRAL, "key": ["a", "b"], "holdout": 0.3, "shuffle": True}
+    summary = encode(path, out, align_keys=True, **options)
+    for side in ("", "_valid"):
+        a, b = (Dataset(f"{out}_{key}{side}") for key in "ab")
+        assert (
+            a.origins_of(0, a.size.documents).tolist() == b.origins_of(0, b.size.documents).tolist()
+        )
+    assert summary.skipped == {"empty": 35, "other_key": 29} and "--align-keys" not in caplog.text
+    encode(path, out, overwrite=True, **options)
+    assert "--align-keys" in caplog.text
+
+
+def test_merge_keeps_folders_and_skips_and_warns_of_overlaps(tmp_path, out, caplog):
+    for name in "ab":
+        path = write_jsonl(tmp_path / name / "data.jsonl", [*(f"{name} {n}" for n in range(30)), 7])
+        encode(path, tmp_path / name, tokenizer=MISTRAL, on_error="skip", holdout=0.3)
+    run_merge(OneProcess(), [f"{tmp_path}/{name}" for name in "ab"], str(out))
+    listed = map(json.loads, Path(f"{out}.skipped.jsonl").read_text().splitlines())
+    wanted = ["a/data.jsonl", "b/data.jsonl"]
+    assert (
+        [each["input"] for each in listed]
+        == [each["name"] for each in manifest(out)["inputs"]]
+        == wanted
+    )
+    assert not caplog.text
+    run_merge(OneProcess(), [str(out), f"{tmp_path}/a", f"{tmp_path}/b_valid"], f"{out}2")
+    assert "b_valid is held-out" in caplog.text and "a/data.jsonl is in" in caplog.text

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dist_prep import DistPrepError, TokenDataset, encode
+from dist_prep import DistPrepError, IndexedJSONL, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.encoders.kernel import Kernel
 from dist_prep.formats.dataset import Dataset
@@ -250,12 +250,15 @@ def test_token_dataset(corpus, out):
         TokenDataset(out)
 
 
-def test_damaged_marks_never_repeat_records(corpus, out, monkeypatch):
-    monkeypatch.setattr(chunks, "SMALLEST", 1 << 18)
-    encode(corpus, out, tokenizer=MISTRAL)
-    File(f"{corpus}.idx", "write").write(56 + 16, bytes(32))
-    with pytest.raises(DistPrepError, match="does not match its source"):
-        encode(corpus, f"{out}2", tokenizer=MISTRAL)
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "count": 399}, {"count": 399}], ids=str)
+@pytest.mark.parametrize("place", [7, 15, 8, 23, 31])
+def test_a_damaged_index_changes_nothing_and_blocks_nothing(corpus, out, options, place):
+    encode(corpus, out, tokenizer=MISTRAL, **options)
+    IndexedJSONL(corpus)
+    with File(f"{corpus}.idx", "write") as index:
+        index.write(56 + 16 + place, bytes([index.read(56 + 16 + place, 1)[0] ^ 4]))
+    encode(corpus, f"{out}2", tokenizer=MISTRAL, **options)
+    assert stored(out) == stored(f"{out}2")
 
 
 def test_local_ranks_leave_a_shell_loops_input_alone(corpus):

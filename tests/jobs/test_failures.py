@@ -79,7 +79,7 @@ def test_one_process_needs_no_mpi(command, out):
 def test_progress_in_a_log(command):
     result = sh(*faulty({"at": CHUNK, "do": "0.4"}, *command))
     assert re.search(r"encode: \d+% of .* kB, .*B/s, 0:00:\d\d left\n", result.stderr)
-    assert "\x1b" not in result.stderr
+    assert "\x1b" not in result.stderr and re.search(r"\d records, [\d,]+ tokens", result.stderr)
 
 
 def test_progress_on_a_terminal_under_mpiexec(command):

@@ -5,12 +5,14 @@ import random
 import re
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 from dist_prep import DistPrepError, TokenDataset, encode, shuffle
+from dist_prep.arrays import as_bytes
 from dist_prep.encoders import spm
 from dist_prep.inputs.chunks import ChunkReader
 from dist_prep.jobs.encode import parts
@@ -254,3 +256,44 @@ def test_a_new_first_input_moves_no_finished_chunk(interrupt, corpus, out, caplo
         encode([first, corpus], out, tokenizer=MISTRAL, on_error="skip", overwrite=True)
     encode([first, corpus], f"{out}2", tokenizer=MISTRAL, on_error="skip")
     assert "kept 6 of 20" in caplog.text and stored(out) == stored(f"{out}2")
+
+
+def test_a_mistyped_flag_costs_no_work(interrupt, kept, out, caplog):
+    interrupt()
+    interrupt(bos=True)
+    assert "the BOS id was not set, and is 1" in caplog.text
+    assert kept() == 6 and documents(out) == expected(real_texts())
+
+
+@pytest.mark.parametrize("change", [(b"corpus", b"corpse"), (b"[", b"[7, "), (b"{", b"")])
+def test_a_damaged_note_blocks_nothing(interrupt, kept, out, change):
+    interrupt()
+    note = Path(f"{out}.work") / "job.json"
+    note.write_bytes(note.read_bytes().replace(*change))
+    assert kept() == 6
+
+
+@pytest.mark.parametrize(
+    "ending", ["web.idx", "web.src", "s.jsonl", "s.jsonl.idx", "skipped.jsonl"]
+)
+def test_a_lost_write_to_any_file_is_noticed(corpus, out, monkeypatch, ending):
+    corpus.write_bytes(corpus.read_bytes() + b"bad")
+    write = File.write_behind
+
+    def lossy(file, offset, data):
+        lost = "/tmp-" in file.path and file.path.endswith(ending)
+        return write(file, offset, bytes(len(as_bytes(data))) if lost else data)
+
+    monkeypatch.setattr(File, "write_behind", lossy)
+    with pytest.raises(DistPrepError, match="loses writes"):
+        if ending.startswith("s.jsonl"):
+            shuffle(corpus, out.with_name("s.jsonl"))
+        else:
+            encode(corpus, out, tokenizer=MISTRAL, on_error="skip")
+    assert names(out.parent) in ([], ["web.work"])
+
+
+@pytest.mark.parametrize("count", [sys.maxsize, 1 << 70])
+def test_a_huge_count_means_all(corpus, out, count):
+    encode(corpus, out, tokenizer=MISTRAL, count=count)
+    assert len(TokenDataset(out)) == 400

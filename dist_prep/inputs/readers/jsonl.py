@@ -1,6 +1,7 @@
 """Reading plain JSONL by byte range. A chunk holds the lines that start in its range."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,8 +12,9 @@ from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.errors import InputError
 from dist_prep.formats.jsonl_index import JsonlIndex, mismatch
 from dist_prep.formats.ragged import BLANK, split_lines
-from dist_prep.inputs.batch import Batch, Place, UnplacedError, line_batch, oversize_batch
+from dist_prep.inputs.batch import Batch, Place, UnplacedError, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.faults import too_large
 from dist_prep.inputs.indexing import open_index
 from dist_prep.inputs.readers import BATCH_BYTES, BOM, NO_LIMIT, Reading
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
@@ -49,6 +51,12 @@ class RangeReader:
         parts = (self._file.read(at, min(_PEEK, stop - at)) for at in range(start, stop, _PEEK))
         return not any(part.strip(BLANK + b"\n") for part in parts)
 
+    def _check_number(self, record: int, offset: int) -> None:
+        """The index must give the first record from `offset` on this number."""
+        found = int(self._index.bounds(record, record)[0])
+        if found < offset or not self._is_blank(offset, found):
+            raise mismatch(self._index.path)
+
     def _lines(self, at: int, stop: int, tick: Tick) -> Iterator[tuple[int, bytes | None]]:
         """The size and data of each run of whole lines; None for one line over the limit."""
         most = self._reading.max_record
@@ -69,11 +77,13 @@ class RangeReader:
         stop = min((piece + 1) * step, self._size) if piece + 1 < pieces else self._size
         first = here = Place(self._index.records_before(start) if indexed else 0)
         offset = self._first_line(start, stop, tick)
+        if indexed and offset < stop:
+            self._check_number(first.records, offset)
         for size, data in self._lines(offset, stop, tick):
             batch: Batch
             if data is None:
-                most, newlines = self._reading.max_record, 1
-                batch = oversize_batch(item, here.records, here.lines + 1, size, most)
+                fault, newlines = too_large(self._reading.max_record), 1
+                batch = fault_batch(item, here.records, here.lines + 1, size, fault)
             else:
                 starts, lines, newlines = split_lines(data)
                 batch = line_batch(item, here.records, here.lines + 1, data, starts, lines, size)
@@ -98,7 +108,7 @@ class RangeReader:
         yield self._index.records, self._size
 
 
-def placed(comm: Communicator, error: UnplacedError) -> InputError:
+def _placed(comm: Communicator, error: UnplacedError) -> InputError:
     """The error with its true line, for which all ranks count the newlines before. Collective."""
     newlines = 0
     with Phase(comm, "find the bad line", error.offset) as phase, error.item.open() as file:
@@ -110,3 +120,12 @@ def placed(comm: Communicator, error: UnplacedError) -> InputError:
     line = int(comm.reduce([newlines])[0]) + error.line
     comm.agreed_error = found = InputError(f"{error.item.path}:{line}: {error.cause}")
     return found
+
+
+@contextmanager
+def lines_placed(comm: Communicator) -> Iterator[None]:
+    """Around the phases that read chunks. Collective."""
+    try:
+        yield
+    except UnplacedError as error:
+        raise _placed(comm, error) from None

@@ -9,8 +9,9 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.formats.jsonl_index import GRAIN, JsonlIndex, grains, mismatch
 from dist_prep.formats.ragged import slabs, split_lines
-from dist_prep.inputs.batch import Batch, line_batch, oversize_batch
+from dist_prep.inputs.batch import Batch, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.faults import too_large
 from dist_prep.inputs.readers import BATCH_BYTES, BOM
 
 _SLAB = 1 << 16  # offsets read at a time
@@ -23,11 +24,16 @@ class IndexedReader:
         self._cursor = -1, 0  # the offset after the last batch, and the line there
 
     def line_at(self, offset: int) -> int:
+        """The marks have no checksum, so the one that is used must agree with its neighbour."""
         if offset == self._cursor[0]:
             return self._cursor[1]
-        before = self.file.read(offset - offset % GRAIN, offset % GRAIN)
-        newlines = int(np.count_nonzero(np.frombuffer(before, np.uint8) == 10))
-        return 1 + newlines + self.index.mark(offset // GRAIN)[1]
+        grain = offset // GRAIN
+        first = max(grain - 1, 0)
+        ends = np.frombuffer(self.file.read(first * GRAIN, offset - first * GRAIN), np.uint8) == 10
+        earlier = self.index.mark(first)[1] if first else 0
+        if earlier + np.count_nonzero(ends[: (grain - first) * GRAIN]) != self.index.mark(grain)[1]:
+            raise mismatch(self.index.path)
+        return 1 + earlier + int(np.count_nonzero(ends))
 
     def load(self, bounds: Array) -> tuple[bytes, Array, Array, int]:
         """The bytes between `bounds`, in one read, and what `split_lines` finds in them."""
@@ -64,7 +70,9 @@ class IndexedReader:
                 low, high = int(bounds[a]), int(bounds[b])
                 line = self.line_at(low)
                 if high - low > self._max_record and not self._line_fits(low):
-                    yield oversize_batch(self.item, first + a, line, high - low, self._max_record)
+                    yield fault_batch(
+                        self.item, first + a, line, high - low, too_large(self._max_record)
+                    )
                     continue
                 data, starts, lines, newlines = self.load(bounds[a : b + 1])
                 self._cursor = high, line + newlines

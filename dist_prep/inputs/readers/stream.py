@@ -1,12 +1,12 @@
-"""Reading JSONL that is compressed or in UTF-16, and so can only be read from its start."""
+"""Reading an input that can only be read from its start.
 
-import codecs
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+Every such format is first turned into JSONL, in which each record keeps its line. So cutting into
+chunks, the size limit and the parser are the same for all.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -14,124 +14,42 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import DistPrepError, InputError
 from dist_prep.formats.ragged import BLANK, split_lines
-from dist_prep.inputs.batch import Batch, Place, line_batch, oversize_batch
+from dist_prep.inputs.batch import Batch, Place, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.faults import Fault, too_large
 from dist_prep.inputs.readers import (
     BATCH_BYTES,
-    BOM,
-    BZIP2,
-    GZIP,
-    HEAD_BYTES,
-    JSONL,
     NO_LIMIT,
-    UTF16,
-    XZ,
-    ZSTD,
-    Format,
     Reading,
-    format_of,
 )
-from dist_prep.inputs.readers.lookalikes import check_text
-
-_READ_BYTES = 1 << 17
-
-
-class _Source:
-    """The file's bytes, in order."""
-
-    def __init__(self, item: Input, end: int = NO_LIMIT) -> None:
-        self.file, self.position, self._end = item.open(), 0, end
-
-    def read(self, size: int = _READ_BYTES) -> bytes:
-        data = self.file.read(self.position, min(size, self._end - self.position))
-        self.position += len(data)
-        return data
-
-    def readinto(self, view: memoryview) -> int:
-        size = self.file.read_into(self.position, memoryview(view)[: self._end - self.position])
-        self.position += size
-        return size
+from dist_prep.inputs.readers.converting import Converted, Member, to_jsonl
+from dist_prep.inputs.readers.unpacking import InOrder
 
 
-def _frames(source: _Source, start: Callable[[], Any]) -> Iterator[bytes]:
-    """Decompress every frame. The standard file classes would pass over a damaged later one."""
-    data = source.read()
-    while data:
-        frame = start()
-        while not frame.eof:
-            if frame.needs_input and not data and not (data := source.read()):
-                raise EOFError("it ends in the middle of a frame")
-            yield frame.decompress(data, BATCH_BYTES)
-            data = b""
-        data = frame.unused_data.lstrip(b"\0")  # padding
-        while not data and (more := source.read()):
-            data = more.lstrip(b"\0")
+def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]:
+    """The same, with the bytes in blocks of up to `size`, of which few are much smaller."""
+    waiting: list[bytes] = []
+    held = 0
 
+    def flush() -> Iterator[bytes]:
+        nonlocal held
+        data, held = b"".join(waiting), 0
+        waiting.clear()
+        return (data[at : at + size] for at in range(0, len(data), size))
 
-def _decompressed(kind: Format, source: _Source) -> Iterator[bytes]:
-    if kind is GZIP:
-        from isal import igzip
-
-        members = igzip.IGzipFile(fileobj=source)  # type: ignore[no-untyped-call]
-        # Smaller reads, since one that meets damage loses the sound records before it too.
-        return iter(lambda: members.read1(BATCH_BYTES // 4), b"")
-    if kind is ZSTD:
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-        options = {int(zstd.DecompressionParameter.window_log_max): 31}  # for `zstd --long=31`
-        return _frames(source, lambda: zstd.ZstdDecompressor(options=options))
-    if kind is XZ:
-        import lzma
-
-        return _frames(source, lzma.LZMADecompressor)
-    if kind is BZIP2:
-        import bz2
-
-        return _frames(source, bz2.BZ2Decompressor)
-    return iter(source.read, b"")
-
-
-def opening_ratio(item: Input) -> int:
-    """About how many bytes of text each of a compressed file's first bytes holds."""
-    source, size = _Source(item, _READ_BYTES), 0
-    with suppress(Exception):  # at the latest where the source ends; reading reports any damage
-        for block in _decompressed(item.format, source):
-            size += len(block)
-    return size // max(source.position, 1)
-
-
-def _with_head(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    head = b""
-    while len(head) < HEAD_BYTES and (block := next(blocks, None)) is not None:
-        head += block
-    return head, blocks
-
-
-def _text(item: Input, source: _Source) -> Iterator[bytes]:
-    """The input as UTF-8 with no byte-order mark."""
     try:
-        head, blocks = _with_head(_decompressed(item.format, source))
-        if format_of(head) is UTF16:
-            # A lone surrogate passes through as invalid UTF-8, so only its record is bad.
-            texts = codecs.iterdecode(chain([head], blocks), "utf-16", "surrogatepass")
-            head, blocks = _with_head(text.encode("utf-8", "surrogatepass") for text in texts)
-        elif (inner := format_of(head)) is not JSONL:
-            raise InputError(f"{item.path}: holds {inner.name}, not JSONL. Unpack it first.")
-        check_text(item.path, head[:HEAD_BYTES])
-        yield head.removeprefix(BOM)
-        yield from blocks
-    except (DistPrepError, MemoryError, ImportError):
+        for each in converted:
+            if isinstance(each, bytes):
+                waiting.append(each)
+                held += len(each)
+            if held >= size // 4 or not isinstance(each, bytes):
+                yield from flush()
+            if not isinstance(each, bytes):
+                yield each
+    except InputError:
+        yield from flush()  # under --count, the records before the damage may be enough
         raise
-    except Exception as error:  # each library has errors of its own
-        if isinstance(error, OSError) and error.errno:
-            raise
-        item.check_unchanged()
-        raise InputError(
-            f"{item.path}: this {item.format.name} file is cut short or damaged ({error}). "
-            "Fetch it again, or leave it out."
-        ) from None
+    yield from flush()
 
 
 class StreamReader:
@@ -140,38 +58,56 @@ class StreamReader:
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
         self.item, self._max_record, self._limit = item, reading.max_record, limit
         self._line = 0  # of the last record in the batches that are done with
-        self._source = _Source(item)
+        self._source, self._reading = InOrder(item.open()), reading
         self._ahead = self._batches()
         self._held: tuple[Batch, Array] | None = None
 
+    def _converted(self) -> Iterator[Converted]:
+        item = self.item
+        try:
+            yield from to_jsonl(self._source, item.path, self._reading)
+        except (DistPrepError, MemoryError, ImportError):
+            raise
+        except Exception as error:  # each library has errors of its own
+            if isinstance(error, OSError) and error.errno:
+                raise
+            item.check_unchanged()
+            raise InputError(
+                f"{item.path}: this {item.format.name} file is cut short or damaged ({error}). "
+                "Fetch it again, or leave it out."
+            ) from None
+
     def _batches(self) -> Iterator[tuple[Batch, Array]]:
-        """Every record, in batches, with the decompressed offset of each."""
-        item, most = self.item, self._max_record
-        offset, record, line, seen = 0, 0, 1, 0
+        """Every record, in batches, with the converted offset of each."""
+        item, most, nothing = self.item, self._max_record, np.zeros(0, np.int64)
+        offset, record, line, seen, member = 0, 0, 1, 0, None
         begun: list[bytes] = []  # the line that is still open, unless it is over the limit
-        size, blank = 0, True
-        blocks = (
-            b[at : at + most] for b in _text(item, self._source) for at in range(0, len(b), most)
-        )
-        for block in chain(blocks, [b"\n"]):
-            first, last = block.find(b"\n"), block.rfind(b"\n")
-            if first < 0:
-                size += len(block)
-                blank = blank and not block.strip(BLANK)
-                begun = [*begun, block] if size <= most else []
+        size, blank, refused = 0, True, False
+        for block in _regrouped(chain(self._converted(), [b"\n"]), min(most, BATCH_BYTES)):
+            if isinstance(block, Member):
+                member = block.name, line - 1
                 continue
             cost, seen = self._source.position - seen, self._source.position
-            start = 0
-            if size + first > most:
-                if not blank or block[:first].strip(BLANK):
-                    yield oversize_batch(item, record, line, 0, most), np.array([offset])
-                    record += 1
-                begun, start, offset, line = [], first + 1, offset + size + first + 1, line + 1
+            fault = block if isinstance(block, Fault) else None
+            block = b"" if isinstance(block, Fault) else block
+            first, last = block.find(b"\n"), block.rfind(b"\n")
+            more = block if first < 0 else block[:first]
+            size, blank = size + len(more), blank and not more.lstrip(BLANK)
+            if not refused and (fault or (size > most and not blank)):
+                batch = fault_batch(item, record, line, 0, fault or too_large(most))
+                yield replace(batch, member=member), np.array([offset])
+                record, refused = record + 1, True
+            begun, start = ([], first) if size > most else (begun, 0)
+            if first < 0:
+                begun += [block] * (size <= most)
+                yield line_batch(item, record, line, b"", nothing, nothing, cost), nothing
+                continue
             data = b"".join([*begun, memoryview(block)[start : last + 1]])
-            begun = [block[last + 1 :]]
-            size, blank = len(begun[0]), not begun[0].lstrip(BLANK)
+            offset, begun = offset + size * (size > most), [block[last + 1 :]]
+            size, blank, refused = len(begun[0]), not begun[0].lstrip(BLANK), False
             starts, lines, newlines = split_lines(data)
-            yield line_batch(item, record, line, data, starts, lines, cost), starts + offset
+            found = line_batch(item, record, line, data, starts, lines, cost)
+            yield replace(found, member=member), starts + offset
             offset, record, line = offset + len(data), record + len(starts), line + newlines
 
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:

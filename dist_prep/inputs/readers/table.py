@@ -19,7 +19,7 @@ from dist_prep.inputs.faults import Fault, Reason, missing_key, too_large
 from dist_prep.inputs.json_values import field_of
 from dist_prep.inputs.readers import ARROW, BATCH_BYTES, NO_LIMIT, PARQUET, Reading
 
-_MOST_ROWS = 4096
+_MOST_ROWS = 2048
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _NOT_UTF8 = Fault(Reason.INVALID_UTF8, "the text is not UTF-8", "Write the table again")
 
@@ -36,6 +36,31 @@ def _values(column: Any) -> list[Any]:
     return values
 
 
+def _size(row: Any) -> int:
+    """The bytes of one value. A slice of some types counts the buffers that it shares."""
+    if hasattr(row, "dictionary") and row.null_count == 0:
+        return _size(row.dictionary.slice(row.indices[0].as_py(), 1))
+    if hasattr(row[0], "as_buffer"):
+        return int(row[0].as_buffer().size) if row[0].is_valid else 0
+    return int(row.nbytes)
+
+
+def _longest_repeated(column: Any) -> int:
+    """The longest text in any dictionary of a column that was read with its dictionaries."""
+    if hasattr(column, "dictionary"):
+        if str(column.dictionary.type) not in ("string", "binary"):
+            return int(column.dictionary.nbytes)
+        ends = column.dictionary.buffers()[1]
+        return (
+            int(np.diff(np.frombuffer(ends, np.int32, len(column.dictionary) + 1)).max(initial=0))
+            if ends
+            else 0
+        )
+    if hasattr(column, "values"):
+        return _longest_repeated(column.values)
+    return max(map(_longest_repeated, column.flatten()), default=0) if column.type.num_fields else 0
+
+
 @dataclass(frozen=True)
 class TableBatch(Batch):
     rows: Any  # a pyarrow.RecordBatch
@@ -50,25 +75,32 @@ class TableBatch(Batch):
     def columns(self, keys: Sequence[str]) -> list[Column]:
         return [self._column(key) for key in keys]
 
+    def values(self) -> list[Any]:
+        """Each record as a dict of the columns that were read, or a Fault."""
+        names = self.rows.schema.names
+        rows = zip(*map(self._values, names), strict=True) if names else [()] * len(self)
+        return [
+            next((v for v in row if isinstance(v, Fault)), dict(zip(names, row, strict=True)))
+            for row in rows
+        ]
+
+    def _values(self, name: str) -> list[Any]:
+        """A value over the limit never becomes a Python object."""
+        column, most = self.rows.column(name), self.max_record
+        if len(self) == len(column) and column.nbytes <= most:
+            return _values(column)
+        rows = (column.slice(at, 1) for at in (self.records - self.first).tolist())
+        return [too_large(most) if _size(row) > most else _values(row)[0] for row in rows]
+
     def _column(self, key: str) -> Column:
         top = _top_column(key, self.schema.names)
         if top is None:
             texts = [each.name for each in self.schema if "string" in str(each.type)]
             likely = sorted(texts, key=lambda name: "content" not in name and "text" not in name)
             return to_column([missing_key(key, self.schema.names, likely)] * len(self), key)
-        column = self.rows.column(top)
-        if len(self) == len(column):
-            values = _values(column)
-        else:
-            values = [
-                _values(column.slice(at, 1))[0] for at in (self.records - self.first).tolist()
-            ]
+        values = self._values(top)
         if top != key:
             values = [v if isinstance(v, Fault) else field_of({top: v}, key) for v in values]
-        if self.rows.nbytes > self.max_record:
-            sizes = (len(v.encode()) if isinstance(v, str) else 0 for v in values)
-            for at in [at for at, size in enumerate(sizes) if size > self.max_record]:
-                values[at] = too_large(self.max_record)
         return Column(values, {}) if set(map(type, values)) == {str} else to_column(values, key)
 
 
@@ -100,15 +132,7 @@ class TableReader:
         with readable(item) as arrow:
             self._arrow = arrow
             if item.format is PARQUET:
-                from pyarrow import parquet
-
-                # Buffered and not prefetched, so that a huge row group is never held whole.
-                self._parquet = parquet.ParquetFile(
-                    item.path,
-                    buffer_size=1 << 20,
-                    pre_buffer=False,
-                    page_checksum_verification=True,
-                )
+                self._parquet = self._open_parquet()
                 self._schema, self.rows = (
                     self._parquet.schema_arrow,
                     self._parquet.metadata.num_rows,
@@ -127,7 +151,6 @@ class TableReader:
                     raise InputError(f"{item.path}: has two columns named {name!r}. Rename one.")
             if item.format is ARROW:
                 self.rows = sum(len(batch) for batch in self._arrow_batches())
-        self._row_bytes = 0  # as decoded, from a first look
         self._ahead: Iterator[tuple[int, Any]] = iter(())
         self._held: tuple[int, Any] | None = None
         self._next_row = -1
@@ -155,7 +178,8 @@ class TableReader:
             for batch in self._arrow_batches():
                 if row + len(batch) > start:
                     batch = batch.select(self._columns)
-                    step = _rows_per_batch(len(batch), batch.nbytes)
+                    longest = max(map(_longest_repeated, batch.columns), default=0)
+                    step = _rows_per_batch(len(batch), batch.nbytes + longest * len(batch))
                     for at in range(max(start - row, 0), len(batch), step):
                         yield row + at, batch.slice(at, step)
                         self._map.madvise(mmap.MADV_DONTNEED)
@@ -166,16 +190,46 @@ class TableReader:
             if row + group.num_rows <= start:
                 row += group.num_rows
                 continue
-            if not self._row_bytes:  # texts that repeat are stored once, so look as well
-                look = self._parquet.iter_batches(8, [number], self._columns, use_threads=False)
-                self._row_bytes = 1 + sum(rows.nbytes // 8 for rows in islice(look, 1))
-            size = max(group.total_byte_size, self._row_bytes * group.num_rows)
-            step = _rows_per_batch(group.num_rows, size)
-            for batch in self._parquet.iter_batches(
-                step, [number], self._columns, use_threads=False
-            ):
-                yield row, batch
-                row += len(batch)
+            try:
+                for batch in self._group(number, group):
+                    yield row, batch
+                    row += len(batch)
+            except MemoryError:
+                raise InputError(
+                    f"{self.item.path}:{row + 1}: there is not enough memory to decode the page "
+                    f"with this row, in a row group of {group.total_byte_size:,} bytes. Remove "
+                    "the huge value near it, or run fewer ranks on each node."
+                ) from None
+
+    def _group(self, number: int, group: Any) -> Iterator[Any]:
+        """Texts that repeat are stored once, so a row group's size does not bound its rows'."""
+        step = _rows_per_batch(group.num_rows, group.total_byte_size)
+        chunks = [group.column(n) for n in range(group.num_columns)]
+        repeated = [
+            each.path_in_schema
+            for each in chunks
+            if each.has_dictionary_page
+            and each.physical_type == "BYTE_ARRAY"
+            and _top_column(each.path_in_schema, self._columns)
+        ]
+        if repeated and step > 1:
+            file = self._open_parquet(metadata=self._parquet.metadata, read_dictionary=repeated)
+            for look in islice(file.iter_batches(1, [number], self._columns, use_threads=False), 1):
+                longest = max(map(_longest_repeated, look.columns))
+                step = min(
+                    step, max(BATCH_BYTES // (longest + 1), 8 if longest < BATCH_BYTES else 1)
+                )
+        return cast(
+            Iterator[Any],
+            self._parquet.iter_batches(step, [number], self._columns, use_threads=False),
+        )
+
+    def _open_parquet(self, **options: Any) -> Any:
+        from pyarrow import parquet
+
+        # Buffered and not prefetched, so that a huge row group is never held whole.
+        options |= {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
+        return parquet.ParquetFile(self.item.path, **options)
 
     def group_of(self, row: int) -> range:
         """The rows that must be decoded from the first to reach this one."""

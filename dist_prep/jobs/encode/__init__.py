@@ -15,6 +15,7 @@ from dist_prep.cluster.launch import adopt
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.formats.manifest import Options
+from dist_prep.inputs.names import Choice
 from dist_prep.jobs.encode.job import Summary, run_encode
 from dist_prep.jobs.encode.settings import EncodeSettings, key_suffix
 from dist_prep.jobs.options import LEAST_MEMORY, MEMORY, as_folder, as_output, as_paths, parse_size
@@ -51,6 +52,11 @@ def encode(
     data_root: StrPath | None = None,
     shard_size: int | str | None = None,
     overwrite: bool = False,
+    split: str | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    text_unit: str | None = None,
+    align_keys: bool = False,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 
@@ -76,6 +82,8 @@ def encode(
             seed=operator.index(seed) if shuffle else None,
             count=None if count is None else int(count),
             holdout=None if holdout is None else float(holdout),
+            aligned_with=keys[0] if align_keys and keys else None,
+            text_unit=text_unit,
         ),
         shard_size=None if shard_size is None else parse_size("--shard-size", shard_size),
         on_error=on_error,
@@ -87,5 +95,6 @@ def encode(
         index_dir=as_folder(index_dir),
         data_root=as_folder(data_root),
         overwrite=overwrite,
+        choice=Choice.of(split, include, exclude),
     )
     return run_encode(adopt(comm), settings)

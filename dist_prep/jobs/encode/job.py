@@ -15,6 +15,8 @@ from dist_prep.cluster.phase import on_root
 from dist_prep.errors import InputError
 from dist_prep.formats.documents import Extent
 from dist_prep.formats.manifest import Manifest
+from dist_prep.inputs.indexing import with_sound_indexes
+from dist_prep.jobs.encode.changes import changes_since
 from dist_prep.jobs.encode.output import Finished, place_chunks, stage_datasets
 from dist_prep.jobs.encode.parts import Parts, discard_parts, expect_new_input
 from dist_prep.jobs.encode.plan import Plan, make_plan
@@ -52,7 +54,7 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
     setup = set_up(comm, settings)
     with Workspace(comm, settings.output, settings.scratch, settings.merge) as work:
         found = on_root(comm, "prepare", partial(_written_already, setup))
-        manifests = found or _write(work, setup)
+        manifests = found or with_sound_indexes(comm, partial(_write, work, setup))
         seconds = {**comm.seconds, "total": time.monotonic() - started}
         discard_parts(work)
     return comm.broadcast(_summary(setup, manifests, seconds, already_complete=bool(found)))
@@ -67,7 +69,7 @@ def _write(work: Workspace, setup: Setup) -> dict[str, Manifest]:
     try:
         tokenize(comm, setup, plan, parts, missing)
         finished = place_chunks(comm, plan, parts)
-        on_root(comm, "encode", partial(_refuse_empty, setup, finished))
+        on_root(comm, "encode", partial(_judge, setup, finished))
     except InputError:
         expect_new_input(work)
         raise
@@ -82,7 +84,8 @@ def _written_already(setup: Setup) -> dict[str, Manifest] | None:
         return None
     found = publishing.finished(s.datasets, setup.identity)
     if not found:
-        publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size))
+        changes = changes_since(s.datasets[0], setup.described(), setup.described_inputs())
+        publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size), changes=changes)
     return found
 
 
@@ -96,7 +99,13 @@ def _announce(work: Workspace, setup: Setup, plan: Plan, missing: Array) -> None
     work.warn_if_short(size, size * left // count + size * plan.options.reorders)
 
 
-def _refuse_empty(setup: Setup, finished: Finished) -> None:
+def _judge(setup: Setup, finished: Finished) -> None:
+    if count := int(finished.total["unaligned"]):
+        log.warning(
+            "the keys' datasets do not match document for document: %d record(s) are skipped or "
+            "held out under one key but not under another. --align-keys keeps them together",
+            count,
+        )
     for key, tally in zip(setup.recipe.keys, finished.total["keys"], strict=True):
         if not Extent(*tally["train"]).tokens:
             counts = dropped(tally) | {"held out": Extent(*tally["valid"]).documents}
@@ -120,6 +129,8 @@ def _publish(work: Workspace, setup: Setup, manifests: dict[str, Manifest]) -> N
         "library": encoder.tokenizer.library,
         "roots": [[catalog.root, len(catalog)]],
         "mtimes_ns": catalog.mtimes.tolist(),
+        "settings": setup.described(),
+        "left_out": catalog.left_out,
     }
     publishing.publish(work, s.datasets, manifests, run, overwrite=s.overwrite)
 

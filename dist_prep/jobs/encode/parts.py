@@ -4,6 +4,7 @@ An old part is read by one rank, on a host that can see it. A chunk that is dama
 no host can see, is simply missing, and is done again.
 """
 
+import glob
 import json
 import logging
 import os
@@ -21,10 +22,12 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import settle_holders
 from dist_prep.errors import DistPrepError
 from dist_prep.formats import part
+from dist_prep.jobs.encode.changes import input_changes, settings_changes
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup, digest
 from dist_prep.jobs.encode.tally import as_numbers, chunk_tally, has_errors
 from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.storage import store
 from dist_prep.storage.files import File, remove, replace_file
 
 log = logging.getLogger(__name__)
@@ -34,19 +37,24 @@ def _note_path(work: Workspace) -> str:
     return os.path.join(work.folder, "job.json")
 
 
-def _part_path(work: Workspace) -> str:
-    return os.path.join(work.scratch, f"part-{work.token}-{work.comm.rank:05d}")
+def _own_parts(work: Workspace) -> str:
+    """How the names of this rank's parts in this run begin."""
+    return os.path.join(work.scratch, f"part-{work.token}-{work.comm.rank:05d}-")
 
 
-def _read_note(work: Workspace) -> dict[str, list[str]]:
-    """What earlier runs left: their job, their inputs' digest, and the folders of their parts."""
-    with (
-        suppress(FileNotFoundError, ValueError, KeyError, TypeError),
-        open(_note_path(work)) as file,
-    ):
-        note = json.load(file)
-        return {name: list(note[name]) for name in ("job", "inputs", "folders")}
-    return {"job": [], "inputs": [], "folders": []}
+def _read_note(work: Workspace) -> dict[str, Any]:
+    """What the last run left: its settings, its inputs, and the folders of all runs' parts."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        found = json.loads(store.read(_note_path(work)))
+        if digest(found["note"]).hex() == found["checksum"]:
+            return dict(found["note"])
+    return {"settings": {}, "inputs": None, "folders": []}
+
+
+def _write_note(work: Workspace, note: dict[str, Any]) -> None:
+    replace_file(
+        _note_path(work), json.dumps({"checksum": digest(note).hex(), "note": note}).encode()
+    )
 
 
 def _list_parts(folders: list[str]) -> list[str]:
@@ -63,7 +71,10 @@ def discard_parts(work: Workspace) -> None:
     noted = on_root(work.comm, "clean", lambda: _read_note(work)["folders"])
     folders = sorted({*noted, work.scratch} - {work.folder})
     with Phase(work.comm, "clean"):
-        remove(_part_path(work))
+        for path in (
+            glob.glob(glob.escape(_own_parts(work)) + "*") if work.scratch != work.folder else ()
+        ):
+            remove(path)
     with Phase(work.comm, "clean"):
         if work.leads_host:
             for path in _list_parts(folders + [work.folder] * (work.comm.rank == 0)):
@@ -81,7 +92,7 @@ def expect_new_input(work: Workspace) -> None:
     """The run failed on its input, so the user will mend that: let the next run go on."""
     if work.comm.rank == 0:
         with suppress(OSError):
-            replace_file(_note_path(work), json.dumps(_read_note(work) | {"inputs": []}).encode())
+            _write_note(work, _read_note(work) | {"inputs": None})
 
 
 class Held(NamedTuple):
@@ -94,7 +105,7 @@ class Held(NamedTuple):
 
 class Parts:
     def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
-        self._work, self._settings, self._plan = work, setup.settings, plan
+        self._work, self._setup, self._settings, self._plan = work, setup, setup.settings, plan
         self.tally_type = chunk_tally(len(setup.recipe.keys))
         self._job = digest(setup.rules, setup.tools, str(self.tally_type))
         self._paths: list[str] = []
@@ -126,17 +137,22 @@ class Parts:
         return missing
 
     def _update_note(self) -> list[str]:
-        work, old, inputs = self._work, _read_note(self._work), self._plan.catalog.digest()
-        if old["inputs"] not in ([], [inputs]) and not self._settings.overwrite:
+        work, old, inputs = self._work, _read_note(self._work), self._setup.described_inputs()
+        changes = [] if old["inputs"] is None else input_changes(old["inputs"], inputs)
+        if changes and not self._settings.overwrite:
             raise DistPrepError(
-                f"{work.output}: the input has changed since the unfinished run in {work.folder}. "
-                "Restore it to continue that run, or pass --overwrite to go on with the new input."
+                f"{work.output}: the input has changed since the unfinished run in {work.folder}: "
+                f"{'; '.join(changes)}. Restore it, or pass --overwrite to go on with the new "
+                "input; the work on unchanged files is kept."
             )
-        if old["job"] not in ([], [self._job.hex()]):
-            log.warning("starting afresh: the unfinished run had other options or libraries")
+        settings = self._setup.described() | {"the engine": list(self._setup.tools)}
+        # These two make no difference to a chunk that is kept.
+        settings |= {"--on-error": None, "--shard-size": None}
+        if changes := settings_changes(old["settings"], settings):
+            kept = "" if self._settings.overwrite else ". Its work stays until this run succeeds"
+            log.warning("not continuing the last run, in which %s%s", "; ".join(changes), kept)
         folders = sorted({*old["folders"], work.folder, work.scratch})
-        note = {"job": [self._job.hex()], "inputs": [inputs], "folders": folders}
-        replace_file(_note_path(work), json.dumps(note).encode())
+        _write_note(work, {"settings": settings, "inputs": inputs, "folders": folders})
         return folders
 
     def _assign(self, visible: list[list[str]]) -> list[list[str]]:
@@ -178,7 +194,7 @@ class Parts:
 
     def _own(self) -> part.PartWriter:
         if self._writer is None:
-            self._paths.append(_part_path(self._work))
+            self._paths.append(_own_parts(self._work) + os.urandom(3).hex())
             self._writer = part.PartWriter(self._paths[-1], self._job)
         return self._writer
 

@@ -73,7 +73,7 @@ class Plan:
 def make_plan(comm: Communicator, setup: Setup) -> Plan:
     """Index the inputs, and count them as far as --count needs. Collective."""
     s, catalog, options = setup.settings, setup.catalog, setup.settings.options
-    reading = Reading(tuple(s.prefixes), s.max_record, s.index_dir)
+    reading = s.reading
     sizes, limits, firsts = catalog.sizes, dict[int, int](), None
     if options.count is None:
         ensure_indexes(comm, catalog, s.index_dir)

@@ -7,7 +7,8 @@ from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.formats.manifest import Options
-from dist_prep.inputs.readers import MAX_RECORD
+from dist_prep.inputs.names import ALL_FILES, Choice
+from dist_prep.inputs.readers import MAX_RECORD, TEXT_UNITS, Reading
 from dist_prep.jobs.options import MEMORY, parse_size
 
 
@@ -34,6 +35,7 @@ class EncodeSettings:
     index_dir: str | None = None
     data_root: str | None = None
     overwrite: bool = False
+    choice: Choice = ALL_FILES
 
     def __post_init__(self) -> None:
         options = self.options
@@ -42,6 +44,11 @@ class EncodeSettings:
         check_choice("--merge", self.merge, "auto", "parallel", "serial")
         check_choice("--engine", self.policy.engine, "auto", "reference")
         check_choice("--special-tokens", self.policy.special_tokens, "text", "parse")
+        check_choice("--text-unit", options.text_unit or "file", *TEXT_UNITS)
+        if options.count is not None and options.count >= 1 << 62:  # no corpus has so many
+            object.__setattr__(self, "options", replace(options, count=None))
+        if options.aligned_with and len(self.prefixes) < 2:
+            raise UsageError("--align-keys needs two or more --key.")
         if options.count is not None and options.count < 1:
             raise UsageError(f"--count is {options.count}. Give 1 or more.")
         if options.partitions < 1:
@@ -56,6 +63,11 @@ class EncodeSettings:
             raise UsageError("--key is empty. Name the field that holds the text.")
         if len(set(self.datasets)) < len(self.datasets):
             raise UsageError("two keys would write the same dataset. Encode them separately.")
+
+    @property
+    def reading(self) -> Reading:
+        keys, unit = tuple(self.prefixes), self.options.text_unit
+        return Reading(keys, self.max_record, self.index_dir, unit, self.choice)
 
     def splits(self, key: str) -> list[str]:
         """The prefix of a key's training set, then of its held-out set if there is one."""

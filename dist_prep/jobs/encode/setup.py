@@ -2,9 +2,10 @@
 
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import xxhash
 
 from dist_prep import __version__
@@ -14,7 +15,9 @@ from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_tokenizer
 from dist_prep.formats.manifest import stated
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.survey import list_inputs
+from dist_prep.inputs.readers import FORMATS, TAR, TEXT, ZIP
+from dist_prep.inputs.survey import list_inputs, members_chosen
+from dist_prep.jobs.encode.changes import Described, describe_inputs, describe_settings
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.output.publishing import output_test
 from dist_prep.recipe import sentences
@@ -62,6 +65,17 @@ class Setup:
             splits and sentences.version(),
         )
 
+    def described(self) -> Described:
+        s, recipe = self.settings, self.recipe
+        found = describe_settings(
+            recipe.encoder.facts, s.options_of(recipe.keys[0]), recipe.dtype.name
+        )
+        others = {"--max-record-size": s.max_record, "--shard-size": s.shard_size}
+        return found | others | {"the list of keys": recipe.keys, "--on-error": s.on_error}
+
+    def described_inputs(self) -> Described:
+        return describe_inputs(self.catalog.facts(), self.catalog.mtimes.tolist())
+
     def announce(self) -> None:
         encoder = self.recipe.encoder
         why = f" (no faster engine: {encoder.why_slow})" if encoder.why_slow else ""
@@ -85,7 +99,13 @@ def set_up(comm: Communicator, s: EncodeSettings) -> Setup:
     """Collective."""
     # Under --count, a file that is never reached must not fail the job.
     check = s.options.count is None or s.options.seed is not None
-    catalog = list_inputs(comm, s.inputs, s.data_root, output_test(s.datasets), check=check)
+    catalog = list_inputs(
+        comm, s.inputs, s.data_root, output_test(s.datasets), reading=s.reading, check=check
+    )
+    s = replace(s, options=replace(s.options, members=members_chosen(catalog, s.reading)))
+    has_text = np.isin(catalog.formats, [FORMATS.index(each) for each in (TEXT, TAR, ZIP)]).any()
+    if s.options.text_unit and not has_text and comm.rank == 0:
+        log.warning("--text-unit has no effect, since no input is plain text")
     files, model = on_root(comm, "load", partial(read_tokenizer, s.tokenizer)), None
     if s.options.sentences:
         model = on_root(comm, "load", partial(sentences.read_model, s.options.sentences))

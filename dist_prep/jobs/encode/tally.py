@@ -29,8 +29,10 @@ def stream_of(key: int, name: str) -> int:
 
 
 def chunk_tally(keys: int) -> DType:
-    """For a chunk: the records and the lines of its input that it spans, and each key's tally."""
-    return np.dtype([("records", "<i8"), ("lines", "<i8"), ("keys", TALLY, (keys,))])
+    """For a chunk: the records and lines that it spans, those unaligned, and each key's tally."""
+    return np.dtype(
+        [("records", "<i8"), ("lines", "<i8"), ("unaligned", "<i8"), ("keys", TALLY, (keys,))]
+    )
 
 
 def as_numbers(tallies: Array) -> Array:

@@ -12,13 +12,13 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
 from dist_prep.formats import documents
-from dist_prep.inputs.batch import Batch, UnplacedError
-from dist_prep.inputs.readers.jsonl import placed
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.parts import Parts
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import stream_of
-from dist_prep.recipe.recipe import Outcome
+from dist_prep.recipe.recipe import Outcome, count_unaligned
 
 
 def _store(
@@ -50,19 +50,17 @@ def tokenize(comm: Communicator, setup: Setup, plan: Plan, parts: Parts, missing
     """Finish the chunks in the runs `missing`. Collective."""
     phase, read = Phase(comm, "encode", plan.chunks.size_of(missing)), plan.reader()
     skip_errors, numbered = setup.settings.on_error == "skip", plan.options.reorders
-    try:
-        with phase:
-            for chunk in plan.chunks.deal(missing, comm.rank, comm.size).tolist():
-                tally = np.zeros(1, parts.tally_type)[0]
-                for batch in read(chunk, phase.tick):
-                    for key, outcome in enumerate(
-                        setup.recipe.apply(batch, skip_errors=skip_errors)
-                    ):
-                        _store(outcome, batch, key, tally["keys"][key], parts, numbered)
-                    tally["records"] = batch.end.records - batch.start.records
-                    tally["lines"] = batch.end.lines - batch.start.lines
-                parts.commit(chunk, tally)
-            parts.finish_writing()
-    except UnplacedError as error:
-        raise placed(comm, error) from None
+    with lines_placed(comm), phase:
+        for chunk in plan.chunks.deal(missing, comm.rank, comm.size).tolist():
+            tally = np.zeros(1, parts.tally_type)[0]
+            for batch in read(chunk, phase.tick):
+                outcomes = setup.recipe.apply(batch, skip_errors=skip_errors)
+                tally["unaligned"] += count_unaligned(outcomes)
+                phase.count(len(batch), sum(len(each.documents["tokens"]) for each in outcomes))
+                for key, outcome in enumerate(outcomes):
+                    _store(outcome, batch, key, tally["keys"][key], parts, numbered)
+                tally["records"] = batch.end.records - batch.start.records
+                tally["lines"] = batch.end.lines - batch.start.lines
+            parts.commit(chunk, tally)
+        parts.finish_writing()
     plan.catalog.check_unchanged(phase, len(plan.chunks.sizes))

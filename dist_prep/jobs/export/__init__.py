@@ -121,7 +121,7 @@ def _cut(comm: Communicator, trainer: Trainer) -> list[int]:
 
 def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
     """Collective."""
-    started, output = time.monotonic(), as_output(os.path.realpath(s.output))
+    started, output = time.monotonic(), as_output(s.output, folder=True)
 
     def prepare() -> tuple[Dataset, Request]:
         return (dataset := Dataset(s.prefix)), _request(dataset, s)

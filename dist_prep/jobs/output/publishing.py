@@ -27,12 +27,28 @@ def output_test(prefixes: Sequence[str]) -> Callable[[str], bool]:
     )
 
 
+def _is_holdout_of(prefix: str) -> bool:
+    """Whether `PREFIX_valid` was held out by the run that wrote, or once wrote, `prefix`."""
+    with suppress(DistPrepError):
+        if (
+            (valid := read_manifest(prefix + "_valid"))
+            and valid.options
+            and valid.options.split == "valid"
+        ):
+            if run := read_run(prefix + "_valid"):
+                return os.path.basename(prefix) in run.get("datasets", ())
+            return (train := read_manifest(prefix)) is not None and train.inputs == valid.inputs
+    return False
+
+
 def existing_files(prefix: str) -> list[str]:
+    """All that a new dataset at `prefix` replaces. An old holdout could overlap the new one."""
     paths = [prefix + ending for ending in _ENDINGS]
     with suppress(DistPrepError):
         if manifest := read_manifest(prefix):
             shards = [prefix + shard.suffix for shard in manifest.shards if shard.suffix]
             paths += [shard + ending for shard in shards for ending in (".idx", ".bin")]
+    paths += existing_files(prefix + "_valid") if _is_holdout_of(prefix) else []
     return [path for path in paths if os.path.lexists(path)]
 
 
@@ -56,12 +72,20 @@ def finished(prefixes: Sequence[str], job: str) -> dict[str, Manifest] | None:
     return manifests or None
 
 
-def refuse_existing(prefixes: Sequence[str], *, sharded: bool) -> None:
+def refuse_existing(prefixes: Sequence[str], *, sharded: bool, changes: Sequence[str] = ()) -> None:
     for prefix in prefixes:
         first_shard = prefix + shard_suffix(0) + ".idx"
         for path in existing_files(prefix) + [first_shard] * sharded:
             if os.path.lexists(path):
-                raise already_there(path)
+                raise already_there(path, changes)
+
+
+def _check_staged(prefix: str) -> None:
+    """Never publish what our own reader would refuse."""
+    dataset = Dataset(prefix)
+    dataset.stamps()
+    dataset.origins()
+    dataset.check_counts()
 
 
 def publish(
@@ -84,5 +108,6 @@ def publish(
     for prefix, manifest in manifests.items():
         write_file(work.staged(prefix + ".json"), manifest.to_bytes())
         write_file(work.staged(prefix + ".run.json"), run_bytes(facts))
+        _check_staged(work.staged(prefix))
     old = [path for prefix in prefixes for path in existing_files(prefix)]
     work.publish(old, overwrite=overwrite)

@@ -21,6 +21,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import on_nfs
 from dist_prep.errors import DistPrepError
+from dist_prep.storage import store
 from dist_prep.storage.files import File, claim, remove, sync_folder, write_file
 
 log = logging.getLogger(__name__)
@@ -28,10 +29,10 @@ VISIBLE_SECONDS = 5.0  # NFS clients may take a moment to see a new folder
 _OBSOLETE = ".obsolete"
 
 
-def already_there(path: str) -> DistPrepError:
+def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
+    since = f", and since it was written {'; '.join(changes)}" if changes else ""
     return DistPrepError(
-        f"{path}: exists, and the options or the inputs (or their mtimes) differ from its run's. "
-        "Pass --overwrite to replace it, or choose another -o."
+        f"{path}: exists{since}. Pass --overwrite to replace it, or choose another -o."
     )
 
 
@@ -160,8 +161,11 @@ class Workspace:
             return
         names = sorted(set(os.listdir(ready)) - {_OBSOLETE}, reverse=True)
         if names:
-            with open(os.path.join(ready, _OBSOLETE), "rb") as file:
-                gone = json.load(file)
+            gone = []
+            with suppress(FileNotFoundError, ValueError, TypeError):  # at worst, old files stay
+                gone = list(
+                    map(os.path.basename, json.loads(store.read(os.path.join(ready, _OBSOLETE))))
+                )
             indexes = [name for name in names if name.endswith(".idx")]
             for name in indexes + sorted(gone, key=lambda name: not name.endswith(".idx")):
                 remove(os.path.join(parent, name))

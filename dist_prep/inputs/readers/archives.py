@@ -1,0 +1,156 @@
+"""tar and zip: the readable members, in the archive's order. Lines count on through all of them.
+
+A tar has no list of its members, so the rules for a folder are applied as the members go by.
+"""
+
+import io
+import logging
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any, cast
+
+from dist_prep.errors import InputError, require
+from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.faults import Fault
+from dist_prep.inputs.names import is_side_file, split_of, why_not_data
+from dist_prep.inputs.readers import JSONL, TEXT, ZIP, Format, Reading, content_format, format_named
+from dist_prep.inputs.readers.converting import Converted, Member, convert, json_line
+from dist_prep.inputs.readers.table import TableBatch
+from dist_prep.inputs.readers.unpacking import InOrder, as_file, unpacked
+from dist_prep.storage import store
+from dist_prep.storage.files import File
+
+log = logging.getLogger(__name__)
+
+
+class _Members:
+    def __init__(self, path: str, reading: Reading) -> None:
+        self._path, self._reading, choice = path, reading, reading.choice
+        # A pattern that picked the archive says nothing about what is in it.
+        picked = choice.includes(path)
+        self._choice = replace(choice, include=()) if picked else choice
+        self._first: dict[object, str] = {}  # an example of each split, and of each rank of format
+        self._left_out, self._example = 0, ""
+
+    def _ambiguous(self, kinds: tuple[object, object], flag: str) -> None:
+        if all(kind in self._first for kind in kinds):
+            names = " and ".join(self._first[kind] for kind in kinds)
+            raise InputError(f"{self._path}: holds both {names}. Choose with {flag}.")
+
+    def _wanted(self, name: str, head: bytes, found: Format) -> bool:
+        choice, split = self._choice, split_of(name)
+        if choice.rejects(name) or any(map(why_not_data, name.split("/"))):
+            return choice.names(name) and not choice.rejects(name)
+        if found is JSONL and (not format_named(name)[1] and head[:1] != b"{"):
+            return False
+        if name.lower().endswith(".json") and is_side_file(head, self._reading.keys):
+            return False
+        if split and choice.split:
+            if not choice.takes_split(split):
+                return False
+        elif split:
+            self._first.setdefault("train" if split == "train" else "other", name)
+            self._ambiguous(("train", "other"), "--split NAME, or --split all")
+        if not choice.names(name):
+            if found.converter and False in self._first:
+                return False
+            self._first.setdefault(bool(found.converter), name)
+            self._ambiguous((True, False), "--include GLOB or --exclude GLOB")
+        return True
+
+    def read(self, name: str, file: IO[bytes]) -> Iterator[Converted]:
+        name, (head, blocks) = name.removeprefix("./"), unpacked(file)
+        found = content_format(name, head, self._reading.text_unit)
+        if not self._wanted(name, head, found):
+            self._left_out, self._example = self._left_out + 1, self._example or name
+            return
+        where, ended = f"{self._path}, in {name}", True
+        if found is not TEXT:  # for a million small texts, that would cost a batch each
+            yield Member(name)
+        if found.access == "rows" or found is ZIP:
+            converted = _from_a_copy(found, blocks, where, self._reading)
+        else:
+            converted = convert(found, head, blocks, where, self._reading)
+        for each in converted:
+            if isinstance(each, Fault) and found is TEXT:
+                each = replace(each, cause=f"{each.cause} ({name})")
+            ended = (
+                each.endswith(b"\n")
+                if each and isinstance(each, bytes)
+                else ended and not isinstance(each, Fault)
+            )
+            yield each
+        yield b"" if ended else b"\n"
+
+    def report(self) -> None:
+        if self._left_out:
+            message = "%s: left out %d member(s) that are not data or not chosen, such as %s"
+            log.info(message, self._path, self._left_out, self._example)
+
+
+def _from_a_copy(
+    found: Format, blocks: Iterator[bytes], name: str, reading: Reading
+) -> Iterator[Converted]:
+    """These formats are read from their end, so such a member goes through a temporary file."""
+    with tempfile.NamedTemporaryFile() as copy:
+        copy.writelines(blocks)
+        copy.flush()
+        if found is ZIP:
+            yield from convert_zip(InOrder(File(copy.name)), name, reading)
+            return
+        require("pyarrow", "arrow", f"{name}: reading {found.name.title()}")
+        item = replace(Catalog([(copy.name, store.stat(copy.name))])[0], format=found)
+        try:
+            for batch in reading.open(item).piece(0, 1, 0, lambda _: None):
+                for record in cast(TableBatch, batch).values():
+                    yield from (record, b"\n") if isinstance(record, Fault) else [json_line(record)]
+        except InputError as error:
+            raise InputError(str(error).replace(copy.name, name)) from None
+
+
+def convert_tar(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Converted]:
+    members, ended = _Members(path, reading), False
+
+    class Header(tarfile.TarInfo):
+        """`tarfile` takes a damaged or missing header for the archive's end."""
+
+        @classmethod
+        def fromtarfile(cls, archive: Any) -> Any:
+            nonlocal ended
+            try:
+                header, ended = super().fromtarfile(archive), False
+                return header
+            except tarfile.HeaderError as error:
+                kind = type(error).__name__
+                if kind != "EOFHeaderError" and not (ended and kind == "EmptyHeaderError"):
+                    raise EOFError(str(error)) from None
+                ended = True
+                raise
+
+    options: Any = {"tarinfo": Header, "ignore_zeros": True, "bufsize": 1 << 16}
+    with tarfile.open(fileobj=as_file(blocks), mode="r|", **options) as archive:
+        while member := archive.next():
+            cast(Any, archive).members.clear()  # it would keep them all
+            if member.isfile():
+                yield from members.read(member.name, cast(IO[bytes], archive.extractfile(member)))
+            elif not member.isdir():
+                yield from members.read(member.name + "~", io.BytesIO())  # a link: left out
+    members.report()
+
+
+def convert_zip(file: Any, path: str, reading: Reading) -> Iterator[Converted]:
+    if not isinstance(file, InOrder):
+        yield from _from_a_copy(ZIP, file, path, reading)
+        return
+    members = _Members(path, reading)
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if member.flag_bits & 1:
+                raise InputError(f"{path}: is encrypted. Unpack it first.")
+            if not member.is_dir():
+                with archive.open(member) as inner:
+                    yield from members.read(member.filename, inner)
+    members.report()
