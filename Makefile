@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CLUSTER_PACKAGES := slurm-wlm munge libpmix-dev openmpi-bin iproute2
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-cluster test-readers lint bench exact clean
+.PHONY: demo test test-lowest test-cluster test-readers lint bench exact clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -23,6 +23,17 @@ $(BIN)/python:
 	$(INSTALL) --no-deps --upgrade --target .venv/tokenizers-0 'tokenizers==0.23.*'
 	touch $@ .venv/core
 
+# The makers' own libraries, which need other versions of ours. The last two are used in part.
+.venv/makers/ready: | $(BIN)/python
+	$(INSTALL) --upgrade --target $(@D) 'transformers==5.27.*' mistral-common==1.13.1 sentencepiece
+	$(INSTALL) --upgrade --target $(@D) --no-deps llama-models==0.3.0 qwen-agent==0.0.34
+	touch $@
+
+.venv/lowest/ready: pyproject.toml tests/lowest.py | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python tests/lowest.py | $(INSTALL) --target $(@D) -r /dev/stdin
+	touch $@
+
 demo: .venv/core
 	$(BIN)/python examples/demo.py out/demo
 
@@ -32,10 +43,18 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint test-lowest .venv/makers/ready
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/encoders/test_tokenizers.py \
 	  -k 'not llama3 and not xlmr and not preset'
+
+# A use of each dependency, on the lowest versions that pyproject.toml declares.
+test-lowest: .venv/test .venv/lowest/ready
+	LOWEST=1 PYTHONPATH=.venv/lowest $(BIN)/pytest -q -n 2 tests/test_dependencies.py \
+	  tests/encoders/test_hub.py tests/loader/test_token_files.py \
+	  'tests/encoders/test_tokenizers.py::test_ids_equal_the_librarys[gpt2-text]' \
+	  tests/encoders/test_tokenizers.py::test_an_unknown_rank_file_needs_a_preset \
+	  tests/inputs/test_inputs.py -k 'not test_inputs or every_format or tables or datasets_folders'
 
 # As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
 test-cluster: .venv/test
@@ -63,7 +82,7 @@ test-readers: .venv/test
 bench: .venv/test .cache/corpus.jsonl .cache/peers/ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
-exact: .venv/test .cache/corpus.jsonl
+exact: .venv/test .venv/makers/ready .cache/corpus.jsonl
 	$(BIN)/python -m benchmarks.exact
 
 clean:

@@ -5,7 +5,12 @@ import sys
 
 from benchmarks.common import CORPUS, WORK, encode, note, records
 from dist_prep import TokenDataset
-from tests.references import PATHS, hugging_face, reference, write_llama2_json
+from tests import makers
+from tests.references import MAKERS, PATHS, hugging_face, reference, write_llama2_json
+
+COUNT = 5000
+HUB_ID = "openai-community/gpt2"
+OTHERS = MAKERS | {"revision": ("auto", HUB_ID)}
 
 
 def differences(name, tokenizer, library, mode, count):
@@ -19,16 +24,30 @@ def differences(name, tokenizer, library, mode, count):
     return sum(wrong)
 
 
+def against_maker(name):
+    maker, path = OTHERS[name]
+    texts = [record["text"] for record in itertools.islice(records(), COUNT)]
+    [answer] = makers.ask([(maker, path, texts)], timeout=900)
+    tokenizer = f"{path}@main" if path == HUB_ID else path
+    return sum(
+        differences(name, tokenizer, dict(zip(texts, answer[mode], strict=True)).get, mode, COUNT)
+        for mode in (["text"] if maker == "mistral" else ["text", "parse"])
+    )
+
+
 def main():
     WORK.mkdir(exist_ok=True)
     wrong = 0
-    for name in sys.argv[1:] or [*PATHS, "llama2-json"]:
+    for name in sys.argv[1:] or [*PATHS, "llama2-json", *OTHERS]:
+        if name in OTHERS:
+            wrong += against_maker(name)
+            continue
         whole = name in ("mistral", "t5")
         for mode in ["text"] if whole else ["text", "parse"]:
             path = PATHS.get(name) or write_llama2_json(WORK / "tokenizer.json", "legacy")
             parse = mode == "parse"
             library = reference(name, parse) if name in PATHS else hugging_face(path, parse)
-            wrong += differences(name, path, library, mode, 10**9 if whole else 5000)
+            wrong += differences(name, path, library, mode, 10**9 if whole else COUNT)
     sys.exit(wrong > 0)
 
 

@@ -49,6 +49,13 @@ HUB_TOKENIZERS = {
 WHEEL_TOKENIZERS = {
     "mistral/tokenizer.model": ("mistral-common", "mistral_common/data/tokenizer.model.v1"),
     "llama3/tokenizer.model": ("llama-models", "llama_models/llama3/tokenizer.model"),
+    "llama4/tokenizer.model": ("llama-models", "llama_models/llama4/tokenizer.model"),
+    "qwen/qwen.tiktoken": ("qwen-agent", "qwen_agent/utils/qwen.tiktoken"),
+    "tekken/tekken.json": ("mistral-common", "mistral_common/data/tekken_240911.json"),
+    "mistral3/tokenizer.model.v3": (
+        "mistral-common",
+        "mistral_common/data/mistral_instruct_tokenizer_240323.model.v3",
+    ),
 }
 
 

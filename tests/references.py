@@ -22,6 +22,13 @@ PATHS = {
     "mistral": MISTRAL,
     "t5": TOKENIZERS / "t5" / "spiece.model",
 }
+# Those that `makers.ask` answers for.
+MAKERS = {
+    "tekken": ("mistral", TOKENIZERS / "tekken" / "tekken.json"),
+    "mistral3": ("mistral", TOKENIZERS / "mistral3" / "tokenizer.model.v3"),
+    "llama4": ("llama4", TOKENIZERS / "llama4" / "tokenizer.model"),
+    "qwen": ("qwen", TOKENIZERS / "qwen" / "qwen.tiktoken"),
+}
 
 
 @cache

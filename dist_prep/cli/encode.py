@@ -41,7 +41,7 @@ def add_flags(parser: Parser) -> None:
     add(
         "--tiktoken-preset",
         metavar="NAME",
-        help="for an unknown rank file: llama3, cl100k_base, o200k_base, p50k_base, r50k_base",
+        help="for an unknown rank file: llama3, llama4, qwen, or a tiktoken encoding's name",
     )
     add("--bos", action="store_true", help="put one BOS in front of each document")
     add("--no-eod", action="store_true", help="put no EOD after each document")

@@ -64,7 +64,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--output-prefix", required=True, help="writes PREFIX_KEY_document.bin and .idx")
     add("--tokenizer-type", required=True, metavar="TYPE", help=", ".join(TYPES))
     add("--tokenizer-model", "--tokenizer-name-or-path", metavar="PATH", help="or a hub id")
-    add("--vocab-file", metavar="PATH", help="for GPT2BPETokenizer and the BERT types")
+    # Megatron-DeepSpeed's docs abbreviate it, which the newer flags would make ambiguous.
+    add("--vocab-file", "--vocab", metavar="PATH", help="for GPT2BPETokenizer and the BERT types")
     add("--merge-file", metavar="PATH", help="for GPT2BPETokenizer")
     add("--tokenizer-hf-no-include-special-tokens", action="store_true", help="skip the template")
     add("--append-eod", action="store_true", help="end each document with EOD")

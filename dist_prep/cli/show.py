@@ -30,8 +30,6 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.show import show
     from dist_prep.recipe.recorded import tokenizer_files
 
-    pass
-
     def lines() -> Iterator[str]:
         dataset, files = Dataset(options["prefix"]), None
         try:

@@ -25,12 +25,13 @@ class TokenizerFiles:
     """A tokenizer in memory: rank 0 reads it once and sends it to the others."""
 
     source: str  # an absolute path or a hub id
-    kind: str  # "sentencepiece", "tokenizers" or "tiktoken"
+    kind: str  # "sentencepiece", "tokenizers", "tiktoken" or "tekken"
     data: bytes
     preset: str | None = None  # for tiktoken ranks, which lack their pattern and special tokens
     # The spellings or ids that configuration files beside the tokenizer give.
     bos: tuple[str | int, ...] = ()
     eos: tuple[str | int, ...] = ()
+    same_as: str | None = None  # as in TokenizerFacts
 
     @property
     def sha256(self) -> str:
@@ -38,7 +39,7 @@ class TokenizerFiles:
 
     def made(self, facts: TokenizerFacts) -> bool:
         """Whether this is the tokenizer that `facts` describe."""
-        return facts.is_same_tokenizer(replace(facts, sha256=self.sha256))
+        return facts.is_same_tokenizer(replace(facts, sha256=self.sha256, same_as=self.same_as))
 
 
 class Tokenizer(ABC):

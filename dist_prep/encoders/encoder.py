@@ -8,8 +8,9 @@ import numpy as np
 from dist_prep.arrays import DType
 from dist_prep.encoders.base import Engine, Tokenizer, TokenizerFiles, Tokens, Unsupported
 from dist_prep.encoders.load import open_tokenizer
+from dist_prep.encoders.spelled import SpelledSpecials
 from dist_prep.errors import DistPrepError, UsageError
-from dist_prep.formats.manifest import TokenizerFacts
+from dist_prep.formats.manifest import Template, TokenizerFacts
 from dist_prep.formats.megatron import NARROW_VOCAB
 from dist_prep.formats.ragged import edges
 
@@ -85,7 +86,10 @@ class Encoder:
             self.eod[1] if self.eod else None,
             policy.special_tokens,
             policy.template,
+            Template(*map(tuple, self.template)) if policy.template else None,
+            files.same_as,
         )
+        self._spelled = SpelledSpecials(self.tokenizer.specials)
         self._fast: Engine | None = None
         self._credit = float(CHECK_FIRST)
         self.engine = self.tokenizer.library
@@ -132,8 +136,14 @@ class Encoder:
         else:
             self.engine, self._fast, self.why_slow = name, fast, None
 
+    def notices(self) -> list[str]:
+        """What the user should know about the texts that this process has encoded so far."""
+        return self._spelled.notices()
+
     def encode(self, texts: list[str]) -> Tokens:
         """The texts' own tokens. Raises TextError."""
+        if self.policy.special_tokens == "text":
+            self._spelled.sample(texts)
         engine = self._fast or self.tokenizer.encode
         try:
             result = engine(texts)

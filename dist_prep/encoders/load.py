@@ -1,17 +1,24 @@
 """Finding a tokenizer's files, telling their kind by content, and opening them."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from dist_prep.encoders import vocabularies
+from dist_prep.encoders import spm_model, vocabularies
 from dist_prep.encoders.base import Tokenizer, TokenizerFiles
+from dist_prep.encoders.configured import configured
+from dist_prep.encoders.hub import Locate, is_hub_id, on_hub
 from dist_prep.encoders.presets import choose_preset
+from dist_prep.encoders.tekken import is_tekken
 from dist_prep.errors import DistPrepError, InputError, UsageError
+from dist_prep.formats.manifest import PUBLISHED_FORMS
 
+log = logging.getLogger(__name__)
 # In a model folder, the first of these is the tokenizer. tokenizer.json leads, because it alone
 # has the added tokens and the model's own numbering.
 _NAMES = (
@@ -23,57 +30,26 @@ _NAMES = (
     "vocab.txt",
     "original/tokenizer.model",
 )
+_LAST_NAMES = ("tekken.json", "tokenizer.model.v3", "qwen.tiktoken")
 _KINDS = (
-    "a SentencePiece model, tokenizer.json, vocab.json and merges, vocab.txt, or tiktoken ranks"
+    "a SentencePiece model, tokenizer.json, tekken.json, vocab.json and merges, vocab.txt, or "
+    "tiktoken ranks"
 )
-Locate = Callable[[str], str | None]  # from a file's name to its path, if it exists
 
 
 @dataclass(frozen=True)
 class TokenizerSource:
     """What the user said about the tokenizer."""
 
-    name: str  # a file, a folder or a hub id
+    name: str  # a file, a folder, or a hub id with or without @REVISION
     preset: str | None = None
     merges: str | None = None  # for a vocab.json, if not the merges.txt beside it
     lowercase: bool | None = None  # for a vocab.txt, if its files are not to decide
+    alone: bool = False  # without what a model's other files add, as release 0.1 read it
 
 
 def _in_folder(folder: str) -> Locate:
     return lambda name: path if os.path.isfile(path := os.path.join(folder, name)) else None
-
-
-def _on_hub(repo: str) -> Locate:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
-    offline = os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
-
-    def locate(name: str) -> str | None:
-        try:
-            return str(hf_hub_download(repo, name))
-        except Exception as error:
-            # Only the hub can say that a file is absent. If it is out of reach, going on to the
-            # next name could pick another tokenizer than the one that an earlier run used.
-            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-            unreached = isinstance(error, LocalEntryNotFoundError) and not offline and status != 404
-            if isinstance(error, EntryNotFoundError) and not unreached:
-                return None
-            if unreached and _known_absent(repo, name):
-                return None
-            raise InputError(
-                f"{repo}: no such file or folder, and the Hugging Face Hub did not serve it "
-                f"({type(error).__name__}). Check the name; a gated model needs HF_TOKEN, and a "
-                "node with no network needs a local folder or HF_HUB_OFFLINE=1."
-            ) from None
-
-    return locate
-
-
-def _known_absent(repo: str, name: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    return try_to_load_from_cache(repo, name) is not None
 
 
 def _read(path: str) -> bytes:
@@ -104,7 +80,7 @@ def _marks(locate: Locate, config: dict[str, Any], role: str) -> tuple[str | int
 
 
 def _refuse_added_tokens(path: str, data: bytes, locate: Locate, config: dict[str, Any]) -> None:
-    """Only a tokenizer.json says how tokens that were added to a bare vocabulary are matched."""
+    """Neither a SentencePiece model nor a bare vocabulary by itself can match added tokens."""
     listed = [token.get("content", "") for token in config.get("added_tokens_decoder", {}).values()]
     for token in [*_config(locate, "added_tokens.json"), *listed]:
         if token.encode() not in data and json.dumps(token).encode() not in data:
@@ -124,15 +100,14 @@ def _find(name: str) -> tuple[str, str, Locate]:
     if os.path.isdir(name):
         name = os.path.abspath(name)
         locate = _in_folder(name)
-        others = [each for each in os.listdir(name) if each.endswith((".model", ".tiktoken"))]
-        names += others if len(others) == 1 else []
-    elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) and not re.search(
-        r"\.(json|model|txt|tiktoken)$", name
-    ):
-        locate = _on_hub(name)
+        for ending in (r"\.(model|tiktoken)$", r"^tekken.*\.json$", r"\.model\.v\d\w*$"):
+            others = [each for each in os.listdir(name) if re.search(ending, each)]
+            names += others if len(others) == 1 else []
+    elif is_hub_id(name):
+        locate = on_hub(name)
     else:
         raise InputError(f"{name}: no such tokenizer file or folder. Check the path.")
-    for each in names:
+    for each in (*names, *_LAST_NAMES):
         if found := locate(each):
             return name, found, locate
     raise InputError(f"{name}: holds no tokenizer that can be reached. It takes {_KINDS}.")
@@ -145,30 +120,65 @@ def read_tokenizer(source: TokenizerSource) -> TokenizerFiles:
         return TokenizerFiles(name, "tiktoken", data, choose_preset(path, data, source.preset))
     if source.preset:
         raise UsageError(f"{path}: not a tiktoken rank file. Leave out --tiktoken-preset.")
-    # A SentencePiece model opens with a piece: field 1, which itself opens with field 1.
-    is_model = (
-        data[:1] == data[2:3] == b"\n" and data[1] < 127 and not data[3:].lstrip().startswith(b"{")
-    )
-    if is_model and os.path.isfile(source.name):
+    is_model, is_file = spm_model.is_model(data), os.path.isfile(source.name)
+    if is_model and is_file:
         return TokenizerFiles(name, "sentencepiece", data)  # it names its own BOS and EOS
+    is_json = not is_model and bool(re.search(rb'"model"\s*:\s*\{', data))
+    if not is_model and not is_json and is_tekken(data):
+        return TokenizerFiles(name, "tekken", data)
     config = _config(locate, "tokenizer_config.json")
-    if is_model or not re.search(rb'"model"\s*:\s*\{', data):
+    if is_model or (is_file and not is_json):
         _refuse_added_tokens(path, data, locate, config)
-    if is_model:
+    if is_model or is_json:
         pass
     elif re.search(rb"^\[UNK\]\r?$", data, re.MULTILINE):
         chosen = {} if source.lowercase is None else {"do_lower_case": source.lowercase}
         data = vocabularies.wordpiece(path, data, config | chosen)
     elif not data.lstrip().startswith(b"{"):
         raise InputError(f"{path}: not a tokenizer. It takes {_KINDS}.")
-    elif not re.search(rb'"model"\s*:\s*\{', data):
+    else:
         stem = os.path.basename(path).replace("vocab.json", "merges.txt")
         beside = (locate(each) for each in (stem, "merges.txt", "vocab.bpe") if "json" not in each)
         merges = source.merges or next(filter(None, beside), None)
         data = vocabularies.byte_level(path, data, _read(merges) if merges else None, config)
-    kind = "sentencepiece" if is_model else "tokenizers"
-    marks = (_marks(locate, config, role) for role in ("bos", "eos"))
-    return TokenizerFiles(name, kind, data, None, *marks)
+    bos, eos = (_marks(locate, config, role) for role in ("bos", "eos"))
+    if is_model:
+        return TokenizerFiles(name, "sentencepiece", data, None, bos, eos)
+    if source.lowercase is not None and not is_json:
+        config |= {"do_lower_case": source.lowercase}
+    if not source.alone:
+        data = _with_neighbours(name, data, locate, config, is_file)
+    files = TokenizerFiles(name, "tokenizers", data, None, bos, eos)
+    if (
+        files.sha256 in PUBLISHED_FORMS
+        or (same_as := vocabularies.bare_sha256(data)) == files.sha256
+    ):
+        return files
+    return replace(files, same_as=same_as)
+
+
+def _with_neighbours(
+    name: str, data: bytes, locate: Locate, config: dict[str, Any], is_file: bool
+) -> bytes:
+    """A folder or a hub id means all its files, as in transformers. A file means itself."""
+    try:
+        whole = configured(data, config, partial(_config, locate))
+    except (ValueError, LookupError, TypeError, AttributeError, InputError) as error:
+        if is_file:
+            return data
+        if isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"{name}: its tokenizer's files do not fit together ({type(error).__name__}: {error}). "
+            "Fetch them again, or name the one file to use."
+        ) from None
+    if is_file and whole != data:
+        log.warning(
+            "%s is used by itself, but the files beside it add tokens or change options. For the "
+            "ids of transformers, name its folder",
+            name,
+        )
+    return data if is_file else whole
 
 
 def open_tokenizer(files: TokenizerFiles, parse_specials: bool) -> Tokenizer:
@@ -179,7 +189,7 @@ def open_tokenizer(files: TokenizerFiles, parse_specials: bool) -> Tokenizer:
     library: Callable[[TokenizerFiles, bool], Tokenizer]
     if files.kind == "sentencepiece":
         from dist_prep.encoders.spm import SentencePiece as library
-    elif files.kind == "tiktoken":
+    elif files.kind in ("tiktoken", "tekken"):
         from dist_prep.encoders.ranks import Ranks as library
     else:
         from dist_prep.encoders.hf import HuggingFace as library

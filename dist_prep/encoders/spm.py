@@ -1,11 +1,9 @@
 """SentencePiece models: the library for all of them, and the kernel for BPE."""
 
 import re
-from typing import Any
 
 import numpy as np
 import sentencepiece
-from sentencepiece import sentencepiece_model_pb2
 
 from dist_prep.arrays import Array
 from dist_prep.encoders import kernel
@@ -18,23 +16,21 @@ from dist_prep.encoders.base import (
     concatenate,
 )
 from dist_prep.encoders.kernel import SPACE_MARK, Kernel, Prefix
-
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
-_BPE = 2
+from dist_prep.encoders.spm_model import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, read_model
 
 
 class SentencePiece(Tokenizer):
     def __init__(self, files: TokenizerFiles, parse_specials: bool) -> None:
         self._processor = processor = sentencepiece.SentencePieceProcessor(model_proto=files.data)
-        self._model: Any = sentencepiece_model_pb2.ModelProto.FromString(files.data)
-        self._pieces = [(piece.piece, piece.type, piece.score) for piece in self._model.pieces]
+        self._model = read_model(files.data)
+        self._pieces = self._model.pieces
         self._parse_specials = parse_specials
         self.library = f"sentencepiece {sentencepiece.__version__}"
         self.vocab_size = len(self._pieces)
         self.specials = {
             text: number
             for number, (text, kind, _) in enumerate(self._pieces)
-            if kind in (_UNKNOWN, _CONTROL)
+            if kind in (UNKNOWN, CONTROL)
         }
         self.bos, self.eos = (
             [self._pieces[number][0]] if number >= 0 else []
@@ -61,31 +57,29 @@ class SentencePiece(Tokenizer):
         return self._pieces[number][0] if 0 <= number < self.vocab_size else None
 
     def fast_engine(self) -> tuple[str, Engine]:
-        trainer, normalizer = self._model.trainer_spec, self._model.normalizer_spec
-        if trainer.model_type != _BPE:
+        model = self._model
+        if not model.is_bpe:
             raise Unsupported("the kernel runs only BPE models")
-        if not normalizer.escape_whitespaces or any(len(text) == 1 for text in self.specials):
+        if not model.escape_whitespaces or any(len(text) == 1 for text in self.specials):
             raise Unsupported("the model keeps raw spaces or has a one-character control piece")
-        usable: dict[int, dict[str, int]] = {_NORMAL: {}, _USER_DEFINED: {}, _UNUSED: {}}
+        usable: dict[int, dict[str, int]] = {NORMAL: {}, USER_DEFINED: {}, UNUSED: {}}
         for number, (text, kind, _) in enumerate(self._pieces):
             if kind in usable and " " not in text:  # normalized text never holds a raw space
                 usable[kind][text.replace(SPACE_MARK, " ")] = number
-        if usable[_UNUSED]:
+        if usable[UNUSED]:
             raise Unsupported("the model has unused pieces, which the library splits again")
-        normalizes = bool(
-            normalizer.precompiled_charsmap
-            or normalizer.remove_extra_whitespaces
-            or trainer.treat_whitespace_as_suffix
+        normalizes = (
+            model.has_charsmap or model.remove_extra_whitespaces or model.whitespace_as_suffix
         )
-        byte_pieces = [f"<0x{byte:02X}>" for byte in range(256)] if trainer.byte_fallback else []
+        byte_pieces = [f"<0x{byte:02X}>" for byte in range(256)] if model.byte_fallback else []
         run = Kernel(
-            usable[_NORMAL],
-            self._merges(usable[_NORMAL]),
+            usable[NORMAL],
+            self._merges(usable[NORMAL]),
             vocab_size=self.vocab_size,
             unknown=self._processor.unk_id(),
             byte_ids=[self._processor.piece_to_id(piece) for piece in byte_pieces],
-            frozen=usable[_USER_DEFINED],
-            prefix=Prefix(normalizer.add_dummy_prefix and not normalizes),
+            frozen=usable[USER_DEFINED],
+            prefix=Prefix(model.add_dummy_prefix and not normalizes),
         )
 
         def plain(texts: list[str]) -> Tokens:

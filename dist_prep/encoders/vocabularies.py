@@ -3,14 +3,17 @@
 A dataset records the hash of the result, so these bytes must not change between releases.
 """
 
+import hashlib
 import json
 import re
 from typing import Any
 
+import orjson
+
 from dist_prep.errors import InputError
 
-_BYTE_LEVEL_CLASSES = ("GPT2", "Roberta", "Bart", "Longformer")
-_WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+BYTE_LEVEL_CLASSES = ("GPT2", "Roberta", "Bart", "Longformer")
+WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
 
 
 def tokenizer_json(specials: dict[str, int], **parts: Any) -> bytes:
@@ -44,17 +47,48 @@ def byte_level(path: str, data: bytes, merges: bytes | None, config: dict[str, A
     if merges is None:
         raise InputError(f"{path}: a vocabulary needs its merges.txt beside it.")
     kind = config.get("tokenizer_class") or "GPT2"
-    if not kind.startswith(_BYTE_LEVEL_CLASSES) or "\u0120" not in vocab:
+    if not kind.startswith(BYTE_LEVEL_CLASSES) or "\u0120" not in vocab:
         raise InputError(
             f"{path}: a bare vocabulary does not say how text is split, and this one is not of "
             "GPT-2's kind. Give the model's tokenizer.json."
         )
     pairs = [line for line in _lines(path, merges) if line and not line.startswith("#version")]
+    return _byte_level(vocab, pairs, bool(config.get("add_prefix_space")))
+
+
+def _byte_level(vocab: dict[str, int], pairs: list[str], add_prefix_space: bool) -> bytes:
     made = {pair.replace(" ", "") for pair in pairs}
     specials = {t: n for t, n in vocab.items() if re.fullmatch("<.+>", t) and t not in made}
-    split = byte_level_step(add_prefix_space=bool(config.get("add_prefix_space")), use_regex=True)
+    split = byte_level_step(add_prefix_space=add_prefix_space, use_regex=True)
     model = {"type": "BPE", "vocab": vocab, "merges": pairs}
     return tokenizer_json(specials, pre_tokenizer=split, decoder=split, model=model)
+
+
+def bare_sha256(data: bytes) -> str | None:
+    """The hash of a tokenizer.json's vocab.json and merges.txt, if they alone give the same ids."""
+    if b'"ByteLevel"' not in data or b'"pretokenizers"' in data:  # spare most files the parsing
+        return None
+    try:
+        spec = orjson.loads(data)
+        model, split, after = spec["model"], spec["pre_tokenizer"], spec.get("post_processor")
+        options = set(model) - {"type", "vocab", "merges", "dropout", "fuse_unk"}
+        if spec.get("normalizer") or any(map(model.get, options)):
+            return None
+        if split["type"] != "ByteLevel" or not split.get("use_regex", True):
+            return None
+        if after and after["type"] != "ByteLevel" and len(after.get("single", ())) != 1:
+            return None  # it has a template
+        vocab = dict(sorted(model["vocab"].items(), key=lambda item: item[1]))
+        pairs = [each if isinstance(each, str) else " ".join(each) for each in model["merges"]]
+        bare = _byte_level(vocab, pairs, split["add_prefix_space"])
+        keys = ("id", "content", "special", "single_word", "lstrip", "rstrip")
+        ours, theirs = (
+            {tuple(map(token.get, keys)) for token in each["added_tokens"]}
+            for each in (orjson.loads(bare), spec)
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None  # its library says what is wrong with it
+    return hashlib.sha256(bare).hexdigest() if ours == theirs else None
 
 
 def wordpiece(path: str, data: bytes, config: dict[str, Any]) -> bytes:
@@ -65,7 +99,7 @@ def wordpiece(path: str, data: bytes, config: dict[str, Any]) -> bytes:
     }
     kind = str(config.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
     if (
-        kind not in _WORDPIECE_CLASSES
+        kind not in WORDPIECE_CLASSES
         or config.get("never_split")
         or config.get("do_basic_tokenize") is False
     ):

@@ -38,7 +38,7 @@ def write_counts(root: str, sizes: dict[str, list[int]]) -> None:
     os.mkdir(os.path.join(root, "meta"))
     rows = [("/" + name, *size) for name, size in sizes.items()]
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows([_COLUMNS, *rows])
-    write_file(os.path.join(root, "meta", "combined_counts.csv"), text.getvalue().encode())
+    write_file(os.path.join(root, "meta", "combined_counts.csv"), os.fsencode(text.getvalue()))
 
 
 class Shard:

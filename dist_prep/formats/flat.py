@@ -1,4 +1,7 @@
-"""Trainers' formats that are little more than tokens back to back: llm.c, datatrove and OLMo."""
+"""Trainers' formats that are little more than tokens back to back: llm.c, datatrove and OLMo.
+
+`flat_reader` reads them.
+"""
 
 import csv
 import gzip
@@ -11,10 +14,12 @@ import numpy as np
 from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.storage.files import write_stream
 
+LLMC = {2: (20240520, 1), 4: (20240801, 7)}  # by a token's width: the magic and the version
+
 
 def llmc_header(dtype: DType, tokens: int) -> Array:
     header = np.zeros(256, "<i4")
-    header[:3] = (20240520, 1, tokens) if dtype.itemsize == 2 else (20240801, 7, tokens)
+    header[:3] = (*LLMC[dtype.itemsize], tokens)
     return header
 
 

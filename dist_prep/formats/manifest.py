@@ -22,6 +22,18 @@ from dist_prep.storage import store
 FORMAT = "dist_prep"
 VERSION = 1
 _MARKS = (b'"format": "dist_prep"', b'"format":"dist_prep"', b'"idx_checksum"')  # any one will do
+# `same_as` for the datasets and loader states that do not record it: GPT-2's tokenizer.json.
+PUBLISHED_FORMS = {
+    "8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6": (
+        "f2ad3f7833ac0c4640cde4550d931d18dda9f91a8e2275c6303455df2d08d728"
+    )
+}
+
+
+@dataclass(frozen=True)
+class Template:
+    before: tuple[int, ...]
+    after: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -32,10 +44,21 @@ class TokenizerFacts:
     eod: int | None  # added after each document
     special_tokens: str  # "text" or "parse"
     template: bool  # whether the tokenizer's own template surrounds each sequence
+    # These follow from the above. Release 0.1 did not record them.
+    template_ids: Template | None = None
+    same_as: str | None = None  # the hash of a vocab.json and merges.txt that give the same ids
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What decides a job's tokens, without what only describes them."""
+        return stated(replace(self, template_ids=None, same_as=None))
 
     def is_same_tokenizer(self, other: "TokenizerFacts") -> bool:
         """Whether the same text gives the same ids, whatever was added around them."""
-        return self.sha256 == other.sha256
+        ours, theirs = (
+            each.same_as or PUBLISHED_FORMS.get(each.sha256, each.sha256) for each in (self, other)
+        )
+        return self.sha256 == other.sha256 or ours == theirs
 
 
 @dataclass(frozen=True)
@@ -148,10 +171,11 @@ def _build(kind: Any, value: Any, where: str) -> Any:
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return None if value is None else _build(inner[0], value, where)
-    if type(value) is not (dict if is_dataclass(kind) else origin or kind):
+    stored: Any = dict if is_dataclass(kind) else list if origin is tuple else origin or kind
+    if type(value) is not stored:
         raise ValueError(f"{where} is missing or has the wrong type")
-    if origin is list:
-        return [_build(inner[0], item, where) for item in value]
+    if origin in (list, tuple):
+        return origin(_build(inner[0], item, where) for item in value)
     if origin is dict:
         return {name: _build(inner[1], item, name) for name, item in value.items()}
     if is_dataclass(kind):

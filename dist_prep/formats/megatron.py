@@ -4,6 +4,9 @@ header     magic, version, token type, sequences S, documents + 1
 lengths    S x int32, in tokens
 pointers   S x int64, in bytes
 documents  0, then the sequence count after each document, as int64
+
+fairseq's index has neither the documents nor their count, and GPT-NeoX's merge tool writes only
+the 0. In both, each sequence is a document.
 """
 
 import struct
@@ -22,7 +25,20 @@ from dist_prep.storage import store
 MAGIC = b"MMIDIDX\0\0"
 NARROW_VOCAB = 65500  # Megatron's writer uses uint16 below this size
 _HEADER = struct.Struct("<9sQBQQ")
-TYPE_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+_FAIRSEQ_HEADER = _HEADER.size - 8
+# 9 and 10 are fairseq's. No id needs uint64's last bit, and NumPy mixes that type with ints badly.
+TYPE_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<i8"}
+# DeepSpeed's data sampler has these where the others have two floats and uint16.
+_DEEPSPEED_CODES = {6: "<u2", 7: "<u4", 8: "<i8"}
+_NOT_READ = {
+    b"TNTIDX": "the `lazy` or `cached` format of fairseq and early Megatron",
+    b"HUFFIDX": "fairseq's `huffman` format",
+}
+
+
+def is_index(head: bytes) -> bool:
+    """Whether this starts the index of a pair, even of a kind that `Pair` only names."""
+    return head.startswith((MAGIC, *_NOT_READ))
 
 
 def type_code(dtype: DType) -> int:
@@ -56,33 +72,72 @@ class Pair:
     def __init__(self, prefix: str) -> None:
         self.index, self.bin = store.open_file(prefix + ".idx"), store.open_file(prefix + ".bin")
         path, head = self.index.path, self.index.read(0, _HEADER.size)
-        if len(head) < _HEADER.size or not head.startswith(MAGIC):
+        for magic, name in _NOT_READ.items():
+            if head.startswith(magic):
+                raise FormatError(
+                    f"{path}: is in {name}, which dist_prep does not read. Make it again with "
+                    "--dataset-impl mmap."
+                )
+        if len(head) < _FAIRSEQ_HEADER or not head.startswith(MAGIC):
             raise FormatError(
                 f"{path}: not a Megatron index: it starts with {head[:9]!r}. Give the prefix "
                 "that `encode` wrote; if this is it, the file is damaged."
             )
-        _, version, code, sequences, entries = _HEADER.unpack(head)
+        _, version, code, sequences, entries = _HEADER.unpack(head.ljust(_HEADER.size, b"\0"))
         check_version(path, version, 1)
-        if code not in TYPE_CODES or entries < 1:
-            raise damaged(path, f"its header has token type {code} and {entries - 1} documents")
-        self.dtype: DType = np.dtype(TYPE_CODES[code])
-        self.places = places(Extent(entries - 1, sequences))
+        if is_fairseq := self.index.size == _FAIRSEQ_HEADER + 12 * sequences:
+            entries = 0
+        first = _FAIRSEQ_HEADER if is_fairseq else _HEADER.size
+        table = first + 12 * sequences
+        self.places = first, first + 4 * sequences, table, table + 8 * entries
         # Multimodal pairs end in one more byte per sequence.
         if self.index.size not in (self.places[3], self.places[3] + sequences):
             raise damaged(path, f"it has {self.index.size} bytes, not {self.places[3]}")
-        tokens = 0
-        if sequences:
-            last = self.index.read_array(self.places[1] - 4, 1, "<i4")[0]
-            start = self.index.read_array(self.places[2] - 8, 1, "<i8")[0]
-            tokens = int(start) // self.dtype.itemsize + int(last)
-        self.size = Extent(entries - 1, sequences, tokens)
+        self._has_table = entries > 1
+        if entries == 1 and self.index.read(table, 8) != bytes(8):
+            raise self._out_of_order(0)
+        documents = entries - 1 if self._has_table else sequences
+        self.dtype: DType = self._token_type(code, sequences)
+        start, last = self._sequence(sequences - 1) if sequences else (0, 0)
+        tokens = start // self.dtype.itemsize + last
+        self.size = Extent(documents, sequences, tokens)
+        if is_fairseq and sequences and self._sequence(0)[0]:
+            raise damaged(path, "it ends before its documents")  # Megatron's, cut at just that size
         if tokens < 0:
             raise damaged(path, "its last sequence starts before the file does")
         if (there := self.bin.size // self.dtype.itemsize) < tokens:
-            lost = f"documents {self.document_at(there)} to {entries - 2} are not all there"
+            lost = f"documents {self.document_at(there)} to {documents - 1} are not all there"
             raise damaged(
                 self.bin.path, f"it has {there} tokens, but {path} needs {tokens}: {lost}"
             )
+
+    def _sequence(self, number: int) -> tuple[int, int]:
+        """Its pointer and its length."""
+        pointer = self.index.read_array(self.places[1] + 8 * number, 1, "<i8")[0]
+        return int(pointer), int(self.index.read_array(self.places[0] + 4 * number, 1, "<i4")[0])
+
+    def _has_width(self, width: int, sequences: int) -> bool:
+        """Whether the first and the last sequence take this many bytes for each token."""
+        start, last = self._sequence(sequences - 1)
+        second = self._sequence(1)[0] if sequences > 1 else self.bin.size
+        return (second, self.bin.size) == (self._sequence(0)[1] * width, start + last * width)
+
+    def _token_type(self, code: int, sequences: int) -> DType:
+        """Where writers disagree on a code, the sizes of the sequences settle it."""
+        meanings = [np.dtype(each[code]) for each in (TYPE_CODES, _DEEPSPEED_CODES) if code in each]
+        if not meanings:
+            raise damaged(self.index.path, f"its header has token type {code}")
+        for dtype in meanings if sequences and code in _DEEPSPEED_CODES else ():
+            # A float32 is as wide as a uint32, but read as one it is far above any id.
+            some = self.bin.read_array(0, min(self.bin.size // 4, 256) * (code == 7), "<u4")
+            if self._has_width(dtype.itemsize, sequences) and not (some >> 29).any():
+                return dtype
+        if code not in TYPE_CODES:
+            raise FormatError(
+                f"{self.index.path}: its type code {code} stands for floating-point numbers, which "
+                "dist_prep does not read. Give a pair of token ids."
+            )
+        return meanings[0]
 
     def _last_at_most(self, place: int, count: int, value: int) -> int:
         """Search an int64 array of `.idx`. It gives some place in it even if it is damaged."""
@@ -93,6 +148,8 @@ class Pair:
         return max(bisect_right(range(count), value, key=entry) - 1, 0)
 
     def _document_of(self, sequence: int) -> int:
+        if not self._has_table:
+            return sequence
         return self._last_at_most(self.places[2], self.size.documents, sequence)
 
     def document_at(self, token: int) -> int:
@@ -111,6 +168,8 @@ class Pair:
 
     def sequence_bounds(self, start: int, stop: int) -> Array:
         """The edges of documents `start` to `stop`, in sequences."""
+        if not self._has_table:
+            return np.arange(start, stop + 1)
         found = self.index.read_array(self.places[2] + 8 * start, stop - start + 1, "<i8")
         wrong = (found < 0) | (found > self.size.sequences)
         wrong[1:] |= found[1:] < found[:-1]
@@ -151,7 +210,8 @@ class Pair:
     def _mapped(self) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
         """(lengths, pointers, documents). They are not aligned, so NumPy would copy them."""
         view, (a, b, c, d) = self.index.mapped(), self.places
-        return view[a:b].cast("i"), view[b:c].cast("q"), view[c:d].cast("q")
+        firsts = view[c:d].cast("q") if self._has_table else range(self.size.sequences + 1)
+        return view[a:b].cast("i"), view[b:c].cast("q"), firsts
 
     def _edge(self, document: int) -> int:
         lengths, pointers, firsts = self._mapped

@@ -61,7 +61,9 @@ class PackedDatasetBuilder:
         if tokenizer is not None:
             files = read_tokenizer(TokenizerSource(os.fspath(tokenizer)))
             vocab_size, self._source = open_tokenizer(files, False).vocab_size, files.source
-            self._facts = TokenizerFacts(files.sha256, vocab_size, None, eod_id, "text", False)
+            self._facts = TokenizerFacts(
+                files.sha256, vocab_size, None, eod_id, "text", False, same_as=files.same_as
+            )
         if not vocab_size or not 0 < vocab_size <= 2**31 or chunk_size < 1:
             raise UsageError("give a tokenizer or a vocab_size, and a chunk_size of 1 or more.")
         self._vocab_size, self._dtype = vocab_size, token_type("auto", vocab_size)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
-from dist_prep.encoders.base import TokenizerFiles
+from dist_prep.encoders.base import Tokenizer, TokenizerFiles
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
@@ -15,6 +16,17 @@ class Shown:
     origin: str | None  # FILE:LINE
     ids: list[int]
     text: str | None
+
+
+def _text(tokenizer: Tokenizer, ids: list[int]) -> str:
+    """A special id is bracketed. Such brackets in the text are doubled, so none passes for one."""
+    marked = {number: f"⟦{text}⟧" for text, number in tokenizer.specials.items()}
+    return "".join(
+        "".join(marked[number] for number in run)
+        if special
+        else tokenizer.decode(list(run)).replace("⟦", "⟦⟦").replace("⟧", "⟧⟧")
+        for special, run in groupby(ids, marked.__contains__)
+    )
 
 
 def show(
@@ -32,7 +44,7 @@ def show(
             dataset.origins_of(number, number + 1)[0],
         )
         try:
-            text = tokenizer.decode(ids) if tokenizer else None
+            text = _text(tokenizer, ids) if tokenizer else None
         except Exception:
             raise DistPrepError(
                 f"document {number} holds ids that the tokenizer lacks. Check --tokenizer, and "

@@ -38,14 +38,14 @@ class Checkpoints:
             raise DistPrepError(
                 f"{self._folder}: has no complete step {step}, only {sorted(complete)}."
             )
-        # Later saves belong to a run that was given up. Each rank removes its share of them.
-        for later, ranks, path in list(self._saves()):
-            for rank in range(loader.rank, ranks if later > self.step else 0, loader.world_size):
-                remove(os.path.join(path, f"rank-{rank}.json"))
         if self.step:
             paths = complete[self.step]
             first = _read(paths[0])
             loader.load_state_dict([first, *map(_read, paths[1:] * needs_all_ranks(first))])
+        # Only now that the resume stands are later saves given up. Each rank removes its share.
+        for later, ranks, path in list(self._saves()):
+            for rank in range(loader.rank, ranks if later > self.step else 0, loader.world_size):
+                remove(os.path.join(path, f"rank-{rank}.json"))
 
     def _saves(self) -> Iterator[tuple[int, int, str]]:
         """(step, world size, folder)."""

@@ -110,9 +110,10 @@ class Loader:
         if in_lanes:
             check_lanes(lanes, self.world_size)
         self._lanes = range(self.rank, lanes, self.world_size)
+        self._tokenizers = [each._tokenizer for each in opened.values() if each._tokenizer]
         self._identity = state.Identity(
             asdict(shape),
-            next((each._tokenizer.sha256 for each in opened.values() if each._tokenizer), None),
+            state.tokenizer_hash(next(iter(self._tokenizers), None)),
             {name: each.fingerprint() for name, each in opened.items()},
             lanes if in_lanes else None,
             sorted(in_lanes),
@@ -245,7 +246,7 @@ class Loader:
         try:
             if moved:
                 self._read_from(self._opened | moved)
-            self._move(*state.load(state_dict, self._identity, self._lanes))
+            self._move(*state.load(state_dict, self._identity, self._lanes, self._tokenizers))
         except BaseException:
             vars(self).update(before)
             raise

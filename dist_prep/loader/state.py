@@ -7,10 +7,11 @@ share is one key, and each lane is one more, declared by whichever rank has that
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dist_prep.errors import DistPrepError, FormatError, UsageError, check_version
+from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.loader.mix import Mix
 from dist_prep.loader.row_readers import Cursor
 from dist_prep.loader.stream import Cursors
@@ -69,11 +70,23 @@ def _changed(what: str, old: object, new: object, advice: str = "") -> UsageErro
     )
 
 
-def _check(old: Identity, new: Identity) -> None:
+def tokenizer_hash(facts: TokenizerFacts | None) -> str | None:
+    """What a state records: where a tokenizer has two forms, the one that both know."""
+    return (facts.same_as or facts.sha256) if facts else None
+
+
+def _check(old: Identity, new: Identity, tokenizers: Sequence[TokenizerFacts]) -> None:
     for name, value in new.settings.items():
         if old.settings[name] != value:
             raise _changed(name, old.settings[name], value)
-    if old.tokenizer and new.tokenizer and old.tokenizer != new.tokenizer:
+    if (
+        old.tokenizer
+        and new.tokenizer
+        and not any(
+            each.is_same_tokenizer(replace(each, sha256=old.tokenizer, same_as=None))
+            for each in tokenizers
+        )
+    ):
         raise _changed("the tokenizer", old.tokenizer[:12], new.tokenizer[:12])
     if old.lanes and new.lanes and old.lanes != new.lanes:
         raise _changed("lanes", old.lanes, new.lanes)
@@ -97,6 +110,7 @@ def load(
     states: Mapping[str, Any] | Sequence[Mapping[str, Any]],
     identity: Identity,
     lanes: Iterable[int],
+    tokenizers: Sequence[TokenizerFacts],
 ) -> tuple[int, list[Mix], Cursors]:
     """(the next sample, the phases so far, the cursors of `lanes`)."""
     try:
@@ -109,7 +123,7 @@ def load(
         check_version("the loader's state", _count(shared["version"]), VERSION)
         sample = _count(shared["sample"])
         old = Identity(**{name: shared[name] for name in vars(identity)})
-        _check(old, identity)
+        _check(old, identity, tokenizers)
         phases = [
             Mix(
                 each["weights"],

@@ -27,6 +27,9 @@ class Marks:
     def __len__(self) -> int:
         return len(self.before) + len(self.after)
 
+    def outside(self, inner: "Marks") -> "Marks":
+        return Marks(self.before + inner.before, inner.after + self.after)
+
     def bodies(self, bounds: Array, tokens_at: TokensAt) -> tuple[Array, Array]:
         """Where documents with edges `bounds` start and stop without the marks that they have."""
         starts, stops = bounds[:-1].copy(), bounds[1:].copy()

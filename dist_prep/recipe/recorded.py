@@ -1,14 +1,22 @@
 """The tokenizer and the recipe that made a dataset, from what it records."""
 
+import logging
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
-from dist_prep.encoders.load import TokenizerSource, read_tokenizer
+from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import Manifest, read_run
 from dist_prep.recipe import sentences
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 
 def tokenizer_files(dataset: Dataset, given: str | None) -> TokenizerFiles:
@@ -18,9 +26,11 @@ def tokenizer_files(dataset: Dataset, given: str | None) -> TokenizerFiles:
         raise UsageError(
             f"{dataset.prefix}: does not say where its tokenizer is. Pass --tokenizer."
         )
-    options = {key: run.get(key) for key in ("preset", "merges", "lowercase")}
+    options: dict[str, Any] = {key: run.get(key) for key in ("preset", "merges", "lowercase")}
     try:
         files = read_tokenizer(TokenizerSource(name, **options))
+        if facts and not files.made(facts):
+            files = read_tokenizer(TokenizerSource(name, **options, alone=True))
     except DistPrepError as error:
         raise (
             error if given else DistPrepError(f"{error} If it has moved, pass --tokenizer.")
@@ -30,6 +40,51 @@ def tokenizer_files(dataset: Dataset, given: str | None) -> TokenizerFiles:
             f"{name}: is not the tokenizer that made {dataset.prefix}. Pass --tokenizer."
         )
     return files
+
+
+def _may_have_template(dataset: Dataset, outer: Marks) -> bool:
+    """A template would make all documents start alike or end alike, inside their `outer` marks."""
+    ends = []
+    for number in range(0, dataset.size.documents, dataset.size.documents // 64 + 1):
+        start, stop = dataset.span(number)
+        if stop - start > len(outer):
+            ends.append(
+                dataset.tokens_at(
+                    np.array([start + len(outer.before), stop - len(outer.after) - 1])
+                )
+            )
+    return not ends or bool((np.array(ends) == ends[0]).all(axis=0).any())
+
+
+def recorded_template(dataset: Dataset, tokenizer: str | None) -> Marks:
+    """What a template put around each sequence. Release 0.1 recorded only that there was one."""
+    facts = dataset.manifest and dataset.manifest.tokenizer
+    if facts and facts.template_ids:
+        return Marks(facts.template_ids.before, facts.template_ids.after)
+    if (
+        not facts
+        or not facts.template
+        or not _may_have_template(dataset, Marks.of(facts.bos, facts.eod))
+    ):
+        return Marks()
+    for name in dict.fromkeys([tokenizer, None]):
+        with suppress(DistPrepError):
+            return Marks(
+                *map(tuple, open_tokenizer(tokenizer_files(dataset, name), True).template())
+            )
+    raise UsageError(
+        f"{dataset.prefix}: does not record the ids that its tokenizer's template added, and that "
+        "tokenizer is not where it was. Pass --tokenizer with the one that made it."
+    )
+
+
+def warn_of_inner_templates(dataset: Dataset) -> None:
+    if dataset.size.sequences > dataset.size.documents:
+        log.warning(
+            "%s has a template around each sentence, and only a document's ends are stripped. For "
+            "none inside, encode it with --tokenizer-hf-no-include-special-tokens",
+            dataset.prefix,
+        )
 
 
 def recorded_recipe(manifest: Manifest, files: TokenizerFiles) -> Recipe:

@@ -163,7 +163,7 @@ def test_an_unknown_rank_file_needs_a_preset(tmp_path, corpus, out):
     assert documents(out) == [[*reference("gpt2")(text), 50256] for text in real_texts()]
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if name != "llama3"])
+@pytest.mark.parametrize("name", [name for name in PRESETS if name.endswith("_base")])
 def test_presets_split_as_tiktokens_own(name, monkeypatch):
     import regex
     from tiktoken_ext import openai_public
@@ -231,6 +231,6 @@ def test_settings_beside_a_bare_vocabulary_are_honoured_or_refused(tmp_path):
         encoder_for(tmp_path)
     (tmp_path / "added_tokens.json").write_text('{"<NAME>": 70000}')
     with pytest.raises(DistPrepError, match="lacks '<NAME>'"):
-        encoder_for(tmp_path)
+        encoder_for(tmp_path / "vocab.txt")
     with pytest.raises(DistPrepError, match="holds its template"):
         encoder_for(MISTRAL, template=True)

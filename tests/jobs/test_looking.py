@@ -128,7 +128,9 @@ def test_corpus_text_cannot_steer_the_terminal(tmp_path, out):
     text = "\x1b[31mred\x9b0m\r[bold]x[/bold]\u202e\ndocument 9: fake"
     encode(write_jsonl(tmp_path / "\x1b[2J.jsonl", [text]), out, tokenizer=MISTRAL)
     shown = tool("show", out, 0).stdout
-    assert r"  | \x1b[31mred\x9b0m\r[bold]x[/bold]\u202e" + "\n  | document 9: fake</s>\n" in shown
+    assert (
+        r"  | \x1b[31mred\x9b0m\r[bold]x[/bold]\u202e" + "\n  | document 9: fake⟦</s>⟧\n" in shown
+    )
     assert "\x1b" not in shown + tool("info", out).stdout
 
 

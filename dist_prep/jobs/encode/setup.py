@@ -43,7 +43,7 @@ class Setup:
         s, recipe = self.settings, self.recipe
         options = [stated(s.options_of(key)) for key in s.prefixes]
         return (
-            stated(recipe.encoder.facts),
+            recipe.encoder.facts.identity,
             options,
             (recipe.dtype.name, s.keep_empty, s.max_record),
         )

@@ -25,6 +25,7 @@ from dist_prep.jobs.options import as_output
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.jobs.verify import check_blocks
 from dist_prep.recipe.marks import Marks
+from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
 from dist_prep.storage.files import sync_folder
 
 
@@ -71,6 +72,9 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     if not ended and not (dataset.manifest and dataset.manifest.marks_known):
         ended = eod == int(dataset.tokens(dataset.size.tokens - 1, dataset.size.tokens)[0])
     stored = Marks.of(facts.bos if facts else None, eod if ended else None)
+    if template := recorded_template(dataset, s.tokenizer):
+        warn_of_inner_templates(dataset)
+        stored = stored.outside(template)
     vocab_size = NARROW_VOCAB - 1 if dataset.dtype.itemsize <= 2 else 2**31
     vocab_size = facts.vocab_size if facts else vocab_size
     if eod is not None and not 0 <= eod < (vocab_size if facts else max(vocab_size, 1 << 16)):
@@ -78,6 +82,8 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     tokenizer = read_run(dataset.prefix).get("tokenizer")
     if isinstance(tokenizer, str) and os.path.isabs(tokenizer) and not os.path.isdir(tokenizer):
         tokenizer = os.path.dirname(tokenizer)  # transformers takes a folder, not a file
+    elif isinstance(tokenizer, str) and not os.path.isabs(tokenizer) and "@" in tokenizer:
+        tokenizer = None  # nor ID@REVISION, and the id alone may be another tokenizer
     name = os.path.basename(dataset.prefix)
     return Request(name, s.seq_len, s.shards, vocab_size, stored, eod, s.tokenizer or tokenizer)
 

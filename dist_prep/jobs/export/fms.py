@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,12 +11,16 @@ from dist_prep.arrays import Array, DType
 from dist_prep.cluster.phase import Tick
 from dist_prep.formats import arrow_shard
 from dist_prep.formats.ragged import edges
-from dist_prep.jobs.export.trainer import DocumentTrainer
+from dist_prep.jobs.export.trainer import DocumentTrainer, Request
 from dist_prep.recipe.marks import Marks
 
 
 class Arrow(DocumentTrainer):
     NAMES = r"NAME/NAME_\d{5,}\.arrow|meta/combined_counts\.csv"
+
+    def __init__(self, request: Request) -> None:
+        # The trainer reads its counts as text, so even a quoted CR would come back as a newline.
+        super().__init__(replace(request, name=request.name.replace("\r", "_")))
 
     def marks(self) -> Marks:
         return Marks()  # the trainer adds its own

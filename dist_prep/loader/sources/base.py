@@ -16,6 +16,7 @@ from dist_prep.formats.dataset import overlaps
 from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.formats.ragged import edges
 from dist_prep.loader.sources.scans import scanned
+from dist_prep.recipe.marks import Marks
 
 Piece = tuple[int, int, int]  # a document, and a start and stop in it
 
@@ -90,6 +91,10 @@ class Source(ABC):
     def _fingerprints(self) -> list[str]:
         """One for each of its files, so that it makes no difference how they are grouped."""
         return [self.fingerprint()]
+
+    def _template(self, tokenizer: str | None) -> Marks:
+        """What a tokenizer's template put around its documents, inside any BOS and EOD."""
+        return Marks()
 
     def _as_saved(self, fingerprint: str) -> "Source":
         """This source as a saved state had it, if it can be that again; otherwise itself."""
@@ -173,6 +178,9 @@ class Joined(Sliced):
 
     def fingerprint(self) -> str:
         return digest(*(each for part in self._parts for each in part._fingerprints()))
+
+    def _template(self, tokenizer: str | None) -> Marks:
+        return max((part._template(tokenizer) for part in self._parts), key=len)
 
     def _tokens(self) -> int:
         return self._starts[-1]

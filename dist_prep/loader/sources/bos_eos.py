@@ -1,6 +1,6 @@
 """A source with BOS and EOS added or stripped, and short documents left out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,15 +21,17 @@ class Edits:
     add_bos: bool = False
     add_eos: bool = False
     min_length: int = 0  # after the edits
+    template: Marks = field(default_factory=Marks)  # more to strip, inside those two
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Saved states hold a hash of these, in this order."""
-        return self.bos, self.eos, self.add_bos, self.add_eos, self.min_length
+        more = (self.template.before, self.template.after) if self.template else ()
+        return self.bos, self.eos, self.add_bos, self.add_eos, self.min_length, *more
 
     @property
     def stripped(self) -> Marks:
-        return Marks.of(self.bos, self.eos)
+        return Marks.of(self.bos, self.eos).outside(self.template)
 
     @property
     def added(self) -> Marks:
@@ -74,6 +76,13 @@ class Edited(Sliced):
 
     def fingerprint(self) -> str:
         return digest(self._inner.fingerprint(), *self._edits.identity)
+
+    def _as_saved(self, fingerprint: str) -> Source:
+        """Release 0.1 left a template's tokens in. Its runs go on that way."""
+        if not self._tokenizer or self._tokenizer.template_ids:
+            return self
+        earlier = replace(self._edits, template=Marks()).apply(self._inner)
+        return earlier if earlier.fingerprint() == fingerprint else self
 
     def _origin(self, document: int) -> tuple[str | None, int]:
         return self._inner._origin(int(self._table[document, 0]))

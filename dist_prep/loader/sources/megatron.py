@@ -3,9 +3,12 @@
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.loader.sources.base import Piece, Sliced, digest
 from dist_prep.loader.sources.token_file import sample_of
+from dist_prep.recipe.marks import Marks
+from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
 
 _SLAB = 1 << 20
 
@@ -13,11 +16,13 @@ _SLAB = 1 << 20
 class DatasetSource(Sliced):
     """`concat` and `pad` need no scan of it, and no memory per document."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, shard_of: Dataset | None = None) -> None:
         self._dataset = dataset = Dataset(prefix)
         self._stamp = digest(*dataset.stamps())
-        self._tokenizer = dataset.manifest.tokenizer if dataset.manifest else None
-        self._marks_known = bool(dataset.manifest and dataset.manifest.marks_known)
+        self._whole = shard_of or dataset
+        manifest = self._whole.manifest
+        self._tokenizer = manifest.tokenizer if manifest else None
+        self._marks_known = bool(manifest and manifest.marks_known)
 
     def __len__(self) -> int:
         return self._dataset.size.documents
@@ -40,6 +45,15 @@ class DatasetSource(Sliced):
     def fingerprint(self) -> str:
         each = self._fingerprints()
         return each[0] if len(each) == 1 else digest(*each)
+
+    def _template(self, tokenizer: str | None) -> Marks:
+        try:
+            template = recorded_template(self._whole, tokenizer)
+        except UsageError as error:
+            raise UsageError(str(error).replace("Pass --tokenizer", "Pass tokenizer=")) from None
+        if template:
+            warn_of_inner_templates(self._dataset)
+        return template
 
     def _tokens(self) -> int:
         return self._dataset.size.tokens

@@ -1,105 +1,60 @@
-"""From what the user names to a source. Files are told apart by their first bytes."""
+"""From what the user names, and the options for it, to a source."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dist_prep.cluster.comm import OneProcess
+from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
 from dist_prep.encoders.load import TokenizerSource, read_tokenizer
-from dist_prep.errors import InputError, UsageError, check_choice
-from dist_prep.formats import arrow_shard, lit, megatron
-from dist_prep.formats.dataset import TokenDataset, as_prefix
-from dist_prep.formats.manifest import other_tokenizer, read_manifest
+from dist_prep.errors import UsageError, check_choice
+from dist_prep.formats.dataset import TokenDataset
+from dist_prep.formats.flat_reader import as_token_type
+from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.find import Finder, is_text_data
-from dist_prep.inputs.survey import refuse_faults, survey
 from dist_prep.loader.packing import Rows
-from dist_prep.loader.sources.arrow import ArrowShard
-from dist_prep.loader.sources.base import Chunked, Joined, Listed, Source
+from dist_prep.loader.sources.base import Chunked, Listed, Source
 from dist_prep.loader.sources.bos_eos import Edits
-from dist_prep.loader.sources.lit import LitChunk
-from dist_prep.loader.sources.megatron import DatasetSource
+from dist_prep.loader.sources.files import open_files
 from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.loader.sources.text import RawText, shared_encoder
+from dist_prep.recipe.marks import Marks
 from dist_prep.storage import store
 from dist_prep.storage.paths import StrPath, absolute
 
 
-def _kind(path: str) -> str:
-    head = store.read(path, 16)
-    if head.startswith(megatron.MAGIC):
-        return "Megatron"
-    if head.startswith(lit.MAGIC):
-        return "LITPKDS"
-    if head.startswith(arrow_shard.MAGIC) and arrow_shard.Shard(path).holds_tokens:
-        return "Arrow token"
-    return "pickle" if path.endswith((".pkl", ".pickle")) else "text"
+def _read_tokenizer(name: str, tokenizer: str, known: TokenizerFacts | None) -> TokenizerFiles:
+    for alone in (False, True):
+        files = read_tokenizer(TokenizerSource(tokenizer, alone=alone))
+        if not known or files.made(known):
+            return files
+    raise UsageError(f"{name}: was made with another tokenizer than {files.source}.")
 
 
-def _is_data(path: str) -> bool | None:
-    if path.endswith(".csv") and "counts" in os.path.basename(path):
-        return False  # IBM's count file
-    return _kind(path) != "text" or is_text_data(path)
+def _mark_of(files: TokenizerFiles, role: str, needed: bool) -> int | None:
+    try:
+        facts = Encoder(files, Policy(role == "bos", role == "eos", engine="reference")).facts
+    except UsageError as error:
+        if not needed:
+            return None
+        problem = str(error).rpartition("). ")[0]
+        raise UsageError(f"{problem}). Pass bos_id= or eos_id=.") from None
+    return facts.bos if role == "bos" else facts.eod
 
 
-def _dataset_of(prefix: str) -> str:
-    """The dataset that a pair in a folder belongs to: itself, or the set that it is a shard of."""
-    stem, _, number = prefix.rpartition("-")
-    manifest = read_manifest(stem) if number.isdecimal() else None
-    return stem if manifest and f"-{number}" in [s.suffix for s in manifest.shards] else prefix
+def _inside(
+    template: tuple[int, ...], action: str, number: int | None, stored: bool
+) -> tuple[int, ...]:
+    """Of one side of a template, outermost first: what is stripped as well as `number`.
 
-
-def _dataset_index(path: str) -> str | None:
-    """A file that stands for the dataset at `path`, if there is one."""
-    prefix = as_prefix(path)
-    if read_manifest(prefix):
-        return prefix + ".json"
-    return (
-        prefix + ".idx"
-        if store.is_file(prefix + ".bin") and store.is_file(prefix + ".idx")
-        else None
-    )
-
-
-def _open_files(path: str, data_root: str | None, split: str) -> Source | Pickles | Catalog:
-    found = Finder(data_root, _is_data, _dataset_index).find([path])
-    if split != "all" and len(found) < 2:
-        raise UsageError(f"{path}: is one file, but split= sets the last file apart. Leave it out.")
-    found = {"all": found, "train": found[:-1], "valid": found[-1:]}[split]
-    kinds = {name: "Megatron" if _dataset_index(name) == name else _kind(name) for name, _ in found}
-    examples = {kind: name for name, kind in kinds.items()}
-    if len(examples) != 1:
-        listed = " and ".join(f"{kind} files ({name})" for kind, name in examples.items())
-        raise InputError(f"{path}: holds {listed or 'no data'}. A source is files of one kind.")
-    parts: list[Source]
-    if "Megatron" in examples:
-        prefixes = [as_prefix(name) for name in kinds]
-        whole = prefixes if len(prefixes) == 1 else dict.fromkeys(map(_dataset_of, prefixes))
-        for prefix in whole:
-            if prefix + "_valid" in whole and store.is_folder(path):
-                raise InputError(
-                    f"{path}: holds {prefix} and its held-out set. Name the datasets to read, "
-                    "by a prefix or in a meta file."
-                )
-        parts = list(map(DatasetSource, whole))
-        if other_tokenizer(
-            {name: part._tokenizer for name, part in zip(whole, parts, strict=True)}
-        ):
-            raise InputError(f"{path}: holds datasets of different tokenizers. Name just one kind.")
-    elif "LITPKDS" in examples or "Arrow token" in examples:
-        parts = [(LitChunk if "LITPKDS" in examples else ArrowShard)(name) for name in kinds]
-    else:
-        catalog = Catalog(found)
-        survey(OneProcess(), catalog)
-        if "pickle" in examples:
-            return Pickles(catalog)
-        refuse_faults(OneProcess(), catalog, len(catalog))
-        return catalog
-    return parts[0] if len(parts) == 1 else Joined(parts)
+    `stored` says that a BOS or EOD stands outside the template; if not, `number` may be its own.
+    """
+    if action == "keep" or (action == "add" and template != (number,)):
+        return ()
+    return template[1:] if not stored and template[:1] == (number,) else template
 
 
 def holds_documents(source: Any) -> bool:
@@ -126,10 +81,12 @@ def open_source(
     special_tokens: str = "text",
     on_error: str = "fail",
     index_dir: StrPath | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Source | Chunked:
     """A source from a dataset's prefix, a file, a folder, a glob, a meta file, or a sequence.
 
-    `split` "valid" is the last file, and "train" the others, as in LLaMA2-Accessory.
+    `split` "valid" is the last file, and "train" the others, as in LLaMA2-Accessory; where
+    some files are held out, "valid" is those. `dtype` is for token files that do not state theirs.
     `bos` and `eos` are "keep", "add" or "strip"; the ids come from `bos_id` and `eos_id`, the
     manifest or `tokenizer`. Documents of fewer than `min_length` tokens are left out. Raw text
     needs `tokenizer`, and gets an EOS unless that is "strip".
@@ -149,9 +106,8 @@ def open_source(
     if isinstance(source, str | os.PathLike):
         root = None if data_root is None else absolute(data_root)
         name = os.fspath(source)
-        opened = _open_files(
-            name if store.is_file(name) else os.path.join(root or "", name), root, split
-        )
+        path = name if store.is_file(name) else os.path.join(root or "", name)
+        opened = open_files(path, root, split, None if dtype is None else as_token_type(dtype))
     elif not isinstance(source, Source):
         if not holds_documents(source):
             raise UsageError(
@@ -172,29 +128,42 @@ def open_source(
     if isinstance(opened, Pickles):
         return opened
     known = None if raw else opened._tokenizer
-    bos_id = known.bos if known and bos_id is None else bos_id
-    eos_id = known.eod if known and eos_id is None else eos_id
-    ask = Policy(bos != "keep" and bos_id is None, eos != "keep" and eos_id is None)
-    if tokenizer is not None and (raw or known or ask.bos or ask.eod):
-        files = read_tokenizer(TokenizerSource(os.fspath(tokenizer)))
-        if known and not files.made(known):
-            raise UsageError(f"{name}: was made with another tokenizer than {files.source}.")
-        if ask.bos or ask.eod:
-            try:
-                facts = Encoder(files, replace(ask, engine="reference")).facts
-            except UsageError as error:
-                problem = str(error).rpartition("). ")[0]
-                raise UsageError(f"{problem}). Pass bos_id= or eos_id=.") from None
-            bos_id, eos_id = facts.bos if ask.bos else bos_id, facts.eod if ask.eod else eos_id
-    for role, action, number in (("bos", bos, bos_id), ("eos", eos, eos_id)):
+    given = None if tokenizer is None else os.fspath(tokenizer)
+    template = Marks() if raw or bos == eos == "keep" else opened._template(given)
+    stored = (known.bos, known.eod) if known else (None, None)
+    bos_id, eos_id = (
+        stored[0] if bos_id is None else bos_id,
+        stored[1] if eos_id is None else eos_id,
+    )
+    asks = (bos != "keep" and bos_id is None) or (eos != "keep" and eos_id is None)
+    files = (
+        _read_tokenizer(name, given, known)
+        if given is not None and (raw or known or asks)
+        else None
+    )
+
+    def settle(role: str, action: str, number: int | None, side: tuple[int, ...]) -> int | None:
+        if action == "keep":
+            return None
+        if number is None and files:
+            number = _mark_of(files, role, needed=not side)
+        if number is None and action == "add" and len(side) == 1:
+            number = side[0]
         # If the manifest says that none was added, there is none to strip.
-        if number is None and (action == "add" or (action == "strip" and not opened._marks_known)):
+        if number is None and (action == "add" or not opened._marks_known):
             raise UsageError(f'{name}: {role}="{action}" needs {role}_id= or tokenizer=.')
-    bos_id = None if bos == "keep" or bos_id is None else int(bos_id)
-    eos_id = None if eos == "keep" or eos_id is None else int(eos_id)
-    edits = Edits(bos_id, eos_id, bos == "add", eos == "add", int(min_length))
+        return None if number is None else int(number)
+
+    bos_id = settle("bos", bos, bos_id, template.before)
+    eos_id = settle("eos", eos, eos_id, template.after)
+    inner = Marks(
+        _inside(template.before, bos, bos_id, stored[0] is not None),
+        _inside(template.after[::-1], eos, eos_id, stored[1] is not None)[::-1],
+    )
+    edits = Edits(bos_id, eos_id, bos == "add", eos == "add", int(min_length), inner)
     if not raw:
         return edits.apply(opened)
+    assert files
     encoder = shared_encoder(files, Policy(eod=False, special_tokens=special_tokens))
     folder = None if index_dir is None else absolute(index_dir)
     return RawText(opened, encoder, edits, key=key, on_error=on_error, index_dir=folder)

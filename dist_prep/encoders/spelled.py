@@ -1,0 +1,38 @@
+"""Noticing, from a small sample, that texts spell special tokens, as rendered chats do."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+# One search for the usual shapes is far quicker than one for each of 2,000 tokens.
+_SHAPE = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+_ENDS = 1024  # characters that are searched at each end of a text
+_AT_FIRST, _ENOUGH = 32, 512  # texts from each batch, until there are enough; then one
+_SHARE, _FEWEST = 0.1, 3  # "many": a corpus of code or papers spells one now and then
+
+
+class SpelledSpecials:
+    def __init__(self, specials: Iterable[str]) -> None:
+        self._specials = {text for text in specials if text.lower() not in ("<unk>", "[unk]")}
+        self._odd = sorted(text for text in self._specials if not _SHAPE.fullmatch(text))[:16]
+        self._seen: Counter[str] = Counter()
+        self.sampled = self.spelling = 0
+
+    def sample(self, texts: list[str]) -> None:
+        step = -(-len(texts) // (_AT_FIRST if self.sampled < _ENOUGH else 1))
+        for text in texts[:: step or 1]:
+            ends = text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]} {text[-_ENDS:]}"
+            found = self._specials.intersection(_SHAPE.findall(ends))
+            found.update(each for each in self._odd if each in ends)
+            self._seen.update(sorted(found))
+            self.sampled += 1
+            self.spelling += bool(found)
+
+    def notices(self) -> list[str]:
+        if self.spelling < max(_SHARE * self.sampled, min(_FEWEST, self.sampled), 1):
+            return []
+        return [
+            f"{self.spelling:,} of {self.sampled:,} sampled texts spell special tokens such as "
+            f"{self._seen.most_common(1)[0][0]!r}, and those were encoded as plain text. If they "
+            "are meant as the tokens, as in rendered chats, pass --special-tokens parse"
+        ]

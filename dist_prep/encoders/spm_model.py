@@ -1,0 +1,89 @@
+"""The few fields of a SentencePiece model that we need, read from protobuf's wire format.
+
+The classes that sentencepiece ships load only with a protobuf as new as the one that generated
+them, and training environments pin older ones.
+"""
+
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
+_PIECE, _TRAINER, _NORMALIZER = 1, 2, 3
+_SCORE = struct.Struct("<f")
+
+
+@dataclass(frozen=True)
+class Model:
+    pieces: list[tuple[str, int, float]]  # text, type and score
+    is_bpe: bool
+    byte_fallback: bool
+    whitespace_as_suffix: bool
+    has_charsmap: bool
+    add_dummy_prefix: bool
+    remove_extra_whitespaces: bool
+    escape_whitespaces: bool
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        value, at = value | (data[at] & 127) << shift, at + 1
+        if data[at - 1] < 128:
+            return value, at
+    raise ValueError("a number does not end")
+
+
+def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
+    """Each field's number, and its value as an int or as bytes."""
+    at = 0
+    while at < len(data):
+        # Nearly all tags and sizes take one byte, and a model has up to a million of them.
+        tag, at = (data[at], at + 1) if data[at] < 128 else _varint(data, at)
+        if (wire := tag & 7) in (0, 2):
+            size, at = (data[at], at + 1) if data[at] < 128 else _varint(data, at)
+        elif wire in (1, 5):
+            size = 8 if wire == 1 else 4
+        else:
+            raise ValueError(f"a field has the wire type {wire}")
+        yield tag >> 3, data[at : at + size] if wire else size
+        at += size if wire else 0
+
+
+def is_model(data: bytes) -> bool:
+    """Whether a piece is among the first fields. Some writers put the settings before it."""
+    if data[:1024].lstrip().startswith(b"{"):
+        return False
+    with suppress(ValueError, IndexError, TypeError):
+        for number, value in islice(_fields(data), 5):
+            if number == _PIECE:
+                return bool(value[:1] == b"\n")
+            if number > 5:
+                break
+    return False
+
+
+def read_model(data: bytes) -> Model:
+    pieces = []
+    settings: dict[int, dict[int, Any]] = {_TRAINER: {}, _NORMALIZER: {}}
+    for number, value in _fields(data):
+        if number == _PIECE:
+            piece = dict(_fields(value))
+            score = _SCORE.unpack(piece[2])[0] if 2 in piece else 0.0
+            pieces.append((piece.get(1, b"").decode(), piece.get(3, NORMAL), score))
+        elif number in settings:
+            settings[number].update(_fields(value))
+    trainer, normalizer = settings[_TRAINER], settings[_NORMALIZER]
+    return Model(
+        pieces,
+        is_bpe=trainer.get(3) == 2,
+        byte_fallback=bool(trainer.get(35)),
+        whitespace_as_suffix=bool(trainer.get(24)),
+        has_charsmap=bool(normalizer.get(2)),
+        add_dummy_prefix=bool(normalizer.get(3, True)),
+        remove_extra_whitespaces=bool(normalizer.get(4, True)),
+        escape_whitespaces=bool(normalizer.get(5, True)),
+    )

@@ -1,0 +1,49 @@
+"""Hub ids, from a cache that each test fills by hand."""
+
+import shutil
+
+import pytest
+from huggingface_hub import constants, file_download
+from huggingface_hub.errors import OfflineModeIsEnabled
+
+from dist_prep import DistPrepError
+from dist_prep.encoders.load import TokenizerSource, read_tokenizer
+from tests.helpers import MISTRAL, T5
+
+MAIN, OLD = "a" * 40, "b" * 40
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+
+    def unreached(*args, **options):
+        raise OfflineModeIsEnabled("offline")
+
+    # The library reads HF_HUB_OFFLINE once, and keeps a session that was made before.
+    monkeypatch.setattr(file_download, "get_hf_file_metadata", unreached)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    repo = tmp_path / "models--maker--model"
+    (repo / "refs").mkdir(parents=True)
+    for name, commit, model in (("main", MAIN, MISTRAL), ("v1.0", OLD, T5)):
+        (repo / "refs" / name).write_text(commit)
+        (repo / "snapshots" / commit).mkdir(parents=True)
+        shutil.copy(model, repo / "snapshots" / commit / "tokenizer.model")
+        (repo / ".no_exist" / commit).mkdir(parents=True)
+        for absent in ("tokenizer.json", "tokenizer_config.json"):
+            (repo / ".no_exist" / commit / absent).touch()
+    return repo
+
+
+@pytest.mark.parametrize(("revision", "model"), [("", MISTRAL), ("@v1.0", T5), (f"@{OLD}", T5)])
+def test_a_revision_picks_its_files(repo, revision, model, caplog):
+    files = read_tokenizer(TokenizerSource("maker/model" + revision))
+    assert (files.source, files.data) == ("maker/model" + revision, model.read_bytes())
+    assert "added_tokens.json is not cached" in caplog.text
+
+
+@pytest.mark.parametrize("unknown", ["tokenizer.json", "tokenizer_config.json"])
+def test_a_half_filled_cache_picks_no_other_file(repo, unknown):
+    (repo / ".no_exist" / MAIN / unknown).unlink()
+    with pytest.raises(DistPrepError, match=f"neither has {unknown} nor knows"):
+        read_tokenizer(TokenizerSource("maker/model"))
