@@ -48,9 +48,11 @@ test: lint test-lowest .venv/makers/ready
 	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/encoders/test_tokenizers.py \
 	  -k 'not llama3 and not xlmr and not preset'
 
-# A use of each dependency, on the lowest versions that pyproject.toml declares.
+# A use of each dependency, on the lowest versions that pyproject.toml declares. The newest
+# ones announce pytest plugins that these lack.
 test-lowest: .venv/test .venv/lowest/ready
-	LOWEST=1 PYTHONPATH=.venv/lowest $(BIN)/pytest -q -n 2 tests/test_dependencies.py \
+	LOWEST=1 PYTHONPATH=.venv/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+	  $(BIN)/pytest -q -p xdist -p timeout -n 2 tests/test_dependencies.py \
 	  tests/encoders/test_hub.py tests/loader/test_token_files.py \
 	  'tests/encoders/test_tokenizers.py::test_ids_equal_the_librarys[gpt2-text]' \
 	  tests/encoders/test_tokenizers.py::test_an_unknown_rank_file_needs_a_preset \
