@@ -6,9 +6,7 @@ them, and training environments pin older ones.
 
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
@@ -54,16 +52,9 @@ def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
 
 
 def is_model(data: bytes) -> bool:
-    """Whether a piece is among the first fields. Some writers put the settings before it."""
-    if data[:1024].lstrip().startswith(b"{"):
-        return False
-    with suppress(ValueError, IndexError, TypeError):
-        for number, value in islice(_fields(data), 5):
-            if number == _PIECE:
-                return bool(value[:1] == b"\n")
-            if number > 5:
-                break
-    return False
+    """A model opens with a piece: field 1, which itself opens with field 1."""
+    is_json = data[3:1024].lstrip().startswith(b"{")
+    return data[:1] == data[2:3] == b"\n" and data[1] < 127 and not is_json
 
 
 def read_model(data: bytes) -> Model:

@@ -40,7 +40,7 @@ def choose(
     if split == "all":
         if swept_in := [file for file in held if file not in named]:
             raise InputError(
-                f"{path}: holds training data and the held-out set {swept_in[0]}. Pass "
+                f"{path}: holds training data and its held-out set {swept_in[0]}. Pass "
                 'split="train" or split="valid", or name the datasets to read, by a prefix or in '
                 "a meta file."
             )
