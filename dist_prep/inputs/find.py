@@ -19,6 +19,7 @@ from dist_prep.formats import shuffle_mark
 from dist_prep.inputs.layouts import Rule, rules_for, several_splits
 from dist_prep.inputs.names import ALL_FILES, Choice, is_side_file, split_of, why_not_data
 from dist_prep.inputs.readers import (
+    ARROW,
     BOM,
     CSV,
     HEAD_BYTES,
@@ -346,7 +347,8 @@ class Finder:
                     f"{other} and {path} may hold the same records. Leave one out, as with "
                     f"--exclude {example}, or take both with --include '*'."
                 )
-            splits.setdefault(split_of(path[len(root) :]), path)
+            if self._accept is is_text_data or (named and named is not ARROW):  # not token files
+                splits.setdefault(split_of(path[len(root) :]), path)
         if self._choice.split is None and len(splits) > 1:
             names = sorted(filter(None, splits))
             if "train" in names and len(names) > 1:

@@ -90,3 +90,8 @@ def test_a_refusal_says_what_differs(corpus, out):
     words = rf"--count was 5, and is 6; the BOS id was not set, .* had .* has {size}\."
     with pytest.raises(DistPrepError, match=words):
         encode(corpus, out, tokenizer=MISTRAL, count=6, bos=True)
+
+
+def test_many_texts_that_spell_special_tokens(tmp_path, out, caplog):
+    encode(write_jsonl(tmp_path / "a.jsonl", ["<s>a chat</s>"] * 200), out, tokenizer=MISTRAL)
+    assert "--special-tokens parse" in caplog.text

@@ -151,6 +151,8 @@ def test_bad_rows_cost_one_record_each(tmp_path):
     (tmp_path / "a.csv").write_bytes(b'id,text\n1,"a\nb"\n2,one, two\n3\n4,caf\xe9\n5,last')
     wanted = [(2, "a\nb"), (4, "invalid_row"), (5, "invalid_row"), (6, "invalid_utf8"), (7, "last")]
     assert read(tmp_path / "a.csv") == wanted
+    (tmp_path / "b.csv").write_bytes(b'id, text\n1, "a, b"\n')
+    assert read(tmp_path / "b.csv") == [(2, "a, b")]
     (tmp_path / "a.tsv").write_bytes(b'id\ttext\n1\t"Yes" she said\n2\t"no\n')
     assert read(tmp_path / "a.tsv") == [(2, '"Yes" she said'), (3, '"no')]
 

@@ -21,9 +21,11 @@ log = logging.getLogger(__name__)
 _OPENING_LINES = 200  # the header and the dialect are told from these
 
 
-def _rows(lines: Iterable[str], delimiter: str, quoted: bool) -> Any:
+def _rows(lines: Iterable[str], delimiter: str, quoted: bool, spaced: bool = False) -> Any:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
+    return csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True
+    )
 
 
 def _names(line: str, delimiter: str) -> list[str]:
@@ -76,12 +78,15 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
     if opening and re.search(r"\r[^\n]", opening[0]) and '"' not in opening[0].partition("\r")[0]:
         raise InputError(f"{path}: its lines end in CR alone. Convert it with `tr '\\r' '\\n'`.")
     at, delimiter = _header(opening, path, reading.keys)
+    spaced = delimiter != "\t" and delimiter + " " in "".join(
+        opening[at : at + 1]
+    )  # as in `id, text`
     names, opening = _names("".join(opening[at : at + 1]), delimiter), opening[at + 1 :]
     if twice := [key for key in reading.keys if names.count(key) > 1]:
         raise InputError(f"{path}: has two columns named {twice[0]!r}. Rename one.")
     if at:
         log.info("%s: left out the %d line(s) above its header", path, at)
-    rows = _rows(chain(opening, source), delimiter, _is_quoted(opening, delimiter))
+    rows = _rows(chain(opening, source), delimiter, _is_quoted(opening, delimiter), spaced)
     least = max((n + 1 for n, name in enumerate(names) if name), default=0)
     line, size = at + 2, 0
     yield b"\n" * (at + 1)

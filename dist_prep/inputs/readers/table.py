@@ -18,8 +18,10 @@ from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.faults import Fault, Reason, missing_key, too_large
 from dist_prep.inputs.json_values import field_of
 from dist_prep.inputs.readers import ARROW, BATCH_BYTES, NO_LIMIT, PARQUET, Reading
+from dist_prep.inputs.readers.parquet_pages import pages
 
 _MOST_ROWS = 2048
+_SAFE_PAGE = 512 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _NOT_UTF8 = Fault(Reason.INVALID_UTF8, "the text is not UTF-8", "Write the table again")
 
@@ -191,7 +193,7 @@ class TableReader:
                 row += group.num_rows
                 continue
             try:
-                for batch in self._group(number, group):
+                for batch in self._group(number, group, row):
                     yield row, batch
                     row += len(batch)
             except MemoryError:
@@ -201,16 +203,17 @@ class TableReader:
                     "the huge value near it, or run fewer ranks on each node."
                 ) from None
 
-    def _group(self, number: int, group: Any) -> Iterator[Any]:
+    def _group(self, number: int, group: Any, row: int) -> Iterator[Any]:
         """Texts that repeat are stored once, so a row group's size does not bound its rows'."""
         step = _rows_per_batch(group.num_rows, group.total_byte_size)
         chunks = [group.column(n) for n in range(group.num_columns)]
+        chunks = [each for each in chunks if _top_column(each.path_in_schema, self._columns)]
+        for each in chunks:
+            self._refuse_huge_pages(each, row)
         repeated = [
             each.path_in_schema
             for each in chunks
-            if each.has_dictionary_page
-            and each.physical_type == "BYTE_ARRAY"
-            and _top_column(each.path_in_schema, self._columns)
+            if each.has_dictionary_page and each.physical_type == "BYTE_ARRAY"
         ]
         if repeated and step > 1:
             file = self._open_parquet(metadata=self._parquet.metadata, read_dictionary=repeated)
@@ -223,6 +226,19 @@ class TableReader:
             Iterator[Any],
             self._parquet.iter_batches(step, [number], self._columns, use_threads=False),
         )
+
+    def _refuse_huge_pages(self, column: Any, row: int) -> None:
+        """A large page of ordinary texts is decoded, as far as memory allows."""
+        most = max(2 * self._max_record, _SAFE_PAGE)
+        for before, values, size in (
+            pages(self._file, column) if column.total_uncompressed_size > most else ()
+        ):
+            if size > most and size > values * self._max_record // 16:
+                raise InputError(
+                    f"{self.item.path}:{row + before + 1}: {values:,} value(s) from this row on are "
+                    f"stored as one page of {size:,} bytes, which is too large to decode or skip. "
+                    "Remove the huge value, or raise --max-record-size."
+                )
 
     def _open_parquet(self, **options: Any) -> Any:
         from pyarrow import parquet

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from dist_prep.errors import InputError
 from dist_prep.inputs.faults import too_large
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.converting import Converted, decoded, json_line
@@ -27,7 +28,11 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
         return
     held: list[bytes] = []
     count = size = 0
-    for line in chain(bounded_lines(blocks, most), [b""]):
+    for number, line in enumerate(chain(bounded_lines(blocks, most), [b""]), 1):
+        if line and number == 1 and b"\r" in line.rstrip() and not line.endswith(b"\n"):
+            raise InputError(
+                f"{path}: its lines end in CR alone. Convert it with `tr '\\r' '\\n'`."
+            )
         filled = line is None or bool(line.strip())
         if filled:
             count, size = count + 1, size + (most + 2 if line is None else len(line))

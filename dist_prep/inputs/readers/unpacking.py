@@ -42,6 +42,9 @@ class InOrder(io.RawIOBase):
         self.position += size
         return size
 
+    def readable(self) -> bool:
+        return True
+
     def seekable(self) -> bool:
         return True
 

@@ -4,6 +4,7 @@ What a chunk stores counts from the chunk's own start, and names no other input.
 """
 
 import json
+import logging
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import stream_of
 from dist_prep.recipe.recipe import Outcome, count_unaligned
+
+log = logging.getLogger(__name__)
 
 
 def _store(
@@ -63,4 +66,6 @@ def tokenize(comm: Communicator, setup: Setup, plan: Plan, parts: Parts, missing
                 tally["lines"] = batch.end.lines - batch.start.lines
             parts.commit(chunk, tally)
         parts.finish_writing()
+    for notice in setup.recipe.encoder.notices() if comm.rank == 0 else ():
+        log.warning("%s", notice)
     plan.catalog.check_unchanged(phase, len(plan.chunks.sizes))

@@ -115,7 +115,13 @@ def open_files(
         named.add(absolute(index or name))
         return index
 
-    found = dict(Finder(data_root, _is_data, resolve).find([path]))
+    try:
+        found = dict(Finder(data_root, _is_data, resolve).find([path]))
+    except InputError as error:  # the loader has none of the flags that choose files
+        advice = r"(Pass --split|Leave one out|Choose, as in|To read a file with).*"
+        raise InputError(
+            re.sub(advice, "Name the files, by a glob or a meta file.", str(error))
+        ) from None
     kinds = {name: _PAIR if _dataset_index(name) == name else _kind(name) for name in found}
     kinds = _without_strays(kinds, named)
     if split != "all" and list(kinds.values()) == [_PAIR]:  # its shards are the files to deal
