@@ -1,7 +1,7 @@
 # Each target does its own set-up, in .venv. Downloads are kept in .cache.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard dist_prep/*/*.c)
+SOURCES := pyproject.toml setup.py $(wildcard dist_prep/native/*.[ch])
 # Compiling only the modules that get imported, when they do, takes a minute off the set-up.
 INSTALL := $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE

@@ -1,10 +1,16 @@
-"""Builds the C code. The modules are optional: without a compiler, Python and NumPy stand in."""
+"""Builds the C. It is optional: without a compiler, the libraries, Python and NumPy stand in."""
+
+from glob import glob
 
 from setuptools import Extension, setup
 
-setup(
-    ext_modules=[
-        Extension(name, [name.replace(".", "/") + ".c"], extra_compile_args=["-O3"], optional=True)
-        for name in ("dist_prep.native._bpe", "dist_prep.native._bytes", "dist_prep.native._deadline")
-    ]
+native = Extension(
+    "dist_prep.native._native",
+    sorted(glob("dist_prep/native/*.c")),
+    depends=sorted(glob("dist_prep/native/*.h")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],  # one build serves Python 3.11 and later
+    extra_compile_args=["-O3", "-fvisibility=hidden"],
+    py_limited_api=True,
+    optional=True,
 )
+setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -15,7 +15,7 @@ def source(tmp_path):
     folder = tmp_path / "source"
     litter = shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(ROOT / "dist_prep", folder / "dist_prep", ignore=litter)
-    for name in ("setup.py", "pyproject.toml", "README.md"):
+    for name in ("setup.py", "pyproject.toml", "README.md", "MANIFEST.in"):
         shutil.copy(ROOT / name, folder)
     return folder
 
@@ -36,7 +36,7 @@ def test_kernel_under_address_and_undefined_behaviour_sanitizers(source):
     }
     script = (
         f"import sys; sys.path.insert(0, {str(source)!r}); "
-        "import dist_prep.native._bpe as bpe, dist_prep.native._bytes, pytest; "
+        "import dist_prep.native._native as bpe, pytest; "
         f"assert bpe.__file__.startswith({str(source)!r}); "
         "sys.exit(pytest.main(['-q', '--assert=plain', '-p', 'no:cacheprovider', "
         "'tests/native/test_kernel.py']))"

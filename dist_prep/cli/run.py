@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from dist_prep import native
 from dist_prep.cli.parser import command_module
 from dist_prep.cli.terminal import COLUMNS_VARIABLE, say, terminal_columns
 from dist_prep.cluster import launch
@@ -111,14 +112,14 @@ def _stop_on_signals(comm: "Communicator", already: bool) -> None:
 
 def _watch_the_deadline(rank: int) -> None:
     """Python's handlers wait for a long native call to return, so a native thread keeps watch."""
-    with suppress(ImportError):
-        from dist_prep.native import _deadline
-
+    if native.BUILT:
         signals, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         message = f"dist-prep: error: {Stopped()}\n".encode()
-        _deadline.watch(signals, STOP_SECONDS + 3 + min(rank, 1), Stopped.exit_code, message)
+        native.c.exit_after_a_signal(
+            signals, STOP_SECONDS + 3 + min(rank, 1), Stopped.exit_code, message
+        )
 
 
 def _print(report: Iterable[str]) -> int:

@@ -2,18 +2,19 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.errors import UsageError
+from dist_prep.errors import DistPrepError, InputError, UsageError
 from dist_prep.formats.manifest import TokenizerFacts
 
 Tokens = tuple[Array, Array]  # all texts' ids back to back, and each text's count as int64
-Engine = Callable[[list[str]], Tokens]
+Engine = Callable[[Sequence[str]], Tokens]
 
 
 class Unsupported(Exception):
@@ -42,6 +43,22 @@ class TokenizerFiles:
         return facts.is_same_tokenizer(replace(facts, sha256=self.sha256, same_as=self.same_as))
 
 
+@contextmanager
+def loading(files: TokenizerFiles) -> Iterator[None]:
+    """Words a library's refusal of a tokenizer."""
+    try:
+        yield
+    except (DistPrepError, MemoryError):
+        raise
+    except Exception as error:
+        remedy = "Fetch the file again"
+        if "v1 cannot load" in str(error):
+            remedy = "An earlier version can: pip install 'tokenizers<1'"
+        raise InputError(
+            f"{files.source}: {files.kind} cannot load it: {error}. {remedy}."
+        ) from None
+
+
 class Tokenizer(ABC):
     """A tokenizer on its own library, the reference that every fast engine must equal."""
 
@@ -51,9 +68,10 @@ class Tokenizer(ABC):
     # The spellings that the tokenizer's own file suggests. One settles it; several do not.
     bos: Sequence[str]
     eos: Sequence[str]
+    check_cost = 0  # loading the library takes about as long as the kernel does for this many bytes
 
     @abstractmethod
-    def encode(self, texts: list[str]) -> Tokens:
+    def encode(self, texts: Sequence[str]) -> Tokens:
         """Ids with no template around them."""
 
     @abstractmethod

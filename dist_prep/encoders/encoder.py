@@ -1,18 +1,20 @@
 """Texts in, tokens out: a tokenizer on its fastest engine, checked against its own library."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dist_prep.arrays import DType
+from dist_prep.encoders import kernel
 from dist_prep.encoders.base import Engine, Tokenizer, TokenizerFiles, Tokens, Unsupported
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.encoders.spelled import SpelledSpecials
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.manifest import Template, TokenizerFacts
 from dist_prep.formats.megatron import NARROW_VOCAB
-from dist_prep.formats.ragged import edges
+from dist_prep.formats.texts import Texts
 
 PROBES = [
     "",
@@ -27,11 +29,13 @@ PROBES = [
     "\U0001f469\u200d\U0001f4bb\U0001f1fa\U0001f1f3 \U00020000\U0010ffff \ue000\ufffd\ufeff",
     "\x00\x01\x1c\x1f\x7f \x0b\x0c",
     "<s> </s><unk> <|endoftext|> [CLS] <0x41>",
+    "x 12 3\n\n4, \t(a)/\n/b 1234 \u4e3d\xb2 I'M McDonald's 'S",
     "ab" * 90 + "=" * 70,
 ]
-CHECK_FIRST = 1 << 13  # characters of real text that are checked at the start
+CHECK_FIRST = 1 << 13  # bytes of real text that are checked at the start
 CHECK_ONE_IN = 2048  # and then this share, since the reference may be 40 times slower
 CHECK_LONGEST = 1 << 15
+_SURELY_FITS, _LIBRARY_FACTOR = 4 << 20, 80  # a library takes up to this many times a text's size
 
 
 class TextError(Exception):
@@ -67,8 +71,22 @@ def token_type(choice: str, vocab_size: int) -> DType:
     return np.dtype("<u2" if narrow else "<i4")
 
 
+class EngineDiffers(DistPrepError):
+    """A fast engine failed a probe. The message says which, and the reference must take over."""
+
+
+def _check_room(texts: Texts) -> None:
+    """A library ends the process when its memory runs out, so find out first."""
+    if (size := int(texts.sizes.max(initial=0))) > _SURELY_FITS:
+        if size * _LIBRARY_FACTOR > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise MemoryError
+        np.empty(size * _LIBRARY_FACTOR, np.uint8)  # untouched, this costs only address space
+
+
 class Encoder:
-    def __init__(self, files: TokenizerFiles, policy: Policy) -> None:
+    """Without `check`, the fast engine is not compared with the library until `start_checking`."""
+
+    def __init__(self, files: TokenizerFiles, policy: Policy, *, check: bool = True) -> None:
         self.files, self.policy = files, policy
         self.tokenizer: Tokenizer = open_tokenizer(files, policy.special_tokens == "parse")
         self.bos = self._settle("BOS", files.bos or self.tokenizer.bos) if policy.bos else None
@@ -91,11 +109,17 @@ class Encoder:
         )
         self._spelled = SpelledSpecials(self.tokenizer.specials)
         self._fast: Engine | None = None
-        self._credit = float(CHECK_FIRST)
+        self._credit: float | None = None  # the bytes that are due to be checked
         self.engine = self.tokenizer.library
         self.why_slow: str | None = "--engine reference was given"
         if policy.engine == "auto":
-            self._choose_engine()
+            try:
+                self.engine, self._fast = self.tokenizer.fast_engine()
+                self.why_slow = None
+                if check:
+                    self.start_checking()
+            except (Unsupported, EngineDiffers) as reason:
+                self.use_reference(str(reason))
 
     def _settle(self, role: str, candidates: Sequence[str | int]) -> tuple[str, int]:
         named = (
@@ -119,45 +143,61 @@ class Encoder:
             )
         return spellings[0], number
 
-    def _choose_engine(self) -> None:
-        specials = list(self.tokenizer.specials)
+    @property
+    def check_cost(self) -> int:
+        """What `start_checking` takes, as bytes of text that could be encoded meanwhile."""
+        return self.tokenizer.check_cost if self._fast else 0
+
+    def use_reference(self, why: str) -> None:
+        self.engine, self._fast, self.why_slow = self.tokenizer.library, None, why
+
+    def start_checking(self) -> None:
+        """Try the probes, and from now on compare a sample of the texts. Raises EngineDiffers."""
+        specials, self._credit = list(self.tokenizer.specials), CHECK_FIRST
         probes = PROBES + [f"a{text} b {text}{text}\n" for text in specials[:3] + specials[-3:]]
-        try:
-            name, fast = self.tokenizer.fast_engine()
-            for probe in probes:
-                try:
-                    same = _same(fast([probe]), self.tokenizer.encode([probe]))
-                except Exception:
-                    same = False
-                if not same:
-                    raise Unsupported(f"{name} differs from it on {probe[:40]!a}")
-        except Unsupported as reason:
-            self.why_slow = str(reason)
-        else:
-            self.engine, self._fast, self.why_slow = name, fast, None
+        for probe in probes if (fast := self._fast) else ():
+            try:
+                same = fast and _same(fast([probe]), self.tokenizer.encode([probe]))
+            except DistPrepError:
+                raise
+            except Exception:
+                same = False
+            if not same:
+                raise EngineDiffers(f"{self.engine} differs from it on {probe[:40]!a}")
 
     def notices(self) -> list[str]:
         """What the user should know about the texts that this process has encoded so far."""
         return self._spelled.notices()
 
-    def encode(self, texts: list[str]) -> Tokens:
+    def encode(self, texts: Sequence[str]) -> Tokens:
         """The texts' own tokens. Raises TextError."""
+        texts = Texts.of(texts)
         if self.policy.special_tokens == "text":
             self._spelled.sample(texts)
         engine = self._fast or self.tokenizer.encode
         try:
+            if self.engine != kernel.NAME:
+                _check_room(texts)
             result = engine(texts)
+        except MemoryError:
+            at = int(texts.sizes.argmax())
+            raise TextError(
+                at,
+                f"there is not enough memory for {self.engine} to encode this text of "
+                f"{texts.sizes[at]:,} bytes. Split it, or pass a lower --max-record-size with "
+                "--on-error skip.",
+            ) from None
         except BaseException as error:  # a panic in Rust is no Exception
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
-            if isinstance(error, MemoryError | DistPrepError):
+            if isinstance(error, DistPrepError):
                 raise
             return self._one_by_one(texts)
-        if self._fast:
-            self._check_sample(self._fast, texts, result)
+        if self._fast and self._credit is not None:
+            self._credit = self._check_sample(self._fast, texts, result, self._credit)
         return result
 
-    def _one_by_one(self, texts: list[str]) -> Tokens:
+    def _one_by_one(self, texts: Texts) -> Tokens:
         """After an engine gave up on a batch: use the reference, and find the text at fault."""
         results = []
         for at, text in enumerate(texts):
@@ -171,17 +211,17 @@ class Encoder:
         tokens, lengths = zip(*results, strict=True)
         return np.concatenate(tokens), np.concatenate(lengths)
 
-    def _check_sample(self, fast: Engine, texts: list[str], result: Tokens) -> None:
+    def _check_sample(self, fast: Engine, texts: Texts, result: Tokens, credit: float) -> float:
+        """Returns the credit that is left."""
         tokens, lengths = result
-        self._credit += 4 * len(tokens) / CHECK_ONE_IN
-        if self._credit <= 0:
-            return
-        bounds = edges(lengths)
+        credit += 4 * len(tokens) / CHECK_ONE_IN
         for step in range(len(texts)):
+            if credit <= 0:
+                break
             at = (len(tokens) + step) % len(texts)
-            sample = [texts[at][:CHECK_LONGEST]]
-            got = tokens[bounds[at] : bounds[at + 1]], lengths[at : at + 1]
-            if len(texts[at]) > CHECK_LONGEST:
+            sample, start = [texts.head(at, CHECK_LONGEST)], int(lengths[:at].sum())
+            got = tokens[start : start + lengths[at]], lengths[at : at + 1]
+            if (size := int(texts.stops[at] - texts.starts[at])) > CHECK_LONGEST:
                 got = fast(sample)
             if not _same(got, self.tokenizer.encode(sample)):
                 raise TextError(
@@ -189,6 +229,5 @@ class Encoder:
                     f"{self.engine} and {self.tokenizer.library} give different ids for this "
                     "text. Run again with --engine reference, and please report it.",
                 )
-            self._credit -= len(sample[0]) + 64
-            if self._credit <= 0:
-                return
+            credit -= min(size, CHECK_LONGEST) + 64
+        return credit

@@ -1,7 +1,8 @@
-"""Byte-level BPE on fastokens."""
+"""Byte-level BPE on fastokens, for patterns that the kernel lacks."""
 
 import glob
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,8 +17,10 @@ def on_fastokens(tokenizer_json: bytes, parse_specials: bool) -> tuple[str, Engi
     except Exception as error:
         raise Unsupported(f"fastokens cannot load this tokenizer: {str(error)[:120]}") from None
 
-    def encode(texts: list[str]) -> Tokens:
-        ids, bounds = tokenizer.encode_batch_flat(texts, split_special_tokens=not parse_specials)
+    def encode(texts: Sequence[str]) -> Tokens:
+        ids, bounds = tokenizer.encode_batch_flat(
+            list(texts), split_special_tokens=not parse_specials
+        )
         return np.frombuffer(ids, "<u4"), np.diff(np.frombuffer(bounds, "<i8"))
 
     # Its folder names its version, and importlib.metadata would slow the start.

@@ -1,12 +1,14 @@
 """tokenizer.json, on `tokenizers` 0.x or 1.x."""
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any, cast
 
 import numpy as np
 import orjson
 import tokenizers
 
+from dist_prep.arrays import Array
 from dist_prep.encoders import hf_kernel, kernel
 from dist_prep.encoders.base import (
     Engine,
@@ -16,8 +18,10 @@ from dist_prep.encoders.base import (
     Unsupported,
     concatenate,
     flatten,
+    loading,
 )
 from dist_prep.encoders.fast import on_fastokens
+from dist_prep.encoders.vocabularies import BYTE_CHARS, byte_level_step, tokenizer_json
 
 _COMPILES = hasattr(tokenizers.Tokenizer, "compile")  # from 1.0
 _BOS = ("<s>", "<bos>", "<|begin_of_text|>", "<|startoftext|>", "[BOS]", "[CLS]")
@@ -29,37 +33,89 @@ def _load(spec: dict[str, Any]) -> Any:
     return tokenizer.compile() if _COMPILES else tokenizer
 
 
-def _steps(step: dict[str, Any] | None) -> list[str]:
-    if step and step["type"] == "Sequence":
-        return [name for each in step["pretokenizers"] for name in _steps(each)]
-    return [step["type"]] if step else []
+@cache
+def _asker(question: bytes) -> Any:
+    """A tokenizer in which NUL merges with the byte after it, unless the step parts the two."""
+    step = orjson.loads(question)
+    if isinstance(step, str):
+        step = {
+            "type": "Split",
+            "pattern": {"Regex": step},
+            "behavior": "Isolated",
+            "invert": False,
+        }
+    pieces, nul = [*BYTE_CHARS, *(BYTE_CHARS[0] + char for char in BYTE_CHARS[1:])], BYTE_CHARS[0]
+    vocab, merges = (
+        {piece: n for n, piece in enumerate(pieces)},
+        [[nul, char] for char in BYTE_CHARS[1:]],
+    )
+    steps = [step, byte_level_step(add_prefix_space=False, use_regex=False)]
+    model = {"type": "BPE", "vocab": vocab, "merges": merges}
+    return _load(
+        orjson.loads(
+            tokenizer_json(
+                {}, pre_tokenizer={"type": "Sequence", "pretokenizers": steps}, model=model
+            )
+        )
+    )
+
+
+def _ask(question: Any, chars: str) -> Array:
+    try:
+        found = _asker(orjson.dumps(question)).encode(
+            "\0" + "\0".join(chars), add_special_tokens=False
+        )
+    except Exception as error:
+        raise Unsupported(
+            f"tokenizers cannot say which characters match {question}: {error}"
+        ) from None
+    ids = np.array(found.ids)
+    return np.asarray(ids[(ids == 0) | (ids > 255)] == 0)
+
+
+def _numbered_as_stated(spec: dict[str, Any]) -> bool:
+    """The library numbers added tokens by a rule of its own, which the file usually follows."""
+    vocab = spec["model"]["vocab"]
+    following = len(vocab)
+    for token in spec["added_tokens"]:
+        if token["id"] != vocab.get(token["content"], following):
+            return False
+        following = max(following, token["id"] + 1)
+    return True
 
 
 class HuggingFace(Tokenizer):
+    """The library takes long to load a large BPE, so for one it is loaded when first needed."""
+
     def __init__(self, files: TokenizerFiles, parse_specials: bool) -> None:
-        self._data, self._parse_specials = files.data, parse_specials
+        self._files, self._data, self._parse_specials = files, files.data, parse_specials
         spec = self._spec()
-        added, vocab = spec["added_tokens"], spec["model"]["vocab"]
-        specials = [token["content"] for token in added if token["special"]]
-        hidden = {} if parse_specials else _hide_specials(spec, set(specials))
-        self._tokenizer = _load(spec)
-        if not _COMPILES:
-            self._tokenizer.encode_special_tokens = not parse_specials
-        self._hidden = bool(hidden)
-        # The library may number added tokens otherwise than the file does, so ask it.
-        loaded = self._tokenizer
-        known = loaded.added_tokens if _COMPILES else loaded.get_added_tokens_decoder()
-        self._added: dict[str, int] = {token.content: n for n, token in known.items()} | hidden
+        added, model = spec["added_tokens"], spec["model"]
+        specials, vocab = [token["content"] for token in added if token["special"]], model["vocab"]
+        self._is_bpe = model.get("type", "BPE" if "merges" in model else "") == "BPE"
+        self._hidden = {} if parse_specials else _hide_specials(spec, set(specials))
+        self._added: dict[str, int] = {token["content"]: token["id"] for token in added}
+        if not self._is_bpe or not _numbered_as_stated(spec):
+            loaded = self._tokenizer
+            known = loaded.added_tokens if _COMPILES else loaded.get_added_tokens_decoder()
+            self._added = {token.content: n for n, token in known.items()} | self._hidden
         highest = max(vocab.values()) if isinstance(vocab, dict) else len(vocab) - 1
-        self.library = f"tokenizers {tokenizers.__version__}"
+        self.library, self.check_cost = f"tokenizers {tokenizers.__version__}", 25 * len(files.data)
         self.vocab_size = 1 + max([highest, *self._added.values()])
         self.specials = {text: self._added[text] for text in specials}
         self.bos = [text for text in _BOS if text in self.specials]
         self.eos = [text for text in _EOS if text in self.specials]
-        model = spec["model"]
-        self._is_bpe = model.get("type", "BPE" if "merges" in model else "") == "BPE"
-        self._splitting = _steps(spec.get("pre_tokenizer"))
         self._unused_spec: dict[str, Any] | None = spec if self._is_bpe else None
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        spec = self._spec()
+        _hide_specials(spec, set(self._hidden))
+        with loading(self._files):
+            tokenizer = _load(spec)
+        if not _COMPILES:
+            tokenizer.encode_special_tokens = not self._parse_specials
+        return tokenizer
 
     def _spec(self) -> dict[str, Any]:
         """The file's settings, less those that would cut, pad or randomize a document."""
@@ -74,10 +130,12 @@ class HuggingFace(Tokenizer):
         return _load(self._spec()) if self._hidden else self._tokenizer
 
     def token_id(self, spelling: str) -> int | None:
-        number: int | None = self._added.get(spelling, self._tokenizer.token_to_id(spelling))
-        return number
+        if spelling in self._added:
+            return self._added[spelling]
+        return cast(int | None, self._tokenizer.token_to_id(spelling))
 
-    def encode(self, texts: list[str]) -> Tokens:
+    def encode(self, texts: Sequence[str]) -> Tokens:
+        texts = list(texts)
         if not _COMPILES:
             found = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
             return flatten([each.ids for each in found])
@@ -90,8 +148,8 @@ class HuggingFace(Tokenizer):
         return str(self._whole.decode(ids, skip_special_tokens=False))
 
     def spelling(self, number: int) -> str | None:
-        found: str | None = self._whole.id_to_token(number)
-        return found
+        added = (text for text, each in self._added.items() if each == number)
+        return next(added, None) or cast(str | None, self._whole.id_to_token(number))
 
     def template(self) -> tuple[list[int], list[int]]:
         bare, whole = (self._whole.encode("a", add_special_tokens=add).ids for add in (False, True))
@@ -102,13 +160,14 @@ class HuggingFace(Tokenizer):
         if not self._is_bpe:
             raise Unsupported("the fast engines run only BPE models")
         spec, self._unused_spec = self._unused_spec or self._spec(), None
-        if "ByteLevel" not in self._splitting:
-            return kernel.NAME, hf_kernel.engine(
-                spec, self._added, self.vocab_size, self._parse_specials, self.encode
-            )
-        # fastokens is quick only where one regular expression does all the splitting.
-        if _COMPILES and self._splitting not in (["ByteLevel"], ["Split", "ByteLevel"]):
-            raise Unsupported(f"fastokens is slower with the steps {', '.join(self._splitting)}")
+        try:
+            model = hf_kernel.model_of(spec, self._added, self.vocab_size, self._parse_specials)
+            return kernel.NAME, kernel.Kernel(model, self.encode, _ask)
+        except Unsupported:
+            # fastokens is quick only where one regular expression does all the splitting.
+            steps = [step["type"] for step in hf_kernel.steps_of(spec.get("pre_tokenizer"))]
+            if "ByteLevel" not in steps or (_COMPILES and steps[:-1] not in ([], ["Split"])):
+                raise
         spec["post_processor"] = None  # it lacks some kinds, and the template is not its job
         return on_fastokens(orjson.dumps(spec), self._parse_specials)
 

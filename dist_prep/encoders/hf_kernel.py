@@ -1,85 +1,189 @@
-"""A tokenizer.json that was converted from SentencePiece BPE, as Llama 2's was, on the kernel."""
+"""A BPE tokenizer.json as a model for the kernel: byte-level, or converted from SentencePiece."""
 
-import re
+import operator
+import unicodedata
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from dist_prep.encoders.base import Engine, Tokens, Unsupported, concatenate
-from dist_prep.encoders.kernel import SPACE_MARK, Kernel, Prefix
+from dist_prep.arrays import Array
+from dist_prep.encoders import patterns
+from dist_prep.encoders.base import Unsupported
+from dist_prep.encoders.kernel import (
+    AS_TEXT,
+    GIVE_UP,
+    NO_SYMBOL,
+    SPACE_MARK,
+    Added,
+    Model,
+    Prefix,
+    require_kernel,
+)
+from dist_prep.encoders.patterns import Class, Splitting, Step
+from dist_prep.encoders.vocabularies import BYTE_CHARS
+from dist_prep.formats.ragged import edges, gather
+from dist_prep.formats.texts import Texts
 
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
+_SCHEMES = {"never": Prefix.NEVER, "always": Prefix.UNLESS_SPACE, "first": Prefix.FIRST}
+Spec = dict[str, Any]
 
 
-def _prefix(spec: dict[str, Any]) -> Prefix:
+def steps_of(step: Spec | None) -> list[Spec]:
+    """A normalizer or a pre-tokenizer as a flat list."""
+    if step and step["type"] == "Sequence":
+        inner = step.get("pretokenizers") or step.get("normalizers") or []
+        return [each for some in inner for each in steps_of(some)]
+    return [step] if step else []
+
+
+def is_byte_level(spec: Spec) -> bool:
+    return any(step["type"] == "ByteLevel" for step in steps_of(spec.get("pre_tokenizer")))
+
+
+def _merges(model: Spec) -> Array:
+    vocab, listed = model["vocab"].__getitem__, model["merges"]
+    as_lines = bool(listed) and isinstance(listed[0], str)
+    halves = " ".join(listed).split(" ") if as_lines else list(chain.from_iterable(listed))
+    rows = np.empty((len(listed), 4), np.int64)
+    try:
+        rows[:, :2] = np.fromiter(map(vocab, halves), np.int64).reshape(len(listed), 2)
+        rows[:, 3] = np.fromiter(map(vocab, map(operator.add, halves[::2], halves[1::2])), np.int64)
+    except (KeyError, ValueError):
+        raise Unsupported("some of its merges are not pieces of its vocabulary") from None
+    rows[:, 2] = np.arange(len(listed))
+    last = np.unique((rows[:, 0] << 32 | rows[:, 1])[::-1], return_index=True)[1]
+    return np.asarray(rows[::-1][last])  # of two rows for one pair, the library keeps the later
+
+
+def _added(spec: Spec, ids: Mapping[str, int], parse: bool, *, normalized: bool) -> list[Added]:
+    """A special token that is to stay text is matched all the same, and hides any inside it."""
+    found = []
+    for token in spec["added_tokens"]:
+        if bool(token.get("normalized")) == normalized:
+            simple = not any(map(token.get, ("single_word", "lstrip", "rstrip")))
+            number = ids[token["content"]] if simple else GIVE_UP
+            found.append(
+                Added(
+                    token["content"],
+                    number if parse or not token["special"] else AS_TEXT,
+                    token["special"],
+                )
+            )
+    return found if any(each.id != AS_TEXT for each in found) else []
+
+
+def _to_reference(tokens: Iterable[Added]) -> list[Added]:
+    return [each._replace(id=GIVE_UP) for each in tokens]
+
+
+def _splitting(steps: list[Spec]) -> Splitting:
+    found, as_bytes = list[Step](), False
+    for step in steps:
+        kind, behavior, new = step["type"], step.get("behavior", "Isolated"), None
+        if kind == "ByteLevel" and not as_bytes and not (step.get("add_prefix_space") and found):
+            found += [patterns.regex_step(patterns.GPT2)] * step.get("use_regex", True)
+            as_bytes = True
+            continue
+        if kind == "Digits":
+            new = patterns.run_step(Class.DIGIT, singly=step["individual_digits"])
+        elif kind == "Punctuation" and behavior in ("Isolated", "Contiguous"):
+            new = patterns.run_step(Class.PUNCTUATION, singly=behavior == "Isolated")
+        elif kind == "Split" and "Regex" in step["pattern"]:
+            # Keeping only the matches is the same, for the patterns that match everything.
+            pattern, how = step["pattern"]["Regex"], (behavior, bool(step.get("invert")))
+            if how == ("Isolated", False) or (
+                how == ("Removed", True) and pattern.startswith(("'s", "(?i", "[^"))
+            ):
+                new = patterns.regex_step(pattern)
+        if new is None:
+            raise Unsupported(f"the kernel lacks this use of the step {kind}")
+        found.append(patterns.on_bytes(new) if as_bytes else new)
+    return Splitting(tuple(found))
+
+
+def _over_bytes(spec: Spec, raw: list[Added], normalized: list[Added], **shared: Any) -> Model:
+    model, steps = spec["model"], steps_of(spec["pre_tokenizer"])
+    normalizers = [step["type"] for step in steps_of(spec.get("normalizer"))]
+    if normalizers not in ([], ["NFC"]):
+        raise Unsupported(f"the kernel lacks the normalizer {', '.join(normalizers)}")
+    vocab: dict[str, int] = model["vocab"]
+    byte_ids = [vocab.get(char, NO_SYMBOL) for char in BYTE_CHARS]
+    possible = [*byte_ids[:0xC0], *byte_ids[0xC2:0xF5]]
+    if NO_SYMBOL in possible and (model.get("unk_token") or model.get("byte_fallback")):
+        raise Unsupported("its vocabulary lacks some bytes")
+    to_byte = np.full(1 << 9, -1)
+    to_byte[list(map(ord, BYTE_CHARS))] = range(256)
+    data = to_byte.take(np.frombuffer("".join(vocab).encode("utf-32-le"), "<u4"), mode="clip")
+    bounds = edges(np.fromiter(map(len, vocab), np.int64, len(vocab)))
+    spelled = np.diff(edges(data < 0)[bounds]) == 0  # an added token may hold other characters
+    sizes = np.diff(bounds)[spelled]
+    data, bounds = gather(data.astype(np.uint8), bounds[:-1][spelled], sizes), edges(sizes)
+    ids = np.fromiter(vocab.values(), np.int64, len(vocab))[spelled]
+    prefix = any(step["type"] == "ByteLevel" and step.get("add_prefix_space") for step in steps)
+    if normalizers and not all(unicodedata.is_normalized("NFC", each.text) for each in normalized):
+        raise Unsupported("an added token changes under NFC")
+    return Model(
+        pieces=Texts(data, bounds[:-1], bounds[1:]),
+        byte_ids=byte_ids,
+        whole=ids if model.get("ignore_merges") else None,
+        raw=raw,
+        normalized=_to_reference(normalized) if prefix else normalized,
+        prefix=Prefix.UNLESS_SPACE if prefix else Prefix.NEVER,
+        splitting=_splitting(steps),
+        nfc=bool(normalizers),
+        merges=_merges(model),
+        **shared,
+    )
+
+
+def _prefix(spec: Spec) -> Prefix:
     """How the file treats spaces. It must do nothing else to the text."""
-    normalizer, split = spec.get("normalizer"), spec.get("pre_tokenizer") or {}
-    steps = normalizer.get("normalizers", [normalizer]) if normalizer else []
+    steps, split = steps_of(spec.get("normalizer")), spec.get("pre_tokenizer") or {}
     # Gemma splits at spaces after replacing them all, which does nothing.
     whole = not split or (split.get("pattern") == {"String": " "} and not split.get("invert"))
     if whole and steps in ([_REPLACE], [_PREPEND, _REPLACE]):
         return Prefix.ALWAYS if _PREPEND in steps else Prefix.NEVER
     marks = split.get("type") == "Metaspace" and split.get("replacement") == SPACE_MARK
     if marks and not steps and split.get("split") is False and "prepend_scheme" in split:
-        return Prefix.NEVER if split["prepend_scheme"] == "never" else Prefix.UNLESS_SPACE
+        return _SCHEMES[split["prepend_scheme"]]
     raise Unsupported("the kernel lacks this tokenizer's normalizer or pre-tokenizer")
 
 
-def engine(
-    spec: dict[str, Any], added: dict[str, int], vocab_size: int, parse: bool, reference: Engine
-) -> Engine:
+def _over_characters(spec: Spec, raw: list[Added], normalized: list[Added], **shared: Any) -> Model:
     model, prefix = spec["model"], _prefix(spec)
     vocab: dict[str, int] = model["vocab"]
-    extras = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
-    if not model.get("byte_fallback") or any(map(model.get, extras)):
+    if not model.get("byte_fallback") or model.get("ignore_merges"):
         raise Unsupported("the kernel needs byte fallback and plain merges in a tokenizer.json")
     names = [f"<0x{byte:02X}>" for byte in range(256)]
     if any(n not in vocab and (b > 127 or chr(b) not in vocab) for b, n in enumerate(names)):
         raise Unsupported("the vocabulary lacks some fallback bytes")
-    pairs = (each.split(" ") if isinstance(each, str) else each for each in model["merges"])
-    rows = {(vocab[a], vocab[b]): (rank, vocab[a + b]) for rank, (a, b) in enumerate(pairs)}
-    merges = np.array([(*pair, *result) for pair, result in rows.items()], np.int64).reshape(-1, 4)
+    merges = _merges(model)
     if np.isin(merges[:, :2], [vocab[name] for name in names if name in vocab]).any():
         raise Unsupported("the tokenizer merges fallback bytes")
-
-    # An added token splits the text around it. Where the pieces get no prefix, the kernel can do
-    # that too. A text with any other added token goes to the reference.
-    frozen, others = {}, []
-    for token in sorted(spec["added_tokens"], key=lambda token: token["special"]):
-        text = token["content"]
-        simple = not any(
-            map(token.get, ("single_word", "lstrip", "rstrip", "normalized", "special"))
-        )
-        if simple and prefix is Prefix.NEVER and not {" ", SPACE_MARK} & set(text):
-            frozen[text] = added[text]
-        elif parse or frozen or not token["special"]:
-            # Once normalized, a token may match with either kind of space, or with the prefix.
-            spaces = f"[ {SPACE_MARK}]"
-            parts = (
-                re.split(spaces, re.sub(f"^{spaces}", "", text)) if token["normalized"] else [text]
-            )
-            others.append(spaces.join(map(re.escape, parts)))
-    run = Kernel(
-        {piece.replace(SPACE_MARK, " "): n for piece, n in vocab.items() if " " not in piece},
-        merges,
-        vocab_size=vocab_size,
-        unknown=0,
+    pieces = {piece.replace(SPACE_MARK, " "): n for piece, n in vocab.items() if " " not in piece}
+    # Once normalized, a token may match with either kind of space, or with the prefix.
+    bare = (each.text.replace(SPACE_MARK, " ") for each in normalized)
+    return Model(
+        pieces=Texts.of(list(pieces)),
         byte_ids=[vocab.get(name, 0) for name in names],
-        frozen=frozen,
+        char_ids={ord(piece): number for piece, number in pieces.items() if len(piece) == 1},
+        raw=raw,
+        normalized=[Added(text.removeprefix(" ") or text, GIVE_UP) for text in bare],
         prefix=prefix,
+        merges=merges,
+        **shared,
     )
-    if not others:
-        return run
-    search = re.compile("|".join(others)).search
 
-    def routed(texts: list[str]) -> Tokens:
-        tokens, lengths = run(texts)
-        if not (special := [at for at, text in enumerate(texts) if search(text)]):
-            return tokens, lengths
-        each = np.split(tokens, lengths.cumsum()[:-1])
-        for at in special:
-            each[at] = reference([texts[at]])[0]
-        return concatenate(each)
 
-    return routed
+def model_of(spec: Spec, ids: Mapping[str, int], vocab_size: int, parse: bool) -> Model:
+    """`ids` are those of the added tokens."""
+    require_kernel()
+    if any(map(spec["model"].get, ("continuing_subword_prefix", "end_of_word_suffix"))):
+        raise Unsupported("the kernel lacks prefixes and suffixes on pieces")
+    added = (_added(spec, ids, parse, normalized=each) for each in (False, True))
+    build = _over_bytes if is_byte_level(spec) else _over_characters
+    return build(spec, *added, vocab_size=vocab_size)

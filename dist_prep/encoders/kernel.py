@@ -1,86 +1,163 @@
-"""Tables for the C kernel, which runs any BPE over characters. A space stands for U+2581."""
+"""The C kernel, which runs any BPE over bytes or characters, and the tables that it needs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
+from dist_prep import native
 from dist_prep.arrays import Array
-from dist_prep.encoders.base import Tokens, Unsupported
+from dist_prep.encoders.base import Engine, Tokens, Unsupported
+from dist_prep.encoders.characters import Characters, Oracle
+from dist_prep.encoders.patterns import Class, Splitting
+from dist_prep.formats.ragged import edges, gather
+from dist_prep.formats.texts import Texts
 
-SPACE_MARK = "\u2581"
+SPACE_MARK = "\u2581"  # in a model over characters, a plain space stands for it
 NAME = "C kernel"
+NO_SYMBOL = 0xFFFFFFFF  # for a byte that the model drops
+# In place of a literal's id: it stays text; or a text with it is left to the reference.
+AS_TEXT, GIVE_UP = -1, -2
+_NONE = np.zeros(0, np.int64)
 
 
 class Prefix(IntEnum):
-    """When a text gets a space in front."""
+    """When a stretch of text between literals gets a space in front."""
 
     NEVER = 0
     ALWAYS = 1
     UNLESS_SPACE = 2
+    FIRST = 3  # the same, but only at the text's start
 
 
-def _compiled() -> ModuleType:
-    try:
-        from dist_prep.native import _bpe
-    except ImportError:
-        raise Unsupported(
-            "the C kernel is not built; install a C compiler, then dist_prep again"
-        ) from None
-    return _bpe
+class Added(NamedTuple):
+    """A token that is matched by its spelling, longest first, and never merges."""
+
+    text: str
+    id: int
+    special: bool = False
 
 
-def all_merges(symbols: dict[str, int]) -> Array:
-    """A row for each two symbols that spell a third, with its rank still to be filled in."""
-    return np.frombuffer(_compiled().splits(symbols), np.uint32).reshape(-1, 4).copy()
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    vocab_size: int
+    pieces: Texts  # all that merges can make, back to back
+    merges: Array  # a row (left, right, rank, result) for each pair; lower ranks merge first
+    byte_ids: Sequence[int]  # with none, a run of unknown characters becomes one `unknown`
+    char_ids: Mapping[int, int] | None = None  # by code point, for a model over characters
+    unknown: int = 0
+    whole: Array | None = None  # the pieces' ids, if a piece stands for itself whatever the merges
+    raw: Sequence[Added] = ()  # matched first
+    normalized: Sequence[Added] = ()  # matched after NFC and the prefix
+    prefix: Prefix = Prefix.NEVER
+    splitting: Splitting | None = None
+    nfc: bool = False
 
 
-def _cuts(pieces: Iterable[str]) -> bytes:
-    """For each two bytes, whether they stand together in no piece. 0xFF parts the pieces here."""
-    text = np.frombuffer("\udcff".join(pieces).encode(errors="surrogateescape"), np.uint8)
+def require_kernel() -> None:
+    if not native.BUILT:
+        raise Unsupported("the C kernel is not built; install a C compiler, then dist_prep again")
+
+
+def all_merges(pieces: Texts, ids: Array) -> Array:
+    """A row for each two pieces that spell a third, with the third's id as its rank."""
+    rows = np.frombuffer(native.c.splits(pieces.data, pieces.edges), np.uint32).reshape(-1, 3)
+    return np.asarray(ids[rows[:, [0, 1, 2, 2]]])
+
+
+def _pair_cuts(model: Model) -> Array:
+    """By second byte and first: whether the two stand together in no piece."""
+    data, inside = model.pieces.data, np.ones(len(model.pieces.data) + 1, bool)
+    inside[model.pieces.edges] = False
     cuts = np.ones((256, 256), np.uint8)
-    cuts[text[:-1], text[1:]] = 0
-    return cuts.tobytes()
+    cuts.ravel()[(data[1:].astype(np.uint16) << 8 | data[:-1])[inside[1:-1]]] = 0
+    if model.char_ids is None:
+        dropped = np.array(model.byte_ids) == NO_SYMBOL  # its neighbours may merge across it
+        cuts[dropped], cuts[:, dropped] = 0, 0
+    else:
+        cuts[0x80:0xC0] = 0
+    return cuts
+
+
+def _literals(tokens: Sequence[Added]) -> tuple[Array, Array, Array]:
+    rows = sorted({each.text.encode(): each[1:] for each in tokens if each.text}.items())
+    texts = Texts.packed([text for text, _ in rows])
+    return texts.data, texts.edges, np.array([numbers for _, numbers in rows], np.int32)
 
 
 class Kernel:
-    """`merges` has a row (left, right, rank, result) for each pair; lower ranks merge first.
+    """`reference` does the texts that the kernel cannot be sure of."""
 
-    `frozen` pieces are matched first, longest first, and never merge. With no `byte_ids`, a run
-    of characters outside the vocabulary becomes one `unknown`.
-    """
-
-    def __init__(
-        self,
-        pieces: Mapping[str, int],
-        merges: Array,
-        *,
-        vocab_size: int,
-        unknown: int,
-        byte_ids: Sequence[int],
-        frozen: Mapping[str, int],
-        prefix: Prefix,
-    ) -> None:
-        if vocab_size + 0x110000 >= 1 << 21 or merges[:, 2].max(initial=0) >= (1 << 22) - 1:
+    def __init__(self, model: Model, reference: Engine, oracle: Oracle | None = None) -> None:
+        if (
+            model.vocab_size + 0x110000 >= 1 << 21
+            or model.merges[:, 2].max(initial=0) >= (1 << 22) - 1
+        ):
             raise Unsupported("the vocabulary is too large for the kernel's tables")
-        by_first_byte: list[list[tuple[bytes, int]]] = [[] for _ in range(256)]
-        for piece in sorted(frozen, key=len, reverse=True):
-            by_first_byte[piece.encode()[0]].append((piece.encode(), frozen[piece]))
-        chars = [(ord(piece), number) for piece, number in pieces.items() if len(piece) == 1]
-        self._prefix = prefix
-        self._dtype = np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.uint32)
-        self._kernel = _compiled().Kernel(
-            vocab_size,
-            unknown,
+        self._reference, self._nfc, self._lock = reference, model.nfc, threading.Lock()
+        self._added = [each.text for each in model.raw]
+        self._dtype = np.dtype(np.uint16 if model.vocab_size <= 1 << 16 else np.uint32)
+        char_ids = np.zeros(0x110000 * (model.char_ids is not None), np.uint32)
+        if model.char_ids:
+            char_ids[list(model.char_ids)] = np.array(list(model.char_ids.values())) + 1
+        whole = _literals([])
+        if model.whole is not None:
+            whole = model.pieces.data, model.pieces.edges, model.whole.astype(np.uint32)
+        known = None
+        if model.splitting and oracle:
+            known = Characters(model.splitting, oracle, nfc=model.nfc)
+        self._kernel = native.c.Kernel(
+            model.vocab_size,
+            model.unknown,
             self._dtype.itemsize,
-            np.array(chars, np.uint32).tobytes(),
-            merges.astype(np.uint32).tobytes(),
-            np.array(byte_ids, np.uint32).tobytes(),
-            _cuts([*pieces, *frozen]),
-            tuple(map(tuple, by_first_byte)),
+            model.prefix,
+            np.ascontiguousarray(model.merges, np.uint32),
+            np.array(model.byte_ids, np.uint32),
+            char_ids,
+            _pair_cuts(model),
+            *whole,
+            *_literals(model.raw),
+            *_literals(model.normalized),
+            np.array(model.splitting.steps if model.splitting else [], np.uint32),
+            known.cut_tables() if known else bytes(160),
+            known.classes if known else np.zeros(0x110000, np.uint32),
+            known.classify if known else lambda code: None,
         )
 
-    def __call__(self, texts: list[str]) -> Tokens:
-        tokens, lengths = self._kernel.encode(texts, self._prefix)
-        return np.frombuffer(tokens, self._dtype), np.frombuffer(lengths, np.int64)
+    def __call__(self, texts: Sequence[str], guards: Array = _NONE) -> Tokens:
+        """No special token is parsed inside `guards`, rows of (start, stop) in the data."""
+        given = texts = Texts.of(texts)
+        lengths, unsure = np.empty(len(texts), np.int64), list[int]()
+        with self._lock:  # the kernel has one scratch buffer, and runs without the GIL
+            if self._nfc:
+                texts, unsure = self._composed(texts)
+            out = np.empty(self._kernel.room(int(texts.sizes.sum()), len(texts)), np.uint8)
+            count = self._kernel.encode(texts.data, texts.starts, texts.stops, guards, out, lengths)
+        tokens = out[: count * self._dtype.itemsize].view(self._dtype)
+        if not (unsure := sorted({*unsure, *np.flatnonzero(lengths < 0).tolist()})):
+            return tokens, lengths
+        starts = edges(np.maximum(lengths, 0))[:-1]
+        others, lengths[unsure] = self._reference(given[np.array(unsure)])
+        starts[unsure] = count + edges(lengths[unsure])[:-1]
+        return gather(np.append(tokens, others.astype(self._dtype)), starts, lengths), lengths
+
+    def _composed(self, texts: Texts) -> tuple[Texts, list[int]]:
+        """The texts in NFC, and those that the library might normalize in another way."""
+        found, changed, unsure = np.empty(len(texts), np.int64), {}, []
+        self._kernel.classes_in(texts.data, texts.starts, texts.stops, found)
+        for at in np.flatnonzero(found & Class.UNSTABLE).tolist():
+            text, recent = texts[at], found[at] & Class.RECENT
+            if recent and "Cn" in map(unicodedata.category, set(text)):
+                unsure.append(at)
+            elif (composed := unicodedata.normalize("NFC", text)) != text:
+                changed[at] = composed
+                # Added tokens are matched first, so NFC must neither make one nor break one.
+                if recent or any(each in text or each in composed for each in self._added):
+                    unsure.append(at)
+        if changed:
+            texts = texts.replacing(np.array(list(changed)), Texts.of(list(changed.values())))
+        return texts, unsure

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 from dist_prep.encoders import spm_model, vocabularies
-from dist_prep.encoders.base import Tokenizer, TokenizerFiles
+from dist_prep.encoders.base import Tokenizer, TokenizerFiles, loading
 from dist_prep.encoders.configured import configured
 from dist_prep.encoders.hub import Locate, is_hub_id, on_hub
 from dist_prep.encoders.presets import choose_preset
 from dist_prep.encoders.tekken import is_tekken
-from dist_prep.errors import DistPrepError, InputError, UsageError
+from dist_prep.errors import InputError, UsageError
 from dist_prep.formats.manifest import PUBLISHED_FORMS
 
 log = logging.getLogger(__name__)
@@ -193,11 +193,5 @@ def open_tokenizer(files: TokenizerFiles, parse_specials: bool) -> Tokenizer:
         from dist_prep.encoders.ranks import Ranks as library
     else:
         from dist_prep.encoders.hf import HuggingFace as library
-    try:
+    with loading(files):
         return library(files, parse_specials)
-    except (DistPrepError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{files.source}: {files.kind} cannot load it: {error}. Fetch the file again."
-        ) from None

@@ -3,18 +3,9 @@
 import hashlib
 from dataclasses import KW_ONLY, dataclass
 
+from dist_prep.encoders import patterns
 from dist_prep.errors import UsageError, check_choice
 
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_WORDS = _ENDING + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-_SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-_O200K = (
-    f"{_LEAD}{_UPPER}*{_LOWER}+{_ENDING}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDING}?"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + _SPACES
-)
 _LLAMA3 = (
     "begin_of_text end_of_text reserved_special_token_0 reserved_special_token_1 "
     "finetune_right_pad_id step_id start_header_id end_header_id eom_id eot_id python_tag image "
@@ -68,7 +59,7 @@ def _numbered(first: int, names: str) -> dict[str, int]:
 
 PRESETS = {
     "llama3": Preset(
-        _WORDS + _SPACES,
+        patterns.LLAMA3,
         _numbered(128000, _LLAMA3),
         bos=("<|begin_of_text|>",),
         eos=("<|end_of_text|>",),
@@ -76,7 +67,7 @@ PRESETS = {
         sha256="82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55",
     ),
     "llama4": Preset(
-        _O200K,
+        patterns.O200K,
         _numbered(200000, _LLAMA4),
         bos=("<|begin_of_text|>",),
         eos=("<|end_of_text|>",),
@@ -84,33 +75,33 @@ PRESETS = {
         sha256="d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed",
     ),
     "qwen": Preset(
-        _WORDS.replace("{1,3}", "") + _SPACES,
+        patterns.QWEN,
         _numbered(151643, _QWEN),
         nfc=True,
         ranks=151643,
         sha256="b2b1b8dfb5cc5f024bafc373121c6aba3f66f9a5a0269e243470a1de16a33186",
     ),
     "r50k_base": Preset(
-        _GPT2,
+        patterns.GPT2,
         _numbered(50256, "endoftext"),
         ranks=50256,
         sha256="306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930",
     ),
     "p50k_base": Preset(
-        _GPT2,
+        patterns.GPT2,
         _numbered(50256, "endoftext"),
         ranks=50280,
         sha256="94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069",
     ),
     "cl100k_base": Preset(
-        _WORDS + r"|\s+$|\s*[\r\n]|\s+(?!\S)|\s",
+        patterns.CL100K,
         _numbered(100257, "endoftext fim_prefix fim_middle fim_suffix")
         | _numbered(100276, "endofprompt"),
         ranks=100256,
         sha256="223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
     ),
     "o200k_base": Preset(
-        _O200K,
+        patterns.O200K,
         _numbered(199999, "endoftext") | _numbered(200018, "endofprompt"),
         ranks=199998,
         sha256="446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",

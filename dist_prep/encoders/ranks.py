@@ -1,51 +1,87 @@
 """tiktoken rank files, and tekken.json."""
 
-import base64
+import binascii
 import unicodedata
+from collections.abc import Sequence
+from functools import cache, cached_property
 
+import numpy as np
 import tiktoken
 
-from dist_prep.encoders.base import Engine, Tokenizer, TokenizerFiles, Tokens, flatten
-from dist_prep.encoders.fast import on_fastokens
+from dist_prep.arrays import Array
+from dist_prep.encoders import kernel, patterns
+from dist_prep.encoders.base import (
+    Engine,
+    Tokenizer,
+    TokenizerFiles,
+    Tokens,
+    Unsupported,
+    flatten,
+    loading,
+)
+from dist_prep.encoders.kernel import Added, Kernel
+from dist_prep.encoders.patterns import Splitting
 from dist_prep.encoders.presets import PRESETS, Rules
 from dist_prep.encoders.tekken import read_tekken
-from dist_prep.encoders.vocabularies import byte_level_step, tokenizer_json
-
-# Byte-level vocabularies spell the bytes that do not print as the characters from U+0100 on.
-_MOVED = [*range(33), *range(127, 161), 173]
-_PRINTABLE = [256 + _MOVED.index(byte) if byte in _MOVED else byte for byte in range(256)]
+from dist_prep.formats.texts import Texts
 
 
-def _read(files: TokenizerFiles) -> tuple[Rules, dict[bytes, int]]:
+def _read(files: TokenizerFiles) -> tuple[Rules, list[bytes], list[int]]:
     if files.kind == "tekken":
-        return read_tekken(files.data)
+        rules, ranks = read_tekken(files.data)
+        return rules, list(ranks), list(ranks.values())
     words = files.data.split()
-    ranks = zip(map(base64.b64decode, words[::2]), map(int, words[1::2]), strict=True)
-    return PRESETS[files.preset or ""], dict(ranks)
+    pieces = list(map(binascii.a2b_base64, words[::2]))
+    return PRESETS[files.preset or ""], pieces, list(map(int, words[1::2]))
+
+
+@cache
+def _asker(pattern: str) -> tiktoken.Encoding:
+    """It gives the bytes of what the pattern matches, and drops the rest."""
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    return tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+
+
+def _ask(pattern: str, chars: str) -> Array:
+    matched = set(bytes(_asker(pattern).encode_ordinary(chars)).decode())
+    return np.fromiter(map(matched.__contains__, chars), bool, len(chars))
 
 
 class Ranks(Tokenizer):
-    """A token's rank is also its id."""
+    """A token's rank is also its id. The library is loaded when it is first needed."""
 
     def __init__(self, files: TokenizerFiles, parse_specials: bool) -> None:
-        rules, self.ranks = _read(files)
-        self.pattern, self.nfc, self.parse_specials = rules.pattern, rules.nfc, parse_specials
+        self._files, self._parse_specials = files, parse_specials
+        rules, pieces, ids = _read(files)
+        self._rules, self._pieces, self._ids = rules, Texts.packed(pieces), np.array(ids)
         self.specials, self.bos, self.eos = rules.specials, rules.bos, rules.eos
-        self._encoding = tiktoken.Encoding(
-            "ranks", pat_str=self.pattern, mergeable_ranks=self.ranks, special_tokens=self.specials
+        self.library, self.check_cost = (
+            f"tiktoken {getattr(tiktoken, '__version__', '')}",
+            300 * len(ids),
         )
-        self.library = f"tiktoken {getattr(tiktoken, '__version__', '')}"
-        self.vocab_size = self._encoding.n_vocab
+        self.vocab_size = 1 + max(max(ids), *self.specials.values())
 
-    def normalized(self, texts: list[str]) -> list[str]:
-        return [unicodedata.normalize("NFC", text) for text in texts] if self.nfc else texts
+    @cached_property
+    def _ranks(self) -> dict[bytes, int]:
+        return dict(zip(map(bytes, self._pieces.views()), self._ids.tolist(), strict=True))
 
-    def encode(self, texts: list[str]) -> Tokens:
+    @cached_property
+    def _encoding(self) -> tiktoken.Encoding:
+        with loading(self._files):
+            return tiktoken.Encoding(
+                "ranks",
+                pat_str=self._rules.pattern,
+                mergeable_ranks=self._ranks,
+                special_tokens=self.specials,
+            )
+
+    def encode(self, texts: Sequence[str]) -> Tokens:
+        if self._rules.nfc:
+            texts = [unicodedata.normalize("NFC", text) for text in texts]
         # Not `encode_to_numpy`: in tiktoken 0.9 and 0.10 it parses special tokens unasked.
-        encoding, texts = self._encoding, self.normalized(texts)
-        if self.parse_specials:
-            return flatten([encoding.encode(text, allowed_special="all") for text in texts])
-        return flatten([encoding.encode_ordinary(text) for text in texts])
+        if self._parse_specials:
+            return flatten([self._encoding.encode(text, allowed_special="all") for text in texts])
+        return flatten([self._encoding.encode_ordinary(text) for text in texts])
 
     def decode(self, ids: list[int]) -> str:
         return self._encoding.decode(ids)
@@ -54,29 +90,28 @@ class Ranks(Tokenizer):
         return self.decode([number]) if 0 <= number < self.vocab_size else None
 
     def token_id(self, spelling: str) -> int | None:
-        try:
-            return self._encoding.encode_single_token(spelling)
-        except KeyError:
-            return None
+        return (
+            self.specials[spelling]
+            if spelling in self.specials
+            else self._ranks.get(spelling.encode())
+        )
 
     def fast_engine(self) -> tuple[str, Engine]:
-        # fastokens' own reader of rank files refuses Llama 3's, so give it a tokenizer.json. Any
-        # two tokens that spell a third merge at the third's rank, which is tiktoken's rule.
-        vocab = {data.decode("latin-1").translate(_PRINTABLE): n for data, n in self.ranks.items()}
-        merges = [
-            f"{word[:at]} {word[at:]}"
-            for word in sorted(vocab, key=vocab.__getitem__)
-            for at in range(1, len(word))
-            if word[at:] in vocab and word[:at] in vocab
-        ]
-        pattern = {"Regex": self.pattern}
-        split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
-        to_bytes = byte_level_step(add_prefix_space=False, use_regex=False)
-        spec = tokenizer_json(
-            self.specials,
-            pre_tokenizer={"type": "Sequence", "pretokenizers": [split, to_bytes]},
-            decoder=to_bytes,
-            model={"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": True},
+        """Any two tokens that spell a third merge at the third's rank, which is tiktoken's rule."""
+        kernel.require_kernel()
+        pieces, single, byte_ids = self._pieces, self._pieces.sizes == 1, np.full(256, -1)
+        byte_ids[pieces.data[pieces.starts[single]]] = self._ids[single]
+        if byte_ids.min() < 0:
+            raise Unsupported("its vocabulary lacks some bytes")
+        specials = [Added(text, number, True) for text, number in self.specials.items()]
+        model = kernel.Model(
+            vocab_size=self.vocab_size,
+            pieces=pieces,
+            merges=kernel.all_merges(pieces, self._ids),
+            byte_ids=byte_ids.tolist(),
+            whole=self._ids,
+            raw=specials if self._parse_specials else [],
+            splitting=Splitting((patterns.regex_step(self._rules.pattern),)),
+            nfc=self._rules.nfc,
         )
-        name, engine = on_fastokens(spec, self.parse_specials)
-        return name, lambda texts: engine(self.normalized(texts))
+        return kernel.NAME, Kernel(model, self.encode, _ask)

@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from dist_prep.formats.texts import Texts
+
 # One search for the usual shapes is far quicker than one for each of 2,000 tokens.
 _SHAPE = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
-_ENDS = 1024  # characters that are searched at each end of a text
+_ENDS = 1024  # bytes that are searched at each end of a text
 _AT_FIRST, _ENOUGH = 32, 512  # texts from each batch, until there are enough; then one
 _SHARE, _FEWEST = 0.1, 3  # "many": a corpus of code or papers spells one now and then
 
@@ -18,10 +20,10 @@ class SpelledSpecials:
         self._seen: Counter[str] = Counter()
         self.sampled = self.spelling = 0
 
-    def sample(self, texts: list[str]) -> None:
+    def sample(self, texts: Texts) -> None:
         step = -(-len(texts) // (_AT_FIRST if self.sampled < _ENOUGH else 1))
-        for text in texts[:: step or 1]:
-            ends = text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]} {text[-_ENDS:]}"
+        for at in range(0, len(texts), step or 1):
+            ends = f"{texts.head(at, _ENDS)} {texts.tail(at, _ENDS)}"
             found = self._specials.intersection(_SHAPE.findall(ends))
             found.update(each for each in self._odd if each in ends)
             self._seen.update(sorted(found))

@@ -1,6 +1,8 @@
 """SentencePiece models: the library for all of them, and the kernel for BPE."""
 
 import re
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import sentencepiece
@@ -15,8 +17,9 @@ from dist_prep.encoders.base import (
     Unsupported,
     concatenate,
 )
-from dist_prep.encoders.kernel import SPACE_MARK, Kernel, Prefix
+from dist_prep.encoders.kernel import SPACE_MARK, Added, Kernel, Prefix
 from dist_prep.encoders.spm_model import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, read_model
+from dist_prep.formats.texts import Texts
 
 
 class SentencePiece(Tokenizer):
@@ -37,7 +40,7 @@ class SentencePiece(Tokenizer):
             for number in (processor.bos_id(), processor.eos_id())
         )
 
-    def encode(self, texts: list[str]) -> Tokens:
+    def encode(self, texts: Sequence[str]) -> Tokens:
         return self._around_specials(self._encode_plain, texts)
 
     def decode(self, ids: list[int]) -> str:
@@ -58,6 +61,7 @@ class SentencePiece(Tokenizer):
 
     def fast_engine(self) -> tuple[str, Engine]:
         model = self._model
+        kernel.require_kernel()
         if not model.is_bpe:
             raise Unsupported("the kernel runs only BPE models")
         if not model.escape_whitespaces or any(len(text) == 1 for text in self.specials):
@@ -72,34 +76,42 @@ class SentencePiece(Tokenizer):
             model.has_charsmap or model.remove_extra_whitespaces or model.whitespace_as_suffix
         )
         byte_pieces = [f"<0x{byte:02X}>" for byte in range(256)] if model.byte_fallback else []
-        run = Kernel(
-            usable[NORMAL],
-            self._merges(usable[NORMAL]),
+        pieces, merges = self._merges(usable[NORMAL])
+        specials = [Added(text, number, True) for text, number in self.specials.items()]
+        tables = kernel.Model(
             vocab_size=self.vocab_size,
-            unknown=self._processor.unk_id(),
+            pieces=pieces,
+            merges=merges,
             byte_ids=[self._processor.piece_to_id(piece) for piece in byte_pieces],
-            frozen=usable[USER_DEFINED],
+            char_ids={
+                ord(text): number for text, number in usable[NORMAL].items() if len(text) == 1
+            },
+            unknown=self._processor.unk_id(),
+            raw=specials if self._parse_specials and not normalizes else [],
+            normalized=[Added(*each) for each in usable[USER_DEFINED].items()],
             prefix=Prefix(model.add_dummy_prefix and not normalizes),
         )
+        run = Kernel(tables, self.encode)
+        if not normalizes:
+            return kernel.NAME, run
+        return kernel.NAME, partial(
+            self._around_specials, lambda texts: run(self._processor.normalize(list(texts)))
+        )
 
-        def plain(texts: list[str]) -> Tokens:
-            return run(self._processor.normalize(texts) if normalizes else texts)
-
-        return kernel.NAME, lambda texts: self._around_specials(plain, texts)
-
-    def _merges(self, pieces: dict[str, int]) -> Array:
+    def _merges(self, pieces: dict[str, int]) -> tuple[Texts, Array]:
         """Any two symbols that spell a piece merge to it, and equal scores share a rank."""
         # A character that is in some piece, but is none itself, can still merge.
         symbols = {char: self.vocab_size + ord(char) for char in set("".join(pieces))} | pieces
-        merges = kernel.all_merges(symbols)
+        texts = Texts.of(list(symbols))
+        merges = kernel.all_merges(texts, np.array(list(symbols.values())))
         ranks = np.unique([-score for _, _, score in self._pieces], return_inverse=True)[1]
         merges[:, 2] = ranks[merges[:, 3]]
-        return merges
+        return texts, merges
 
-    def _encode_plain(self, texts: list[str]) -> Tokens:
+    def _encode_plain(self, texts: Sequence[str]) -> Tokens:
         return concatenate([self._processor.encode_as_numpy(text) for text in texts])
 
-    def _around_specials(self, plain: Engine, texts: list[str]) -> Tokens:
+    def _around_specials(self, plain: Engine, texts: Sequence[str]) -> Tokens:
         """The library never parses special tokens, so encode the text between them by itself."""
         if not self._parse_specials:
             return plain(texts)

@@ -15,6 +15,10 @@ from dist_prep.errors import InputError
 BYTE_LEVEL_CLASSES = ("GPT2", "Roberta", "Bart", "Longformer")
 WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
 
+# Byte-level vocabularies spell the bytes that do not print as the characters from U+0100 on.
+_MOVED = [*range(33), *range(127, 161), 173]
+BYTE_CHARS = [chr(256 + _MOVED.index(byte) if byte in _MOVED else byte) for byte in range(256)]
+
 
 def tokenizer_json(specials: dict[str, int], **parts: Any) -> bytes:
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)

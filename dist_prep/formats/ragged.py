@@ -1,19 +1,14 @@
 """Items of unequal size, held back to back in one flat array."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dist_prep import native
 from dist_prep.arrays import Array, Bytes, as_bytes
 
 BLANK = b" \t\r"
-_COMPILED = False
-with suppress(ImportError):
-    from dist_prep.native import _bytes
-
-    _COMPILED = True
 
 
 def edges(sizes: ArrayLike) -> Array:
@@ -37,11 +32,11 @@ def gather(values: Array, starts: Array, sizes: Array, out: Array | None = None)
     """The slices `values[start : start + size]`, joined."""
     starts, sizes = starts.astype(np.int64, copy=False), sizes.astype(np.int64, copy=False)
     out = np.empty(sizes.sum(), values.dtype) if out is None else out
-    if not _COMPILED:
+    if not native.BUILT:
         slices = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         np.concatenate([values[:0], *(values[start:stop] for start, stop in slices)], out=out)
         return out
-    _bytes.gather(as_bytes(values), starts * out.itemsize, sizes * out.itemsize, as_bytes(out))
+    native.c.gather(as_bytes(values), starts * out.itemsize, sizes * out.itemsize, as_bytes(out))
     return out
 
 
@@ -51,8 +46,8 @@ def find_records(text: Bytes, base: int, at_line_start: bool, out: Array) -> tup
     A last line that is blank so far counts, because it may go on. `out` needs room for
     `len(text) // 2 + 1` values.
     """
-    if _COMPILED:
-        return _bytes.find_records(text, base, at_line_start, out)
+    if native.BUILT:
+        return native.c.find_records(text, base, at_line_start, out)
     data = np.frombuffer(text, np.uint8)
     ends = np.append(np.flatnonzero(data == 10), len(data))
     starts = np.append(0, ends[:-1] + 1)

@@ -1,32 +1,19 @@
 """A batch of records from one input, and the texts in it."""
 
-import json
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import orjson
 
 from dist_prep.arrays import Array
 from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
-from dist_prep.inputs.faults import Fault, Reason
-from dist_prep.inputs.json_values import MOST_VALUES, TYPE_NAMES, field_of, parse
-
-Text = str | list[str]  # a list is one document of several sequences
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-@dataclass
-class Column:
-    """One key's value in each record. A record with a fault has an empty text."""
-
-    texts: list[Text]
-    faults: dict[int, Fault]
-    repaired: int = 0
+from dist_prep.inputs.column import Column, to_column
+from dist_prep.inputs.extraction import Kind, extract_fields
+from dist_prep.inputs.faults import Fault
+from dist_prep.inputs.json_values import field_of, parse
 
 
 class Place(NamedTuple):
@@ -59,6 +46,7 @@ class Batch(ABC):
     start: Place = _BEGINNING
     end: Place = _BEGINNING
     offset: int = 0  # a reader that starts in mid-file numbers from this byte on
+    byte: int = 0  # in a plain file, where its `cost` bytes begin
     member: tuple[str, int] | None = None  # in an archive: its name, and the lines before it
 
     def __len__(self) -> int:
@@ -98,21 +86,19 @@ class LineBatch(Batch):
         return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
-        if len(keys) == 1 and "." not in keys[0]:
-            key, loads = keys[0], orjson.loads
-            # A view costs more to make than a short line costs to copy.
-            data = memoryview(self.data) if len(self.data) > 1000 * len(self) else self.data
-            spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
-            try:
-                if len(self.data) > MOST_VALUES:
-                    raise ValueError("`parse` must first see how many values there are")
-                texts = [loads(data[start:stop])[key] for start, stop in spans]
-                if set(map(type, texts)) == {str}:
-                    return [Column(texts, {})]
-            except (ValueError, KeyError, TypeError):
-                pass
-        records = [parse(line) for line in self.raw()]
-        return [to_column([field_of(record, key) for record in records], key) for key in keys]
+        """Whatever is not surely a string goes to the full parser, once for all keys."""
+        found, parsed = extract_fields(self.data, self.starts, self.stops, tuple(keys)), {}
+        columns = []
+        for key, (kinds, texts) in zip(keys, found, strict=True):
+            column, others = Column(texts), np.flatnonzero(kinds != Kind.STRING)
+            if len(others):
+                for at in others.tolist():
+                    if at not in parsed:
+                        parsed[at] = parse(self.data[self.starts[at] : self.stops[at]])
+                values = [field_of(parsed[at], key) for at in others.tolist()]
+                column = column.replacing(others, to_column(values, key))
+            columns.append(column)
+        return columns
 
 
 @dataclass(frozen=True)
@@ -126,35 +112,6 @@ class FaultBatch(Batch):
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
         return [to_column([self.fault] * len(self), key) for key in keys]
-
-
-def to_column(values: list[Any], key: str) -> Column:
-    """Sort values into texts and faults. Null is an empty text."""
-    column = Column(values, {})
-    for at, value in enumerate(values):
-        parts = [value] if type(value) is str else value
-        if type(parts) is list and all(type(part) is str for part in parts):
-            if not all(map(_is_unicode, parts)):
-                parts = [_SURROGATE.sub("\ufffd", part) for part in parts]
-                values[at] = parts[0] if type(value) is str else parts
-                column.repaired += 1
-            continue
-        values[at] = []
-        if isinstance(value, Fault):
-            column.faults[at] = value
-        elif value is not None:
-            kind = TYPE_NAMES.get(type(value), f"a {type(value).__name__}")
-            inner = " (a dot reaches inside an object)" if type(value) is dict else ""
-            cause = f"{json.dumps(key)} is {kind}, not text or a list of texts"
-            column.faults[at] = Fault(Reason.NOT_TEXT, cause, f"Pass another --key{inner}")
-    return column
-
-
-def _is_unicode(text: str) -> bool:
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
 
 
 def line_batch(

@@ -61,24 +61,28 @@ class Chunks:
         """About the bytes on disk of the chunks in `runs`."""
         return int((self.sizes * (self.per_input(runs) / self.counts)).sum())
 
-    def deal(self, runs: Array, rank: int, ranks: int) -> Array:
+    def deal(self, runs: Array, rank: int, ranks: int, busy: Array | int = 0) -> Array:
         """One rank's even share of the chunks in `runs`.
 
         Ranks get neighbouring chunks, so that each file has few readers. The ranks that share a
         compressed file all decompress it, so they take its chunks in turn and all stay busy.
+        `busy` is the weight of each rank's other work, for which it gets up to half its share less.
         """
         left = self.per_input(runs)
         before = edges(left)
         bounds = np.append(0, np.cumsum(self.weights * (left / self.counts)))
-        bounds *= ranks / max(bounds[-1], 1)
-        near = np.flatnonzero((bounds[:-1] <= rank + 1) & (bounds[1:] >= rank))
+        even = max(bounds[-1], 1) / ranks
+        spared = np.minimum(np.zeros(ranks) + busy, even / 2)
+        cuts = np.append(0, np.cumsum(even + spared.mean() - spared))
+        cuts[-1] = np.inf
+        near = np.flatnonzero((bounds[:-1] <= cuts[rank + 1]) & (bounds[1:] >= cuts[rank]))
         files = np.repeat(near, left[near])
         turns = np.arange(len(files)) - np.repeat(edges(left[near])[:-1], left[near])
         widths = bounds[files + 1] - bounds[files]
         spread = (turns + 0.5) * 0.6180339887498949 % 1  # even over any prefix
-        spread[widths < 1 / 32] = 0.5  # not worth decompressing twice
+        spread[widths < even / 32] = 0.5  # not worth decompressing twice
         places = np.where(self.streamed[files], spread, (turns + 0.5) / left[files])
-        owners = np.minimum(bounds[files] + places * widths, ranks - 1).astype(np.int64)
+        owners = np.searchsorted(cuts, bounds[files] + places * widths, "right") - 1
         mine, passed = (before[files] + turns)[owners == rank], edges(runs[:, 1] - runs[:, 0])
         run = np.searchsorted(passed, mine, "right") - 1
         return np.asarray(runs[run, 0] + mine - passed[run])

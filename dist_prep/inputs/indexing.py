@@ -67,7 +67,7 @@ def open_index(item: Input, index_dir: str | None) -> JsonlIndex:
     return JsonlIndex(index_path(item, index_dir), item.stamp.size, item.records)
 
 
-def _locate(item: Input, index_dir: str | None) -> tuple[int, int]:
+def locate_index(item: Input, index_dir: str | None) -> tuple[int, int]:
     """(place, records) of a fresh index, or (place, -1) for where to build one."""
     paths, free = index_paths(item.path, index_dir), []
     for place, path in enumerate(paths):
@@ -144,7 +144,7 @@ def _blank_line(file: Readable, at: int) -> bool:
     return True
 
 
-class _Draft:
+class Draft:
     """An index under a temporary name. A dead builder's file is taken over, so none pile up."""
 
     def __init__(self, path: str, item: Input) -> None:
@@ -173,7 +173,7 @@ class _Draft:
 
 
 def _index_alone(item: Input, path: str, tick: Tick) -> int:
-    draft, scan = _Draft(path, item), _Scan(item, 0, item.stamp.size)
+    draft, scan = Draft(path, item), _Scan(item, 0, item.stamp.size)
     try:
         at = offset_place(item.stamp.size, 0)
         for offsets in scan.offsets(tick):
@@ -211,7 +211,7 @@ def ensure_indexes(
     found = np.zeros((len(numbers), 2), np.int64)
     with Phase(comm, "index") as phase:
         for at in comm.share(len(numbers)):
-            found[at] = _locate(catalog[int(numbers[at])], index_dir)
+            found[at] = locate_index(catalog[int(numbers[at])], index_dir)
             phase.tick()
     catalog.index_places[numbers], catalog.records[numbers] = comm.reduce(found).T
     moved = numbers[catalog.index_places[numbers] > 0]
@@ -241,7 +241,7 @@ def _build(
     low, high = cuts[comm.rank], cuts[comm.rank + 1]
     reach = (bounds[:-1] < high) & (bounds[:-1] + sizes > low) & (low < high)
     records, shares = np.zeros(len(stale), np.int64), list[_Share]()
-    led: tuple[int, _Draft] | None = None
+    led: tuple[int, Draft] | None = None
     with Phase(comm, "index", int(sizes.sum())) as phase:
         for at in np.flatnonzero(reach | (leaders == comm.rank)).tolist():
             item = catalog[int(stale[at])]
@@ -251,7 +251,7 @@ def _build(
                 records[at] = _index_alone(item, path, phase.tick)
                 continue
             if start == 0:
-                led = at, _Draft(path, item)
+                led = at, Draft(path, item)
                 cleanup.callback(led[1].discard)
             spill = tempfile.SpooledTemporaryFile(SPILL_BYTES, dir=os.path.dirname(path))  # noqa: SIM115
             share = _Share(_Scan(item, start, stop), cleanup.enter_context(spill), int(leaders[at]))

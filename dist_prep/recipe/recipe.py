@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -14,7 +13,8 @@ from dist_prep.encoders.encoder import Encoder, TextError
 from dist_prep.formats.documents import Documents
 from dist_prep.formats.manifest import Options
 from dist_prep.formats.ragged import edges
-from dist_prep.inputs.batch import Batch, Column, Text
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import Fault, Reason
 from dist_prep.recipe import sentences
 from dist_prep.recipe.marks import Marks
@@ -36,11 +36,6 @@ class Outcome:
         for places in self.dropped.values():
             kept[places] = False
         return kept
-
-
-def is_held_out(text: Text, fraction: float) -> bool:
-    data = (text if isinstance(text, str) else "\n".join(text)).encode()
-    return xxhash.xxh3_64_intdigest(data) < fraction * 2**64
 
 
 def _aligned(outcomes: list[Outcome]) -> list[Outcome]:
@@ -101,8 +96,8 @@ class Recipe:
         return _aligned(outcomes) if self._options.aligned_with else outcomes
 
     def _outcome(self, column: Column) -> Outcome:
-        texts, held_out = column.texts, None
-        documents = self._documents(list(map(self._split, texts)) if self._split else texts)
+        held_out, split = None, self._split
+        documents = self._documents(to_column(list(map(split, column.texts))) if split else column)
         places = defaultdict(list)
         for at, fault in column.faults.items():
             places[fault.reason].append(at)
@@ -111,18 +106,16 @@ class Recipe:
             empty = np.flatnonzero(documents["sequences"] == 0)
             dropped[Reason.EMPTY] = np.setdiff1d(empty, list(column.faults))
         if fraction := self._options.holdout:
-            held_out = np.array([is_held_out(text, fraction) for text in texts], bool)
+            held_out = np.array(
+                [h < fraction * 2**64 for h in map(xxhash.xxh3_64_intdigest, column.joined())], bool
+            )
         return Outcome(documents, dropped, column.faults, held_out, column.repaired)
 
-    def _documents(self, values: Sequence[Text]) -> Documents:
+    def _documents(self, column: Column) -> Documents:
         """A sequence with no tokens is dropped, and a document with no sequence gets no marks."""
-        if set(map(type, values)) == {str}:
-            texts, groups = cast(list[str], values), np.arange(len(values) + 1)
-        else:
-            lists = [[value] if isinstance(value, str) else value for value in values]
-            texts, groups = list(chain.from_iterable(lists)), edges([len(each) for each in lists])
+        groups = column.bounds
         try:
-            tokens, lengths = self.encoder.encode(texts)
+            tokens, lengths = self.encoder.encode(column.sequences)
         except TextError as error:
             error.at = int(np.searchsorted(groups, error.at, "right")) - 1
             raise

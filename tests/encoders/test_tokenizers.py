@@ -6,7 +6,6 @@ import shutil
 
 import numpy as np
 import pytest
-import tokenizers
 from huggingface_hub import hf_hub_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,18 +15,19 @@ from dist_prep.encoders import hf
 from dist_prep.encoders.encoder import Encoder, Policy
 from dist_prep.encoders.load import TokenizerSource, read_tokenizer
 from dist_prep.encoders.presets import PRESETS
+from dist_prep.encoders.vocabularies import BYTE_CHARS
 from tests.helpers import MISTRAL, TOKENIZERS, documents, real_texts, tool, write_jsonl
+from tests.native.fuzzing import BYTES, split
 from tests.references import PATHS, added_token, hugging_face, reference, write_llama2_json
 
-NEW = hasattr(tokenizers.Tokenizer, "compile")
 BITS = ["<s>", "</s>", "<|endoftext|>", "<|eot_id|>", "<|im_end|>", "[SEP]", "[X]", "\n\n", "\r\n"]
 BITS += [" ", "  ", "▁", "'s", "'LL", "123", ".:", "the", "語", "é"]
 TEXT = st.lists(st.text(max_size=8) | st.sampled_from(BITS), max_size=16).map("".join)
 ENGINES = {
-    "gpt2": "fastokens",
-    "smollm2": "tokenizers" if NEW else "fastokens",
+    "gpt2": "C kernel",
+    "smollm2": "C kernel",
     "bert": "tokenizers",
-    "llama3": "fastokens",
+    "llama3": "C kernel",
     "xlmr": "sentencepiece",
 }
 
@@ -62,7 +62,7 @@ def edited_gpt2(folder, **changes):
 def test_ids_equal_the_librarys(name, mode):
     encoder = encoder_for(PATHS[name], mode)
     assert encoder.engine.startswith(ENGINES[name])
-    assert (encoder.why_slow is None) == (ENGINES[name] == "fastokens")
+    assert (encoder.why_slow is None) == (ENGINES[name] == "C kernel")
     agree(encoder, reference(name, mode == "parse"))
     marks = {n for text, n in encoder.tokenizer.specials.items() if "unk" not in text.lower()}
     assert bool(marks & set(ids(encoder, [" ".join(BITS)])[0])) == (mode == "parse")
@@ -147,9 +147,9 @@ def test_the_width_follows_the_highest_added_token(tmp_path, out):
 
 
 def test_an_unknown_rank_file_needs_a_preset(tmp_path, corpus, out):
-    from dist_prep.encoders.ranks import _PRINTABLE
+    pass
 
-    to_byte = {chr(code): byte for byte, code in enumerate(_PRINTABLE)}
+    to_byte = {char: byte for byte, char in enumerate(BYTE_CHARS)}
     tokens = list(json.loads((TOKENIZERS / "gpt2" / "vocab.json").read_text()))[:50256]
     lines = (
         base64.b64encode(bytes(map(to_byte.get, t))) + b" %d\r\n" % n for n, t in enumerate(tokens)
@@ -183,8 +183,14 @@ def test_presets_split_as_tiktokens_own(name, monkeypatch):
 
 
 @pytest.mark.parametrize(("trigger", "stops"), [("\t", False), ("self", True)])
-def test_a_wrong_engine_is_caught(corpus, out, monkeypatch, trigger, stops):
-    real = hf.on_fastokens
+def test_an_unknown_pattern_keeps_a_library_and_a_wrong_one_is_caught(
+    corpus, out, monkeypatch, trigger, stops
+):
+    real, steps = hf.on_fastokens, [split(r"\s?\w+|\s+|[^\s\w]+"), BYTES]
+    path = edited_gpt2(
+        corpus.parent.parent, pre_tokenizer={"type": "Sequence", "pretokenizers": steps}
+    )
+    assert encoder_for(path).engine.startswith("fastokens")
 
     def wrong(*args):
         name, engine = real(*args)
@@ -195,10 +201,10 @@ def test_a_wrong_engine_is_caught(corpus, out, monkeypatch, trigger, stops):
         with pytest.raises(
             DistPrepError, match=r"fastokens 0\.3\S+ and tokenizers .* different ids"
         ):
-            encode(corpus, out, tokenizer=PATHS["gpt2"])
-    summary = encode(corpus, out, tokenizer=PATHS["gpt2"], engine="reference" if stops else "auto")
+            encode(corpus, out, tokenizer=path)
+    summary = encode(corpus, out, tokenizer=path, engine="reference" if stops else "auto")
     assert summary.engine.startswith("tokenizers")
-    assert documents(out) == [[*reference("gpt2")(text), 50256] for text in real_texts()]
+    assert documents(out) == [[*hugging_face(path)(text), 50256] for text in real_texts()]
 
 
 @pytest.mark.parametrize(

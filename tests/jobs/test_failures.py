@@ -36,7 +36,7 @@ def command(corpus, out):
         ("dist_prep.inputs.find:Finder.find", 0, []),
         ("dist_prep.inputs.survey:_look", 2, []),
         ("dist_prep.encoders.encoder:open_tokenizer", 1, []),
-        ("dist_prep.inputs.indexing:find_records", 1, []),
+        ("dist_prep.jobs.encode.indexes:_pieces", 1, []),
         ("dist_prep.cluster.shared:SharedWriter._put", 2, []),
         (CHUNK, 1, []),
         ("dist_prep.jobs.output.parallel_merge:_Layout.create", 0, []),

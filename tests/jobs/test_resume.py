@@ -63,6 +63,7 @@ def test_killed_at_a_random_moment(tmp_path, seed):
         command = ["encode", source, "-o", out / "web", "--tokenizer", MISTRAL, *flags]
         endings, name = [".bin", ".idx", ".json", ".src"], "web"
     at, calls = MOMENTS[phase]
+    at = "dist_prep.jobs.encode.tokenize:index_entries" if (phase, name) == ("index", "web") else at
     calls = 3 if phase in ("merge", "rename") and name != "web" else calls
     alone = phase in ("merge", "rename")  # only rank 0 is sure to get there
     fault = {"at": at, "after": rng.randrange(calls), "rank": 0 if alone else rng.randrange(first)}

@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sentencepiece import sentencepiece_model_pb2
 
+from dist_prep import native
 from dist_prep.encoders.base import TokenizerFiles, Unsupported
 from dist_prep.encoders.spm import SentencePiece
 from dist_prep.formats import ragged
@@ -183,7 +184,7 @@ def test_unused_pieces_go_to_the_library():
 @pytest.mark.parametrize("compiled", [True, False])
 @given(st.lists(st.sampled_from([b"\n", b" ", b"\r", b"\t", b"x", b"\0"])).map(b"".join))
 def test_split_lines(monkeypatch, compiled, data):
-    monkeypatch.setattr(ragged, "_COMPILED", compiled)
+    monkeypatch.setattr(native, "BUILT", compiled)
     lines = data.split(b"\n")
     kept = [n for n, line in enumerate(lines) if line.strip(b" \t\r")]
     starts, numbers, newlines = ragged.split_lines(data)
@@ -194,7 +195,7 @@ def test_split_lines(monkeypatch, compiled, data):
 @pytest.mark.parametrize("compiled", [True, False])
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50))))
 def test_gather(monkeypatch, compiled, slices):
-    monkeypatch.setattr(ragged, "_COMPILED", compiled)
+    monkeypatch.setattr(native, "BUILT", compiled)
     starts, sizes = np.array(slices, np.int64).reshape(-1, 2).T
     found = ragged.gather(np.arange(100, dtype=np.uint16), starts, sizes)
     assert found.tolist() == [n for start, size in slices for n in range(start, start + size)]

@@ -76,7 +76,7 @@ class RangeReader:
         start = min(piece * step, self._size)
         stop = min((piece + 1) * step, self._size) if piece + 1 < pieces else self._size
         first = here = Place(self._index.records_before(start) if indexed else 0)
-        offset = self._first_line(start, stop, tick)
+        at = offset = self._first_line(start, stop, tick)
         if indexed and offset < stop:
             self._check_number(first.records, offset)
         for size, data in self._lines(offset, stop, tick):
@@ -88,7 +88,10 @@ class RangeReader:
                 starts, lines, newlines = split_lines(data)
                 batch = line_batch(item, here.records, here.lines + 1, data, starts, lines, size)
             here = Place(here.records + len(batch), here.lines + newlines)
-            batch = replace(batch, start=first, end=here, offset=offset * (offset > len(BOM)))
+            batch = replace(
+                batch, start=first, end=here, offset=offset * (offset > len(BOM)), byte=at
+            )
+            at += size
             if here.records >= self._limit:
                 yield batch.take(batch.records < self._limit)
                 break

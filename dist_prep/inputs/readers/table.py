@@ -13,8 +13,10 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import InputError
 from dist_prep.formats.ragged import edges
-from dist_prep.inputs.batch import Batch, Column, Place, to_column
+from dist_prep.formats.texts import Texts
+from dist_prep.inputs.batch import Batch, Place
 from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import Fault, Reason, missing_key, too_large
 from dist_prep.inputs.json_values import field_of
 from dist_prep.inputs.readers import ARROW, BATCH_BYTES, NO_LIMIT, PARQUET, Reading
@@ -36,6 +38,20 @@ def _values(column: Any) -> list[Any]:
             return [_NOT_UTF8]
         return [_values(column.slice(at, 1))[0] for at in range(len(column))]
     return values
+
+
+def _as_texts(column: Any, most: int) -> Texts | None:
+    """A column of sound strings, in its own buffers."""
+    width = {"string": np.int32, "large_string": np.int64}.get(str(column.type))
+    if not width or column.null_count or column.nbytes > most or not column.buffers()[2]:
+        return None
+    try:
+        column.validate(full=True)
+    except ValueError:
+        return None
+    _, ends, data = column.buffers()
+    bounds = np.frombuffer(ends, width, column.offset + len(column) + 1)[column.offset :]
+    return Texts(np.frombuffer(data, np.uint8), bounds[:-1], bounds[1:])
 
 
 def _size(row: Any) -> int:
@@ -100,10 +116,15 @@ class TableBatch(Batch):
             texts = [each.name for each in self.schema if "string" in str(each.type)]
             likely = sorted(texts, key=lambda name: "content" not in name and "text" not in name)
             return to_column([missing_key(key, self.schema.names, likely)] * len(self), key)
+        if (
+            top == key
+            and (strings := _as_texts(self.rows.column(top), self.max_record)) is not None
+        ):
+            return Column(strings[self.records - self.first])
         values = self._values(top)
         if top != key:
             values = [v if isinstance(v, Fault) else field_of({top: v}, key) for v in values]
-        return Column(values, {}) if set(map(type, values)) == {str} else to_column(values, key)
+        return to_column(values, key)
 
 
 def _top_column(key: str, names: list[str]) -> str | None:
@@ -235,8 +256,8 @@ class TableReader:
         ):
             if size > most and size > values * self._max_record // 16:
                 raise InputError(
-                    f"{self.item.path}:{row + before + 1}: {values:,} value(s) from this row on are "
-                    f"stored as one page of {size:,} bytes, which is too large to decode or skip. "
+                    f"{self.item.path}:{row + before + 1}: {values:,} value(s) from this row on "
+                    f"are stored as one page of {size:,} bytes, too large to decode or skip. "
                     "Remove the huge value, or raise --max-record-size."
                 )
 

@@ -12,11 +12,13 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
+from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError
 from dist_prep.formats.documents import Extent
 from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.jobs.encode.changes import changes_since
+from dist_prep.jobs.encode.indexes import write_indexes
 from dist_prep.jobs.encode.output import Finished, place_chunks, stage_datasets
 from dist_prep.jobs.encode.parts import Parts, discard_parts, expect_new_input
 from dist_prep.jobs.encode.plan import Plan, make_plan
@@ -67,12 +69,16 @@ def _write(work: Workspace, setup: Setup) -> dict[str, Manifest]:
     missing = parts.recover()
     on_root(comm, "prepare", partial(_announce, work, setup, plan, missing))
     try:
-        tokenize(comm, setup, plan, parts, missing)
+        tokenize(work, setup, plan, parts, missing)
         finished = place_chunks(comm, plan, parts)
         on_root(comm, "encode", partial(_judge, setup, finished))
+    except EngineDiffers as reason:
+        setup.recipe.encoder.use_reference(str(reason))
+        return _write(work, setup)
     except InputError:
         expect_new_input(work)
         raise
+    write_indexes(work, plan, finished)
     manifests = stage_datasets(work, setup, finished)
     on_root(comm, "publish", partial(_publish, work, setup, manifests))
     return manifests
@@ -110,10 +116,11 @@ def _judge(setup: Setup, finished: Finished) -> None:
         if not Extent(*tally["train"]).tokens:
             counts = dropped(tally) | {"held out": Extent(*tally["valid"]).documents}
             fates = "".join(f", {count:,} {fate}" for fate, count in counts.items() if count)
+            skipping = setup.settings.on_error == "skip" and tally["listed"]
+            hint = "; without --on-error skip, the first bad record is explained" * bool(skipping)
             raise InputError(
                 f"no usable record: the input gave no text under the key {json.dumps(key)} "
-                f"({tally['records']:,} records{fates}). Check the input and --key; without "
-                "--on-error skip, the first bad record is explained."
+                f"({tally['records']:,} records{fates}). Check the input and --key{hint}."
             )
 
 

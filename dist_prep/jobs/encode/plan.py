@@ -15,11 +15,12 @@ from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, Chunks, chunks_of
 from dist_prep.inputs.counting import count_all, count_first
-from dist_prep.inputs.indexing import ensure_indexes
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import refuse_faults
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.permutation import Permutation
+
+_WORTH_AN_INDEX = 1 << 19
 
 
 def _dealt(total: int, piles: int) -> Callable[[Array], Array]:
@@ -58,6 +59,12 @@ class Plan:
 
         return np.fromiter(map(key, range(len(self.chunks.sizes))), np.int64)
 
+    @cached_property
+    def indexes(self) -> Array:
+        """A mask of the inputs whose index is made on the way. A small file is quick to scan."""
+        wanted = self.catalog.accessed_by("bytes") & (self.catalog.sizes >= _WORTH_AN_INDEX)
+        return np.asarray(wanted & (self.options.count is None))
+
     def reader(self) -> Callable[[int, Tick], Iterator[Batch]]:
         """A function from a chunk to the records that are taken from it."""
         read = ChunkReader(self.catalog, self.chunks, self.reading, self.limits).read
@@ -71,16 +78,15 @@ class Plan:
 
 
 def make_plan(comm: Communicator, setup: Setup) -> Plan:
-    """Index the inputs, and count them as far as --count needs. Collective."""
+    """Count the records as far as --count needs. Collective."""
     s, catalog, options = setup.settings, setup.catalog, setup.settings.options
     reading = s.reading
+    catalog.records[:] = -1  # an earlier try may have left counts from a damaged index
     sizes, limits, firsts = catalog.sizes, dict[int, int](), None
-    if options.count is None:
-        ensure_indexes(comm, catalog, s.index_dir)
-    elif options.reorders:
+    if options.count is not None and options.reorders:
         firsts = count_all(comm, catalog, reading)
         firsts = firsts if options.count < int(firsts[-1]) else None
-    else:
+    elif options.count is not None:
         sizes, limits = count_first(comm, catalog, reading, options.count)
     refuse_faults(comm, catalog, len(sizes))
     return Plan(catalog, reading, chunks_of(catalog, sizes), options, limits, firsts)

@@ -110,7 +110,7 @@ def set_up(comm: Communicator, s: EncodeSettings) -> Setup:
     if s.options.sentences:
         model = on_root(comm, "load", partial(sentences.read_model, s.options.sentences))
     with Phase(comm, "load"):
-        encoder = Encoder(files, s.policy)
+        encoder = Encoder(files, s.policy, check=False)
         facts, options = encoder.facts, [s.options_of(key) for key in s.prefixes]
         marks, dtype = Marks.of(facts.bos, facts.eod), token_type(s.dtype, facts.vocab_size)
         recipe = Recipe(

@@ -10,7 +10,8 @@ from dist_prep.formats.documents import Extent
 from dist_prep.inputs.faults import Reason
 
 SPLITS = ("train", "valid")
-_STREAMS = (*SPLITS, "skips")
+INDEX_STREAM = 0
+_STREAMS = (*SPLITS, "skips")  # for each key
 
 # For one key.
 TALLY = np.dtype(
@@ -25,7 +26,7 @@ TALLY = np.dtype(
 
 
 def stream_of(key: int, name: str) -> int:
-    return len(_STREAMS) * key + _STREAMS.index(name)
+    return 1 + len(_STREAMS) * key + _STREAMS.index(name)
 
 
 def chunk_tally(keys: int) -> DType:

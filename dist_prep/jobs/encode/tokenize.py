@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
 from dist_prep.formats import documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.readers.jsonl import lines_placed
+from dist_prep.jobs.encode.indexes import index_entries
 from dist_prep.jobs.encode.parts import Parts
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup
-from dist_prep.jobs.encode.tally import stream_of
+from dist_prep.jobs.encode.tally import INDEX_STREAM, stream_of
+from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.recipe.recipe import Outcome, count_unaligned
 
 log = logging.getLogger(__name__)
@@ -49,12 +50,19 @@ def _store(
         parts.add(stream_of(key, "skips"), [json.dumps(entries).encode()])
 
 
-def tokenize(comm: Communicator, setup: Setup, plan: Plan, parts: Parts, missing: Array) -> None:
-    """Finish the chunks in the runs `missing`. Collective."""
+def tokenize(work: Workspace, setup: Setup, plan: Plan, parts: Parts, missing: Array) -> None:
+    """Finish the chunks in the runs `missing`. Collective.
+
+    One rank on each host checks the engine against the library, and is given less else to do.
+    """
+    comm, encoder = work.comm, setup.recipe.encoder
+    busy = (np.array(work.host_leaders) == np.arange(comm.size)) * encoder.check_cost
     phase, read = Phase(comm, "encode", plan.chunks.size_of(missing)), plan.reader()
     skip_errors, numbered = setup.settings.on_error == "skip", plan.options.reorders
     with lines_placed(comm), phase:
-        for chunk in plan.chunks.deal(missing, comm.rank, comm.size).tolist():
+        if work.leads_host:
+            encoder.start_checking()
+        for chunk in plan.chunks.deal(missing, comm.rank, comm.size, busy).tolist():
             tally = np.zeros(1, parts.tally_type)[0]
             for batch in read(chunk, phase.tick):
                 outcomes = setup.recipe.apply(batch, skip_errors=skip_errors)
@@ -62,10 +70,12 @@ def tokenize(comm: Communicator, setup: Setup, plan: Plan, parts: Parts, missing
                 phase.count(len(batch), sum(len(each.documents["tokens"]) for each in outcomes))
                 for key, outcome in enumerate(outcomes):
                     _store(outcome, batch, key, tally["keys"][key], parts, numbered)
+                if plan.indexes[batch.input.number]:
+                    parts.add(INDEX_STREAM, index_entries(batch))
                 tally["records"] = batch.end.records - batch.start.records
                 tally["lines"] = batch.end.lines - batch.start.lines
             parts.commit(chunk, tally)
         parts.finish_writing()
-    for notice in setup.recipe.encoder.notices() if comm.rank == 0 else ():
+    for notice in encoder.notices() if comm.rank == 0 else ():
         log.warning("%s", notice)
     plan.catalog.check_unchanged(phase, len(plan.chunks.sizes))

@@ -1,0 +1,173 @@
+/* What the C files share. Only module.c knows Python; the rest works on plain buffers.
+ *
+ *   chunk bytes --json.c--> texts --encode.c--> stretches --cut--> units --cache.c--> tokens
+ *
+ * Every BPE tokenizer has places that no merge crosses. The units between them are short and
+ * repeat, so they are looked up in a cache, and only a miss runs patterns.c and merge.c.
+ */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define LIKELY(x) __builtin_expect(!!(x), 1)
+#define PADDING 128 /* texts, keys and tokens are copied in whole blocks, past their ends */
+#define WINDOW 1024 /* bytes that are cut, hashed and prefetched at a time */
+#define CODE_POINTS 0x110000
+#define SPACE_MARK 0x2581 /* SentencePiece's space, which is held as a plain one */
+
+typedef uint8_t u8;
+typedef uint32_t u32;
+typedef uint64_t u64;
+
+/* Byte strings that lie back to back. */
+typedef struct { const u8 *data; const int64_t *bounds; size_t count; } Strings;
+
+INLINE u64 fold(u64 a, u64 b) {
+    __uint128_t product = (__uint128_t)(a ^ 0x9e3779b97f4a7c15u) * (b ^ 0xd6e8feb86659fd93u);
+    return (u64)product ^ (u64)(product >> 64);
+}
+
+/* The character at `*at` in valid UTF-8. Moves past it. */
+INLINE u32 take_utf8(const u8 **at) {
+    u32 code = *(*at)++;
+    if (code < 0x80) return code;
+    int more = 1 + (code >= 0xe0) + (code >= 0xf0);
+    for (code &= 63 >> more; more--;) code = code << 6 | (*(*at)++ & 63);
+    return code;
+}
+
+INLINE u8 *put_utf8(u8 *to, u32 code) {
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    *to++ = more ? (u8)(0xff80 >> more) | code >> 6 * more : code;
+    while (more--) *to++ = 0x80 | (code >> 6 * more & 63);
+    return to;
+}
+
+INLINE u8 *put_token(u8 *to, u32 id, int width) {
+    uint16_t narrow = id;
+    if (width == 2) memcpy(to, &narrow, 2);
+    else memcpy(to, &id, 4);
+    return to + width;
+}
+
+/* ---- vocabulary.c: finding a piece by its bytes ---- */
+
+typedef struct { Strings pieces; u32 *slots; size_t mask; } Vocabulary;
+
+int vocabulary_build(Vocabulary *, Strings pieces);
+int64_t vocabulary_find(const Vocabulary *, const u8 *text, size_t size);
+u32 *vocabulary_splits(const Vocabulary *, size_t *count);
+
+/* ---- merge.c: BPE itself ---- */
+
+typedef struct {
+    u32 vocab_size; /* a character with no id is the symbol vocab_size + its code */
+    u32 unknown;
+    int width;           /* bytes per token */
+    const u32 *byte_ids; /* NO_SYMBOL for a byte that is dropped; NULL without byte fallback */
+    const u32 *char_ids; /* id + 1, by code point; NULL if the symbols are bytes */
+    /* A perfect hash of the pairs, kept small because misses spend their time waiting for it.
+     * A pair's bucket gives the shift that moves it to its own slot. */
+    uint16_t *shifts;
+    u64 *pairs;   /* by slot: left, right, rank */
+    u32 *results; /* by slot: what the pair merges to */
+    u64 buckets, slots, seed;
+} Merges;
+
+#define NO_SYMBOL 0xffffffff
+size_t merges_size(Merges *, u32 count);
+int merges_build(Merges *, void *memory, const u32 *rows, u32 count);
+u8 *merge(const Merges *, const u8 *text, size_t size, u8 *to); /* NULL if memory runs out */
+
+/* ---- patterns.c: the pre-tokenizers. encoders/patterns.py has the same numbers ---- */
+
+enum { LETTER = 1, NUMBER = 2, SPACE = 4, UPPER = 8, LOWER = 16, MARK = 32, SYMBOL = 64 };
+enum { FOLDS_TO_S = 128, GROUP_SHIFT = 16, KNOWN = 1 << 20, NO_GROUP = 8 };
+enum { GPT2, CL100K, O200K, DEEPSEEK, RUN };
+enum { TO_THE_END = 1, CONTRACTIONS = 2, ON_BYTES = 4 };
+/* `least` and `most` count a run's characters or a number's digits; `bits` are those of a run's
+ * characters or of a word's. */
+typedef struct { u32 kind, options, least, most, bits; } Step;
+
+/* ---- encode.c and cache.c ---- */
+
+enum { PREFIX_NEVER, PREFIX_ALWAYS, PREFIX_UNLESS_SPACE, PREFIX_FIRST };
+enum { AS_TEXT = -1, GIVE_UP = -2 }; /* in place of a literal's id */
+
+/* Added tokens, sorted by their bytes. */
+typedef struct {
+    Strings texts;
+    const int32_t *rows; /* for each: its id, and whether it is special */
+    u8 opens[1 << 13];   /* a bit for each two bytes that some literal may start with */
+    int only_first;      /* the first byte of them all, or -1 */
+} Literals;
+
+typedef struct Kernel {
+    Merges merges;
+    Vocabulary whole; /* pieces that stand for themselves, if the model ignores merges for those */
+    const u32 *whole_ids;
+    Literals literals[2]; /* matched before the text is normalized, and after */
+    int prefix;
+    const u8 *pair_cuts; /* by first byte + 256 x second: whether they stand together in no piece */
+    const Step *steps;
+    size_t step_count;
+    u8 ascii_groups[128], cuts_after[16], cuts_ahead[16]; /* see vector_loops.h */
+    const u32 *classes;                                   /* by code point */
+    void (*classify)(struct Kernel *, u32 code);          /* fills in more of them */
+    void *shorts, *longs;
+    u8 *scratch;
+    size_t scratch_size;
+} Kernel;
+
+INLINE u32 class_of(Kernel *k, u32 code) {
+    if (!LIKELY(k->classes[code])) k->classify(k, code);
+    return k->classes[code];
+}
+
+/* A unit is either text that the pre-tokenizer has still to split, or part of one of its pieces. */
+enum { UNSPLIT = 0x40, MERGEABLE = 0 };
+
+size_t cache_size(void);
+void cache_place(Kernel *, u8 *memory);
+u8 *emit(Kernel *, const u8 *text, const size_t *edges, size_t count, int kind, u8 *to);
+u8 *split_and_encode(Kernel *, const u8 *text, size_t size, int at_end, u8 *to);
+u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
+void literals_prepare(Literals *);
+/* Special tokens are not parsed in the `guards`: rising pairs of places in `data`. */
+typedef struct { const u8 *data; const int64_t *guards, *guards_end; int gave_up; } Call;
+u8 *encode_text(Kernel *, Call *, const u8 *text, size_t size, u8 *to);
+
+/* ---- json.c ---- */
+
+enum { MISSING, STRING, NULL_VALUE, OTHER };
+/* A tree of the keys that are wanted. Each has its name in `names`, and the parent's number. */
+typedef struct { Strings names; const int32_t *parents, *wanted; } Fields;
+/* Gives each field's kind, start and stop in `*out`, which it moves on. 0 if it is not sure. */
+int extract(const Fields *, const u8 *line, const u8 *end, const u8 *limit, const u8 *base,
+            u8 **out, int64_t *found);
+int is_utf8(const u8 *text, size_t size);
+
+/* ---- vector.c: the loops that have a version for each kind of CPU ---- */
+
+typedef struct {
+    const char *name;
+    /* From after a string's opening quote to after its closing one; NULL if it is not plain JSON.
+     * Reads may reach up to `limit`. Unless `*to` is NULL, the string's value goes there. */
+    const u8 *(*read_string)(const u8 *at, const u8 *end, const u8 *limit, u8 **to);
+    /* Adds the places in [from, stop) where the pre-tokenizer is sure to cut. Returns the count. */
+    size_t (*find_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size, size_t *edges);
+} Vector;
+
+extern const Vector *vector;
+void choose_vector(int portable);
+
+/* ---- bytes.c, deadline.c ---- */
+
+size_t find_records(const u8 *text, size_t size, int64_t base, int at_line_start, int64_t *starts,
+                    size_t room, size_t *newlines);
+int gather(const u8 *from, size_t size, const int64_t *starts, const int64_t *sizes, size_t count,
+           u8 *to, size_t room);
+void exit_after_a_signal(int signals, int seconds, int code, const char *message);

@@ -1,0 +1,103 @@
+/* Builds vector_loops.h once for each kind of CPU, from three operations, and chooses at run time.
+ *
+ *   bits(v)            a bit for each byte of a comparison's result
+ *   lookup16(t, v)     t[byte], for bytes below 16
+ *   lookup128(t, v)    t[byte], for bytes below 128; anything for others
+ */
+#include "native.h"
+
+#define JOIN_(a, b) a##_##b
+#define JOIN(a, b) JOIN_(a, b)
+#define NAMED(name) JOIN(name, PATH)
+#define V NAMED(Bytes)
+
+static int hex4(const u8 *at) {
+    int value = 0;
+    for (int i = 0; i < 4; i++) {
+        int digit = at[i] - '0', letter = (at[i] | 32) - 'a';
+        if ((unsigned)digit > 9 && (unsigned)letter > 5) return -1;
+        value = value << 4 | ((unsigned)digit > 9 ? letter + 10 : digit);
+    }
+    return value;
+}
+
+/* The character of the \u escape at `*at`, or -1 for a wrong one or a lone surrogate. */
+static int take_escaped(const u8 **at, const u8 *end) {
+    const u8 *p = *at;
+    int code = end - p >= 6 ? hex4(p + 2) : -1;
+    *at += code >= 0 ? 6 : 0;
+    if ((code & ~0x7ff) != 0xd800) return code;
+    int low = code < 0xdc00 && end - p >= 12 && p[6] == '\\' && p[7] == 'u' ? hex4(p + 8) : -1;
+    if ((low & ~0x3ff) != 0xdc00) return -1;
+    *at += 6;
+    return 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff));
+}
+
+static const u8 UNESCAPED[256] = {['"'] = '"', ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
+                                  ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
+static const u8 GROUP_BITS[16] = {1, 2, 4, 8, 16, 32, 64, 128};
+
+#define PATH portable
+#define TARGET
+#define SIZE 16
+typedef u8 V __attribute__((vector_size(SIZE)));
+INLINE u32 NAMED(bits)(V v) {
+    u32 bits = 0;
+    for (int i = 0; i < SIZE; i++) bits |= (u32)(v[i] >> 7) << i;
+    return bits;
+}
+INLINE V NAMED(lookup128)(const u8 *table, V v) {
+    for (int i = 0; i < SIZE; i++) v[i] = table[v[i] & 127];
+    return v;
+}
+INLINE V NAMED(lookup16)(const u8 *table, V v) { return NAMED(lookup128)(table, v & 15); }
+#include "vector_loops.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define PATH avx2
+#define TARGET __attribute__((target("avx2,bmi,bmi2,popcnt")))
+#define SIZE 32
+typedef u8 V __attribute__((vector_size(SIZE)));
+TARGET INLINE u32 NAMED(bits)(V v) { return _mm256_movemask_epi8((__m256i)v); }
+TARGET INLINE V NAMED(lookup16)(const u8 *table, V v) {
+    __m256i row = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+    return (V)_mm256_shuffle_epi8(row, (__m256i)v);
+}
+TARGET INLINE V NAMED(lookup128)(const u8 *table, V v) {
+    V found = {0}, rows = v & 0x70;
+    for (int row = 0; row < 128; row += 16)
+        found |= NAMED(lookup16)(table + row, v) & (V)(rows == (u8)row);
+    return found;
+}
+#include "vector_loops.h"
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define PATH neon
+#define TARGET
+#define SIZE 16
+typedef u8 V __attribute__((vector_size(SIZE)));
+INLINE u32 NAMED(bits)(V v) {
+    uint8x8_t weights = vld1_u8(GROUP_BITS);
+    uint8x16_t set = vandq_u8((uint8x16_t)v, vcombine_u8(weights, weights));
+    return vaddv_u8(vget_low_u8(set)) | (u32)vaddv_u8(vget_high_u8(set)) << 8;
+}
+INLINE V NAMED(lookup16)(const u8 *table, V v) { return (V)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)v); }
+INLINE V NAMED(lookup128)(const u8 *table, V v) {
+    uint8x16_t low = vqtbl4q_u8(vld1q_u8_x4(table), (uint8x16_t)v);
+    return (V)vqtbx4q_u8(low, vld1q_u8_x4(table + 64), (uint8x16_t)(v - 64));
+}
+#include "vector_loops.h"
+#endif
+
+const Vector *vector = &loops_portable;
+
+void choose_vector(int portable) {
+    vector = &loops_portable;
+#if defined(__x86_64__)
+    if (!portable && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+        vector = &loops_avx2;
+#elif defined(__aarch64__)
+    if (!portable) vector = &loops_neon;
+#endif
+}

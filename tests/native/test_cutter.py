@@ -1,0 +1,59 @@
+"""The kernel's cuts against the libraries' regular expressions. Also run under the sanitizers."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from dist_prep.encoders import kernel
+from dist_prep.formats.texts import Texts
+from tests.native.fuzzing import (
+    MODELS,
+    differing,
+    fuzzed_tokenizer,
+    kernel_of,
+    random_texts,
+    rounds,
+)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_random_texts(name, either_path):
+    tokenizer = fuzzed_tokenizer(name)
+    engine = kernel_of(tokenizer)
+    for seed in rounds(3):
+        assert not differing(engine, tokenizer, random_texts(seed))[:1], seed
+
+
+@pytest.mark.parametrize("name", ["added", "nfc", "tiktoken GPT2"])
+def test_special_tokens_as_text(name):
+    tokenizer = fuzzed_tokenizer(name, parse=False)
+    assert not differing(kernel_of(tokenizer), tokenizer, random_texts(0, 600))[:1]
+
+
+def test_guarded_stretches_keep_special_tokens_as_text():
+    parsing, plain = (kernel_of(fuzzed_tokenizer("gpt2", parse)) for parse in (True, False))
+    wanted = [*parsing(["<s>"])[0], *plain(["a <s>b"])[0], *parsing(["<s>"])[0]]
+    assert parsing(["<s>a <s>b<s>"], np.array([[3, 7]]))[0].tolist() == wanted
+
+
+@pytest.mark.parametrize("bits", ["a", " ", "as", "as1", " \n", "中"])
+def test_a_unit_of_many_spans(bits):
+    tokenizer, rng = fuzzed_tokenizer("gpt2"), random.Random(0)
+    text = "".join(rng.choice(bits) * rng.choice([1, 1, 2, 99]) for _ in range(2500))
+    assert not differing(kernel_of(tokenizer), tokenizer, [text])
+
+
+def test_merges_that_reach_from_the_far_end_of_a_unit():
+    """Each pair outranks the one before it, so the last character decides all the others' pairs."""
+    chars = [chr(0x4E00 + n) for n in range(12_001)]
+    pieces = [*chars, *map("".join, pairwise(chars))]
+    merges = np.array([(n, n + 1, len(chars) - n, len(chars) + n) for n in range(len(chars) - 1)])
+    ids = {ord(char): n for n, char in enumerate(chars)}
+    model = kernel.Model(
+        vocab_size=len(pieces), pieces=Texts.of(pieces), merges=merges, byte_ids=[], char_ids=ids
+    )
+    for count in (12_000, 12_001):
+        tokens = kernel.Kernel(model, None)(["".join(chars[:count])])[0].tolist()
+        assert tokens == [0] * (count % 2) + [len(chars) + n for n in range(count % 2, count, 2)]
