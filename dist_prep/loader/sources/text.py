@@ -1,6 +1,7 @@
 """Raw text as a source, tokenized a chunk at a time."""
 
 import copy
+import logging
 import os
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,6 +15,7 @@ from dist_prep.encoders.encoder import Encoder, Policy
 from dist_prep.errors import InputError, UsageError
 from dist_prep.formats.dataset import overlaps
 from dist_prep.formats.documents import Per, join_documents
+from dist_prep.formats.jsonl_index import IndexMismatch
 from dist_prep.formats.manifest import Options
 from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import Batch
@@ -26,8 +28,12 @@ from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, digest
 from dist_prep.loader.sources.bos_eos import Edited, Edits
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
+from dist_prep.storage.files import remove
+
+log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20  # a saved cursor depends on this
+_REBUILDS = 4  # workers that meet one damaged index may each remove what another has just built
 
 
 @lru_cache(maxsize=2)
@@ -116,14 +122,37 @@ class RawText(Chunked):
     def _spans(self, chunk: int, chunks: int) -> list[tuple[int, int, int]]:
         return list(overlaps(self._firsts, self._cut(chunk, chunks), self._cut(chunk + 1, chunks)))
 
+    def _indexed(self, file: int, start: int, stop: int) -> list[Batch]:
+        """Records of a JSONL file. A damaged or missing index is built again."""
+        catalog = self._catalog
+
+        def read() -> list[Batch]:
+            index = open_index(item := catalog[file], self._index_dir)
+            return list(IndexedReader(item, index, MAX_RECORD).records(start, stop))
+
+        for _ in range(_REBUILDS):
+            try:
+                return read()
+            except IndexMismatch as error:
+                log.warning("%s does not match its source, so it is built again", error.path)
+                remove(error.path)
+            except FileNotFoundError:
+                pass  # if it is the source that is gone, building says so
+            ensure_indexes(OneProcess(), catalog, self._index_dir, range(file, file + 1))
+            if catalog.records[file] != self._firsts[file + 1] - self._firsts[file]:
+                raise InputError(
+                    f"{catalog[file].path}: its number of records changed while the loader was "
+                    "reading it. Put the file back as it was, or start a new loader."
+                )
+        return read()
+
     def _batches(self, chunk: int, chunks: int, soon: Sequence[int]) -> list[Batch]:
         found: list[Batch] = []
         self._ahead = {at: held for at, held in self._ahead.items() if at[0] in (chunk, *soon)}
         for file, start, stop in self._spans(chunk, chunks):
             item = self._catalog[file]
             if item.format is JSONL:
-                index = open_index(item, self._index_dir)
-                found += IndexedReader(item, index, MAX_RECORD).records(start, stop)
+                found += self._indexed(file, start, stop)
                 continue
             if (chunk, file) not in self._ahead:
                 # Reaching a row means decoding its row group up to there, so one pass over a
