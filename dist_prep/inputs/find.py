@@ -4,6 +4,7 @@ Every file of a folder is either taken or reported as left out. Where a folder c
 two ways, that is an error. For files that were named one by one, it is a warning.
 """
 
+import glob
 import json
 import logging
 import os
@@ -16,14 +17,20 @@ from dataclasses import replace
 
 from dist_prep.errors import InputError
 from dist_prep.formats import shuffle_mark
-from dist_prep.inputs.layouts import Rule, rules_for, several_splits
-from dist_prep.inputs.names import ALL_FILES, Choice, is_side_file, split_of, why_not_data
+from dist_prep.inputs.layouts import Rule, rules_for, rules_for_named, several_splits
+from dist_prep.inputs.names import (
+    ALL_FILES,
+    Choice,
+    is_side_file,
+    split_of,
+    why_not_data,
+    why_not_entered,
+)
 from dist_prep.inputs.readers import (
     ARROW,
     BOM,
     CSV,
     HEAD_BYTES,
-    JSONL,
     PACKINGS,
     PARQUET,
     TAR,
@@ -47,6 +54,7 @@ _IN_WORK_FOLDER = re.compile(r"lock$|ready$|job\.json|part-[0-9a-f]{12}-|tmp-[0-
 _OUR_ENDINGS = re.compile(r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|json|run\.json|skipped\.jsonl)$")
 _DESCRIPTOR = re.compile(r"/dev/(stdin|fd/\d+)|/proc/self/fd/\d+")
 _UNKNOWN = "not known to be data"
+_OTHER_SPLIT = "of another split"
 _SECOND = "not JSONL or tables, as other files are; --include takes them"
 
 
@@ -107,6 +115,48 @@ def _fixed_part(pattern: str) -> str:
     return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
 
 
+def _unpacked_head(path: str) -> bytes:
+    head = store.read(path, HEAD_BYTES)
+    if format_of(head) in PACKINGS:
+        # Not at the top: finding may come before the ranks start, when no library is loaded.
+        from dist_prep.inputs.readers.unpacking import InOrder, unpacked
+
+        with suppress(Exception), store.open_file(path) as file:  # reading will report damage
+            return unpacked(InOrder(file))[0]
+    return head
+
+
+def _warn_of_stale(paths: Iterable[str]) -> None:
+    """The shell's * names the files that a folder's layout would leave out."""
+    folders = defaultdict(list)
+    for path in paths:
+        folders[os.path.dirname(path)].append(path)
+    for folder, named in folders.items():
+        with suppress(InputError, OSError):
+            for rule in rules_for_named(folder, store.children(folder)):
+                stale = {path: why for path in named if (why := rule(os.path.basename(path)))}
+                if stale:
+                    path, why = next(iter(stale.items()))
+                    log.warning(
+                        "reading all that was named, but %d file(s), such as %s, are %s. Name "
+                        "their folder to leave them out",
+                        *(len(stale), path, why),
+                    )
+
+
+def _exclusion(root: str, twins: tuple[str, str], found: list[Found]) -> str:
+    """A pattern that leaves out one of the twins, and no file that lacks a twin."""
+    endings = defaultdict(set)
+    for path, _ in found:
+        stem = format_named(path)[0]
+        endings[path[len(stem) :]].add(stem)
+    dropped, kept = (path[len(format_named(path)[0]) :] for path in reversed(twins))
+    for one, other in ((dropped, kept), (kept, dropped)):
+        if one and endings[one] <= endings[other] and sum(e.endswith(one) for e in endings) == 1:
+            return "*" + one
+    return glob.escape(twins[1][len(root) :].strip("/"))
+
+
 class Finder:
     """Yields each file with its `stat`. `accept` picks among the files of folders and globs.
 
@@ -124,7 +174,7 @@ class Finder:
     ) -> None:
         self._data_root, self._accept, self._resolve = data_root, accept, resolve
         self._choice, self._keys = choice, keys
-        self._rules: dict[str, list[Rule]] = {}
+        self._rules: dict[tuple[str, ...], list[Rule]] = {}  # by a folder's parts
         self.meta_files: list[str] = []
         self.left_out: dict[str, list[str]] = defaultdict(list)  # by reason
 
@@ -147,6 +197,7 @@ class Finder:
             lambda path: copy if path not in named and _is_copy(path, found) else None,
         )
         if taken and len(patterns) + len(self.meta_files) > 1:
+            _warn_of_stale(path for path, _ in taken if path in named)
             root = os.path.commonpath([os.path.dirname(path) for path, _ in taken])
             try:
                 self._refuse_repeats(root, taken)
@@ -168,6 +219,7 @@ class Finder:
                 why
                 and re.match(r"_|readme|licen[cs]e|dataset_", name, re.I)
                 and not self._choice.names(name)
+                and (why_not_entered(name) or not store.is_folder(pattern))
             ):
                 self.left_out[why].append(pattern)
             else:
@@ -206,13 +258,19 @@ class Finder:
                 raise InputError(f"{pattern}: its job has not finished. Run that command again.")
             if not matches:
                 raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
+            self._rules.clear()  # some remember what they have seen
             root, before = pattern if status else _fixed_part(pattern), set(self.left_out)
             found = self._settled(root, list(self._matched(root, matches)))
             if not found and not (several and self._choice != ALL_FILES):
                 whys = "; ".join(why for why in self.left_out if why not in before)
+                advice = "To read a file with an unusual name, name it outright or pass --include."
+                if _OTHER_SPLIT in whys:
+                    advice = "No file's path names that split: check --split, or drop it."
+                elif "matched by" in whys:
+                    advice = "Check the patterns of --include and --exclude."
                 raise InputError(
                     f"{pattern}: holds no data files{listed}{f' (left out: {whys})' * bool(whys)}. "
-                    "To read a file with an unusual name, name it outright or pass --include."
+                    + advice
                 )
             yield from found
 
@@ -226,7 +284,7 @@ class Finder:
             and split_of(name)
             and not (choice.takes_split(os.path.basename(name)) or choice.takes_split(name))
         )
-        return choice.rejects(path) or ("of another split" if other else None)
+        return choice.rejects(path) or (_OTHER_SPLIT if other else None)
 
     def _meta(self, path: str) -> Iterator[Found]:
         self.meta_files.append(absolute(path))
@@ -248,7 +306,11 @@ class Finder:
                 folder = os.path.join(match, "") if store.is_folder(match) else folder
                 parts = match[len(root) :].strip("/").split("/")
                 whys = (self._why_left(root, parts[:n], match) for n in range(1, len(parts) + 1))
-                if parts[0] and (why := next(filter(None, whys), None)):
+                # A glob reaches a hidden folder only by spelling out its dot.
+                reasons = (
+                    why for n, why in enumerate(whys, 1) if why != "hidden" or n == len(parts)
+                )
+                if parts[0] and (why := next(filter(None, reasons), None)):
                     self.left_out[why].append(match)
                 else:
                     yield from self._visit(root, match, ())
@@ -256,19 +318,18 @@ class Finder:
     def _why_left(self, root: str, parts: list[str], path: str) -> str | None:
         """By its last name, and by the layouts of the folders above it."""
         for depth in range(len(parts)):
-            folder = os.path.join(root, *parts[:depth]) or "."
-            if folder not in self._rules:
-                self._rules[folder] = rules_for(folder, store.children(folder), self._choice)
-            for rule in self._rules[folder]:
+            if (key := (root, *parts[:depth])) not in self._rules:
+                folder = os.path.join(*key) or "."
+                self._rules[key] = rules_for(folder, store.children(folder), self._choice)
+            for rule in self._rules[key]:
                 if why := rule("/".join(parts[depth:])):
                     return why
         if parts[-1].endswith(".work") and _is_ours(os.path.join(root, *parts)):
             return "made by dist_prep"
-        why = why_not_data(parts[-1])
+        why = why_not_entered(parts[-1])  # whether other files are data is for `accept` to say
         if why == "hidden" and not store.is_folder(path) and self._choice.names("/".join(parts)):
             return None
-        # Whether other kinds of file are data is for `accept` to say.
-        return why if why in ("hidden", "unfinished work") or parts[-1].startswith("_") else None
+        return why
 
     def _visit(self, root: str, path: str, above: tuple[object, ...]) -> Iterator[Found]:
         status, below = store.find(path), path[len(root) :].strip("/")
@@ -299,11 +360,7 @@ class Finder:
                 return 2
             named = content_format(path, head, None)
         elif named in (TEXT, CSV) and store.stat(path).size:
-            named = (
-                JSONL
-                if content_format(path, store.read(path, HEAD_BYTES), None) is JSONL
-                else named
-            )
+            named = content_format(path, _unpacked_head(path), None)
         return int(bool(named and named.converter))
 
     def _settled(self, root: str, found: list[Found]) -> list[Found]:
@@ -321,12 +378,12 @@ class Finder:
             split_of(path[skip:]) or choice.takes_split(path[skip:]) for path, _ in found
         ):
             found = self._sift(
-                found, lambda path: None if choice.takes_split(path[skip:]) else "of another split"
+                found, lambda path: None if choice.takes_split(path[skip:]) else _OTHER_SPLIT
             )
         elif choice.split and not choice.takes_split(os.path.basename(root.rstrip("/"))):
             found = self._sift(
                 found,
-                lambda path: None if format_named(path)[1] in (TAR, ZIP) else "of another split",
+                lambda path: None if format_named(path)[1] in (TAR, ZIP) else _OTHER_SPLIT,
             )
         self._refuse_repeats(root, found)
         return found
@@ -340,12 +397,13 @@ class Finder:
             if (
                 named
                 and (other := stems.setdefault(stem, path)) != path
-                and not self._choice.include
+                and not self._choice.takes_both(other[len(root) :], path[len(root) :])
             ):
-                example = shlex.quote("*" + path[len(stem) :])
+                example = shlex.quote(_exclusion(root, (other, path), found))
+                both = "by naming them" if self._choice.include else "with --include '*'"
                 raise InputError(
                     f"{other} and {path} may hold the same records. Leave one out, as with "
-                    f"--exclude {example}, or take both with --include '*'."
+                    f"--exclude {example}, or take both {both}."
                 )
             if self._accept is is_text_data or (named and named is not ARROW):  # not token files
                 splits.setdefault(split_of(path[len(root) :]), path)

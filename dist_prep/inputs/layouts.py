@@ -18,6 +18,8 @@ from dist_prep.storage import store
 
 Rule = Callable[[str], str | None]
 
+DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow|tmp\w{8}")
+
 
 def _json(folder: str, name: str, pick: Callable[[Any], Any]) -> Any:
     path = os.path.join(folder, name)
@@ -38,10 +40,22 @@ def _datasets(folder: str, names: set[str], choice: Choice) -> Rule | None:
                 f"{folder}: lacks {min(missing)}, which state.json lists. Save it again."
             )
         return lambda path: None if path in listed else "caches of the `datasets` library"
-    copies = {name for name in names if re.fullmatch(r"cache-[0-9a-f]{16}.*\.arrow|tmp\w{8}", name)}
+    copies = set(filter(DATASETS_CACHE.fullmatch, names))
     if copies and any(name.endswith(".arrow") for name in names - copies):
         return lambda path: "caches of the `datasets` library" if path in copies else None
     return None
+
+
+def _only_one_of(names: Iterable[str], error: InputError) -> Rule:
+    """Refuses when a second of these is reached, which a glob may never do."""
+    among, seen = set(names), set[str]()
+
+    def rule(path: str) -> None:
+        seen.update(among & {path.partition("/")[0]})
+        if len(seen) > 1:
+            raise error
+
+    return rule
 
 
 def _dataset_dict(folder: str, names: set[str], choice: Choice) -> Rule | None:
@@ -51,7 +65,7 @@ def _dataset_dict(folder: str, names: set[str], choice: Choice) -> Rule | None:
         else []
     )
     if len(splits) > 1 and choice == ALL_FILES:
-        raise several_splits(folder, splits)
+        return _only_one_of(splits, several_splits(folder, splits))
     return None
 
 
@@ -103,11 +117,12 @@ def _hub_configs(folder: str, names: set[str], choice: Choice) -> Rule | None:
     configs = re.findall(r"config_name:\s*(\S+)", listed[1]) if listed else []
     present = {each.partition("/")[0] for each in paths} & names
     if len(configs) > 1 and len(present) > 1:
-        raise InputError(
+        error = InputError(
             f"{folder}: its README lists {len(configs)} configurations, such as {configs[0]} and "
             f"{configs[1]}, which may hold the same records. Choose, as in --include "
             f"{shlex.quote(paths[0])}, or take them all with --include '*'."
         )
+        return _only_one_of(present, error)
     return None
 
 
@@ -189,6 +204,13 @@ _LAYOUTS = (
     _delta,
     _other_tables,
 )
+
+
+def rules_for_named(folder: str, names: Iterable[str]) -> list[Rule]:
+    """The rules that tell a stale file from a live one beside it."""
+    present = set(names)
+    layouts = _datasets, _databricks, _delta
+    return [rule for layout in layouts if (rule := layout(folder, present, ALL_FILES))]
 
 
 def rules_for(folder: str, names: Iterable[str], choice: Choice) -> list[Rule]:

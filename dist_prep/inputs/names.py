@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 _NOT_DATA = {
     "hidden": r"\..*|__MACOSX|__pycache__",
@@ -28,9 +29,16 @@ _SPLITS = {
 _SPLIT_NAMES = {word: name for name, words in _SPLITS.items() for word in words}
 
 
+@lru_cache(64)  # a walk asks about each name several times in a row
 def why_not_data(name: str) -> str | None:
     """For the name of one file or folder."""
     return next((why for why, match in _PATTERNS if match(name)), None)
+
+
+def why_not_entered(name: str) -> str | None:
+    """For a name that may be a folder's: one called `license` or `x.py` may well hold data."""
+    why = why_not_data(name)
+    return why if why in ("hidden", "unfinished work") or name.startswith("_") else None
 
 
 def is_side_file(head: bytes, keys: Sequence[str]) -> bool:
@@ -81,6 +89,8 @@ class Choice:
 
     def names(self, path: str) -> bool:
         """Whether a pattern asks for files of this name, rather than for all in some folder."""
+        if not self.include:
+            return False
         name = os.path.basename(path)
         lasts = ((each, each.rpartition("/")[2]) for each in self.include)
         return any(
@@ -88,8 +98,16 @@ class Choice:
             for each, last in lasts
         )
 
+    def takes_both(self, path: str, twin: str) -> bool:
+        """Whether two forms of one file are asked for. A folder's name does not say that."""
+        return "*" in self.include or (
+            self.names(path)
+            and self.names(twin)
+            and any(_matches(path, each) != _matches(twin, each) for each in self.include)
+        )
+
     def rejects(self, path: str) -> str | None:
-        if any(_matches(path, each) for each in self.exclude):
+        if self.exclude and any(_matches(path, each) for each in self.exclude):
             return "matched by --exclude"
         return "not matched by --include" if self.include and not self.includes(path) else None
 

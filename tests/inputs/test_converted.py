@@ -179,6 +179,8 @@ TAR = as_tar({"a.jsonl": jsonl(["a"]), "b.jsonl": jsonl(["b"])})
         ("a.zip", as_zip({"a.jsonl": jsonl("a")})[:-9], "cut short"),
         ("a.zip", as_zip({"train.jsonl": jsonl("a"), "test.jsonl": jsonl("b")}), "--split"),
         ("a.zip", as_zip({"a.txt": b"a", "b.jsonl": jsonl("b")}), "--include"),
+        ("a.zip", as_zip({"a.jsonl": jsonl("a"), "a.jsonl.gz": jsonl("a")}), "the same records"),
+        ("a.zip", as_zip({"a.jsonl": jsonl("a"), "_delta_log/0.json": b"{}"}), "Delta table"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -186,6 +188,31 @@ def test_damage_and_doubt_fail_even_with_skip(tmp_path, out, name, data, words):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(DistPrepError, match=words):
         encode(tmp_path / name, out, tokenizer=MISTRAL, on_error="skip")
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted", "others", "split"),
+    [
+        ("a.zip", ["train_sft.jsonl"], ["train_gen.jsonl", "x.jsonl"], "train_sft"),
+        ("a.zip", ["valid.jsonl"], ["train.jsonl", "x.jsonl"], "validation"),
+        ("train_sft/0/a.zip", ["x.jsonl", "train.jsonl"], ["test.jsonl"], "train_sft"),
+        ("a.zip", ["license/a.jsonl", "b.jsonl"], ["cache-0123456789abcdef.arrow"], None),
+    ],
+)
+def test_members_follow_the_rules_of_a_folder(tmp_path, out, name, wanted, others, split):
+    (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(as_zip({each: jsonl([each]) for each in wanted + others}))
+    encode(tmp_path, out, tokenizer=MISTRAL, split=split)
+    assert documents(out) == expected(wanted)
+
+
+def test_include_that_matches_members_and_the_archives_folder_is_ambiguous(tmp_path, out):
+    (path := tmp_path / "en" / "a.zip").parent.mkdir()
+    path.write_bytes(as_zip({"en/a.jsonl": jsonl("a"), "fr/a.jsonl": jsonl("b")}))
+    with pytest.raises(DistPrepError, match="a folder above the archive"):
+        encode(path, out, tokenizer=MISTRAL, include="en")
+    encode(path, out, tokenizer=MISTRAL, include="en", exclude="fr")
+    assert documents(out) == expected("a")
 
 
 def test_members_are_chosen_and_named(tmp_path, out):

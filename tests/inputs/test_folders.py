@@ -117,6 +117,16 @@ def test_only_the_live_records_are_read_and_the_rest_is_reported(tmp_path, out, 
             "a.parquet may hold the same",
             {"include": "*.parquet"},
         ),
+        (
+            {"a.jsonl": GOOD[:1], "a.jsonl.gz": GOOD[:1], "b.jsonl.gz": GOOD[1:]},
+            "--exclude '*.jsonl',",
+            {"exclude": "*.jsonl"},
+        ),
+        (
+            {"a.jsonl": [], "b.jsonl": GOOD[:1], "b.jsonl.gz": GOOD[:1], "c.jsonl.gz": GOOD[1:]},
+            "--exclude b.jsonl.gz,",
+            {"exclude": "b.jsonl.gz"},
+        ),
         (SPLITS, "train, validation. Pass --split train", {"split": "train"}),
         ({"en/train/0.jsonl": OTHER, "en/dev/0.jsonl": GOOD}, "--split", {"split": "validation"}),
         (
@@ -162,6 +172,53 @@ def test_files_that_are_named_are_read_with_a_warning_or_chosen_among(tmp_path, 
     assert encode(named, out, tokenizer=MISTRAL).records == 3 and "--split train" in caplog.text
     assert encode(named, f"{out}2", tokenizer=MISTRAL, split="train").records == 2
     assert encode(tmp_path / "data", f"{out}3", tokenizer=MISTRAL, split="all").records == 3
+
+
+@pytest.mark.parametrize("flag", ["split", "include"])
+def test_a_choice_that_leaves_nothing_is_named_as_the_cause(tmp_path, out, flag):
+    with pytest.raises(DistPrepError, match=f"[Cc]heck .*--{flag}"):
+        encode(lay_out(tmp_path, {"a.jsonl": GOOD}), out, tokenizer=MISTRAL, **{flag: "x"})
+
+
+def test_including_a_folder_does_not_settle_its_twins(tmp_path, out):
+    folder = lay_out(tmp_path / "d", {"en/a.jsonl": GOOD, "en/a.jsonl.gz": GOOD})
+    with pytest.raises(DistPrepError, match="the same records"):
+        encode(folder, out, tokenizer=MISTRAL, include="en")
+    for both in ("*", ["*.jsonl", "*.gz"]):
+        assert encode(folder, out, tokenizer=MISTRAL, include=both, overwrite=True).records == 4
+
+
+@pytest.mark.parametrize(
+    ("layout", "pattern", "stale"),
+    [("delta", "[no]*.parquet", "never committed"), ("datasets cache", "x/*", "cache-0123")],
+)
+def test_stale_files_that_the_shell_names_get_a_warning(
+    tmp_path, out, caplog, layout, pattern, stale
+):
+    named = sorted(lay_out(tmp_path / "d", LAYOUTS[layout]).glob(pattern))
+    encode(named, out, tokenizer=MISTRAL)
+    assert re.search(f"WARNING.*{stale}.*Name their folder", caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("files", "patterns"),
+    [
+        ({"me/.cache/a.jsonl": GOOD}, ["*/.cache/*.jsonl"]),
+        ({"README.md": CARD, "data/0.jsonl": GOOD, "sample/0.jsonl": OTHER}, ["d*/*.jsonl"]),
+        (
+            {"dataset_dict.json": {"splits": ["a", "b"]}, "a/0.arrow": GOOD, "b/0.arrow": OTHER},
+            ["a*/*.arrow"],
+        ),
+        ({"code/a.jsonl": GOOD[:1], "license/a.jsonl": GOOD[1:]}, ["code", "license"]),
+        ({"a.jsonl": GOOD[:1], "b.txt.gz": GOOD[1:]}, [""]),
+        ({"a.txt": '{ "text": "wanted" }\n{ "text": "also wanted" }\n'}, ["a.txt"]),
+        ({"a.txt": '{"text": "cut\n' + jsonl(GOOD).decode()}, ["a.txt"]),
+    ],
+)
+def test_inputs_that_leave_no_doubt_are_read(tmp_path, out, files, patterns):
+    folder = lay_out(tmp_path / "d", files)
+    encode([f"{folder}/{each}" for each in patterns], out, tokenizer=MISTRAL, on_error="skip")
+    assert documents(out) == expected(GOOD)
 
 
 def test_include_takes_other_formats_beside_jsonl(tmp_path, out):

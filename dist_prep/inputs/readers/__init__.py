@@ -60,6 +60,7 @@ ZIP = _converted("zip", rb"PK\x03\x04", "archives:convert_zip", ".zip")
 FORMATS = (JSONL, *PACKINGS, PARQUET, ARROW, JSON_ARRAY, TEXT, CSV, WET, TAR, ZIP)
 TEXT_UNITS = ("file", "paragraph", "line")
 _COMPRESSED_NAME = re.compile(r"\.(gz|zst|zstd|xz|bz2)$", re.IGNORECASE)
+_BY_ENDING = {ending: each for each in FORMATS for ending in each.endings}
 _MAGICS = [(each, re.compile(each.magic).match) for each in (TAR, *FORMATS) if each.magic]
 
 
@@ -71,7 +72,7 @@ def format_of(head: bytes) -> Format:
 def format_named(path: str) -> tuple[str, Format | None]:
     """A path without its format's and its compression's endings, and the format that they name."""
     stem, ending = os.path.splitext(bare := _COMPRESSED_NAME.sub("", path))
-    found = next((each for each in FORMATS if ending.lower() in each.endings), None)
+    found = _BY_ENDING.get(ending.lower())
     return (stem, found) if found else (bare, None if bare == path else JSONL)
 
 
@@ -79,6 +80,15 @@ def _json(line: bytes) -> object:
     with suppress(ValueError, RecursionError):
         return json.loads(line)
     return None
+
+
+def _is_jsonl(first: bytes, rest: bytes) -> bool:
+    """The first record may be a bad one, or go on past the bytes that we have."""
+    if not first.startswith(b"{"):
+        return False
+    if len(first) > HEAD_BYTES // 2:
+        return bool(re.match(rb'\{\s*"', first))
+    return any(isinstance(_json(line), dict) for line in (first, rest.lstrip().partition(b"\n")[0]))
 
 
 def content_format(path: str, head: bytes, text_unit: str | None) -> Format:
@@ -92,8 +102,7 @@ def content_format(path: str, head: bytes, text_unit: str | None) -> Format:
     ):
         return TEXT
     if named in (TEXT, CSV):
-        is_jsonl = first.startswith(b'{"') and (len(first) > HEAD_BYTES // 2 or _json(first))
-        return JSONL if is_jsonl else named
+        return JSONL if _is_jsonl(first, rest) else named
     one_of_many = first.startswith(b"[") and rest.strip() and _json(first) is not None
     return JSON_ARRAY if first.startswith(b"[") and not one_of_many else JSONL
 

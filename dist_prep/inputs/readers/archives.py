@@ -5,6 +5,7 @@ A tar has no list of its members, so the rules for a folder are applied as the m
 
 import io
 import logging
+import os
 import tarfile
 import tempfile
 import zipfile
@@ -15,7 +16,8 @@ from typing import IO, Any, cast
 from dist_prep.errors import InputError, require
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault
-from dist_prep.inputs.names import is_side_file, split_of, why_not_data
+from dist_prep.inputs.layouts import DATASETS_CACHE
+from dist_prep.inputs.names import is_side_file, split_of, why_not_data, why_not_entered
 from dist_prep.inputs.readers import JSONL, TEXT, ZIP, Format, Reading, content_format, format_named
 from dist_prep.inputs.readers.converting import Converted, Member, convert, json_line
 from dist_prep.inputs.readers.table import TableBatch
@@ -25,6 +27,8 @@ from dist_prep.storage.files import File
 
 log = logging.getLogger(__name__)
 
+_MOST_STEMS = 1 << 14  # members that are remembered, to notice a second form of one
+
 
 class _Members:
     def __init__(self, path: str, reading: Reading) -> None:
@@ -32,6 +36,9 @@ class _Members:
         # A pattern that picked the archive says nothing about what is in it.
         picked = choice.includes(path)
         self._choice = replace(choice, include=()) if picked else choice
+        self._picked_by_folder = picked and not choice.includes(os.path.basename(path))
+        self._is_of_split = any(map(choice.takes_split, path.split("/")))
+        self._stems: dict[str, str] = {}
         self._first: dict[object, str] = {}  # an example of each split, and of each rank of format
         self._left_out, self._example = 0, ""
 
@@ -40,16 +47,38 @@ class _Members:
             names = " and ".join(self._first[kind] for kind in kinds)
             raise InputError(f"{self._path}: holds both {names}. Choose with {flag}.")
 
+    def _refuse_twin(self, name: str) -> None:
+        stem, named = format_named(name)
+        other = self._stems.get(stem, name)
+        if named and other != name and not self._reading.choice.takes_both(other, name):
+            raise InputError(
+                f"{self._path}: its members {other} and {name} may hold the same records. Leave "
+                "one out with --exclude GLOB, or take both with --include '*'."
+            )
+        if named and len(self._stems) < _MOST_STEMS:
+            self._stems[stem] = name
+
     def _wanted(self, name: str, head: bytes, found: Format) -> bool:
         choice, split = self._choice, split_of(name)
-        if choice.rejects(name) or any(map(why_not_data, name.split("/"))):
-            return choice.names(name) and not choice.rejects(name)
+        *folders, last = name.split("/")
+        if choice.rejects(name):
+            return False
+        if "_delta_log" in folders:
+            raise InputError(
+                f"{self._path}: holds a Delta table, whose files may hold rows that were replaced "
+                "or deleted. Unpack it, and name its folder."
+            )
+        is_cache = last.endswith(".arrow") and DATASETS_CACHE.fullmatch(last)
+        if is_cache or why_not_data(last) or any(map(why_not_entered, folders)):
+            return choice.names(name)
         if found is JSONL and (not format_named(name)[1] and head[:1] != b"{"):
             return False
         if name.lower().endswith(".json") and is_side_file(head, self._reading.keys):
             return False
-        if split and choice.split:
-            if not choice.takes_split(split):
+        if choice.split:
+            # As in a folder, a member that names no split is of the archive's, if that has one.
+            inherits = self._is_of_split and split in (None, split_of(choice.split))
+            if not inherits and not choice.takes_split(name):
                 return False
         elif split:
             self._first.setdefault("train" if split == "train" else "other", name)
@@ -59,6 +88,13 @@ class _Members:
                 return False
             self._first.setdefault(bool(found.converter), name)
             self._ambiguous((True, False), "--include GLOB or --exclude GLOB")
+        if self._picked_by_folder:
+            self._first.setdefault(("included", self._reading.choice.includes(name)), name)
+            self._ambiguous(
+                (("included", True), ("included", False)),
+                "--exclude GLOB, since --include also matches a folder above the archive",
+            )
+        self._refuse_twin(name)
         return True
 
     def read(self, name: str, file: IO[bytes]) -> Iterator[Converted]:
