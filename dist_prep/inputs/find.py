@@ -115,6 +115,14 @@ def _fixed_part(pattern: str) -> str:
     return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
 
 
+def _parts(path: str) -> list[str]:
+    return os.path.abspath(path).rstrip("/").split("/")
+
+
+def _shared_parts(paths: Sequence[str]) -> int:
+    return len(_parts(os.path.commonpath(list(map(os.path.abspath, paths))))) if paths else 0
+
+
 def _unpacked_head(path: str) -> bytes:
     head = store.read(path, HEAD_BYTES)
     if format_of(head) in PACKINGS:
@@ -175,6 +183,7 @@ class Finder:
         self._data_root, self._accept, self._resolve = data_root, accept, resolve
         self._choice, self._keys = choice, keys
         self._rules: dict[tuple[str, ...], list[Rule]] = {}  # by a folder's parts
+        self._shared = 0  # how many leading parts the names of all inputs have in common
         self.meta_files: list[str] = []
         self.left_out: dict[str, list[str]] = defaultdict(list)  # by reason
 
@@ -211,7 +220,9 @@ class Finder:
     def walk(self, patterns: Sequence[str]) -> Iterator[Found]:
         if not patterns:
             raise InputError("no input was given.")
+        shared = _shared_parts(patterns) if self._choice.split else 0
         for pattern in patterns:
+            self._shared = shared
             # The shell's * matches bookkeeping too.
             name = os.path.basename(pattern.rstrip("/"))
             why = why_not_data(name) if len(patterns) > 1 and not self._resolve(pattern) else None
@@ -265,7 +276,7 @@ class Finder:
                 whys = "; ".join(why for why in self.left_out if why not in before)
                 advice = "To read a file with an unusual name, name it outright or pass --include."
                 if _OTHER_SPLIT in whys:
-                    advice = "No file's path names that split: check --split, or drop it."
+                    advice = "No path below it names that split: check --split, or drop it."
                 elif "matched by" in whys:
                     advice = "Check the patterns of --include and --exclude."
                 raise InputError(
@@ -274,17 +285,21 @@ class Finder:
                 )
             yield from found
 
+    def _telling(self, path: str, least: int) -> str:
+        """A path's last parts, from where the inputs differ: a split may be named far up."""
+        parts = _parts(path)
+        return "/".join(parts[min(self._shared, max(len(parts) - least, 0)) :])
+
     def _why_not_named(self, path: str) -> str | None:
         """The choice applies to a file that was named, but for an archive, to its members."""
         choice, name = self._choice, "/".join(path.split("/")[-2:])
         if format_named(path)[1] in (TAR, ZIP):
             return replace(choice, include=()).rejects(name)
-        other = (
-            choice.split
-            and split_of(name)
-            and not (choice.takes_split(os.path.basename(name)) or choice.takes_split(name))
-        )
-        return choice.rejects(path) or (_OTHER_SPLIT if other else None)
+        if choice.split:
+            name = name if split_of(name) else self._telling(path, 2)
+            if split_of(name) and not any(map(choice.takes_split, (os.path.basename(name), name))):
+                return choice.rejects(path) or _OTHER_SPLIT
+        return choice.rejects(path)
 
     def _meta(self, path: str) -> Iterator[Found]:
         self.meta_files.append(absolute(path))
@@ -294,10 +309,10 @@ class Finder:
                 raise ValueError("an entry is not a string")
         except ValueError as error:
             raise InputError(f"{path}: a meta file is a JSON list of paths: {error}.") from None
-        for entry in entries:
-            yield from self._expand(
-                os.path.join(self._data_root or os.path.dirname(path), entry), path
-            )
+        paths = [os.path.join(self._data_root or os.path.dirname(path), each) for each in entries]
+        self._shared = _shared_parts(paths) if self._choice.split else 0
+        for each in paths:
+            yield from self._expand(each, path)
 
     def _matched(self, root: str, matches: list[str]) -> Iterator[Found]:
         folder = "\0"
@@ -380,7 +395,9 @@ class Finder:
             found = self._sift(
                 found, lambda path: None if choice.takes_split(path[skip:]) else _OTHER_SPLIT
             )
-        elif choice.split and not choice.takes_split(os.path.basename(root.rstrip("/"))):
+        elif choice.split and not any(
+            map(choice.takes_split, (os.path.basename(root.rstrip("/")), self._telling(root, 1)))
+        ):
             found = self._sift(
                 found,
                 lambda path: None if format_named(path)[1] in (TAR, ZIP) else _OTHER_SPLIT,

@@ -215,6 +215,14 @@ def test_include_that_matches_members_and_the_archives_folder_is_ambiguous(tmp_p
     assert documents(out) == expected("a")
 
 
+def test_a_link_in_a_tar_is_no_record(tmp_path, out):
+    (path := tmp_path / "a.tar").write_bytes(as_tar({"a.txt": b"a"}))
+    with tarfile.open(path, "a") as archive:
+        (link := tarfile.TarInfo("b.txt")).type, link.linkname = tarfile.SYMTYPE, "a.txt"
+        archive.addfile(link)
+    assert encode(path, out, tokenizer=MISTRAL, text_unit="file").records == 1
+
+
 def test_members_are_chosen_and_named(tmp_path, out):
     (path := tmp_path / "a.zip").write_bytes(
         as_zip({"train.jsonl": jsonl("ab"), "test.jsonl": jsonl("c") + b"{"})

@@ -180,6 +180,15 @@ def test_a_choice_that_leaves_nothing_is_named_as_the_cause(tmp_path, out, flag)
         encode(lay_out(tmp_path, {"a.jsonl": GOOD}), out, tokenizer=MISTRAL, **{flag: "x"})
 
 
+@pytest.mark.parametrize("given", ["files", "folders", "meta file"])
+def test_a_split_is_found_where_the_named_paths_differ(tmp_path, out, given):
+    files = {"test/en/a.jsonl": OTHER, "train/en/a.jsonl": GOOD}
+    folder = lay_out(tmp_path / "d", files | {"all.json": json.dumps(list(files))})
+    pattern = {"files": "*/en/*", "folders": "*/en", "meta file": "all.json"}[given]
+    encode(sorted(folder.glob(pattern)), out, tokenizer=MISTRAL, split="train")
+    assert documents(out) == expected(GOOD)
+
+
 def test_including_a_folder_does_not_settle_its_twins(tmp_path, out):
     folder = lay_out(tmp_path / "d", {"en/a.jsonl": GOOD, "en/a.jsonl.gz": GOOD})
     with pytest.raises(DistPrepError, match="the same records"):

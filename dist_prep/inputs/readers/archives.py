@@ -3,7 +3,6 @@
 A tar has no list of its members, so the rules for a folder are applied as the members go by.
 """
 
-import io
 import logging
 import os
 import tarfile
@@ -97,11 +96,14 @@ class _Members:
         self._refuse_twin(name)
         return True
 
+    def leave_out(self, name: str) -> None:
+        self._left_out, self._example = self._left_out + 1, self._example or name
+
     def read(self, name: str, file: IO[bytes]) -> Iterator[Converted]:
         name, (head, blocks) = name.removeprefix("./"), unpacked(file)
         found = content_format(name, head, self._reading.text_unit)
         if not self._wanted(name, head, found):
-            self._left_out, self._example = self._left_out + 1, self._example or name
+            self.leave_out(name)
             return
         where, ended = f"{self._path}, in {name}", True
         if found is not TEXT:  # for a million small texts, that would cost a batch each
@@ -173,7 +175,7 @@ def convert_tar(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterato
             if member.isfile():
                 yield from members.read(member.name, cast(IO[bytes], archive.extractfile(member)))
             elif not member.isdir():
-                yield from members.read(member.name + "~", io.BytesIO())  # a link: left out
+                members.leave_out(f"{member.name} (a link or device)")
     members.report()
 
 
