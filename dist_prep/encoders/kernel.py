@@ -22,6 +22,7 @@ NAME = "C kernel"
 NO_SYMBOL = 0xFFFFFFFF  # for a byte that the model drops
 # In place of a literal's id: it stays text; or a text with it is left to the reference.
 AS_TEXT, GIVE_UP = -1, -2
+_BY_CHARACTERS = 2  # two bytes that leave it to the characters around them
 _NONE = np.zeros(0, np.int64)
 
 
@@ -75,6 +76,8 @@ def _pair_cuts(model: Model) -> Array:
     inside[model.pieces.edges] = False
     cuts = np.ones((256, 256), np.uint8)
     cuts.ravel()[(data[1:].astype(np.uint16) << 8 | data[:-1])[inside[1:-1]]] = 0
+    wide = cuts[0xC0:, 0x80:0xC0]
+    wide[wide == 0] = _BY_CHARACTERS
     if model.char_ids is None:
         dropped = np.array(model.byte_ids) == NO_SYMBOL  # its neighbours may merge across it
         cuts[dropped], cuts[:, dropped] = 0, 0
@@ -104,9 +107,6 @@ class Kernel:
         char_ids = np.zeros(0x110000 * (model.char_ids is not None), np.uint32)
         if model.char_ids:
             char_ids[list(model.char_ids)] = np.array(list(model.char_ids.values())) + 1
-        whole = _literals([])
-        if model.whole is not None:
-            whole = model.pieces.data, model.pieces.edges, model.whole.astype(np.uint32)
         known = None
         if model.splitting and oracle:
             known = Characters(model.splitting, oracle, nfc=model.nfc)
@@ -119,7 +119,9 @@ class Kernel:
             np.array(model.byte_ids, np.uint32),
             char_ids,
             _pair_cuts(model),
-            *whole,
+            model.pieces.data,
+            model.pieces.edges,
+            np.array([] if model.whole is None else model.whole, np.uint32),
             *_literals(model.raw),
             *_literals(model.normalized),
             np.array(model.splitting.steps if model.splitting else [], np.uint32),

@@ -8,13 +8,53 @@
 #define ASAN_UNPOISON_MEMORY_REGION(start, size)
 #endif
 
+#define BY_CHARACTERS 2  /* in `pair_cuts`: it depends on the characters around the two bytes */
 #define MERGED_AT_ONCE 24 /* a piece up to this long is not worth cutting further */
+
+/* Beyond ASCII nearly any two bytes stand together in some piece, but few two characters do. A
+ * hashed set holds what pieces have on the two sides of an edge between such characters: a whole
+ * character, or only the nearest byte of one that the piece holds in part. */
+INLINE u32 span_bit(u32 left, u32 right) { return ((u64)left << 32 | right) * 0x9e3779b97f4a7c15u >> (64 - SPANNED_BITS); }
+
+INLINE u32 char_before(const u8 *at, const u8 *start) {
+    u32 bytes = 0;
+    for (int n = 1; n <= 4 && at - n >= start && at[-n] >= 0x80; n++)
+        if (bytes = bytes << 8 | at[-n], at[-n] >= 0xc0) return bytes;
+    return at[-1];
+}
+
+INLINE u32 char_after(const u8 *at, const u8 *end) {
+    u32 bytes = 0, size = 2 + (*at >= 0xe0) + (*at >= 0xf0);
+    for (u32 n = 0; n < size && at + size <= end; n++) bytes = bytes << 8 | at[n];
+    return bytes ? bytes : *at;
+}
+
+void note_spans(Kernel *k, const Strings *pieces) {
+    for (size_t n = 0; n < pieces->count; n++) {
+        const u8 *start = pieces->data + pieces->bounds[n], *end = pieces->data + pieces->bounds[n + 1];
+        for (const u8 *at = start + 1; at < end; at++) {
+            if (*at < 0xc0 || at[-1] < 0x80) continue;
+            u32 bit = span_bit(char_before(at, start), char_after(at, end));
+            k->spanned[bit >> 3] |= 1 << (bit & 7);
+        }
+    }
+}
+
+INLINE int is_spanned(const Kernel *k, const u8 *at, const u8 *start, const u8 *end) {
+    const u32 lefts[2] = {char_before(at, start), at[-1]}, rights[2] = {char_after(at, end), *at};
+    int found = 0;
+    for (int i = 0; i < 4; i++) {
+        u32 bit = span_bit(lefts[i & 1], rights[i >> 1]);
+        found |= k->spanned[bit >> 3] >> (bit & 7);
+    }
+    return found & 1;
+}
 
 /* A piece is cut wherever two bytes stand together in no entry of the vocabulary. */
 u8 *encode_piece(Kernel *k, const u8 *text, size_t size, u8 *to) {
     int64_t whole = k->whole.slots ? vocabulary_find(&k->whole, text, size) : -1;
-    if (whole >= 0) return put_token(to, k->whole_ids[whole], k->merges.width);
-    if (size <= MERGED_AT_ONCE && k->step_count) return merge(&k->merges, text, size, to);
+    if (whole >= 0) return put_token(to, whole, k->merges.width);
+    if (size <= MERGED_AT_ONCE && k->step_count && text[size - 1] < 0x80) return merge(&k->merges, text, size, to);
     const u8 *cuts = k->pair_cuts;
     size_t edges[WINDOW + 2];
     edges[0] = 0;
@@ -22,8 +62,12 @@ u8 *encode_piece(Kernel *k, const u8 *text, size_t size, u8 *to) {
         size_t stop = size - 1 - at > WINDOW ? at + WINDOW : size - 1, count = 0;
 #pragma GCC unroll 8
         for (; at < stop; at++) {
+            uint16_t two;
+            memcpy(&two, text + at, 2);
+            u8 cut = cuts[two];
+            if (!LIKELY(cut != BY_CHARACTERS)) cut = !is_spanned(k, text + at + 1, text, text + size);
             edges[count + 1] = at + 1;
-            count += cuts[text[at] | text[at + 1] << 8];
+            count += cut;
         }
         if (at == size - 1) edges[++count] = ++at;
         to = emit(k, text, edges, count, MERGEABLE, to);

@@ -4,7 +4,6 @@
 #define SYMBOL_BITS 21
 #define RANK_BITS 22
 #define NO_MERGE 0x3fffff /* the rank of a pair that never merges */
-#define FEW 64            /* up to this many symbols, a linear search beats a heap */
 #define SPAN 16384        /* bytes of a longer unit that are merged at a time */
 
 INLINE u64 pair_of(u32 left, u32 right) {
@@ -19,12 +18,11 @@ INLINE u32 slot_of(const Merges *m, u64 pair, u64 shift) {
     return ((pair * m->seed ^ shift << 20) * 0xbf58476d1ce4e5b9u >> 32) * m->slots >> 32;
 }
 
-/* The rank of a pair. If it has one, it merges to m->results[*slot]. */
+/* The rank of a pair. If it has one, it merges to m->pairs[*slot].result. */
 INLINE u32 find_merge(const Merges *m, u32 left, u32 right, u32 *slot) {
     u64 pair = pair_of(left, right);
     *slot = slot_of(m, pair, m->shifts[bucket_of(m, pair)]);
-    __builtin_prefetch(m->results + *slot);
-    u64 rank = m->pairs[*slot] ^ pair << RANK_BITS;
+    u64 rank = m->pairs[*slot].key ^ pair << RANK_BITS;
     return rank < NO_MERGE ? rank : NO_MERGE;
 }
 
@@ -51,40 +49,81 @@ INLINE u8 *put_symbol(const Merges *m, u8 *to, u32 symbol) {
 }
 
 /* A candidate is rank << 8 | position, so the least one is the best and, among equals, leftmost. */
-static u8 *merge_few(const Merges *m, const u8 *text, size_t size, u8 *to) {
-    u32 symbols[FEW], slots[FEW];
-    int32_t candidates[FEW];
-    const int32_t none = NO_MERGE << 8;
-    int count = to_symbols(m, text, size, symbols, NULL);
-    if (!count) return to;
-    u64 alive = ~(u64)0 >> (64 - count);
-    for (int i = 0; i + 1 < count; i++)
-        candidates[i] = find_merge(m, symbols[i], symbols[i + 1], slots + i) << 8 | i;
-    candidates[count - 1] = none;
-    for (;;) {
-        int32_t best = none;
-        for (u64 rest = alive; rest; rest &= rest - 1) {
-            int32_t candidate = candidates[__builtin_ctzll(rest)];
-            best = candidate < best ? candidate : best;
-        }
-        if (best >= none) break;
-        int at = best & 255;
-        u64 after = alive & ~(u64)1 << at, before = alive & (((u64)1 << at) - 1);
-        int gone = __builtin_ctzll(after);
-        alive ^= (u64)1 << gone;
-        after &= after - 1;
-        symbols[at] = m->results[slots[at]];
-        candidates[at] = none;
-        if (after) {
-            u32 right = symbols[__builtin_ctzll(after)];
-            candidates[at] = find_merge(m, symbols[at], right, slots + at) << 8 | at;
-        }
-        if (before) {
-            int left = 63 - __builtin_clzll(before);
-            candidates[left] = find_merge(m, symbols[left], symbols[at], slots + left) << 8 | left;
-        }
+#define NO_CANDIDATE (NO_MERGE << 8)
+
+INLINE void add_piece(Batch *b, u32 count) {
+    b->pieces[b->count].first = b->used, b->pieces[b->count].size = count;
+    b->pieces[b->count++].alive = count ? ~(u64)0 >> (64 - count) : 0;
+    for (u32 end = b->used + count; b->used < end; b->used += 16)
+        for (int i = 0; i < 16; i++) b->candidates[b->used + i] = NO_CANDIDATE;
+}
+
+void batch_add(const Merges *m, Batch *b, const u8 *text, size_t size) {
+    add_piece(b, to_symbols(m, text, size, b->symbols + b->used, NULL));
+}
+
+void batch_add_token(Batch *b, u32 id) {
+    b->symbols[b->used] = id;
+    add_piece(b, 1);
+}
+
+typedef int32_t Four __attribute__((vector_size(16), aligned(4)));
+
+INLINE Four lesser(Four a, Four b) { return b ^ ((a ^ b) & (a < b)); }
+
+INLINE int32_t least(const int32_t *candidates, u32 count) {
+    const Four *some = (const Four *)candidates;
+    Four best = *some;
+    for (u32 done = 0; done < count; done += 16, some += 4)
+        best = lesser(best, lesser(lesser(some[0], some[1]), lesser(some[2], some[3])));
+    best = lesser(best, (Four){best[2], best[3], best[0], best[1]});
+    return lesser(best, (Four){best[1], best[0], best[3], best[2]})[0];
+}
+
+/* In each round every piece makes one merge, and then all the new pairs are looked up at once. */
+void batch_merge(const Merges *m, Batch *b) {
+    struct { u64 pair; u32 slot; uint16_t at, position; } asked[BATCH_ROOM + 2];
+    u32 *symbols = b->symbols, busy[BATCH_ROOM / 16], left = 0, count = 0;
+#define ASK(first, a, b) asked[count] = (typeof(*asked)){pair_of(symbols[first + a], symbols[first + b]), 0, first + a, a}
+    for (u32 n = 0; n < b->count; n++) {
+        for (u32 i = 0; i + 1 < b->pieces[n].size; i++, count++) ASK(b->pieces[n].first, i, i + 1);
+        busy[left] = n, left += b->pieces[n].size > 1;
     }
-    for (; alive; alive &= alive - 1) to = put_symbol(m, to, symbols[__builtin_ctzll(alive)]);
+    while (left) {
+        for (u32 i = 0; i < count; i++) {
+            asked[i].slot = slot_of(m, asked[i].pair, m->shifts[bucket_of(m, asked[i].pair)]);
+            __builtin_prefetch(m->pairs + asked[i].slot);
+        }
+        for (u32 i = 0; i < count; i++) {
+            u64 rank = m->pairs[asked[i].slot].key ^ asked[i].pair << RANK_BITS;
+            u32 found = -(u32)(rank < NO_MERGE); /* with no branch */
+            b->results[asked[i].at] = m->pairs[asked[i].slot].result;
+            b->candidates[asked[i].at] = ((rank | ~found) & NO_MERGE) << 8 | asked[i].position;
+        }
+        u32 still = count = 0;
+        for (u32 i = 0; i < left; i++) {
+            const u32 first = b->pieces[busy[i]].first, size = b->pieces[busy[i]].size;
+            int32_t *candidates = b->candidates + first, best = least(candidates, size);
+            if (best >= NO_CANDIDATE) continue;
+            const u32 at = best & 255;
+            u64 *alive = &b->pieces[busy[i]].alive, after = *alive & ~(u64)1 << at;
+            const u64 before = *alive & (((u64)1 << at) - 1);
+            candidates[at] = candidates[__builtin_ctzll(after)] = NO_CANDIDATE;
+            *alive ^= after & -after;
+            after &= after - 1;
+            symbols[first + at] = b->results[first + at];
+            const u32 next = __builtin_ctzll(after ? after : 1), previous = 63 - __builtin_clzll(before | 1);
+            ASK(first, at, next), count += after != 0;
+            ASK(first, previous, at), count += before != 0;
+            busy[still++] = busy[i];
+        }
+        left = still;
+    }
+}
+
+u8 *batch_put(const Merges *m, const Batch *b, u32 piece, u8 *to) {
+    for (u64 alive = b->pieces[piece].alive; alive; alive &= alive - 1)
+        to = put_symbol(m, to, b->symbols[b->pieces[piece].first + __builtin_ctzll(alive)]);
     return to;
 }
 
@@ -129,7 +168,7 @@ static int merge_many(const Merges *m, const u8 *text, size_t size, Merged *out)
         u32 at = (u32)top, gone = next[at];
         if (gone == count || find_merge(m, symbols[at], symbols[gone], &slot) != top >> 32)
             continue; /* an earlier merge took one of the two */
-        symbols[at] = m->results[slot];
+        symbols[at] = m->pairs[slot].result;
         next[at] = next[gone];
         next[gone] = count;
         if (next[at] < count) {
@@ -178,7 +217,13 @@ static u8 *merge_spans(const Merges *m, const u8 *text, size_t size, size_t span
 }
 
 u8 *merge(const Merges *m, const u8 *text, size_t size, u8 *to) {
-    if (size <= FEW) return merge_few(m, text, size, to);
+    if (size <= FEW) {
+        Batch batch;
+        batch.count = batch.used = 0;
+        batch_add(m, &batch, text, size);
+        batch_merge(m, &batch);
+        return batch_put(m, &batch, 0, to);
+    }
     for (size_t span = SPAN;; span *= 8) {
         int again = 0;
         u8 *end = merge_spans(m, text, size, span, to, &again);
@@ -195,14 +240,14 @@ static int place_bucket(Merges *m, const u32 *rows, const u32 *next, u32 first) 
         for (; row != UINT32_MAX; row = next[row]) {
             u64 pair = pair_of(rows[4 * row], rows[4 * row + 1]);
             u32 slot = slot_of(m, pair, shift);
-            if (m->pairs[slot] != UINT64_MAX) break;
-            m->pairs[slot] = pair << RANK_BITS | rows[4 * row + 2];
-            m->results[slot] = rows[4 * row + 3];
+            if (m->pairs[slot].key != UINT64_MAX) break;
+            m->pairs[slot].key = pair << RANK_BITS | rows[4 * row + 2];
+            m->pairs[slot].result = rows[4 * row + 3];
             m->shifts[bucket_of(m, pair)] = shift;
         }
         if (row == UINT32_MAX) return 0;
         for (u32 undo = first; undo != row; undo = next[undo])
-            m->pairs[slot_of(m, pair_of(rows[4 * undo], rows[4 * undo + 1]), shift)] = UINT64_MAX;
+            m->pairs[slot_of(m, pair_of(rows[4 * undo], rows[4 * undo + 1]), shift)].key = UINT64_MAX;
     }
     return -1;
 }
@@ -213,7 +258,7 @@ static int place_merges(Merges *m, const u32 *rows, u32 count) {
     if (!sizes) return -1;
     u32 *firsts = sizes + m->buckets, *next = firsts + m->buckets;
     memset(firsts, 0xff, 4 * m->buckets);
-    memset(m->pairs, 0xff, 8 * m->slots);
+    memset(m->pairs, 0xff, 12 * m->slots);
     for (u32 row = 0; row < count; row++) {
         u32 bucket = bucket_of(m, pair_of(rows[4 * row], rows[4 * row + 1]));
         next[row] = firsts[bucket];
@@ -229,15 +274,14 @@ static int place_merges(Merges *m, const u32 *rows, u32 count) {
 }
 
 size_t merges_size(Merges *m, u32 count) {
-    m->slots = count + count / 3 + 16;
-    m->buckets = count / 3 + 1;
+    m->slots = count + count / 6 + 16;
+    m->buckets = count / 4 + 1;
     return 12 * m->slots + 2 * m->buckets;
 }
 
 int merges_build(Merges *m, void *memory, const u32 *rows, u32 count) {
     m->pairs = memory;
-    m->results = (u32 *)(m->pairs + m->slots);
-    m->shifts = (uint16_t *)(m->results + m->slots);
+    m->shifts = (uint16_t *)(m->pairs + m->slots);
     for (int attempt = 1; attempt <= 16; attempt++) {
         m->seed = fold(attempt, attempt) | 1;
         if (!place_merges(m, rows, count)) return 0;

@@ -122,7 +122,7 @@ static PyObject *Kernel_classes_in(KernelObject *self, PyObject *args) {
 
 static int build(KernelObject *self, const Py_buffer *merges) {
     Kernel *k = &self->kernel;
-    size_t size = cache_size() + merges_size(&k->merges, merges->len / 16) + 2 * HUGE_PAGE;
+    size_t size = cache_size() + (1 << SPANNED_BITS) / 8 + merges_size(&k->merges, merges->len / 16) + 2 * HUGE_PAGE;
     u8 *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     if (memory == MAP_FAILED) return -1;
 #ifdef MADV_HUGEPAGE
@@ -132,8 +132,10 @@ static int build(KernelObject *self, const Py_buffer *merges) {
     memory += -(uintptr_t)memory % HUGE_PAGE;
     cache_place(k, memory);
     literals_prepare(k->literals), literals_prepare(k->literals + 1);
-    if (k->whole.pieces.count && vocabulary_build(&k->whole, k->whole.pieces)) return -1;
-    return merges_build(&k->merges, memory + cache_size(), merges->buf, merges->len / 16);
+    k->spanned = memory += cache_size();
+    note_spans(k, &k->whole.pieces);
+    if (self->views.each[5].len && vocabulary_build(&k->whole, k->whole.pieces, self->views.each[5].buf)) return -1;
+    return merges_build(&k->merges, memory + (1 << SPANNED_BITS) / 8, merges->buf, merges->len / 16);
 }
 
 static PyObject *Kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
@@ -153,7 +155,7 @@ static PyObject *Kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywor
                 v[14].len == 4 * CODE_POINTS;
     if (sound) {
         m->byte_ids = v[0].len ? v[0].buf : NULL, m->char_ids = v[1].len ? v[1].buf : NULL;
-        k->pair_cuts = v[2].buf, k->whole.pieces = strings_of(v + 3), k->whole_ids = v[5].buf;
+        k->pair_cuts = v[2].buf, k->whole.pieces = strings_of(v + 3);
         for (int n = 0; n < 2; n++)
             k->literals[n].texts = strings_of(v + 6 + 3 * n), k->literals[n].rows = v[8 + 3 * n].buf;
         k->steps = v[12].buf, k->step_count = v[12].len / sizeof(Step);
@@ -186,7 +188,7 @@ static PyObject *py_splits(PyObject *self, PyObject *args) {
     Vocabulary vocabulary = {0};
     size_t count = 0;
     if (!PyArg_ParseTuple(args, "y*y*", views.each, views.each + 1)) return NULL;
-    u32 *rows = vocabulary_build(&vocabulary, strings_of(views.each)) ? NULL : vocabulary_splits(&vocabulary, &count);
+    u32 *rows = vocabulary_build(&vocabulary, strings_of(views.each), NULL) ? NULL : vocabulary_splits(&vocabulary, &count);
     PyObject *result = rows ? PyBytes_FromStringAndSize((char *)rows, 12 * count) : PyErr_NoMemory();
     free(rows), free(vocabulary.slots);
     return release(&views, result);

@@ -14,7 +14,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define LIKELY(x) __builtin_expect(!!(x), 1)
 #define PADDING 128 /* texts, keys and tokens are copied in whole blocks, past their ends */
-#define WINDOW 1024 /* bytes that are cut, hashed and prefetched at a time */
+#define WINDOW 4096 /* bytes that are cut, hashed and prefetched at a time */
 #define CODE_POINTS 0x110000
 #define SPACE_MARK 0x2581 /* SentencePiece's space, which is held as a plain one */
 
@@ -55,10 +55,12 @@ INLINE u8 *put_token(u8 *to, u32 id, int width) {
 
 /* ---- vocabulary.c: finding a piece by its bytes ---- */
 
-typedef struct { Strings pieces; u32 *slots; size_t mask; } Vocabulary;
+typedef struct { u32 tag, id, start, size; } Slot;
+typedef struct { Strings pieces; Slot *slots; size_t mask; } Vocabulary;
 
-int vocabulary_build(Vocabulary *, Strings pieces);
+int vocabulary_build(Vocabulary *, Strings pieces, const u32 *ids); /* NULL: their numbers */
 int64_t vocabulary_find(const Vocabulary *, const u8 *text, size_t size);
+void vocabulary_prefetch(const Vocabulary *, const u8 *text, size_t size);
 u32 *vocabulary_splits(const Vocabulary *, size_t *count);
 
 /* ---- merge.c: BPE itself ---- */
@@ -72,14 +74,28 @@ typedef struct {
     /* A perfect hash of the pairs, kept small because misses spend their time waiting for it.
      * A pair's bucket gives the shift that moves it to its own slot. */
     uint16_t *shifts;
-    u64 *pairs;   /* by slot: left, right, rank */
-    u32 *results; /* by slot: what the pair merges to */
+    struct __attribute__((packed, aligned(4))) { u64 key; u32 result; } *pairs; /* key: left, right, rank */
     u64 buckets, slots, seed;
 } Merges;
 
 #define NO_SYMBOL 0xffffffff
 size_t merges_size(Merges *, u32 count);
 int merges_build(Merges *, void *memory, const u32 *rows, u32 count);
+
+/* Short pieces that are merged side by side, so that they wait for memory together. */
+#define FEW 64           /* the most bytes in each; for more, a heap beats a linear search */
+#define BATCH_ROOM 2048  /* symbols; each piece takes a multiple of 16 */
+typedef struct {
+    u32 count, used;
+    struct { u32 first, size; u64 alive; } pieces[BATCH_ROOM / 16];
+    u32 symbols[BATCH_ROOM], results[BATCH_ROOM];
+    int32_t candidates[BATCH_ROOM];
+} Batch;
+
+void batch_add(const Merges *, Batch *, const u8 *text, size_t size);
+void batch_add_token(Batch *, u32 id);
+void batch_merge(const Merges *, Batch *);
+u8 *batch_put(const Merges *, const Batch *, u32 piece, u8 *to);
 u8 *merge(const Merges *, const u8 *text, size_t size, u8 *to); /* NULL if memory runs out */
 
 /* ---- patterns.c: the pre-tokenizers. encoders/patterns.py has the same numbers ---- */
@@ -108,10 +124,10 @@ typedef struct {
 typedef struct Kernel {
     Merges merges;
     Vocabulary whole; /* pieces that stand for themselves, if the model ignores merges for those */
-    const u32 *whole_ids;
     Literals literals[2]; /* matched before the text is normalized, and after */
     int prefix;
     const u8 *pair_cuts; /* by first byte + 256 x second: whether they stand together in no piece */
+    u8 *spanned;         /* see `is_spanned` */
     const Step *steps;
     size_t step_count;
     u8 ascii_groups[128], cuts_after[16], cuts_ahead[16]; /* see vector_loops.h */
@@ -134,7 +150,10 @@ size_t cache_size(void);
 void cache_place(Kernel *, u8 *memory);
 u8 *emit(Kernel *, const u8 *text, const size_t *edges, size_t count, int kind, u8 *to);
 u8 *split_and_encode(Kernel *, const u8 *text, size_t size, int at_end, u8 *to);
+size_t split_sizes(Kernel *, const u8 *text, size_t size, u8 *sizes); /* of a short unit's pieces */
 u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
+#define SPANNED_BITS 21
+void note_spans(Kernel *, const Strings *pieces);
 void literals_prepare(Literals *);
 /* Special tokens are not parsed in the `guards`: rising pairs of places in `data`. */
 typedef struct { const u8 *data; const int64_t *guards, *guards_end; int gave_up; } Call;

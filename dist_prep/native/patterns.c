@@ -115,16 +115,18 @@ static const u8 *some_of(const Text *t, const u8 *start) {
     return count < step->least ? start : at;
 }
 
-static u8 *split(Kernel *k, size_t step, const u8 *text, const u8 *end, int at_end, u8 *to) {
+typedef u8 *(*Put)(Kernel *, const u8 *piece, size_t size, u8 *to);
+
+static u8 *split(Kernel *k, Put put, size_t step, const u8 *text, const u8 *end, int at_end, u8 *to) {
     static const u8 *(*const MATCH[])(const Text *, const u8 *) = {gpt2, cl100k, o200k, deepseek, some_of};
     if (text == end || !to) return to;
-    if (step == k->step_count) return encode_piece(k, text, end - text, to);
+    if (step == k->step_count) return put(k, text, end - text, to);
     const Text t = {k, k->steps + step, end, at_end};
     const u8 *unmatched = text;
     while (text < end) {
         const u8 *stop = MATCH[t.step->kind](&t, text);
         if (stop > text) {
-            to = split(k, step + 1, text, stop, 0, split(k, step + 1, unmatched, text, 0, to));
+            to = split(k, put, step + 1, text, stop, 0, split(k, put, step + 1, unmatched, text, 0, to));
             unmatched = text = stop;
         } else if (t.step->options & ON_BYTES) {
             text++;
@@ -132,9 +134,15 @@ static u8 *split(Kernel *k, size_t step, const u8 *text, const u8 *end, int at_e
             take_utf8(&text);
         }
     }
-    return split(k, step + 1, unmatched, end, 0, to);
+    return split(k, put, step + 1, unmatched, end, 0, to);
 }
 
 u8 *split_and_encode(Kernel *k, const u8 *text, size_t size, int at_end, u8 *to) {
-    return split(k, 0, text, text + size, at_end, to);
+    return split(k, encode_piece, 0, text, text + size, at_end, to);
+}
+
+static u8 *put_size(Kernel *k, const u8 *piece, size_t size, u8 *to) { return *to = size, to + 1; }
+
+size_t split_sizes(Kernel *k, const u8 *text, size_t size, u8 *sizes) {
+    return split(k, put_size, 0, text, text + size, 0, sizes) - sizes;
 }
