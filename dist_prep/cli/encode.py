@@ -1,7 +1,6 @@
 """`dist-prep encode`."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from dist_prep.cli.flags import (
@@ -15,6 +14,7 @@ from dist_prep.cli.flags import (
 )
 from dist_prep.cli.report import by_reason, row, shown, timing
 from dist_prep.cli.terminal import say
+from dist_prep.storage import store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,12 +75,15 @@ def add_flags(parser: Parser) -> None:
     add("--shuffle", action="store_true", help="write the documents in a random order")
     add_shuffling(parser)
     add_shards(parser)
+    add = parser.add_argument
+    add(
+        "--shard-input", metavar="SIZE", help="write one pair for each SIZE of input, with no merge"
+    )
+    add("--append", action="store_true", help="add the inputs that the dataset does not have yet")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
-    pass
-
     from dist_prep.jobs.encode import encode
 
     for warning in idle_flags(options, _NEEDS) if comm.rank == 0 else ():
@@ -98,7 +101,7 @@ def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
     if summary.held_out:
         yield row("held out", summary.held_out)
     lists = [shown(prefix + ".skipped.jsonl") for prefix in summary.datasets]
-    listed = ", ".join(filter(os.path.exists, lists))
+    listed = ", ".join(filter(store.is_file, lists))
     yield row("skipped", by_reason(summary.skipped) + (f"; bad ones in {listed}" if listed else ""))
     if summary.repaired:
         yield row("repaired", f"{summary.repaired:,} (a lone surrogate became U+FFFD)")

@@ -6,7 +6,7 @@ from dist_prep.cli.terminal import one_line
 
 
 def shown(path: str) -> str:
-    return one_line(min(path, os.path.relpath(path), key=len))
+    return one_line(path if "://" in path else min(path, os.path.relpath(path), key=len))
 
 
 def row(label: str, value: object) -> str:

@@ -16,6 +16,7 @@ from dist_prep.cli.parser import command_module
 from dist_prep.cli.terminal import COLUMNS_VARIABLE, say, terminal_columns
 from dist_prep.cluster import launch
 from dist_prep.errors import DistPrepError, Stopped, UsageError
+from dist_prep.storage.paths import is_url
 
 if TYPE_CHECKING:
     from dist_prep.cluster.comm import Communicator
@@ -69,6 +70,11 @@ def _start_local_ranks(
     rank = [sys.executable, "-P", "-m", "dist_prep", *sys.argv[1:]]
     if os.path.dirname(os.path.dirname(os.path.dirname(__file__))) == os.getcwd():
         rank.remove("-P")  # run from a checkout
+    if "-" in options.get("inputs", ()):  # mpiexec's own forwarding gives up on a fast pipe
+        if sys.platform != "linux":
+            raise UsageError("standard input is read by one rank on this system. Drop -j.")
+        os.set_inheritable(kept := os.dup(0), True)
+        environment["DIST_PREP_STDIN"] = f"/proc/{os.getpid()}/fd/{kept}"
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # mpiexec would eat a shell loop's input
     os.execve(launcher[0], launcher + rank, environment)
 
@@ -79,8 +85,10 @@ def _default_ranks(options: dict[str, Any]) -> int:
 
     most, size = min(launch.usable_cpus(), options.get("workers") or 1 << 20), 0
     patterns: Iterable[str] = options.get("inputs") or [options["input"]]
-    if any(each.startswith(("/dev/", "/proc/")) for each in patterns):
+    if any(each == "-" or each.startswith(("/dev/", "/proc/")) for each in patterns):
         return 1  # other ranks would not have this descriptor
+    if any(map(is_url, patterns)):
+        return most  # a listing is too slow to do twice
     logging.disable()  # the job will say it all
     try:
         for _, status in Finder(options.get("data_root"), choice=choice_of(options)).walk(

@@ -4,8 +4,9 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
-from typing import SupportsIndex, overload
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -13,19 +14,22 @@ from dist_prep.arrays import Array, DType
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats import origins
 from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.manifest import read_manifest, read_run
+from dist_prep.formats.manifest import Manifest, read_manifest, read_run, shard_suffix
 from dist_prep.formats.megatron import Pair
 from dist_prep.formats.ragged import slabs
+from dist_prep.formats.shard_files import MASK, Sidecar, files_for
 from dist_prep.storage import store
-from dist_prep.storage.open_files import OpenFiles, changed_while_read, stamp_of
-from dist_prep.storage.paths import StrPath, absolute
+from dist_prep.storage.open_files import OpenFiles, changed_while_read, open_lightly, stamp_of
+from dist_prep.storage.paths import StrPath, absolute, is_url, without_secrets
+from dist_prep.storage.readable import Readable
 
+_MOST_MAPPED = 16_000  # Linux allows a process 65,530 maps
 SLAB_DOCUMENTS, SLAB_TOKENS = 1 << 15, 1 << 19  # read at a time
 
 
 def as_prefix(path: StrPath) -> str:
     """A prefix, given as itself or as one of its files."""
-    path = os.fspath(path)
+    path = without_secrets(path)
     stem, extension = os.path.splitext(path)
     whole = store.find(path + ".idx") or store.find(path + ".json")
     return stem if extension in (".bin", ".idx", ".json") and not whole else path
@@ -62,10 +66,13 @@ def narrowed(name: str, tokens: Array, dtype: DType) -> Array:
 
 
 class Dataset:
-    def __init__(self, path: StrPath) -> None:
-        self.prefix = prefix = absolute(as_prefix(path))
-        self._files = OpenFiles()
-        self.manifest = manifest = read_manifest(prefix)
+    def __init__(self, path: StrPath, manifest: Manifest | None = None) -> None:
+        """`manifest` stands in for the stored one."""
+        self.prefix = prefix = absolute(as_prefix(path := without_secrets(path)))
+        self._files, self.remote = OpenFiles(), is_url(prefix)
+        self._pairs: dict[int, Pair] = {}
+        self.manifest = manifest = manifest or read_manifest(prefix)
+        self.masked = bool(manifest and manifest.masked)
         first = prefix + (manifest.shards[0].suffix if manifest else "")
         if not store.find(first + ".idx"):
             advice = "Give the prefix that was passed to -o."
@@ -79,18 +86,49 @@ class Dataset:
             pair = Pair(prefix)
             self.dtype, self.shards = pair.dtype, {prefix: pair.size}
         self._names = list(self.shards)
+        listed = manifest.shards if manifest else []
+        self.files = files_for(mask=self.masked, hashes=bool(listed and listed[0].hash_checksum))
+        own = [n for n, shard in enumerate(listed) if shard.origins_checksum]
+        self.group_edges = [*sorted({0, *own}), len(self.shards)]  # a group has one `.src`
         self._stamps: dict[int, str] = {}
         self.starts = list(accumulate(self.shards.values(), Extent.plus, initial=Extent()))
         self.size = self.starts[-1]
         self.document_edges = [start.documents for start in self.starts]
         self.token_edges = [start.tokens for start in self.starts]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pairs": {}}
+
     def pair(self, shard: int) -> Pair:
-        return self._files.get(shard, self._open_pair)
+        if (found := self._pairs.get(shard)) is None:
+            if len(self._pairs) >= _MOST_MAPPED:
+                self._pairs.popitem()
+            with self._files.opening(shard):
+                found = self._pairs[shard] = self._pairs.get(shard) or self._open_pair(shard)
+        return found
+
+    def _moved(self, shard: int) -> str:
+        """An append makes a single pair the first shard, perhaps while it is being read."""
+        return self.prefix + shard_suffix(0) if self._names[shard] == self.prefix else ""
+
+    def sidecar(self, kind: Sidecar, shard: int, start: int, stop: int) -> Array:
+        def opened(_: object) -> Readable:
+            name, moved = self._names[shard], self._moved(shard)
+            file = open_lightly(kind.path(name), moved and kind.path(moved))
+            return kind.checked(file, self.shards[name])
+
+        return kind.read(self._files.get((kind.name, shard), opened), start, stop)
+
+    def mask(self, start: int, stop: int) -> Array:
+        """Which of a range of tokens are trained on."""
+        if not self.masked or start == stop:
+            return np.ones(stop - start, bool)
+        found = overlaps(self.token_edges, start, stop)
+        return np.asarray(np.concatenate([self.sidecar(MASK, *each) for each in found]) != 0)
 
     def _open_pair(self, shard: int) -> Pair:
         name = self._names[shard]
-        pair = Pair(name)
+        pair = Pair(name, self._moved(shard))
         stamp = stamp_of(pair.index, pair.bin)
         if self._stamps.setdefault(shard, stamp) != stamp:
             raise changed_while_read(name)
@@ -105,8 +143,7 @@ class Dataset:
 
     def stamps(self) -> list[str]:
         """Open every shard. From now on, one that changes is refused."""
-        for shard in range(len(self.shards)):
-            self.pair(shard)
+        list(store.each(self.pair, range(len(self.shards)), remote=self.remote))
         return [self._stamps[shard] for shard in range(len(self.shards))]
 
     def check_counts(self) -> None:
@@ -134,8 +171,14 @@ class Dataset:
         found, cuts = np.empty(len(places), self.dtype), np.searchsorted(places, self.token_edges)
         for shard in np.flatnonzero(np.diff(cuts)).tolist():
             pair, some = self.pair(shard), slice(cuts[shard], cuts[shard + 1])
-            tokens = np.frombuffer(pair.bin.mapped(), self.dtype, pair.size.tokens)
-            found[some] = tokens[places[some] - self.token_edges[shard]]
+            inside = places[some] - self.token_edges[shard]
+            if self.remote:
+                slab, cells = inside // SLAB_TOKENS, found[some]
+                for first in (np.unique(slab) * SLAB_TOKENS).tolist():
+                    a, b = np.searchsorted(inside, [first, first + SLAB_TOKENS])
+                    cells[a:b] = pair.tokens(first, int(inside[b - 1]) + 1)[inside[a:b] - first]
+            else:
+                found[some] = np.frombuffer(pair.bin.mapped(), self.dtype, pair.size.tokens)[inside]
         return found
 
     def tokens(self, start: int, stop: int) -> Array:
@@ -153,8 +196,21 @@ class Dataset:
     def document(self, number: int) -> Array:
         return self.tokens(*self.span(number))
 
-    def regions(self) -> list[origins.Region]:
-        return origins.regions(self.prefix, self.shards, self.dtype)
+    @property
+    def groups(self) -> range:
+        return range(len(self.group_edges) - 1)
+
+    def source_of(self, group: int) -> tuple[str, str]:
+        """The path of a group's `.src`, and the checksum of the origins in it."""
+        first = self.group_edges[group]
+        if self.manifest and (checksum := self.manifest.shards[first].origins_checksum):
+            return self._names[first] + ".src", checksum
+        return self.prefix + ".src", self.manifest.origins_checksum if self.manifest else ""
+
+    def regions(self, group: int = 0) -> list[origins.Region]:
+        start, stop = self.group_edges[group : group + 2]
+        shards = {name: self.shards[name] for name in self._names[start:stop]}
+        return origins.regions(self.source_of(group)[0], shards, self.dtype, self.files, start)
 
     def document_at(self, token: int) -> int:
         shard = bisect_right(self.token_edges, token) - 1
@@ -187,26 +243,43 @@ class Dataset:
                         "lengths": np.diff(bounds).astype("<i4"),
                         "tokens": pair.tokens(int(bounds[0]), int(bounds[-1])),
                     }
+                    if self.masked:
+                        columns["mask"] = self.sidecar(MASK, shard, int(bounds[0]), int(bounds[-1]))
                     yield Documents(
                         columns | {name: found[name][a:b] for name in ("input", "line")}
                     )
 
-    def _open_origins(self, _: object) -> origins.Origins | None:
-        path = self.prefix + ".src"
+    @cached_property
+    def _group_documents(self) -> list[int]:
+        return [self.document_edges[shard] for shard in self.group_edges]
+
+    def _open_origins(self, group: int) -> origins.Origins | None:
+        path = self.source_of(group)[0]
         if not self.manifest or not store.find(path):
             return None
-        blocks = self.regions()[-1].blocks.stop
-        return origins.Origins(path, self.size.documents, blocks, len(self.manifest.inputs))
+        first, blocks = self.manifest.shards[self.group_edges[group]], self.regions(group)
+        return origins.Origins(
+            path,
+            self._group_documents[group + 1] - self._group_documents[group],
+            origins.listed_blocks(blocks),
+            len(self.manifest.inputs),
+            (first.first_input, first.first_line),
+        )
 
-    def origins(self) -> origins.Origins | None:
+    def origins(self, group: int = 0) -> origins.Origins | None:
         """None for a pair with no manifest or no `.src`. Such a pair counts as its own input."""
-        return self._files.get("origins", self._open_origins)
+        return self._files.get(group, self._open_origins)
 
     def origins_of(self, start: int, stop: int) -> Array:
-        if stored := self.origins():
-            return stored.read(start, stop)
         found = np.zeros(stop - start, origins.ORIGIN)
-        found["line"] = np.arange(start, stop) + 1
+        if not self.origins():
+            found["line"] = np.arange(start, stop) + 1
+            return found
+        for group, low, high in overlaps(self._group_documents, start, stop):
+            if not (stored := self.origins(group)):
+                raise damaged(self.source_of(group)[0], "it is missing")
+            at = self._group_documents[group] + low - start
+            found[at : at + high - low] = stored.read(low, high)
         return found
 
     def input_names(self) -> list[str]:
@@ -227,10 +300,10 @@ class Dataset:
                 ]
             except (KeyError, TypeError, ValueError):
                 roots = []
-        if data_root or len(roots) != len(names):
+        if data_root or len(roots) < len(names):  # an unfinished append may have left more
             roots = [data_root or ""] * len(names)
         encoded = (os.fsdecode(name.encode("utf-8", "surrogateescape")) for name in names)
-        return [os.path.join(root, name) for root, name in zip(roots, encoded, strict=True)]
+        return [os.path.join(root, name) for root, name in zip(roots, encoded, strict=False)]
 
 
 class TokenDataset:
@@ -266,6 +339,10 @@ class TokenDataset:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         return self._dataset.document(position(index, len(self), "document"))
+
+    def mask(self, index: SupportsIndex) -> Array:
+        """Which of a document's tokens are trained on: all, where no mask is stored."""
+        return self._dataset.mask(*self._dataset.span(position(index, len(self), "document")))
 
     def __iter__(self) -> Iterator[Array]:
         return (self[number] for number in range(len(self)))

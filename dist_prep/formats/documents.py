@@ -46,6 +46,8 @@ COLUMNS = {
     "input": (Per.DOCUMENT, "<u4"),
     "line": (Per.DOCUMENT, "<i8"),
     "record": (Per.DOCUMENT, "<i8"),
+    "mask": (Per.TOKEN, "u1"),  # 1 where a token is trained on
+    "hash": (Per.DOCUMENT, "V16"),  # of the text
 }
 HEADER_BYTES = 16
 _WIDE = 1 << 31

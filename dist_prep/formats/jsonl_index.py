@@ -41,7 +41,7 @@ def sample_hash(file: Readable, size: int) -> int:
     if size <= _SAMPLES * _SAMPLE_BYTES:
         return xxhash.xxh3_64_intdigest(file.read(0, size))
     places = (n * (size - _SAMPLE_BYTES) // (_SAMPLES - 1) for n in range(_SAMPLES))
-    return xxhash.xxh3_64_intdigest(b"".join(file.read(at, _SAMPLE_BYTES) for at in places))
+    return xxhash.xxh3_64_intdigest(b"".join(file.read_many(places, _SAMPLE_BYTES)))
 
 
 def header(stamp: Stamp, records: int) -> bytes:

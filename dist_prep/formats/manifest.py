@@ -5,6 +5,7 @@ identity, so that adding one changes neither for the jobs that do not use it.
 """
 
 import json
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -20,7 +21,9 @@ from dist_prep.formats.documents import Extent
 from dist_prep.storage import store
 
 FORMAT = "dist_prep"
-VERSION = 1
+VERSION = 2  # a manifest that uses nothing of it says 1, so that release 0.1 reads it
+_RUN_VERSION = 1
+SHARD_SUFFIX = r"-\d{5,}(?:-[0-9a-f]{8})?"
 _MARKS = (b'"format": "dist_prep"', b'"format":"dist_prep"', b'"idx_checksum"')  # any one will do
 # `same_as` for the datasets and loader states that do not record it: GPT-2's tokenizer.json.
 PUBLISHED_FORMS = {
@@ -77,6 +80,17 @@ class Options:
     aligned_with: str | None = None  # the first of the keys that are kept document for document
     text_unit: str | None = None
     members: str | None = None  # as JSON, how the members of archives were chosen
+    where: str | None = None
+    text_template: str | None = None
+    map: str | None = None  # the function's name and the hash of its code
+    sample: float | None = None
+    sample_seed: int | None = None
+    dedup: bool = False
+    max_tokens: int | None = None
+    chat: str | None = None  # the hash of the template; `key` holds the messages
+    chat_date: str | None = None  # what the template is told that today is
+    train_on: str | None = None
+    prompt: str | None = None  # its key; `key` holds the completion
 
     @classmethod
     def of(cls, key: str = "text", **chosen: Any) -> "Options":
@@ -100,19 +114,31 @@ class Counts:
 
 @dataclass(frozen=True)
 class Shard:
-    suffix: str  # follows the dataset's prefix: "" or "-00000"
+    suffix: str  # follows the dataset's prefix: "", "-00000" or "-00000-1f2e3d4c"
     documents: int
     sequences: int
     tokens: int
     bin_checksum: str
     idx_checksum: str
+    mask_checksum: str | None = None
+    hash_checksum: str | None = None
+    # For a shard with a `.src` of its own, which counts inputs and its first one's lines from here.
+    origins_checksum: str | None = None
+    first_input: int = 0
+    first_line: int = 0
 
     @property
     def size(self) -> Extent:
         return Extent(self.documents, self.sequences, self.tokens)
 
-    def checksum(self, file: str) -> str:
-        return str(getattr(self, f"{file}_checksum"))
+    def checksum(self, file: str) -> str | None:
+        return cast(str | None, getattr(self, f"{file}_checksum"))
+
+    @property
+    def endings(self) -> list[str]:
+        """Of its own files, the index first."""
+        files = [f".{name}" for name in ("idx", "bin", "mask", "hash") if self.checksum(name)]
+        return files + [".src"] * bool(self.origins_checksum)
 
 
 @dataclass(frozen=True)
@@ -121,6 +147,15 @@ class InputFacts:
     format: str
     size: int
     sample: str  # the sampled hash
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What a dataset held before an append."""
+
+    shards: int
+    inputs: int
+    counts: Counts
 
 
 @dataclass(frozen=True)
@@ -133,8 +168,26 @@ class Manifest:
     options: Options | None
     counts: Counts
     shards: list[Shard]
-    origins_checksum: str
+    origins_checksum: str  # of PREFIX.src, which serves the shards that have no `.src`
     inputs: list[InputFacts]
+    generations: tuple[Generation, ...] = ()  # the earlier ones
+
+    @property
+    def masked(self) -> bool:
+        return bool(self.shards[0].mask_checksum)
+
+    def holding(self, shards: list[Shard], **others: Any) -> "Manifest":
+        documents, sequences, tokens = (sum(each.size[n] for each in shards) for n in range(3))
+        sizes: dict[str, Any] = {"documents": documents, "sequences": sequences, "tokens": tokens}
+        return replace(self, shards=shards, **(sizes | others))
+
+    def earlier(self, generations: int) -> "Manifest":
+        """As it was with only its first `generations`."""
+        if generations > len(self.generations):
+            return self
+        *before, last = self.generations[:generations]
+        rest = {"inputs": self.inputs[: last.inputs], "counts": last.counts}
+        return self.holding(self.shards[: last.shards], generations=tuple(before), **rest)
 
     @property
     def token_type(self) -> DType:
@@ -146,7 +199,8 @@ class Manifest:
         return bool(self.tokenizer) and all(item.format != "builder" for item in self.inputs)
 
     def to_bytes(self) -> bytes:
-        return _dump({"format": FORMAT, "version": VERSION, **stated(self)})
+        newer = self.masked or any(each.origins_checksum for each in self.shards)
+        return _dump({"format": FORMAT, "version": 1 + newer, **stated(self)})
 
 
 def stated(value: Any) -> dict[str, Any]:
@@ -184,9 +238,20 @@ def _build(kind: Any, value: Any, where: str) -> Any:
             each.name: _build(each.type, value.get(each.name, ...), each.name) for each in wanted
         }
         return cast(Any, kind)(**parts)
-    if isinstance(value, int) and where != "seed" and not 0 <= value < 1 << 62:
+    if isinstance(value, int) and not where.endswith("seed") and not 0 <= value < 1 << 62:
         raise ValueError(f"{where} is {value}")
     return value
+
+
+def _well_named(shards: list[Shard]) -> bool:
+    """Those that share PREFIX.src come first, and are numbered without gaps."""
+    shared = [each.suffix for each in shards if not each.origins_checksum]
+    own = [each.suffix for each in shards[len(shared) :] if each.origins_checksum]
+    return (shared == [""] and len(shards) == 1) or (
+        0 < len(shards) == len({*shared, *own})
+        and shared == [shard_suffix(n) for n in range(len(shared))]
+        and all(re.fullmatch(SHARD_SUFFIX, suffix) for suffix in own)
+    )
 
 
 def read_manifest(prefix: str) -> Manifest | None:
@@ -208,11 +273,10 @@ def read_manifest(prefix: str) -> Manifest | None:
         total = [sum(shard.size[n] for shard in manifest.shards) for n in range(3)]
         if total != [manifest.documents, manifest.sequences, manifest.tokens]:
             raise ValueError("its shards do not add up to its totals")
-        if [shard.suffix for shard in manifest.shards] not in (
-            [""],
-            [shard_suffix(n) for n in range(len(manifest.shards) or 1)],
-        ):
+        if not _well_named(manifest.shards):
             raise ValueError("its shards are misnamed")
+        if any(not 0 < each.shards <= len(manifest.shards) for each in manifest.generations):
+            raise ValueError("a generation has shards that it lacks")
         if manifest.dtype not in ("uint16", "int32"):
             raise ValueError(f"dtype is {manifest.dtype!r}")
     except (ValueError, RecursionError) as error:
@@ -225,7 +289,7 @@ def shard_suffix(number: int) -> str:
 
 
 def run_bytes(facts: dict[str, Any]) -> bytes:
-    return _dump({"format": FORMAT + ".run", "version": VERSION, **facts})
+    return _dump({"format": FORMAT + ".run", "version": _RUN_VERSION, **facts})
 
 
 def read_run(prefix: str) -> dict[str, Any]:
@@ -234,4 +298,4 @@ def read_run(prefix: str) -> dict[str, Any]:
         facts = json.loads(store.read(prefix + ".run.json"))
     except (FileNotFoundError, ValueError):
         return {}
-    return facts if type(facts) is dict and facts.get("version") == VERSION else {}
+    return facts if type(facts) is dict and facts.get("version") == _RUN_VERSION else {}

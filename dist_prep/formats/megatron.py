@@ -20,7 +20,8 @@ from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.errors import FormatError, check_version, damaged
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.ragged import edges
-from dist_prep.storage import store
+from dist_prep.storage.open_files import open_lightly
+from dist_prep.storage.paths import is_url
 
 MAGIC = b"MMIDIDX\0\0"
 NARROW_VOCAB = 65500  # Megatron's writer uses uint16 below this size
@@ -69,8 +70,12 @@ def index_pieces(size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[i
 class Pair:
     """Reads one pair in ranges. Whatever it reads from `.idx` is checked before it is used."""
 
-    def __init__(self, prefix: str) -> None:
-        self.index, self.bin = store.open_file(prefix + ".idx"), store.open_file(prefix + ".bin")
+    def __init__(self, prefix: str, moved: str = "") -> None:
+        self.index, self.bin = (
+            open_lightly(prefix + ending, moved and moved + ending) for ending in (".idx", ".bin")
+        )
+        if is_url(prefix) and 0 < self.index.size <= 1 << 22:
+            self.index.mapped()  # one request in place of many
         path, head = self.index.path, self.index.read(0, _HEADER.size)
         for magic, name in _NOT_READ.items():
             if head.startswith(magic):

@@ -9,7 +9,7 @@ checksum, kept in the manifest, is the sum of its blocks' modulo 2^64, so ranks 
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ import xxhash
 from dist_prep.arrays import Array, Bytes, DType, as_bytes
 from dist_prep.errors import check_version, damaged
 from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.shard_files import SHARD_FILES, ShardFile
+from dist_prep.formats.shard_files import ShardFile
 from dist_prep.storage import store
 from dist_prep.storage.files import Write
 
@@ -45,15 +45,29 @@ class Region:
         return range(self.first, self.first - (-self.size // BLOCK))
 
 
-def regions(prefix: str, shards: dict[str, Extent], dtype: DType) -> list[Region]:
-    """`shards` maps each pair's prefix to its size."""
-    found, first = [], 0
-    for number, (shard, size) in enumerate(shards.items()):
-        for file in SHARD_FILES:
-            found.append(Region(file.path(shard), 0, file.size(size, dtype), first, number, file))
-            first = found[-1].blocks.stop
-    origins = sum(size.documents for size in shards.values()) * ORIGIN.itemsize
-    return [*found, Region(prefix + ".src", _HEADER.size, origins, first, 0, None)]
+def regions(
+    source: str, shards: dict[str, Extent], dtype: DType, files: Sequence[ShardFile], start: int = 0
+) -> list[Region]:
+    """Those of the `.src` at `source`. `shards` maps the prefixes of its pairs to their sizes."""
+    found: list[Region] = []
+
+    def add(path: str, offset: int, size: int, shard: int, file: ShardFile | None) -> None:
+        found.append(Region(path, offset, size, found[-1].blocks.stop if found else 0, shard, file))
+
+    for in_blocks in (True, False):
+        for number, (shard, size) in enumerate(shards.items(), start):
+            for file in files:
+                if file.in_blocks == in_blocks:
+                    add(file.path(shard), 0, file.size(size, dtype), number, file)
+        if in_blocks:
+            documents = sum(size.documents for size in shards.values())
+            add(source, _HEADER.size, documents * ORIGIN.itemsize, start, None)
+    return found
+
+
+def listed_blocks(all_regions: list[Region]) -> int:
+    """How many blocks have their checksums in `.src`."""
+    return next(region for region in all_regions if not region.file).blocks.stop
 
 
 def read_blocks(all_regions: list[Region], wanted: range) -> Iterator[tuple[int, int, memoryview]]:
@@ -62,7 +76,7 @@ def read_blocks(all_regions: list[Region], wanted: range) -> Iterator[tuple[int,
     for number, region in enumerate(all_regions):
         mine = range(max(wanted.start, region.first), min(wanted.stop, region.blocks.stop))
         if mine:
-            with store.open_file(region.path) as file:
+            with store.open_file(region.path, ahead=True) as file:
                 for block in range(mine.start - region.first, mine.stop - region.first):
                     view = buffer[: min(BLOCK, region.size - block * BLOCK)]
                     yield number, block, view[: file.read_into(region.offset + block * BLOCK, view)]
@@ -89,8 +103,11 @@ def origin_piece(path: str, first: int, batch: Documents) -> Write:
 class Origins:
     """Reads a `.src`, which must fit the dataset that the manifest describes."""
 
-    def __init__(self, path: str, documents: int, blocks: int, inputs: int) -> None:
+    def __init__(
+        self, path: str, documents: int, blocks: int, inputs: int, first: tuple[int, int] = (0, 0)
+    ) -> None:
         self._file, self._documents, self._inputs = store.open_file(path), documents, inputs
+        self._first, self.blocks, self._checksums = first, blocks, (-1, np.zeros(0, "<u8"))
         head = self._file.read(0, _HEADER.size)
         if len(head) == _HEADER.size and head.startswith(MAGIC):
             check_version(path, _HEADER.unpack(head)[1], VERSION)
@@ -101,9 +118,15 @@ class Origins:
 
     def read(self, start: int, stop: int) -> Array:
         found = self._file.read_array(_HEADER.size + start * ORIGIN.itemsize, stop - start, ORIGIN)
+        if any(self._first):
+            found["line"][found["input"] == 0] += self._first[1]
+            found["input"] += self._first[0]
         if (found["input"] >= self._inputs).any():
             raise damaged(self._file.path, "it names an input that the manifest lacks")
         return found
 
     def checksum(self, block: int) -> int:
-        return int(self._file.read_array(checksum_place(self._documents, block), 1, "<u8")[0])
+        if self._checksums[0] != (first := block - block % 4096):
+            place, count = checksum_place(self._documents, first), min(4096, self.blocks - first)
+            self._checksums = first, self._file.read_array(place, count, "<u8")
+        return int(self._checksums[1][block - first])

@@ -3,15 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from dist_prep.arrays import Bytes, DType
+import numpy as np
+
+from dist_prep.arrays import Array, Bytes, DType
+from dist_prep.errors import check_version, damaged
 from dist_prep.formats import megatron
-from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.documents import COLUMNS, Documents, Extent
 from dist_prep.formats.megatron import Pair
+from dist_prep.storage.readable import Readable
 
 
 class ShardFile(ABC):
     name: str  # its ending without the dot; the manifest has its checksum as NAME_checksum
     column: str  # a shard has this file if its documents have this column
+
+    in_blocks = True  # whether `.src` has a checksum for each of its blocks
 
     def path(self, shard: str) -> str:
         return f"{shard}.{self.name}"
@@ -62,5 +68,45 @@ class _Index(ShardFile):
         return pair.documents_in_index(start, stop)
 
 
-TOKENS = _Tokens()
-SHARD_FILES = (TOKENS, _Index())
+class Sidecar(ShardFile):
+    """A column as it is, after 16 bytes: a magic, and a version as a little-endian uint64."""
+
+    def __init__(self, name: str, magic: bytes, *, in_blocks: bool) -> None:
+        self.name = self.column = name
+        self._magic, self.in_blocks = magic, in_blocks
+        self._per, self._type = COLUMNS[name][0], np.dtype(COLUMNS[name][1])
+
+    def header(self, size: Extent, dtype: DType) -> bytes:
+        return self._magic + (1).to_bytes(8, "little")
+
+    def size(self, size: Extent, dtype: DType) -> int:
+        return 16 + size[self._per] * self._type.itemsize
+
+    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+        yield self.size(at, self._type), batch[self.column].view(np.uint8)
+
+    def documents(self, pair: Pair, start: int, stop: int) -> tuple[int, int]:
+        first, last = (max(at - 16, 0) // self._type.itemsize for at in (start, stop - 1))
+        return (pair.document_at(first), pair.document_at(last)) if self._per else (first, last)
+
+    def checked(self, file: Readable, size: Extent) -> Readable:
+        head = file.read(0, 16)
+        if not head.startswith(self._magic) or file.size != self.size(size, self._type):
+            raise damaged(file.path, "it does not fit the manifest; is it from another run?")
+        check_version(file.path, int.from_bytes(head[8:], "little"), 1)
+        return file
+
+    def read(self, file: Readable, start: int, stop: int) -> Array:
+        width = self._type.itemsize
+        return file.read_array(16 + start * width, (stop - start) * width, "u1").view(self._type)
+
+
+TOKENS, INDEX = _Tokens(), _Index()
+MASK = Sidecar("mask", b"DPMASK\0\0", in_blocks=True)
+# Outside the blocks, so that release 0.1 reads a deduplicated dataset's `.src`.
+HASHES = Sidecar("hash", b"DPHASH\0\0", in_blocks=False)
+SHARD_FILES = (TOKENS, INDEX, MASK, HASHES)
+
+
+def files_for(*, mask: bool = False, hashes: bool = False) -> list[ShardFile]:
+    return [TOKENS, INDEX, *[MASK] * mask, *[HASHES] * hashes]

@@ -1,5 +1,6 @@
 """The list of a job's inputs, held in columns so that a million files stay small."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from dist_prep.formats.manifest import InputFacts
 from dist_prep.formats.ragged import edges
 from dist_prep.inputs.readers import FORMATS, Format
 from dist_prep.storage import store
+from dist_prep.storage.paths import common_folder, is_url
 from dist_prep.storage.readable import Readable
 from dist_prep.storage.store import Status
 
@@ -36,8 +38,9 @@ class Input:
                 "then run again."
             )
 
-    def open(self) -> Readable:
-        file = store.open_file(self.path)
+    def open(self, *, ahead: bool = True) -> Readable:
+        listed = Status("file", self.stamp.size, self.stamp.mtime_ns, None)
+        file = store.open_file(self.path, listed, ahead=ahead)
         self.check_unchanged(file)
         return file
 
@@ -45,7 +48,8 @@ class Input:
 class Catalog:
     def __init__(self, files: Sequence[tuple[str, Status]]) -> None:
         """`files` gives each absolute path with its `stat`."""
-        self.root = os.path.commonpath({os.path.dirname(path) for path, _ in files})
+        self.root = common_folder(os.path.dirname(path) for path, _ in files)
+        self.remote = any(is_url(path) for path, _ in files)
         skip = len(os.path.join(self.root, ""))
         names = [os.fsencode(path[skip:]) for path, _ in files]
         self._names, self._edges = b"".join(names), edges([len(name) for name in names])
@@ -100,9 +104,18 @@ class Catalog:
     def check_unchanged(self, phase: Phase, inputs: int) -> None:
         """Refuse if one of the first `inputs` has changed. Collective."""
         with phase:
-            for number in phase.comm.share(inputs):
-                self[number].check_unchanged()
+            mine = map(self.__getitem__, phase.comm.share(inputs))
+            for _ in store.each(Input.check_unchanged, mine, remote=self.remote):
                 phase.tick()
+
+    def only(self, numbers: list[int]) -> "Catalog":
+        """Some of the inputs, under the same root."""
+        some, names = copy.copy(self), list(map(self._name, numbers))
+        some._names, some._edges = b"".join(names), edges(list(map(len, names)))
+        for name, column in vars(self).items():
+            if isinstance(column, np.ndarray) and name != "_edges":
+                setattr(some, name, column[numbers])
+        return some
 
     def digest(self) -> str:
         """Changes when any input does."""

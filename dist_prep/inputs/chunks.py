@@ -61,6 +61,21 @@ class Chunks:
         """About the bytes on disk of the chunks in `runs`."""
         return int((self.sizes * (self.per_input(runs) / self.counts)).sum())
 
+    def shard_edges(self, size: int) -> Array:
+        """The edges of runs of chunks that hold about `size` bytes on disk each.
+
+        A compressed file is cut only if it is large, since each piece decompresses all before it.
+        """
+        starts = edges(self.sizes)
+        marks = np.arange(0, starts[-1], size)
+        files = np.searchsorted(starts, marks, "right") - 1
+        sizes, inside = self.sizes[files], marks - starts[files]
+        expansions = (self.weights[files] - _FILE_COST) // sizes
+        pieces = -(-inside * expansions // self.steps[files])
+        pieces[self.streamed[files] & (sizes <= 2 * size) & (inside > 0)] = _MOST
+        cuts = self.firsts[files] + np.minimum(pieces, self.counts[files])
+        return np.unique([0, *cuts[1:], len(self)])
+
     def deal(self, runs: Array, rank: int, ranks: int, busy: Array | int = 0) -> Array:
         """One rank's even share of the chunks in `runs`.
 
@@ -111,6 +126,15 @@ class ChunkReader:
     ) -> None:
         self._catalog, self._chunks, self._reading, self._limits = catalog, chunks, reading, limits
         self._reader: Reader | None = None
+        self._expected = 0
+
+    def _expect_after(self, number: int) -> None:
+        """Have the starts of the next inputs on their way."""
+        sizes = self._chunks.sizes[number + 1 : number + 17]
+        stop = number + 1 + int(np.searchsorted(edges(sizes)[:-1], 2 * LARGE))
+        for later in range(max(self._expected, number + 1), stop):
+            self._catalog[later].open().expect()
+        self._expected = stop
 
     def read(self, chunk: int, tick: Tick) -> Iterator[Batch]:
         chunks = self._chunks
@@ -119,6 +143,8 @@ class ChunkReader:
             limit = self._limits.get(number, NO_LIMIT)
             self._reader = self._reading.open(self._catalog[number], limit)
         piece, pieces = chunk - int(chunks.firsts[number]), int(chunks.counts[number])
+        if self._catalog.remote and (chunks.streamed[number] or pieces - piece <= 4):
+            self._expect_after(number)
         for batch in self._reader.piece(piece, pieces, int(chunks.steps[number]), tick):
             yield batch
             tick(batch.cost)

@@ -24,9 +24,19 @@ class Reason(Enum):
     TOO_LARGE = "too_large", True
     INVALID_ROW = "invalid_row", True
     OTHER_KEY = "other_key", False  # under --align-keys, it gave nothing under another key
+    WHERE = "where", False
+    MAP = "map", False  # the function gave None
+    SAMPLE = "sample", False
+    DUPLICATE = "duplicate", False
+    MAX_TOKENS = "max_tokens", False
+    WRONG_TYPE = "wrong_type", True  # of a field that --where compares
+    CHAT_REJECTED = "chat_rejected", True
+    MASK_UNKNOWN = "mask_unknown", True
+    NOTHING_TO_TRAIN_ON = "nothing_to_train_on", True
 
     def __init__(self, label: str, is_error: bool) -> None:
         self.label, self.is_error = label, is_error
+        self.is_listed = is_error or label == "duplicate"  # in PREFIX.skipped.jsonl
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ from dist_prep.inputs.readers import (
     format_of,
 )
 from dist_prep.storage import store
-from dist_prep.storage.paths import absolute
+from dist_prep.storage.paths import absolute, common_folder, is_url, without_secrets
 from dist_prep.storage.store import Status
 
 log = logging.getLogger(__name__)
@@ -50,8 +50,12 @@ Found = tuple[str, Status]
 
 _BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
-_IN_WORK_FOLDER = re.compile(r"lock$|ready$|job\.json|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}")
-_OUR_ENDINGS = re.compile(r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|json|run\.json|skipped\.jsonl)$")
+_IN_WORK_FOLDER = re.compile(
+    r"lock$|ready$|job\.json|shard-[0-9a-f]{32}|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}"
+)
+_OUR_ENDINGS = re.compile(
+    r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"
+)
 _DESCRIPTOR = re.compile(r"/dev/(stdin|fd/\d+)|/proc/self/fd/\d+")
 _UNKNOWN = "not known to be data"
 _OTHER_SPLIT = "of another split"
@@ -98,13 +102,15 @@ def _is_ours(path: str) -> bool:
 
 def _identity(path: str, status: Status) -> object:
     """In a hub snapshot, files with the same bytes are links to one blob."""
-    if "/snapshots/" in path and "/blobs/" in os.path.realpath(path):
+    if not is_url(path) and "/snapshots/" in path and "/blobs/" in os.path.realpath(path):
         return os.path.realpath(os.path.dirname(path)), os.path.basename(path)
     return status.identity or path
 
 
 def _is_copy(path: str, found: Container[object]) -> bool:
     """Whether a file is the output of a shuffle of other files that were found."""
+    if is_url(path):
+        return False
     with suppress(OSError):
         sources = [store.stat(each) for each in shuffle_mark.read(path)[1]]
         return bool(sources) and all(each.identity in found for each in sources)
@@ -116,11 +122,11 @@ def _fixed_part(pattern: str) -> str:
 
 
 def _parts(path: str) -> list[str]:
-    return os.path.abspath(path).rstrip("/").split("/")
+    return absolute(path).rstrip("/").split("/")
 
 
 def _shared_parts(paths: Sequence[str]) -> int:
-    return len(_parts(os.path.commonpath(list(map(os.path.abspath, paths))))) if paths else 0
+    return len(_parts(common_folder(map(absolute, paths)))) if paths else 0
 
 
 def _unpacked_head(path: str) -> bytes:
@@ -207,7 +213,7 @@ class Finder:
         )
         if taken and len(patterns) + len(self.meta_files) > 1:
             _warn_of_stale(path for path, _ in taken if path in named)
-            root = os.path.commonpath([os.path.dirname(path) for path, _ in taken])
+            root = common_folder(os.path.dirname(path) for path, _ in taken)
             try:
                 self._refuse_repeats(root, taken)
             except InputError as error:
@@ -267,6 +273,10 @@ class Finder:
             matches = [pattern] if status else store.matches(pattern)
             if not matches and store.is_folder(pattern + ".work"):
                 raise InputError(f"{pattern}: its job has not finished. Run that command again.")
+            if not matches and is_url(pattern):
+                raise InputError(
+                    f"{pattern}: no object has this name or lies under it{listed}. Check the URL."
+                )
             if not matches:
                 raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
             self._rules.clear()  # some remember what they have seen
@@ -309,7 +319,8 @@ class Finder:
                 raise ValueError("an entry is not a string")
         except ValueError as error:
             raise InputError(f"{path}: a meta file is a JSON list of paths: {error}.") from None
-        paths = [os.path.join(self._data_root or os.path.dirname(path), each) for each in entries]
+        base, entries = self._data_root or os.path.dirname(path), map(without_secrets, entries)
+        paths = [each if is_url(each) else os.path.join(base, each) for each in entries]
         self._shared = _shared_parts(paths) if self._choice.split else 0
         for each in paths:
             yield from self._expand(each, path)

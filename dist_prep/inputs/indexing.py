@@ -35,7 +35,7 @@ from dist_prep.formats.ragged import BLANK, edges, find_records
 from dist_prep.inputs.catalog import Catalog, Input
 from dist_prep.inputs.readers import BOM
 from dist_prep.storage.files import File, Write, claim, remove
-from dist_prep.storage.paths import cache_folder
+from dist_prep.storage.paths import cache_folder, is_url
 from dist_prep.storage.readable import Readable
 
 log = logging.getLogger(__name__)
@@ -52,11 +52,13 @@ _real_folder = lru_cache(maxsize=64)(os.path.realpath)  # saves a look-up per co
 def index_paths(path: str, index_dir: str | None) -> list[str]:
     """Where the index of `path` may be, best place first."""
     folder, name = os.path.split(os.fsencode(path))
-    digest = xxhash.xxh3_64_hexdigest(os.path.join(_real_folder(folder), name))
+    digest = xxhash.xxh3_64_hexdigest(
+        os.fsencode(path) if is_url(path) else os.path.join(_real_folder(folder), name)
+    )
     elsewhere = f"{os.fsdecode(name[-150:])}.{digest}.idx"
     if index_dir:
         return [os.path.join(os.path.abspath(index_dir), elsewhere)]
-    return [path + ".idx", os.path.join(cache_folder("indexes"), elsewhere)]
+    return [path + ".idx"] * (not is_url(path)) + [os.path.join(cache_folder("indexes"), elsewhere)]
 
 
 def index_path(item: Input, index_dir: str | None) -> str:

@@ -27,6 +27,8 @@ from dist_prep.inputs.readers import (
 )
 from dist_prep.inputs.readers.lookalikes import check_text
 from dist_prep.inputs.readers.unpacking import look_inside
+from dist_prep.storage import store
+from dist_prep.storage.paths import full_urls
 from dist_prep.storage.readable import Readable
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,8 @@ def list_inputs(
 
     def find() -> Catalog:
         finder = Finder(data_root, choice=how.choice, keys=how.keys)
-        found = finder.find(patterns)
+        with store.listed_once():
+            found = finder.find(patterns)
         if not found:
             whys = "; ".join(finder.left_out)
             raise InputError(
@@ -70,6 +73,7 @@ def list_inputs(
 
     catalog = on_root(comm, "list", find)
     catalog.left_out = left_out
+    full_urls.update(comm.broadcast(full_urls))  # rank 0 may have read some from a list
     survey(comm, catalog, how.text_unit)
     if check:
         refuse_faults(comm, catalog, len(catalog))
@@ -85,16 +89,20 @@ def refuse_faults(comm: Communicator, catalog: Catalog, inputs: int) -> None:
 
 def survey(comm: Communicator, catalog: Catalog, text_unit: str | None = None) -> None:
     """Fill in the formats and samples. Each file is opened by one rank. Collective."""
+
+    def look(number: int) -> tuple[int, InputError] | None:
+        with catalog[number].open(ahead=False) as file:
+            catalog.samples[number] = sample_hash(file, int(catalog.sizes[number]))
+            try:
+                found, catalog.expansions[number] = _look(file, text_unit)
+            except InputError as error:
+                return number, error
+        catalog.formats[number] = FORMATS.index(found)
+        return None
+
     with Phase(comm, "list") as phase:
-        for number in comm.share(len(catalog)):
-            item = catalog[number]
-            with item.open() as file:
-                try:
-                    found, catalog.expansions[number] = _look(file, text_unit)
-                    catalog.formats[number] = FORMATS.index(found)
-                except InputError as error:
-                    catalog.fault = catalog.fault or (number, error)
-                catalog.samples[number] = sample_hash(file, item.stamp.size)
+        for fault in store.each(look, comm.share(len(catalog)), remote=catalog.remote):
+            catalog.fault = catalog.fault or fault
             phase.tick()
     catalog.formats = comm.reduce(catalog.formats).astype(np.uint8)
     catalog.expansions = comm.reduce(catalog.expansions, "max")

@@ -126,7 +126,8 @@ class _Sorter:
         """The buckets that hold anything, in order, each small enough to sort."""
         self._flush(spill=any(bucket.packets for bucket in self._buckets))
         for bucket in self._buckets:
-            if bucket.packets and bucket.count > 1 and bucket.cost > self._memory // 2:
+            divisible = bucket.count > 1 and len(bucket.positions) > 1
+            if bucket.packets and divisible and bucket.cost > self._memory // 2:
                 finer = _Sorter(
                     bucket.path, bucket.positions, bucket.cost, self._memory, self._measure
                 )
@@ -163,13 +164,15 @@ def reorder(
     memory: int,
     folder: str,
     measure: Measure = lambda items: 0,
+    grain: int = 1,
 ) -> list[Bucket]:
     """This rank's buckets, in order; lower ranks hold lower positions. Collective.
 
-    `cost` estimates all ranks' items, and each bucket adds up `measure` over its own.
+    `cost` estimates all ranks' items, and each bucket adds up `measure` over its own. A rank's
+    range starts at a multiple of `grain`.
     """
     comm: Communicator = phase.comm
-    share, route = max(-(-positions // comm.size), 1), Route(comm.rank, comm.size)
+    share, route = max(-(-positions // (comm.size * grain)), 1) * grain, Route(comm.rank, comm.size)
     mine = range(positions)[comm.rank * share : (comm.rank + 1) * share]
     sorter = _Sorter(os.path.join(folder, "bucket"), mine, cost // comm.size, memory, measure)
     budget, ended = round_bytes(comm.size, memory), False

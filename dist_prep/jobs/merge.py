@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import on_root
+from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats.dataset import Dataset, narrowed, overlaps
 from dist_prep.formats.documents import Documents, Extent
@@ -26,15 +26,19 @@ from dist_prep.formats.manifest import (
     other_tokenizer,
     read_run,
 )
+from dist_prep.formats.shard_files import MASK, files_for
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
-from dist_prep.jobs.options import as_output, parse_size
+from dist_prep.jobs.options import SHARD_BYTES, as_output, parse_size
 from dist_prep.jobs.output import publishing
+from dist_prep.jobs.output.committing import Commit
 from dist_prep.jobs.output.parallel_merge import Run, merge_runs
 from dist_prep.jobs.output.publishing import SKIPPED
+from dist_prep.jobs.output.shards import by_shard, write_shards
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.jobs.verify import check_blocks
 from dist_prep.storage import store
 from dist_prep.storage.files import remove, write_stream
+from dist_prep.storage.paths import common_folder, is_absolute, is_url, real
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +51,9 @@ def _open(prefixes: Sequence[str], output: str) -> list[Dataset]:
             raise DistPrepError(
                 f"{index}: the output would overwrite this input. Choose another -o."
             )
-        if os.path.realpath(index) in seen:
+        if real(index) in seen:
             raise DistPrepError(f"{index}: named twice, which would repeat its documents.")
-        seen.add(os.path.realpath(index))
+        seen.add(real(index))
     if not any(dataset.size.tokens for dataset in datasets):
         raise DistPrepError("the datasets hold no tokens.")
     return datasets
@@ -96,12 +100,14 @@ def _inputs(datasets: list[Dataset]) -> _Inputs:
         facts += dataset.manifest.inputs if dataset.manifest and dataset.origins() else own
         firsts.append(len(facts))
         paths += dataset.input_paths(None)
-    known = [os.path.dirname(path) for path in paths if os.path.isabs(path)]
-    root, roots = os.path.commonpath(known) if known else "", list[str | None]()
+    known = [os.path.dirname(path) for path in paths if is_absolute(path)]
+    root, roots = common_folder(known), list[str | None]()
     for number, path in enumerate(paths):
-        roots.append(root if os.path.isabs(path) else None)
+        roots.append(root if is_absolute(path) else None)
         if roots[-1]:
-            name = os.fsencode(os.path.relpath(path, root)).decode("utf-8", "surrogateescape")
+            name = os.fsencode(path[len(os.path.join(root, "")) :]).decode(
+                "utf-8", "surrogateescape"
+            )
             facts[number] = replace(facts[number], name=name)
     return _Inputs(facts, firsts, [[each, len(list(same))] for each, same in groupby(roots)])
 
@@ -174,7 +180,7 @@ def run_merge(
     overwrite: bool = False,
 ) -> tuple[Extent, dict[str, float]]:
     """Returns the result's size and the seconds by phase. Collective."""
-    started, output = time.monotonic(), as_output(output)
+    started, output = time.monotonic(), as_output(output, buckets=True)
     shard_bytes = None if shard_size is None else parse_size("--shard-size", shard_size)
     datasets = on_root(comm, "plan", partial(_open, prefixes, output))
     tokenizer = on_root(comm, "plan", partial(_tokenizer, datasets))
@@ -183,14 +189,24 @@ def run_merge(
     starts = list(accumulate((each.size for each in datasets), Extent.plus, initial=Extent()))
     dtype = np.dtype("<u2" if all(np.can_cast(each.dtype, "<u2") for each in datasets) else "<i4")
 
+    files = files_for(mask=any(each.masked for each in datasets))
+    step = max((shard_bytes or SHARD_BYTES) // dtype.itemsize, 1)  # a bucket's shards, in tokens
+
     def read(number: int, start: int, stop: int) -> Iterator[Documents]:
         for batch in datasets[number].batches(start, stop):
             tokens = narrowed(datasets[number].prefix, batch["tokens"], dtype)
-            yield batch.having(tokens=tokens, input=batch["input"] + inputs.firsts[number])
+            batch = batch.having(tokens=tokens, input=batch["input"] + inputs.firsts[number])
+            lacks_mask = MASK in files and not datasets[number].masked
+            yield batch.having(mask=np.ones(len(tokens), np.uint8)) if lacks_mask else batch
 
     def first_document(rank: int) -> int:
         """Ranks share the documents evenly by tokens."""
         token = starts[-1].tokens * rank // comm.size
+        if is_url(output):  # a shard has the documents that start in its range of tokens
+            token = min(-(-token // step) * step, starts[-1].tokens)
+            if 0 < token < starts[-1].tokens:
+                number, inside, _ = next(overlaps([s.tokens for s in starts], token - 1, token))
+                return starts[number].documents + datasets[number].document_at(inside) + 1
         for number, inside, _ in overlaps(
             [s.tokens for s in starts], token, min(token + 1, starts[-1].tokens)
         ):
@@ -203,9 +219,16 @@ def run_merge(
             low, high = datasets[number].extent_at(start), datasets[number].extent_at(stop)
             yield Run(starts[number].plus(low), high.minus(low), partial(read, number, start, stop))
 
+    def numbered() -> Iterator[tuple[int, Documents]]:
+        for at, batch in (placed for run in runs() for placed in run.batches()):
+            tokens = np.minimum(batch.bounds()[2][:-1] + at.tokens, starts[-1].tokens - 1)
+            yield from by_shard(batch, tokens // step)
+
     def publish() -> None:
         options = {each.manifest.options if each.manifest else None for each in datasets}
-        facts = tokenizer, options.pop() if len(options) == 1 else None, _counts(datasets)
+        same = options.pop() if len(options) == 1 else None
+        # Its parts may repeat each other, and their hashes are not carried over.
+        facts = tokenizer, same and replace(same, dedup=False), _counts(datasets)
         manifest = Manifest(dtype.name, *starts[-1], *facts, shards, checksum, inputs.facts)
         first = read_run(datasets[0].prefix) if tokenizer else {}
         run = {name: first.get(name) for name in ("tokenizer", "preset", "merges", "lowercase")}
@@ -214,9 +237,14 @@ def run_merge(
             skipped := work.staged(output + SKIPPED), _skip_lists(datasets, inputs)
         ):
             remove(skipped)
-        publishing.publish(work, [output], {output: manifest}, run, overwrite=overwrite)
+        if work.remote:
+            commits[0].publish({output: manifest}, run)
+        else:
+            publishing.publish(work, [output], {output: manifest}, run, overwrite=overwrite)
 
     with Workspace(comm, output, merge=merge) as work:
+        with Phase(comm, "plan"):
+            commits = [Commit(work, [output])] if work.remote and comm.rank == 0 else []
         if not overwrite:
             on_root(
                 comm,
@@ -225,6 +253,10 @@ def run_merge(
             )
         # New checksums must not vouch for old damage.
         check_blocks(comm, [each for each in datasets if each.manifest], ids=False)
-        shards, checksum = merge_runs(work, output, runs, starts[-1], dtype, shard_bytes)
+        if work.remote:
+            phase = Phase(comm, "write", starts[-1].tokens * dtype.itemsize)
+            shards, checksum = write_shards(work, phase, output, numbered(), dtype, files), ""
+        else:
+            shards, checksum = merge_runs(work, output, runs, starts[-1], dtype, shard_bytes, files)
         on_root(comm, "publish", publish)
     return starts[-1], {**comm.seconds, "total": time.monotonic() - started}

@@ -7,9 +7,10 @@ from typing import Any
 
 from dist_prep.errors import UsageError
 from dist_prep.inputs.names import Choice
-from dist_prep.storage.paths import StrPath, absolute
+from dist_prep.storage.paths import StrPath, absolute, is_url, without_secrets
 
 MEMORY = "1G"
+SHARD_BYTES = 256 << 20  # where shards are needed and no size is given
 LEAST_MEMORY = 1 << 16
 
 
@@ -26,11 +27,11 @@ def parse_size(name: str, value: int | str, least: int = 1) -> int:
 
 def as_paths(paths: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return tuple(str(os.fspath(path)) for path in several)
+    return tuple(without_secrets(path) for path in several)
 
 
 def _local(flag: str, path: StrPath) -> str:
-    path = os.path.expanduser(path)
+    path = os.path.expanduser(without_secrets(path))
     if path in ("", "-") or re.match(r"\w+://|/dev/(?!shm/)|/proc/", path):
         raise UsageError(f"{flag} is {path!r}, but must be a path on a disk, such as out/web.")
     return path
@@ -40,12 +41,25 @@ def as_folder(path: StrPath | None) -> str | None:
     return None if path is None else absolute(_local("a folder", os.path.join(path, "")))
 
 
+def as_root(path: StrPath | None) -> str | None:
+    """A folder that is only read."""
+    return absolute(url) if path and is_url(url := without_secrets(path)) else as_folder(path)
+
+
 def choice_of(options: Mapping[str, Any]) -> Choice:
     """From a command's flags."""
     return Choice.of(options.get("split"), options.get("include", ()), options.get("exclude", ()))
 
 
-def as_output(path: StrPath, example: str = "web", *, folder: bool = False) -> str:
+def as_output(
+    path: StrPath, example: str = "web", *, folder: bool = False, buckets: bool = False
+) -> str:
+    if buckets and re.match("(s3|gs|az)://", url := without_secrets(path)):
+        if not re.fullmatch(r"\w+://[^/]+/.*[^/]", url := url.rstrip("/") if folder else url):
+            raise UsageError(
+                f"-o {url} is a folder. Add a name, as in {os.path.join(url, example)}."
+            )
+        return url
     path = _local("-o", path)
     path = os.path.realpath(path) if folder else path
     if os.path.basename(path) in ("", ".", ".."):

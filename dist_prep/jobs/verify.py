@@ -40,7 +40,8 @@ def _check_ids(dataset: Dataset, region: Region, block: int, data: memoryview) -
 
 def check_blocks(comm: Communicator, datasets: Sequence[Dataset], *, ids: bool) -> None:
     """Read every block; compare it with `.src`, and its file with the manifest. Collective."""
-    regions = [each.regions()[: None if each.manifest else 1] for each in datasets]
+    groups = [(each, group) for each in datasets for group in each.groups]
+    regions = [each.regions(group)[: None if each.manifest else 1] for each, group in groups]
     firsts, bounds = [0], [0]
     for some in regions:
         firsts.append(firsts[-1] + len(some))
@@ -49,46 +50,44 @@ def check_blocks(comm: Communicator, datasets: Sequence[Dataset], *, ids: bool) 
     with Phase(comm, "verify", sum(region.size for some in regions for region in some)) as phase:
         mine = comm.share(bounds[-1])
         for number, start, stop in overlaps(bounds, mine.start, mine.stop):
-            dataset = datasets[number]
-            stored = dataset.origins()
+            dataset, group = groups[number]
+            stored = dataset.origins(group)
             if dataset.manifest and not stored:
-                raise damaged(
-                    dataset.prefix, "its .src file, which holds the checksums, is missing"
-                )
+                name = dataset.source_of(group)[0].removesuffix(".src")
+                raise damaged(name, "its .src file, which holds the checksums, is missing")
             for region, block, data in origins.read_blocks(regions[number], range(start, stop)):
                 found = origins.checksum(data, block) if stored else 0
                 sums[firsts[number] + region] += found
-                if stored and found != stored.checksum(regions[number][region].first + block):
+                listed = regions[number][region].first + block
+                if stored and listed < stored.blocks and found != stored.checksum(listed):
                     bad += [(number, region, block)] * (len(bad) < 1000)
                 elif ids and regions[number][region].file is TOKENS:
                     _check_ids(dataset, regions[number][region], block, data)
                 phase.tick(len(data))
-    totals, everywhere = comm.add_up(sums), comm.gather(bad)
+    totals, everywhere = comm.add_up(sums), sorted(x for some in comm.gather(bad) for x in some)
     with phase:
-        for number, dataset in enumerate(datasets if comm.rank == 0 else ()):
-            blocks = sorted(
-                found[1:] for some in everywhere for found in some if found[0] == number
-            )
-            _judge(dataset, totals[firsts[number] : firsts[number + 1]], blocks)
+        for number, (dataset, group) in enumerate(groups if comm.rank == 0 else ()):
+            blocks = [found[1:] for found in everywhere if found[0] == number]
+            _judge(dataset, group, totals[firsts[number] : firsts[number + 1]], blocks)
 
 
-def _judge(dataset: Dataset, totals: list[int], blocks: list[tuple[int, int]]) -> None:
+def _judge(dataset: Dataset, group: int, totals: list[int], blocks: list[tuple[int, int]]) -> None:
     """The data, `.src` and the manifest are three witnesses: blame the one that disagrees."""
     if not (manifest := dataset.manifest):
         return
-    regions, prefix = dataset.regions(), dataset.prefix
-    listed = [manifest.shards[r.shard].checksum(r.file.name) for r in regions if r.file]
-    wrong = [
-        f"{a:016x}" != b for a, b in zip(totals, [*listed, manifest.origins_checksum], strict=True)
-    ]
+    regions, (source, of_origins) = dataset.regions(group), dataset.source_of(group)
+    wrong = []
+    for each, total in zip(regions, totals, strict=True):
+        listed = manifest.shards[each.shard].checksum(each.file.name) if each.file else of_origins
+        if not each.file or each.file.in_blocks:
+            wrong.append(f"{total:016x}" != listed)
+        elif f"{total:016x}" != listed:
+            raise damaged(each.path, "its checksum is not the manifest's")
+    foreign = "its checksums are not the data's; is it from another run?"
     if not blocks and any(wrong):
-        raise damaged(prefix + ".json", "its checksums are not the data's; is it from another run?")
-    if (
-        blocks
-        and not any(wrong[:-1])
-        and any(region < len(listed) or not wrong[-1] for region, _ in blocks)
-    ):
-        raise damaged(prefix + ".src", "its checksums are not the data's; is it from another run?")
+        raise damaged(dataset.prefix + ".json", foreign)
+    if not any(wrong[:-1]) and any(at < len(wrong) - 1 or not wrong[-1] for at, _ in blocks):
+        raise damaged(source, foreign)
     stretches: list[list[int]] = []
     for region, block in blocks:
         if stretches and stretches[-1][::2] == [region, block]:
@@ -109,7 +108,8 @@ def _judge(dataset: Dataset, totals: list[int], blocks: list[tuple[int, int]]) -
 
 def run_verify(comm: Communicator, dataset: Dataset) -> None:
     """Raises at any damage. Collective."""
-    phase, regions = Phase(comm, "verify"), dataset.regions()
+    phase = Phase(comm, "verify")
+    regions = [region for group in dataset.groups for region in dataset.regions(group)]
     with phase:
         for shard in comm.share(len(dataset.shards)):
             dataset.pair(shard)

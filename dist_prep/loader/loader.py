@@ -173,10 +173,8 @@ class Loader:
         while True:
             place, stream = (self.rank, self.world_size, self._batch_size), self._stream
             steps = partial(stream.steps, self._sample, self._cursors, *place)
-            moves = self._moves
-            with closing(
-                in_workers(steps, self._workers) if self._workers else steps(0, 1)
-            ) as ahead:
+            moves, workers = self._moves, self._workers * (not stream.remote)  # that has threads
+            with closing(in_workers(steps, workers) if workers else steps(0, 1)) as ahead:
                 for samples in ahead:
                     batch = self._collate(samples)
                     for function in self._maps:
@@ -208,8 +206,9 @@ class Loader:
         positions[:] = counting
         inputs[len(samples) :], labels[len(samples) :] = self._pad_id, IGNORE  # filler rows
         samples = sorted(samples, key=lambda sample: sample.number)
-        for row, (number, tokens, starts, _, _) in enumerate(samples):
-            targets = tokens[1:] if self._shift_labels else tokens[:length]
+        for row, (number, tokens, starts, _, _, mask) in enumerate(samples):
+            targets = tokens if mask is None else np.where(mask, tokens.astype(np.int64), IGNORE)
+            targets = targets[1:] if self._shift_labels else targets[:length]
             if len(tokens) > length:
                 inputs[row], labels[row] = tokens[:length], targets
             else:

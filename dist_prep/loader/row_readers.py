@@ -48,6 +48,7 @@ class Cursor(NamedTuple):
 
 
 class RowReader(ABC):
+    remote = False  # if so, many rows are read at once
     chunked = False  # if so, batches carry their rows' locations
 
     def __init__(self, name: str, shape: Shape) -> None:
@@ -81,6 +82,7 @@ class TokenRows(NumberedRows):
             if isinstance(source, Rows)
             else pack(source, shape.packing, seq_len=shape.seq_len)
         )
+        self.remote = self._rows.source._remote
         if self._rows.seq_len != shape.seq_len:
             raise UsageError(
                 f"{name!r} is packed for seq_len {self._rows.seq_len}, not {shape.seq_len}."

@@ -2,16 +2,17 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.loader.mix import WINDOW, Mix
 from dist_prep.loader.row_readers import Cursor, LaneRows, NumberedRows, RowReader, Served
+from dist_prep.storage import store
 
 Cursors = dict[str, dict[int, Cursor]]  # by source, then by lane
 
@@ -37,6 +38,7 @@ class Sample(NamedTuple):
     starts: list[int]  # where each document after the first starts in the row
     location: Location | None
     cursor: tuple[str, Cursor] | None  # where its lane stands after it
+    mask: Array | None  # which tokens are trained on, unless all are
 
 
 def _location(name: str, served: Served) -> Location:
@@ -61,6 +63,10 @@ class Stream:
     @cached_property
     def chunked(self) -> bool:
         return any(reader.chunked for reader in self.readers.values())
+
+    @property
+    def remote(self) -> bool:
+        return any(reader.remote for reader in self.readers.values())
 
     def counts(self, sample: int) -> Counter[str]:
         """How many of the samples before this one each source gave."""
@@ -121,19 +127,36 @@ class Stream:
         phase, stride = self.phases[-1], batch * ranks
         before, end = self.counts(phase.start), 1 << 62 if self.stop is None else self.stop
         # Steps are planned in blocks that grow, so that the first batch comes at once.
-        most, block, stop = max(min(WINDOW // batch, 32 * WINDOW // stride), 1), 1, start
-        while stop < end:
-            first, stop, block = stop, min(stop + block * stride, end), min(4 * block, most)
-            mine = np.arange(first + (rank - first) % ranks, stop, ranks)
-            mine = mine[worker_of(mine) == worker]
-            plan, numbers, done = self._plan(phase, before, mine), mine.tolist(), 0
-            for step in range(first, stop, stride):
-                upto = bisect_right(numbers, step + stride - 1)
-                yield [self._sample(numbers[n], *plan[n], cursors) for n in range(done, upto)]
-                done = upto
+        most = max(min(WINDOW // batch, 32 * WINDOW // stride), 1)
+
+        def planned() -> Iterator[tuple[int, RowReader, int, int] | None]:
+            """Each sample with its place, and None at the end of each step."""
+            block, stop = 1, start
+            while stop < end:
+                first, stop, block = stop, min(stop + block * stride, end), min(4 * block, most)
+                mine = np.arange(first + (rank - first) % ranks, stop, ranks)
+                mine = mine[worker_of(mine) == worker]
+                plan, numbers, done = self._plan(phase, before, mine), mine.tolist(), 0
+                for step in range(first, stop, stride):
+                    upto = bisect_right(numbers, step + stride - 1)
+                    yield from ((numbers[n], *plan[n]) for n in range(done, upto))
+                    yield None
+                    done = upto
+
+        def fetched(each: Any) -> Any:
+            return self._sample({}, *each) if each and each[1].remote else each
+
+        samples: list[Sample] = []
+        ahead = store.each(fetched, planned(), remote=True) if self.remote else planned()
+        for each in ahead:
+            if each is None:
+                yield samples
+                samples = []
+            else:
+                samples.append(each if isinstance(each, Sample) else self._sample(cursors, *each))
 
     def _sample(
-        self, number: int, reader: RowReader, epoch: int, place: int, cursors: Cursors
+        self, cursors: Cursors, number: int, reader: RowReader, epoch: int, place: int
     ) -> Sample:
         moved = None
         if isinstance(reader, NumberedRows):
@@ -146,7 +169,8 @@ class Stream:
         for _, start, stop in () if served.source._prepacked else served.row.pieces[:-1]:
             starts.append(at := at + stop - start)
         location = _location(reader.name, served) if self.chunked else None
-        return Sample(number, served.row.tokens, starts, location, moved)
+        mask = served.source._mask(served.row.pieces) if served.source._masked else None
+        return Sample(number, served.row.tokens, starts, location, moved, mask)
 
     def locate(self, sample: int) -> Location:
         phase = [phase for phase in self.phases if phase.start <= sample][-1]

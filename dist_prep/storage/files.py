@@ -4,13 +4,16 @@ There is no file position and no buffer, so forked workers can share a `File`. W
 through mmap, where a full disk is a SIGBUS.
 """
 
+import ctypes
 import errno
 import fcntl
 import mmap
 import os
 import sys
+import weakref
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from dist_prep.arrays import Bytes, as_bytes
@@ -22,6 +25,14 @@ _WRITE_BEHIND = 4 << 20
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}
 
 Write = tuple[str, int, Bytes]  # a path, an offset, and the data to put there
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc, whole = ctypes.CDLL(None, use_errno=True), ctypes.c_int
+    libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, whole, whole, whole, ctypes.c_int64
+    libc.mmap.restype, libc.munmap.argtypes = ctypes.c_void_p, libc.mmap.argtypes[:2]
+    return libc
 
 
 class _Named:
@@ -81,6 +92,16 @@ class File(Readable):
     def mapped(self) -> memoryview:
         return memoryview(mmap.mmap(self.fd, 0, access=mmap.ACCESS_READ))
 
+    def mapped_alone(self) -> memoryview:
+        """Like `mapped`, but it holds no descriptor, as Python's own maps do."""
+        size, libc = self.size, _libc()
+        address = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, self.fd, 0)
+        if address == ctypes.c_void_p(-1).value:
+            raise OSError(code := ctypes.get_errno(), os.strerror(code), self.path)
+        memory = (ctypes.c_ubyte * size).from_address(address)
+        weakref.finalize(memory, libc.munmap, address, size).atexit = False
+        return memoryview(memory).cast("B").toreadonly()
+
     def write(self, offset: int, data: Bytes) -> int:
         """Write all of `data`. Returns the offset after it."""
         view = as_bytes(data)
@@ -134,14 +155,18 @@ def write_file(path: StrPath, *parts: Bytes) -> None:
     write_stream(path, parts)
 
 
-def replace_file(path: StrPath, *parts: Bytes) -> None:
+def replace_stream(path: StrPath, parts: Iterable[Bytes]) -> None:
     """Put data under `path`, whole or not at all."""
     temporary = f"{os.fspath(path)}.{os.urandom(4).hex()}.partial"
     try:
-        write_file(temporary, *parts)
+        write_stream(temporary, parts)
         os.replace(temporary, path)
     finally:
         remove(temporary)
+
+
+def replace_file(path: StrPath, *parts: Bytes) -> None:
+    replace_stream(path, parts)
 
 
 def sync_folder(path: StrPath) -> None:

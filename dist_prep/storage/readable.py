@@ -1,6 +1,7 @@
 """An open file that is read in ranges, wherever it is kept."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
@@ -42,6 +43,12 @@ class Readable(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def read_many(self, offsets: Iterable[int], size: int) -> Iterator[bytes]:
+        return (self.read(at, size) for at in offsets)
+
+    def expect(self, offset: int = 0) -> None:  # noqa: B027
+        """Reading will soon start here."""
 
     def read_array(self, offset: int, count: int, dtype: DTypeLike) -> Array:
         values = np.empty(count, dtype)

@@ -5,12 +5,22 @@ Finding inputs may come before the ranks start, so this module loads no library.
 
 import errno
 import glob
+import importlib
 import os
 import stat as modes
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
+
+from dist_prep.storage.paths import is_url
 
 if TYPE_CHECKING:
     from dist_prep.storage.readable import Readable
+
+
+T = TypeVar("T")
 
 
 class Status(NamedTuple):
@@ -27,8 +37,26 @@ def status_of(found: os.stat_result) -> Status:
     return Status("folder" if modes.S_ISDIR(mode) else "other", 0, found.st_mtime_ns, identity)
 
 
+# Within `listed_once`: the entries of each remote folder that has been listed.
+listings: list[dict[str, dict[str, Status]]] = []
+
+
+@contextmanager
+def listed_once() -> Iterator[None]:
+    listings.append({})
+    try:
+        yield
+    finally:
+        listings.pop()
+
+
+def _remote() -> ModuleType:
+    return importlib.import_module("dist_prep.storage.remote")
+
+
 def stat(path: str) -> Status:
-    return status_of(os.stat(path))
+    """For a URL, `mtime_ns` is a hash of the object's version."""
+    return cast(Status, _remote().stat(path)) if is_url(path) else status_of(os.stat(path))
 
 
 def find(path: str) -> Status | None:
@@ -51,22 +79,55 @@ def is_folder(path: str) -> bool:
 
 def children(folder: str) -> list[str]:
     """The names in a folder, in the order of their bytes."""
-    return sorted(os.listdir(folder), key=os.fsencode)
+    names = _remote().listing(folder) if is_url(folder) else os.listdir(folder)
+    return sorted(names, key=os.fsencode)
+
+
+def _remote_matches(base: str, parts: list[str]) -> Iterator[str]:
+    if not parts:
+        yield from [base] if find(base) else ()
+    elif not glob.has_magic(parts[0]):
+        yield from _remote_matches(f"{base}/{parts[0]}", parts[1:])
+    else:
+        deep = parts[0] == "**"
+        yield from _remote_matches(base, parts[1:]) if deep else ()
+        for name, status in _remote().listing(base).items():
+            if not fnmatchcase(name, parts[0]) or (name[0] == "." and parts[0][0] != "."):
+                continue
+            if status.kind == "folder":
+                yield from _remote_matches(f"{base}/{name}", parts if deep else parts[1:])
+            elif len(parts) == 1:
+                yield f"{base}/{name}"
 
 
 def matches(pattern: str) -> list[str]:
     """The paths that a glob matches, in the order of a walk."""
-    found = glob.glob(pattern, recursive=True)
+    if is_url(pattern):
+        parts = pattern.rstrip("/").split("/")
+        found = list(set(_remote_matches("/".join(parts[:3]), parts[3:])))
+    else:
+        found = glob.glob(pattern, recursive=True)
     return sorted(found, key=lambda path: os.fsencode(path).split(b"/"))
 
 
 def read(path: str, size: int = -1) -> bytes:
     """A whole file, or its first `size` bytes."""
+    if is_url(path):
+        remote = open_file(path)
+        return remote.read(0, remote.size if size < 0 else size)
     with open(path, "rb") as file:
         return file.read(size)
 
 
-def open_file(path: str) -> "Readable":
+def open_file(path: str, listed: Status | None = None, *, ahead: bool = False) -> "Readable":
+    """For a URL, `listed` saves a request, and `ahead` suits a reader that goes forward."""
+    if is_url(path):
+        return cast("Readable", _remote().open_file(path, listed, ahead))
     from dist_prep.storage.files import File
 
     return File(path)
+
+
+def each(function: Callable[[Any], T], items: Iterable[Any], *, remote: bool) -> Iterator[T]:
+    """Like `map`. If `remote`, the calls wait for a server side by side."""
+    return _remote().side_by_side(function, items) if remote else map(function, items)

@@ -21,6 +21,8 @@ from dist_prep.inputs.faults import Fault, Reason, missing_key, too_large
 from dist_prep.inputs.json_values import field_of
 from dist_prep.inputs.readers import ARROW, BATCH_BYTES, NO_LIMIT, PARQUET, Reading
 from dist_prep.inputs.readers.parquet_pages import pages
+from dist_prep.inputs.readers.unpacking import InOrder
+from dist_prep.storage.paths import is_url
 
 _MOST_ROWS = 2048
 _SAFE_PAGE = 512 << 20
@@ -163,7 +165,7 @@ class TableReader:
                 groups = map(self._parquet.metadata.row_group, range(self._parquet.num_row_groups))
                 self._groups = edges([group.num_rows for group in groups])
             else:
-                self._map = cast(mmap.mmap, self._file.mapped().obj)
+                self._map = None if is_url(item.path) else cast(mmap.mmap, self._file.mapped().obj)
                 self._schema = self._open_arrow([]).schema
             names = self._schema.names
             self._columns = list(
@@ -179,20 +181,26 @@ class TableReader:
         self._next_row = -1
 
     def _open_arrow(self, fields: list[int]) -> Any:
-        ipc, data = self._arrow.ipc, self._arrow.py_buffer(self._map)
+        ipc, file = self._arrow.ipc, self._file
+        data = InOrder(file) if self._map is None else self._arrow.py_buffer(self._map)
         options = ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-        if self._map[:6] == b"ARROW1":
+        if file.read(0, 6) == b"ARROW1":
             return ipc.open_file(data, options=options)
-        if self._map[-8:] != _END_OF_STREAM:  # pyarrow would take a cut between batches as the end
+        # pyarrow would take a cut between batches as the end.
+        if file.read(max(file.size - 8, 0), 8) != _END_OF_STREAM:
             raise EOFError("it has no end mark")
         return ipc.open_stream(data, options=options)
+
+    def _release(self) -> None:
+        if self._map is not None:
+            self._map.madvise(mmap.MADV_DONTNEED)
 
     def _arrow_batches(self) -> Iterator[Any]:
         reader = self._open_arrow(sorted(map(self._schema.names.index, self._columns)))
         whole = hasattr(reader, "get_batch")
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if whole else reader:
             yield batch
-            self._map.madvise(mmap.MADV_DONTNEED)
+            self._release()
 
     def _from_row(self, start: int) -> Iterator[tuple[int, Any]]:
         """(first row, rows), from the row group or batch that holds `start` to the end."""
@@ -205,7 +213,7 @@ class TableReader:
                     step = _rows_per_batch(len(batch), batch.nbytes + longest * len(batch))
                     for at in range(max(start - row, 0), len(batch), step):
                         yield row + at, batch.slice(at, step)
-                        self._map.madvise(mmap.MADV_DONTNEED)
+                        self._release()
                 row += len(batch)
             return
         for number in range(self._parquet.num_row_groups):
@@ -266,7 +274,8 @@ class TableReader:
 
         # Buffered and not prefetched, so that a huge row group is never held whole.
         options |= {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
-        return parquet.ParquetFile(self.item.path, **options)
+        path = self.item.path
+        return parquet.ParquetFile(InOrder(self._file) if is_url(path) else path, **options)
 
     def group_of(self, row: int) -> range:
         """The rows that must be decoded from the first to reach this one."""

@@ -18,7 +18,15 @@ from dist_prep.formats.manifest import Options
 from dist_prep.inputs.names import Choice
 from dist_prep.jobs.encode.job import Summary, run_encode
 from dist_prep.jobs.encode.settings import EncodeSettings, key_suffix
-from dist_prep.jobs.options import LEAST_MEMORY, MEMORY, as_folder, as_output, as_paths, parse_size
+from dist_prep.jobs.options import (
+    LEAST_MEMORY,
+    MEMORY,
+    as_folder,
+    as_output,
+    as_paths,
+    as_root,
+    parse_size,
+)
 from dist_prep.storage.paths import StrPath
 
 
@@ -57,6 +65,8 @@ def encode(
     exclude: str | Sequence[str] = (),
     text_unit: str | None = None,
     align_keys: bool = False,
+    shard_input: int | str | None = None,
+    append: bool = False,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 
@@ -67,7 +77,7 @@ def encode(
     It runs in this process alone, unless all ranks of `comm` call it. Failures raise
     DistPrepError, on every rank.
     """
-    prefix = as_output(output)
+    prefix = as_output(output, buckets=True)
     keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
     names = {each: key_suffix(each) if len(keys) > 1 else "" for each in keys}
     settings = EncodeSettings(
@@ -93,7 +103,9 @@ def encode(
         merge=merge,
         scratch=as_folder(scratch),
         index_dir=as_folder(index_dir),
-        data_root=as_folder(data_root),
+        data_root=as_root(data_root),
+        shard_input=None if shard_input is None else parse_size("--shard-input", shard_input, 1024),
+        append=append,
         overwrite=overwrite,
         choice=Choice.of(split, include, exclude),
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.manifest import InputFacts, Options, TokenizerFacts, read_manifest, read_run
+from dist_prep.storage.servers import TAGGED
 
 Described = dict[str, Any]  # a setting's value by its flag, or an input's stamp by its name
 _FLAGS = {
@@ -50,7 +51,7 @@ def _input_change(name: str, old: list[Any] | None, new: list[Any] | None) -> st
         return f"{name} is {'no longer an' if old else 'a new'} input"
     if old[0] != new[0]:
         return f"{name} had {old[0]:,} bytes, and has {new[0]:,}"
-    if old[1] != new[1]:
+    if old[1] != new[1] or old[2] & new[2] & TAGGED:
         return f"{name} has other contents"
     before, now = (time.strftime("%F %T", time.localtime(each[2] // 10**9)) for each in (old, new))
     return f"{name} had the mtime {before}, and has {now}"

@@ -2,31 +2,38 @@
 
 import json
 import logging
+import os
 import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
-from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import on_root
+from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError
 from dist_prep.formats.documents import Extent
 from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.indexing import with_sound_indexes
+from dist_prep.inputs.stdin import copy_stdin
+from dist_prep.jobs.encode.appending import for_append, joined
 from dist_prep.jobs.encode.changes import changes_since
+from dist_prep.jobs.encode.direct import DirectShards
 from dist_prep.jobs.encode.indexes import write_indexes
-from dist_prep.jobs.encode.output import Finished, place_chunks, stage_datasets
-from dist_prep.jobs.encode.parts import Parts, discard_parts, expect_new_input
+from dist_prep.jobs.encode.note import expect_new_input
+from dist_prep.jobs.encode.output import place_chunks, store_datasets
+from dist_prep.jobs.encode.parts import Parts, discard_parts
 from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
-from dist_prep.jobs.encode.tally import dropped
+from dist_prep.jobs.encode.tally import SPLITS, counts_of, dropped
 from dist_prep.jobs.encode.tokenize import tokenize
 from dist_prep.jobs.output import publishing
+from dist_prep.jobs.output.committing import Commit
+from dist_prep.jobs.output.parallel_merge import Stored
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage.paths import absolute
 
@@ -53,67 +60,108 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
     """Collective."""
     started = time.monotonic()
     comm.seconds.clear()
-    setup = set_up(comm, settings)
+    setup = None if settings.from_stdin else set_up(comm, settings)
     with Workspace(comm, settings.output, settings.scratch, settings.merge) as work:
+        commit = None
+        with Phase(comm, "prepare"):
+            if comm.rank == 0 and (settings.shard_input or settings.append):
+                commit = Commit(work, settings.datasets)
+        setup = setup or _set_up_on_stdin(work, settings)
+        setup = for_append(comm, setup) if settings.append else setup
         found = on_root(comm, "prepare", partial(_written_already, setup))
-        manifests = found or with_sound_indexes(comm, partial(_write, work, setup))
+        manifests = found or with_sound_indexes(comm, partial(_write, work, setup, commit))
         seconds = {**comm.seconds, "total": time.monotonic() - started}
         discard_parts(work)
-    return comm.broadcast(_summary(setup, manifests, seconds, already_complete=bool(found)))
+    summary = _summary(setup, manifests, seconds, bool(found)) if comm.rank == 0 else None
+    return cast(Summary, comm.broadcast(summary))
 
 
-def _write(work: Workspace, setup: Setup) -> dict[str, Manifest]:
-    comm = work.comm
-    plan = make_plan(comm, setup)
-    parts = Parts(work, setup, plan)
-    missing = parts.recover()
-    on_root(comm, "prepare", partial(_announce, work, setup, plan, missing))
+def _set_up_on_stdin(work: Workspace, s: EncodeSettings) -> Setup:
+    copy = os.path.join(work.folder, f"tmp-{work.token}-input", "stdin")
+    with Phase(work.comm, "read") as phase:
+        if work.comm.rank == 0:
+            if not s.overwrite and not s.append:
+                publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size))
+            log.info("reading standard input; if this run stops, it cannot resume")
+            os.mkdir(os.path.dirname(copy))
+            copy_stdin(copy, phase.tick)
+    discard_parts(work)
+    return set_up(work.comm, s, copy)
+
+
+def _write(work: Workspace, setup: Setup, commit: Commit | None) -> dict[str, Manifest]:
+    """Only rank 0 gets the manifests."""
+    plan = make_plan(work.comm, setup)
     try:
-        tokenize(work, setup, plan, parts, missing)
-        finished = place_chunks(comm, plan, parts)
-        on_root(comm, "encode", partial(_judge, setup, finished))
+        total, stored = (_directly if setup.settings.direct else _by_parts)(work, setup, plan)
     except EngineDiffers as reason:
         setup.recipe.encoder.use_reference(str(reason))
-        return _write(work, setup)
+        return _write(work, setup, commit)
     except InputError:
         expect_new_input(work)
         raise
-    write_indexes(work, plan, finished)
-    manifests = stage_datasets(work, setup, finished)
-    on_root(comm, "publish", partial(_publish, work, setup, manifests))
+    manifests = {}
+    with Phase(work.comm, "publish"):
+        if work.comm.rank == 0:
+            manifests = _publish(work, setup, _manifests(setup, total, stored), commit)
     return manifests
+
+
+def _directly(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str, Stored]]:
+    shards = DirectShards(work, setup, plan)
+    missing = shards.recover()
+    counts = len(missing), shards.units, "shards"
+    on_root(work.comm, "prepare", partial(_announce, work, setup, plan, *counts))
+    tokenize(work, setup, plan, shards, missing)
+    total, found = shards.collect()
+    on_root(work.comm, "encode", partial(_judge, setup, total))
+    return total, {prefix: Stored(some, "") for prefix, some in found.items()}
+
+
+def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str, Stored]]:
+    parts = Parts(work, setup, plan)
+    missing = parts.recover()
+    counts = int(np.diff(missing).sum()), len(plan.chunks), "chunks"
+    on_root(work.comm, "prepare", partial(_announce, work, setup, plan, *counts))
+    tokenize(work, setup, plan, parts, missing)
+    finished = place_chunks(work.comm, plan, parts)
+    on_root(work.comm, "encode", partial(_judge, setup, finished.total))
+    write_indexes(work, plan, finished)
+    return finished.total, store_datasets(work, setup, finished)
 
 
 def _written_already(setup: Setup) -> dict[str, Manifest] | None:
     s = setup.settings
+    if setup.old:
+        return None if len(setup.catalog) else setup.old
     if s.overwrite:
         return None
     found = publishing.finished(s.datasets, setup.identity)
-    if not found:
+    if not found and not publishing.was_committing(s.datasets[0], setup.identity):
         changes = changes_since(s.datasets[0], setup.described(), setup.described_inputs())
         publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size), changes=changes)
     return found
 
 
-def _announce(work: Workspace, setup: Setup, plan: Plan, missing: Array) -> None:
+def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, noun: str) -> None:
     setup.announce()
-    count, left = len(plan.chunks), int(np.diff(missing).sum())
     if kept := count - left:
-        log.info("resuming: kept %d of %d chunks (%.0f%%)", kept, count, 100 * kept / count)
-    # Text makes about 0.3 tokens a byte. Parts hold them once more, and a shuffle again.
-    size = int(plan.chunks.weights.sum() * 0.3 * setup.recipe.dtype.itemsize)
-    work.warn_if_short(size, size * left // count + size * plan.options.reorders)
+        log.info("resuming: kept %d of %d %s (%.0f%%)", kept, count, noun, 100 * kept / count)
+    # Text makes about 0.3 tokens a byte. Parts hold them once more, and an exchange again.
+    s, tokens = setup.settings, plan.chunks.weights.sum() * 0.3
+    size = int(min(tokens, s.options.max_tokens or tokens) * setup.recipe.dtype.itemsize)
+    work.warn_if_short(size, (size * left // count + size * s.exchanges) * (not s.direct))
 
 
-def _judge(setup: Setup, finished: Finished) -> None:
-    if count := int(finished.total["unaligned"]):
+def _judge(setup: Setup, total: Any) -> None:
+    if count := int(total["unaligned"]):
         log.warning(
             "the keys' datasets do not match document for document: %d record(s) are skipped or "
             "held out under one key but not under another. --align-keys keeps them together",
             count,
         )
-    for key, tally in zip(setup.recipe.keys, finished.total["keys"], strict=True):
-        if not Extent(*tally["train"]).tokens:
+    for key, tally in zip(setup.recipe.keys, total["keys"], strict=True):
+        if not Extent(*tally["train"]).tokens and not setup.old:
             counts = dropped(tally) | {"held out": Extent(*tally["valid"]).documents}
             fates = "".join(f", {count:,} {fate}" for fate, count in counts.items() if count)
             skipping = setup.settings.on_error == "skip" and tally["listed"]
@@ -124,7 +172,20 @@ def _judge(setup: Setup, finished: Finished) -> None:
             )
 
 
-def _publish(work: Workspace, setup: Setup, manifests: dict[str, Manifest]) -> None:
+def _manifests(setup: Setup, total: Any, stored: dict[str, Stored]) -> dict[str, Manifest]:
+    """One for each dataset, even if it has no shard."""
+    s, recipe, inputs, manifests = setup.settings, setup.recipe, setup.catalog.facts(), {}
+    for key, tally in zip(recipe.keys, total["keys"], strict=True):
+        for split, prefix in zip(SPLITS, s.splits(key), strict=False):
+            size, files = Extent(*tally[split].tolist()), stored.get(prefix, Stored([], ""))
+            facts = recipe.encoder.facts, s.options_of(key, split), counts_of(tally, size.documents)
+            manifests[prefix] = Manifest(recipe.dtype.name, *size, *facts, *files, inputs)
+    return manifests
+
+
+def _publish(
+    work: Workspace, setup: Setup, manifests: dict[str, Manifest], commit: Commit | None
+) -> dict[str, Manifest]:
     s, encoder, catalog = setup.settings, setup.recipe.encoder, setup.catalog
     run = {
         "job": setup.identity,
@@ -134,19 +195,27 @@ def _publish(work: Workspace, setup: Setup, manifests: dict[str, Manifest]) -> N
         "lowercase": s.tokenizer.lowercase,
         "engine": encoder.engine,
         "library": encoder.tokenizer.library,
-        "roots": [[catalog.root, len(catalog)]],
+        "roots": [[None if s.from_stdin else catalog.root, len(catalog)]],
         "mtimes_ns": catalog.mtimes.tolist(),
         "settings": setup.described(),
         "left_out": catalog.left_out,
     }
-    publishing.publish(work, s.datasets, manifests, run, overwrite=s.overwrite)
+    if commit and setup.old:
+        manifests, run = joined(work, setup, commit, manifests, run)
+    for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:
+        log.warning("--holdout took no document, so %s is not written", prefix)
+        del manifests[prefix]
+    if commit and s.shard_input:
+        commit.publish(manifests, run)
+    else:
+        publishing.publish(work, s.datasets, manifests, run, overwrite=s.overwrite)
+    return manifests
 
 
 def _summary(
     setup: Setup,
     manifests: dict[str, Manifest],
     seconds: dict[str, float],
-    *,
     already_complete: bool,
 ) -> Summary:
     main = [manifests[prefix] for prefix in setup.settings.prefixes.values()]

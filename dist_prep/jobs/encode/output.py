@@ -21,15 +21,15 @@ from dist_prep.cluster.shared import write_shared
 from dist_prep.formats import documents
 from dist_prep.formats.documents import HEADER_BYTES, Documents, Extent, join_documents
 from dist_prep.formats.items import ITEM_COST, Items
-from dist_prep.formats.manifest import Counts, Manifest
 from dist_prep.formats.ragged import edges
 from dist_prep.jobs.encode.parts import Held, Parts
 from dist_prep.jobs.encode.plan import Plan, record_order
 from dist_prep.jobs.encode.setup import Setup
-from dist_prep.jobs.encode.tally import SPLITS, dropped, stream_of, total_of
+from dist_prep.jobs.encode.tally import SPLITS, skip_lines, stream_of, total_of
 from dist_prep.jobs.exchange import Bucket, reorder
-from dist_prep.jobs.output.parallel_merge import Run, merge_runs
+from dist_prep.jobs.output.parallel_merge import Run, Stored, merge_runs
 from dist_prep.jobs.output.publishing import SKIPPED
+from dist_prep.jobs.output.shards import by_shard, write_shards
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage.files import Write, write_file
 
@@ -48,6 +48,7 @@ class Finished:
     inputs: Array  # for each chunk: its input,
     lines: Array  # the lines of that input before it,
     records: Array  # and the records of all inputs before it
+    size: int  # of all ranks' chunks, on disk
 
     def documents(self, start: int, stop: int, stream: int) -> Iterator[Documents]:
         """Those of some of these chunks, with their true input, line and record."""
@@ -76,7 +77,8 @@ def place_chunks(comm: Communicator, plan: Plan, parts: Parts) -> Finished:
     leading = held.chunks == plan.chunks.firsts[inputs]
     earlier[inputs[leading]] = lines[leading]
     lines = lines - comm.reduce(earlier)[inputs]
-    return Finished(parts, held, total_of(comm, held.tallies), inputs, lines, records)
+    size = plan.chunks.size_of(np.array([[0, comm.reduce([len(held.chunks)])[0]]]))
+    return Finished(parts, held, total_of(comm, held.tallies), inputs, lines, records, size)
 
 
 def _runs_in_order(comm: Communicator, done: Finished, key: int, split: str) -> list[Run]:
@@ -92,10 +94,18 @@ def _runs_in_order(comm: Communicator, done: Finished, key: int, split: str) -> 
     ]
 
 
+def _shard_positions(setup: Setup, done: Finished, key: int) -> int:
+    """How many positions a shard covers, so that there is one for each --shard-input."""
+    if not (size := setup.settings.shard_input):
+        return 1
+    return max(-(-int(done.total["keys"][key]["records"]) // max(-(-done.size // size), 1)), 1)
+
+
 @contextmanager
 def _runs_reordered(
     work: Workspace, setup: Setup, done: Finished, key: int, split: str
 ) -> Iterator[list[Run]]:
+    """The documents' "record" becomes their position."""
     comm, total = work.comm, Extent(*done.total["keys"][key][split].tolist())
     phase = Phase(comm, "shuffle", total.tokens * setup.recipe.dtype.itemsize)
     order = record_order(setup.settings.options, int(done.total["records"]))
@@ -107,13 +117,15 @@ def _runs_reordered(
             phase.tick(batch["tokens"].nbytes)
 
     def read(bucket: Bucket) -> Iterator[Documents]:
-        return (documents.unpack(some.data, some.starts) for some in bucket.read())
+        for some in bucket.read():
+            yield documents.unpack(some.data, some.starts).having(record=some.positions)
 
     buckets = reorder(
         phase,
         source(),
         positions=int(done.total["keys"][key]["records"]),
         cost=phase.total + 4 * total.sequences + (ITEM_COST + 2 * HEADER_BYTES) * total.documents,
+        grain=_shard_positions(setup, done, key),
         memory=setup.settings.memory,
         folder=work.spill_folder(),
         measure=lambda some: documents.packed_extent(some.data, some.starts),
@@ -137,17 +149,7 @@ def _stage_skips(work: Workspace, setup: Setup, done: Finished, key: int) -> Non
     def texts(at: int) -> Iterator[bytes]:
         item, before = setup.catalog.name(int(done.inputs[at])), int(done.lines[at])
         for payload in done.parts.read(done.held.places[at], stream_of(key, "skips")):
-            entries = (
-                {
-                    "input": item,
-                    "line": before + line,
-                    "key": name,
-                    "reason": reason,
-                    "cause": cause,
-                }
-                for line, reason, cause in json.loads(payload.tobytes())
-            )
-            yield "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+            yield skip_lines(json.loads(payload.tobytes()), item, before, name)
 
     def pieces() -> Iterator[Write]:
         for at in listing:
@@ -164,33 +166,38 @@ def _stage_skips(work: Workspace, setup: Setup, done: Finished, key: int) -> Non
             sizes[at] = sum(map(len, texts(at)))
             phase.tick()
     starts = sums_before(work.comm, done.held.chunks, sizes)
-    write_shared(phase, pieces(), serial=work.serial)
+    write_shared(phase, pieces(), serial=work.serial or work.remote)
 
 
-def stage_datasets(work: Workspace, setup: Setup, done: Finished) -> dict[str, Manifest]:
-    """Write all but the manifests, which list their inputs on rank 0 only. Collective."""
-    comm, s, recipe, manifests = work.comm, setup.settings, setup.recipe, {}
-    inputs = setup.catalog.facts() if comm.rank == 0 else []
-    for key, name in enumerate(recipe.keys):
-        tally = done.total["keys"][key]
+def _stored(
+    work: Workspace, setup: Setup, prefix: str, runs: list[Run], total: Extent, step: int
+) -> Stored:
+    s, dtype, first = setup.settings, setup.recipe.dtype, setup.first_shard(prefix)
+    if not s.shard_input:
+        return merge_runs(work, prefix, runs.copy, total, dtype, s.shard_size, s.files)
+    batches = (batch for run in runs for _, batch in run.batches())
+    numbered = (
+        each for batch in batches for each in by_shard(batch, first + batch["record"] // step)
+    )
+    phase = Phase(work.comm, "write", total.tokens * dtype.itemsize)
+    return Stored(write_shards(work, phase, prefix, numbered, dtype, s.files), "")
+
+
+def store_datasets(work: Workspace, setup: Setup, done: Finished) -> dict[str, Stored]:
+    """Write all but the manifests. Collective."""
+    comm, s, stored = work.comm, setup.settings, {}
+    for key, name in enumerate(setup.recipe.keys):
+        tally, step = done.total["keys"][key], _shard_positions(setup, done, key)
         for split, prefix in zip(SPLITS, s.splits(name), strict=False):
-            total = Extent(*tally[split].tolist())
-            if not total.tokens:  # Megatron cannot open an empty pair
-                if comm.rank == 0:
-                    log.warning("--holdout took no document, so %s is not written", prefix)
-                continue
+            if not (total := Extent(*tally[split].tolist())).tokens:
+                continue  # Megatron cannot open an empty pair
             with ExitStack() as stack:
-                if s.options.reorders:
+                if s.exchanges:
                     runs = stack.enter_context(_runs_reordered(work, setup, done, key, split))
                 else:
                     runs = _runs_in_order(comm, done, key, split)
-                stored = merge_runs(work, prefix, runs.copy, total, recipe.dtype, s.shard_size)
-            records, skipped = int(tally["records"]), dropped(tally)
-            elsewhere = records - total.documents - sum(skipped.values())
-            counts = Counts(records, elsewhere, skipped, int(tally["repaired"]))
-            facts = recipe.encoder.facts, s.options_of(name, split), counts
-            manifests[prefix] = Manifest(recipe.dtype.name, *total, *facts, *stored, inputs)
+                stored[prefix] = _stored(work, setup, prefix, runs, total, step)
         if tally["listed"]:
             _stage_skips(work, setup, done, key)
     done.parts.close()
-    return manifests
+    return stored

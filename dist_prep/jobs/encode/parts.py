@@ -5,14 +5,12 @@ no host can see, is simply missing, and is done again.
 """
 
 import glob
-import json
-import logging
 import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,41 +18,20 @@ import numpy as np
 from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import settle_holders
-from dist_prep.errors import DistPrepError
-from dist_prep.formats import part
-from dist_prep.jobs.encode.changes import input_changes, settings_changes
+from dist_prep.formats import documents, part
+from dist_prep.formats.documents import Documents
+from dist_prep.jobs.encode.note import read_note, update_note
 from dist_prep.jobs.encode.plan import Plan
-from dist_prep.jobs.encode.setup import Setup, digest
-from dist_prep.jobs.encode.tally import as_numbers, chunk_tally, has_errors
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.tally import as_numbers, chunk_tally, usable
 from dist_prep.jobs.output.workspace import Workspace
-from dist_prep.storage import store
-from dist_prep.storage.files import File, remove, replace_file
-
-log = logging.getLogger(__name__)
-
-
-def _note_path(work: Workspace) -> str:
-    return os.path.join(work.folder, "job.json")
+from dist_prep.storage import store, writing
+from dist_prep.storage.files import File, remove
 
 
 def _own_parts(work: Workspace) -> str:
     """How the names of this rank's parts in this run begin."""
     return os.path.join(work.scratch, f"part-{work.token}-{work.comm.rank:05d}-")
-
-
-def _read_note(work: Workspace) -> dict[str, Any]:
-    """What the last run left: its settings, its inputs, and the folders of all runs' parts."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        found = json.loads(store.read(_note_path(work)))
-        if digest(found["note"]).hex() == found["checksum"]:
-            return dict(found["note"])
-    return {"settings": {}, "inputs": None, "folders": []}
-
-
-def _write_note(work: Workspace, note: dict[str, Any]) -> None:
-    replace_file(
-        _note_path(work), json.dumps({"checksum": digest(note).hex(), "note": note}).encode()
-    )
 
 
 def _list_parts(folders: list[str]) -> list[str]:
@@ -68,7 +45,7 @@ def _list_parts(folders: list[str]) -> list[str]:
 
 def discard_parts(work: Workspace) -> None:
     """Remove the parts of all runs on this output. Collective."""
-    noted = on_root(work.comm, "clean", lambda: _read_note(work)["folders"])
+    noted = on_root(work.comm, "clean", lambda: read_note(work)["folders"])
     folders = sorted({*noted, work.scratch} - {work.folder})
     with Phase(work.comm, "clean"):
         for path in (
@@ -77,22 +54,14 @@ def discard_parts(work: Workspace) -> None:
             remove(path)
     with Phase(work.comm, "clean"):
         if work.leads_host:
-            for path in _list_parts(folders + [work.folder] * (work.comm.rank == 0)):
+            for path in _list_parts(folders + [work.folder] * (work.comm.rank == 0 or work.remote)):
                 remove(path)
             for folder in folders:
                 with suppress(OSError):
                     os.rmdir(folder)
-    if work.comm.rank == 0:
-        for name in os.listdir(work.folder):
-            if name.startswith("job.json"):
-                remove(os.path.join(work.folder, name))
-
-
-def expect_new_input(work: Workspace) -> None:
-    """The run failed on its input, so the user will mend that: let the next run go on."""
-    if work.comm.rank == 0:
-        with suppress(OSError):
-            _write_note(work, _read_note(work) | {"inputs": None})
+        if work.comm.rank == 0:
+            names = (n for n in store.children(work.shared) if n.startswith(("job.json", "shard-")))
+            writing.delete(os.path.join(work.shared, name) for name in names)
 
 
 class Held(NamedTuple):
@@ -107,7 +76,7 @@ class Parts:
     def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
         self._work, self._setup, self._settings, self._plan = work, setup, setup.settings, plan
         self.tally_type = chunk_tally(len(setup.recipe.keys))
-        self._job = digest(setup.rules, setup.tools, str(self.tally_type))
+        self._job = setup.work_key
         self._paths: list[str] = []
         self._open: File | None = None
         self._writer: part.PartWriter | None = None
@@ -121,7 +90,7 @@ class Parts:
     def recover(self) -> Array:
         """Take over the sound chunks of earlier runs. Returns the runs still to do. Collective."""
         work, comm = self._work, self._work.comm
-        folders = on_root(comm, "resume", self._update_note)
+        folders = on_root(comm, "resume", partial(update_note, work, self._setup))
         with Phase(comm, "resume"):
             visible = _list_parts(folders) if work.leads_host else []
         mine = comm.broadcast(self._assign(comm.gather(visible)))[comm.rank]
@@ -135,25 +104,6 @@ class Parts:
         rows = np.column_stack([held.chunks, held.places, as_numbers(held.tallies)])
         self._rows = array("q", rows[keep].tobytes())
         return missing
-
-    def _update_note(self) -> list[str]:
-        work, old, inputs = self._work, _read_note(self._work), self._setup.described_inputs()
-        changes = [] if old["inputs"] is None else input_changes(old["inputs"], inputs)
-        if changes and not self._settings.overwrite:
-            raise DistPrepError(
-                f"{work.output}: the input has changed since the unfinished run in {work.folder}: "
-                f"{'; '.join(changes)}. Restore it, or pass --overwrite to go on with the new "
-                "input; the work on unchanged files is kept."
-            )
-        settings = self._setup.described() | {"the engine": list(self._setup.tools)}
-        # These two make no difference to a chunk that is kept.
-        settings |= {"--on-error": None, "--shard-size": None}
-        if changes := settings_changes(old["settings"], settings):
-            kept = "" if self._settings.overwrite else ". Its work stays until this run succeeds"
-            log.warning("not continuing the last run, in which %s%s", "; ".join(changes), kept)
-        folders = sorted({*old["folders"], work.folder, work.scratch})
-        _write_note(work, {"settings": settings, "inputs": inputs, "folders": folders})
-        return folders
 
     def _assign(self, visible: list[list[str]]) -> list[list[str]]:
         """Give each part to one rank, spread over the hosts that see it."""
@@ -172,8 +122,7 @@ class Parts:
         return shares
 
     def _usable(self, tally: Any) -> bool:
-        """A chunk that skipped a bad record is of no use to a run that must stop at it."""
-        return self._settings.on_error == "skip" or not has_errors(tally)
+        return usable(tally, self._settings.on_error)
 
     @cached_property
     def _by_key(self) -> Array:
@@ -197,6 +146,13 @@ class Parts:
             self._paths.append(_own_parts(self._work) + os.urandom(3).hex())
             self._writer = part.PartWriter(self._paths[-1], self._job)
         return self._writer
+
+    def deal(self, missing: Array, busy: Array) -> list[int]:
+        comm = self._work.comm
+        return list(self._plan.chunks.deal(missing, comm.rank, comm.size, busy).tolist())
+
+    def add_documents(self, stream: int, batch: Documents) -> None:
+        self.add(stream, documents.pack(batch))
 
     def add(self, stream: int, payload: list[Bytes]) -> None:
         self._own().add(stream, payload)

@@ -46,6 +46,7 @@ class Plan:
     limits: dict[int, int]  # an input's first record not to read
     # Each input's first record, if --count picks by a position that depends on all the inputs.
     firsts: Array | None
+    indexing: bool  # whether JSONL indexes are made on the way
 
     @cached_property
     def keys(self) -> Array:
@@ -63,7 +64,7 @@ class Plan:
     def indexes(self) -> Array:
         """A mask of the inputs whose index is made on the way. A small file is quick to scan."""
         wanted = self.catalog.accessed_by("bytes") & (self.catalog.sizes >= _WORTH_AN_INDEX)
-        return np.asarray(wanted & (self.options.count is None))
+        return np.asarray(wanted & self.indexing)
 
     def reader(self) -> Callable[[int, Tick], Iterator[Batch]]:
         """A function from a chunk to the records that are taken from it."""
@@ -89,4 +90,6 @@ def make_plan(comm: Communicator, setup: Setup) -> Plan:
     elif options.count is not None:
         sizes, limits = count_first(comm, catalog, reading, options.count)
     refuse_faults(comm, catalog, len(sizes))
-    return Plan(catalog, reading, chunks_of(catalog, sizes), options, limits, firsts)
+    whole = options.count is None and options.max_tokens is None
+    indexing = whole and not (s.shard_input or catalog.remote or s.from_stdin)
+    return Plan(catalog, reading, chunks_of(catalog, sizes), options, limits, firsts, indexing)

@@ -7,9 +7,11 @@ from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.formats.manifest import Options
+from dist_prep.formats.shard_files import ShardFile, files_for
 from dist_prep.inputs.names import ALL_FILES, Choice
 from dist_prep.inputs.readers import MAX_RECORD, TEXT_UNITS, Reading
-from dist_prep.jobs.options import MEMORY, parse_size
+from dist_prep.jobs.options import MEMORY, SHARD_BYTES, parse_size
+from dist_prep.storage.paths import is_url
 
 
 def key_suffix(key: str) -> str:
@@ -36,6 +38,8 @@ class EncodeSettings:
     data_root: str | None = None
     overwrite: bool = False
     choice: Choice = ALL_FILES
+    shard_input: int | None = None
+    append: bool = False
 
     def __post_init__(self) -> None:
         options = self.options
@@ -47,6 +51,17 @@ class EncodeSettings:
         check_choice("--text-unit", options.text_unit or "file", *TEXT_UNITS)
         if options.count is not None and options.count >= 1 << 62:  # no corpus has so many
             object.__setattr__(self, "options", replace(options, count=None))
+        if self.shard_size and (self.shard_input or self.append or is_url(self.output)):
+            raise UsageError(
+                "--shard-size does not go with --shard-input, --append or a bucket, since its cuts "
+                "depend on every earlier document. Use --shard-input."
+            )
+        if is_url(self.output) and not self.shard_input:
+            object.__setattr__(self, "shard_input", SHARD_BYTES)
+        if self.append and (self.overwrite or options.count or options.max_tokens):
+            raise UsageError("--append does not go with --overwrite, --count or --max-tokens.")
+        if "-" in self.inputs and not self.from_stdin:
+            raise UsageError("standard input, -, must be the only input.")
         if options.aligned_with and len(self.prefixes) < 2:
             raise UsageError("--align-keys needs two or more --key.")
         if options.count is not None and options.count < 1:
@@ -63,6 +78,29 @@ class EncodeSettings:
             raise UsageError("--key is empty. Name the field that holds the text.")
         if len(set(self.datasets)) < len(self.datasets):
             raise UsageError("two keys would write the same dataset. Encode them separately.")
+
+    @property
+    def from_stdin(self) -> bool:
+        return self.inputs == ("-",)
+
+    @property
+    def direct(self) -> bool:
+        """Whether a document's shard and fate are known as soon as it is encoded."""
+        options = self.options
+        return bool(self.shard_input) and not (
+            options.reorders or options.dedup or options.max_tokens
+        )
+
+    @property
+    def exchanges(self) -> bool:
+        """Whether documents travel between ranks on their way to the output."""
+        return self.options.reorders or (bool(self.shard_input) and not self.direct)
+
+    @property
+    def files(self) -> list[ShardFile]:
+        return files_for(
+            mask=bool(self.options.chat or self.options.prompt), hashes=self.options.dedup
+        )
 
     @property
     def reading(self) -> Reading:

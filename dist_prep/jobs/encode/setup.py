@@ -2,7 +2,7 @@
 
 import json
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,12 +13,13 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_tokenizer
-from dist_prep.formats.manifest import stated
+from dist_prep.formats.manifest import Manifest, stated
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.readers import FORMATS, TAR, TEXT, ZIP
 from dist_prep.inputs.survey import list_inputs, members_chosen
 from dist_prep.jobs.encode.changes import Described, describe_inputs, describe_settings
 from dist_prep.jobs.encode.settings import EncodeSettings
+from dist_prep.jobs.encode.tally import chunk_tally
 from dist_prep.jobs.output.publishing import output_test
 from dist_prep.recipe import sentences
 from dist_prep.recipe.marks import Marks
@@ -36,6 +37,17 @@ class Setup:
     settings: EncodeSettings
     catalog: Catalog
     recipe: Recipe
+    old: dict[str, Manifest] = field(default_factory=dict)  # what an append adds to, by prefix
+
+    def first_shard(self, prefix: str) -> int:
+        last = self.old[prefix].shards[-1].suffix if prefix in self.old else None
+        return 0 if last is None else 1 + int((last or "-0").split("-")[1])
+
+    @property
+    def work_key(self) -> bytes:
+        """Finished work is of use to any run that has the same."""
+        layout = str(chunk_tally(len(self.recipe.keys))), self.settings.exchanges
+        return digest(self.rules, self.tools, layout)
 
     @property
     def rules(self) -> tuple[object, ...]:
@@ -52,7 +64,8 @@ class Setup:
     def identity(self) -> str:
         """All that decides the output files. Finished runs have stored it, so it must not move."""
         s = self.settings
-        return digest((self.catalog.digest(), *self.rules), s.on_error, s.shard_size).hex()
+        later = [s.shard_input, bool(self.old)] * bool(s.shard_input)
+        return digest((self.catalog.digest(), *self.rules), s.on_error, s.shard_size, *later).hex()
 
     @property
     def tools(self) -> tuple[object, ...]:
@@ -71,6 +84,7 @@ class Setup:
             recipe.encoder.facts, s.options_of(recipe.keys[0]), recipe.dtype.name
         )
         others = {"--max-record-size": s.max_record, "--shard-size": s.shard_size}
+        others["--shard-input"] = s.shard_input
         return found | others | {"the list of keys": recipe.keys, "--on-error": s.on_error}
 
     def described_inputs(self) -> Described:
@@ -95,12 +109,17 @@ class Setup:
             )
 
 
-def set_up(comm: Communicator, s: EncodeSettings) -> Setup:
-    """Collective."""
+def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Setup:
+    """`copy` holds what came on standard input. Collective."""
     # Under --count, a file that is never reached must not fail the job.
     check = s.options.count is None or s.options.seed is not None
     catalog = list_inputs(
-        comm, s.inputs, s.data_root, output_test(s.datasets), reading=s.reading, check=check
+        comm,
+        [copy] if copy else s.inputs,
+        s.data_root,
+        output_test(s.datasets),
+        reading=s.reading,
+        check=check,
     )
     s = replace(s, options=replace(s.options, members=members_chosen(catalog, s.reading)))
     has_text = np.isin(catalog.formats, [FORMATS.index(each) for each in (TEXT, TAR, ZIP)]).any()

@@ -1,5 +1,7 @@
 """What a finished chunk holds: its streams in a part, and its counts. Every count is an int64."""
 
+import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.comm import Communicator
 from dist_prep.formats.documents import Extent
+from dist_prep.formats.manifest import Counts
 from dist_prep.inputs.faults import Reason
 
 SPLITS = ("train", "valid")
@@ -52,6 +55,23 @@ def dropped(tally: Any) -> dict[str, int]:
     return {label: count for label, count in counts.items() if count}
 
 
-def has_errors(tally: Any) -> bool:
-    """For a chunk."""
-    return any(tally["keys"]["dropped"][each.label].any() for each in Reason if each.is_error)
+def usable(tally: Any, on_error: str) -> bool:
+    """Work that skipped a bad record is of no use to a run that must stop at it."""
+    errors = (tally["keys"]["dropped"][each.label].any() for each in Reason if each.is_error)
+    return on_error == "skip" or not any(errors)
+
+
+def counts_of(tally: Any, documents: int) -> Counts:
+    """For the dataset that got `documents` of one key's records."""
+    records, skipped = int(tally["records"]), dropped(tally)
+    elsewhere = records - documents - sum(skipped.values())
+    return Counts(records, elsewhere, skipped, int(tally["repaired"]))
+
+
+def skip_lines(entries: Iterable[Sequence[Any]], item: str, before: int, key: str) -> bytes:
+    """Entries of (line, reason, cause), as the list of skipped records has them."""
+    found = (
+        {"input": item, "line": before + line, "key": key, "reason": reason, "cause": cause}
+        for line, reason, cause in entries
+    )
+    return "".join(json.dumps(entry) + "\n" for entry in found).encode()

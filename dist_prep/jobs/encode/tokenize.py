@@ -5,17 +5,17 @@ What a chunk stores counts from the chunk's own start, and names no other input.
 
 import json
 import logging
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import numpy as np
 
-from dist_prep.arrays import Array
+from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.cluster.phase import Phase
-from dist_prep.formats import documents
+from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.indexes import index_entries
-from dist_prep.jobs.encode.parts import Parts
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import INDEX_STREAM, stream_of
@@ -25,8 +25,22 @@ from dist_prep.recipe.recipe import Outcome, count_unaligned
 log = logging.getLogger(__name__)
 
 
+class Sink(Protocol):
+    """Where chunks go: into parts, or straight into shards."""
+
+    tally_type: DType
+
+    def deal(self, missing: Array, busy: Array) -> Iterable[int]:
+        """This rank's chunks among the runs `missing`."""
+
+    def add_documents(self, stream: int, batch: Documents) -> None: ...
+    def add(self, stream: int, payload: list[Bytes]) -> None: ...
+    def commit(self, chunk: int, tally: Any) -> None: ...
+    def finish_writing(self) -> None: ...
+
+
 def _store(
-    outcome: Outcome, batch: Batch, key: int, tally: Any, parts: Parts, numbered: bool
+    outcome: Outcome, batch: Batch, key: int, tally: Any, parts: Sink, numbered: bool
 ) -> None:
     lines, kept = batch.lines - batch.start.lines, outcome.kept
     records = batch.records - batch.start.records if numbered else None
@@ -37,7 +51,7 @@ def _store(
         if chosen.any():
             some = made if chosen.all() else made.take(chosen)
             tally[split] += some.extent
-            parts.add(stream_of(key, split), documents.pack(some))
+            parts.add_documents(stream_of(key, split), some)
     tally["records"] += len(batch)
     tally["repaired"] += outcome.repaired
     for reason, places in outcome.dropped.items():
@@ -50,7 +64,7 @@ def _store(
         parts.add(stream_of(key, "skips"), [json.dumps(entries).encode()])
 
 
-def tokenize(work: Workspace, setup: Setup, plan: Plan, parts: Parts, missing: Array) -> None:
+def tokenize(work: Workspace, setup: Setup, plan: Plan, parts: Sink, missing: Array) -> None:
     """Finish the chunks in the runs `missing`. Collective.
 
     One rank on each host checks the engine against the library, and is given less else to do.
@@ -58,11 +72,11 @@ def tokenize(work: Workspace, setup: Setup, plan: Plan, parts: Parts, missing: A
     comm, encoder = work.comm, setup.recipe.encoder
     busy = (np.array(work.host_leaders) == np.arange(comm.size)) * encoder.check_cost
     phase, read = Phase(comm, "encode", plan.chunks.size_of(missing)), plan.reader()
-    skip_errors, numbered = setup.settings.on_error == "skip", plan.options.reorders
+    skip_errors, numbered = setup.settings.on_error == "skip", setup.settings.exchanges
     with lines_placed(comm), phase:
         if work.leads_host:
             encoder.start_checking()
-        for chunk in plan.chunks.deal(missing, comm.rank, comm.size, busy).tolist():
+        for chunk in parts.deal(missing, busy):
             tally = np.zeros(1, parts.tally_type)[0]
             for batch in read(chunk, phase.tick):
                 outcomes = setup.recipe.apply(batch, skip_errors=skip_errors)

@@ -21,12 +21,15 @@ from dist_prep.jobs.export.nanotron import Nanotron
 from dist_prep.jobs.export.olmo import Olmo
 from dist_prep.jobs.export.token_stream import TokenStream
 from dist_prep.jobs.export.trainer import Request, Trainer
+from dist_prep.jobs.export.upload import files_under, upload
 from dist_prep.jobs.options import as_output
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.jobs.verify import check_blocks
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
+from dist_prep.storage import store, writing
 from dist_prep.storage.files import sync_folder
+from dist_prep.storage.paths import common_folder
 
 
 @dataclass(frozen=True)
@@ -92,17 +95,17 @@ def _check_folder(folder: str, trainer: Trainer, overwrite: bool) -> None:
     """An export replaces the whole folder, so that must hold nothing else."""
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise DistPrepError(f"{folder}: is not a folder. Choose another -o.")
-    if os.path.commonpath([folder, os.getcwd()]) == folder:
+    if common_folder([folder, os.getcwd()]) == folder:
         raise UsageError(f"{folder}: holds the working directory. Give -o a new folder.")
     ours = re.compile(trainer.NAMES.replace("NAME", re.escape(trainer.request.name)))
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            if not ours.fullmatch(os.path.relpath(os.path.join(parent, name), folder)):
-                raise DistPrepError(
-                    f"{folder}: holds {name}, which is not part of this export. Use a new folder."
-                )
-            if not overwrite:
-                raise DistPrepError(f"{folder}: holds an export. Pass --overwrite to replace it.")
+    for name in files_under(folder):
+        if not ours.fullmatch(name):
+            raise DistPrepError(
+                f"{folder}: holds {os.path.basename(name)}, which is not part of this export. Use "
+                "a new folder."
+            )
+        if not overwrite:
+            raise DistPrepError(f"{folder}: holds an export. Pass --overwrite to replace it.")
 
 
 def _cut(comm: Communicator, trainer: Trainer) -> list[int]:
@@ -127,7 +130,7 @@ def _cut(comm: Communicator, trainer: Trainer) -> list[int]:
 
 def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
     """Collective."""
-    started, output = time.monotonic(), as_output(s.output, folder=True)
+    started, output = time.monotonic(), as_output(s.output, folder=True, buckets=True)
 
     def prepare() -> tuple[Dataset, Request]:
         return (dataset := Dataset(s.prefix)), _request(dataset, s)
@@ -145,24 +148,36 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
             Phase(comm, "write", stream.size * stream.dtype.itemsize),
         )
 
+        folder, unfinished = folder + f"-{comm.rank}" * work.remote, work.shared + "/unfinished"
+
         def create() -> None:
-            _check_folder(output, trainer, s.overwrite)
+            _check_folder(output, trainer, s.overwrite or store.is_file(unfinished))
             work.warn_if_short(phase.total, 0)
-            os.mkdir(folder)
+            if work.remote:  # a bucket cannot swap folders, so no old file may stay among the new
+                writing.put(unfinished, b"")
+                writing.delete(f"{output}/{name}" for name in files_under(output))
+            else:
+                os.mkdir(folder)
 
         def publish() -> None:
             trainer.finish(folder, sizes)
+            if work.remote:
+                upload(folder, output)
+                return writing.delete([unfinished])
             for parent, _, _ in os.walk(folder):
                 sync_folder(parent)
             _check_folder(output, trainer, s.overwrite)
-            work.publish([], overwrite=s.overwrite)
+            return work.publish([], overwrite=s.overwrite)
 
         on_root(comm, "plan", create)
         if on_root(comm, "plan", lambda: bool(dataset.origins())):
             check_blocks(comm, [dataset], ids=False)  # the export will have no checksums
         with phase:
+            os.makedirs(folder, exist_ok=True)
             for number in range(comm.rank, len(sizes), comm.size):
                 sizes[number] = trainer.write(folder, number, phase.tick)
+                if work.remote:
+                    upload(folder, output)
         sizes = comm.reduce(sizes)
         on_root(comm, "publish", publish)
     seconds = {**comm.seconds, "total": time.monotonic() - started}

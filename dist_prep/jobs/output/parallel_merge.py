@@ -5,7 +5,7 @@ writes its own runs, and then the ranks read the result back to checksum it.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -19,7 +19,7 @@ from dist_prep.cluster.shared import SharedWriter, write_shared
 from dist_prep.formats import origins
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.manifest import Shard, shard_suffix
-from dist_prep.formats.shard_files import SHARD_FILES
+from dist_prep.formats.shard_files import INDEX, TOKENS, ShardFile
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage.files import File, Write
 
@@ -76,6 +76,7 @@ class _Layout:
     dtype: DType
     bounds: list[Extent]  # the edges of the shards
     suffixes: list[str]
+    files: Sequence[ShardFile]
 
     @cached_property
     def shards(self) -> dict[str, Extent]:
@@ -84,11 +85,11 @@ class _Layout:
 
     @cached_property
     def regions(self) -> list[origins.Region]:
-        return origins.regions(self.prefix, self.shards, self.dtype)
+        return origins.regions(self.prefix + ".src", self.shards, self.dtype, self.files)
 
     @property
     def blocks(self) -> int:
-        return self.regions[-1].blocks.stop
+        return origins.listed_blocks(self.regions)
 
     def create(self) -> None:
         """Make every file at its full size."""
@@ -100,9 +101,7 @@ class _Layout:
 
     def headers(self) -> Iterator[Write]:
         for shard, size in self.shards.items():
-            yield from (
-                (file.path(shard), 0, file.header(size, self.dtype)) for file in SHARD_FILES
-            )
+            yield from ((file.path(shard), 0, file.header(size, self.dtype)) for file in self.files)
 
     def pieces(self, at: Extent, batch: Documents) -> Iterator[Write]:
         """The writes that put `batch` at `at`."""
@@ -116,7 +115,7 @@ class _Layout:
             )
             some = batch if stop - start == len(batch) else batch.take(np.arange(start, stop))
             shard = self.prefix + self.suffixes[n]
-            for file in SHARD_FILES:
+            for file in self.files:
                 for offset, data in file.pieces(self.shards[shard], at.minus(self.bounds[n]), some):
                     yield file.path(shard), offset, data
             at = at.plus(some.extent)
@@ -126,9 +125,11 @@ class _Layout:
         for region, checksum in zip(self.regions, checksums, strict=True):
             if region.file:
                 named[region.shard][f"{region.file.name}_checksum"] = f"{checksum:016x}"
+            else:
+                of_origins = f"{checksum:016x}"
         sizes = list(self.shards.values())
         shards = [Shard(name, *sizes[n], **named[n]) for n, name in enumerate(self.suffixes)]
-        return Stored(shards, f"{checksums[-1]:016x}")
+        return Stored(shards, of_origins)
 
 
 def _checksums(
@@ -145,7 +146,8 @@ def _checksums(
             sums[region] += found[-1]
             writer.read_back(layout.regions[region].offset, data)
             phase.tick()
-        yield source, origins.checksum_place(documents, first), np.array(found, "<u8")
+        if listed := found[: max(layout.blocks - first, 0)]:
+            yield source, origins.checksum_place(documents, first), np.array(listed, "<u8")
 
 
 def merge_runs(
@@ -155,6 +157,7 @@ def merge_runs(
     total: Extent,
     dtype: DType,
     shard_size: int | None,
+    files: Sequence[ShardFile] = (TOKENS, INDEX),
 ) -> Stored:
     """Stage the pairs and the `.src`. Collective."""
     comm, bounds = work.comm, [Extent(), total]
@@ -164,7 +167,7 @@ def merge_runs(
         bounds = _shard_edges(phase, runs(), total, shard_tokens)
     sharded = shard_size or len(bounds) > 2
     suffixes = [shard_suffix(n) if sharded else "" for n in range(len(bounds) - 1)]
-    layout = _Layout(work.staged(prefix), dtype, bounds, suffixes)
+    layout = _Layout(work.staged(prefix), dtype, bounds, suffixes, files)
 
     def pieces() -> Iterator[Write]:
         yield from layout.headers() if comm.rank == 0 else ()
@@ -175,7 +178,8 @@ def merge_runs(
     on_root(comm, "merge", layout.create)
     writer, sums = SharedWriter(phase, serial=work.serial), [0] * len(layout.regions)
     writer.write(pieces())
-    mine = range(0 if comm.rank else layout.blocks) if work.serial else comm.share(layout.blocks)
+    blocks = layout.regions[-1].blocks.stop
+    mine = range(0 if comm.rank else blocks) if work.serial else comm.share(blocks)
     # This goes on while the disk catches up.
     write_shared(phase, _checksums(phase, layout, mine, writer, sums), serial=work.serial)
     writer.finish(read_back=False)

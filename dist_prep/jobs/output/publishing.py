@@ -2,16 +2,28 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
+
+import xxhash
 
 from dist_prep import __version__
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import Manifest, read_manifest, read_run, run_bytes, shard_suffix
+from dist_prep.formats.manifest import (
+    SHARD_SUFFIX,
+    Manifest,
+    read_manifest,
+    read_run,
+    run_bytes,
+    shard_suffix,
+)
 from dist_prep.jobs.output.workspace import Workspace, already_there, same_folder
+from dist_prep.storage import store
 from dist_prep.storage.files import write_file
+from dist_prep.storage.paths import is_url
 
 SKIPPED = ".skipped.jsonl"
 _ENDINGS = (".idx", ".bin", ".json", ".src", ".run.json", SKIPPED)
@@ -21,7 +33,7 @@ def output_test(prefixes: Sequence[str]) -> Callable[[str], bool]:
     """A test for whether datasets at `prefixes`, all in one folder, could write a path."""
     names = "|".join(re.escape(os.path.basename(prefix)) for prefix in prefixes)
     endings = "|".join(map(re.escape, _ENDINGS))
-    pattern = re.compile(rf"({names})({endings}|-\d{{5,}}\.(bin|idx))")
+    pattern = re.compile(rf"({names})({endings}|{SHARD_SUFFIX}\.(bin|idx|src|mask|hash))")
     return lambda path: (
         bool(pattern.fullmatch(os.path.basename(path))) and same_folder(path, prefixes[0])
     )
@@ -46,10 +58,25 @@ def existing_files(prefix: str) -> list[str]:
     paths = [prefix + ending for ending in _ENDINGS]
     with suppress(DistPrepError):
         if manifest := read_manifest(prefix):
-            shards = [prefix + shard.suffix for shard in manifest.shards if shard.suffix]
-            paths += [shard + ending for shard in shards for ending in (".idx", ".bin")]
+            paths += [
+                prefix + each.suffix + end for each in manifest.shards for end in each.endings
+            ]
     paths += existing_files(prefix + "_valid") if _is_holdout_of(prefix) else []
-    return [path for path in paths if os.path.lexists(path)]
+    paths = list(dict.fromkeys(paths))
+    return list(compress(paths, store.each(_exists, paths, remote=is_url(prefix))))
+
+
+def _exists(path: str) -> bool:
+    return store.is_file(path) if is_url(path) else os.path.lexists(path)
+
+
+def manifest_hash(manifest: Manifest) -> str:
+    return xxhash.xxh3_64_hexdigest(manifest.to_bytes())
+
+
+def was_committing(prefix: str, job: str) -> bool:
+    """Whether the job with this identity had begun to publish its shards."""
+    return (run := read_run(prefix)).get("job") == job and "manifests" in run
 
 
 def finished(prefixes: Sequence[str], job: str) -> dict[str, Manifest] | None:
@@ -62,11 +89,13 @@ def finished(prefixes: Sequence[str], job: str) -> dict[str, Manifest] | None:
             continue  # a holdout that came out empty
         try:
             dataset = Dataset(prefix)
-            for shard in range(len(dataset.shards)):
-                dataset.pair(shard)
+            dataset.stamps()
             if not dataset.manifest or not dataset.origins() or read_run(prefix).get("job") != job:
                 return None
         except (DistPrepError, OSError):
+            return None
+        hashes = run.get("manifests")  # it is written before them
+        if hashes and hashes.get(os.path.basename(prefix)) != manifest_hash(dataset.manifest):
             return None
         manifests[prefix] = dataset.manifest
     return manifests or None
@@ -76,7 +105,7 @@ def refuse_existing(prefixes: Sequence[str], *, sharded: bool, changes: Sequence
     for prefix in prefixes:
         first_shard = prefix + shard_suffix(0) + ".idx"
         for path in existing_files(prefix) + [first_shard] * sharded:
-            if os.path.lexists(path):
+            if _exists(path):
                 raise already_there(path, changes)
 
 
@@ -88,6 +117,17 @@ def _check_staged(prefix: str) -> None:
     dataset.check_counts()
 
 
+def run_facts(work: Workspace, prefixes: Iterable[str], run: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "dist_prep": __version__,
+        "ranks": work.comm.size,
+        "merge": "serial" if work.serial else "parallel",
+        "seconds": {name: round(value, 3) for name, value in work.comm.seconds.items()},
+        "datasets": [os.path.basename(prefix) for prefix in prefixes],
+        **run,
+    }
+
+
 def publish(
     work: Workspace,
     prefixes: Sequence[str],
@@ -97,14 +137,7 @@ def publish(
     overwrite: bool,
 ) -> None:
     """Add the manifests to the staged files, and replace what is at `prefixes`. Rank 0 only."""
-    facts = {
-        "dist_prep": __version__,
-        "ranks": work.comm.size,
-        "merge": "serial" if work.serial else "parallel",
-        "seconds": {name: round(value, 3) for name, value in work.comm.seconds.items()},
-        "datasets": [os.path.basename(prefix) for prefix in manifests],
-        **run,
-    }
+    facts = run_facts(work, manifests, run)
     for prefix, manifest in manifests.items():
         write_file(work.staged(prefix + ".json"), manifest.to_bytes())
         write_file(work.staged(prefix + ".run.json"), run_bytes(facts))

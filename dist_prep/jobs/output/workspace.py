@@ -10,6 +10,7 @@ import logging
 import os
 import shutil
 import socket
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from dist_prep.cluster.shared import on_nfs
 from dist_prep.errors import DistPrepError
 from dist_prep.storage import store
 from dist_prep.storage.files import File, claim, remove, sync_folder, write_file
+from dist_prep.storage.paths import is_url, real
 
 log = logging.getLogger(__name__)
 VISIBLE_SECONDS = 5.0  # NFS clients may take a moment to see a new folder
@@ -37,20 +39,26 @@ def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
 
 
 def same_folder(path: str, other: str) -> bool:
-    return os.path.realpath(os.path.dirname(path)) == os.path.realpath(os.path.dirname(other))
+    return real(os.path.dirname(path)) == real(os.path.dirname(other))
 
 
 class Workspace:
-    """A collective context manager. Names that start with `tmp-` do not outlive a run."""
+    """A collective context manager. Names that start with `tmp-` do not outlive a run.
+
+    For an output in a bucket, `folder` is on each host's own disk, and only `shared` is beside it.
+    """
 
     def __init__(
         self, comm: Communicator, output: str, scratch: str | None = None, merge: str = "auto"
     ) -> None:
         self.comm, self.output, self._merge = comm, output, merge
-        self.folder = self.scratch = output + ".work"
-        if scratch:
+        self.folder = self.scratch = self.shared = output + ".work"
+        self.remote = is_url(output)
+        if scratch or self.remote:
             name = "dist-prep-" + xxhash.xxh3_64_hexdigest(os.fsencode(output))
-            self.scratch = os.path.join(os.path.abspath(scratch), name)
+            name += f"-{os.getuid()}" * self.remote
+            self.scratch = os.path.join(os.path.abspath(scratch or tempfile.gettempdir()), name)
+            self.folder = self.scratch if self.remote else self.folder
         self._lock: File | None = None
 
     def __enter__(self) -> Self:
@@ -62,6 +70,8 @@ class Workspace:
             leaders = {host: rank for rank, host in reversed(list(enumerate(hosts)))}
             self.host_leaders: list[int] = comm.broadcast([leaders[host] for host in hosts])
             with Phase(comm, "prepare"):
+                if self.remote:
+                    os.makedirs(self.stage, exist_ok=True)
                 self._check_visible()
                 os.makedirs(self.scratch, exist_ok=True)
                 if self.leads_host:
@@ -118,7 +128,7 @@ class Workspace:
 
     def warn_if_short(self, output: int, temporaries: int) -> None:
         """Compare the bytes that the job may need with what is free, as rank 0 sees it."""
-        needs = {self.folder: output + temporaries}
+        needs = {self.folder: output * (not self.remote) + temporaries}
         if os.stat(self.scratch).st_dev != os.stat(self.folder).st_dev:
             on_this_host = temporaries * self.host_leaders.count(0) // self.comm.size
             needs = {self.folder: output, self.scratch: on_this_host}
@@ -183,7 +193,7 @@ class Workspace:
         # No collectives: a guard has just brought all ranks here, or the job is being aborted.
         if hasattr(self, "host_leaders"):
             shutil.rmtree(self.spill_folder(), ignore_errors=True)
-            if self.leads_host and self.scratch != self.folder:
+            if self.leads_host and self.scratch != self.shared and not (self.remote and self._lock):
                 self._sweep(self.scratch)
                 with suppress(OSError):
                     os.rmdir(self.scratch)

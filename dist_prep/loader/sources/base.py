@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice, product
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Source(ABC):
     _stamp: str | None = None  # changes with the files, and keys cached scans
     _marks_known = False  # whether `_tokenizer` names every BOS and EOS in it
     _prepacked = False  # its "documents" are whole files with no boundaries in them
+    _remote = False  # each read waits for a server
+    _masked = False  # some of its tokens are not to be trained on
 
     @abstractmethod
     def __len__(self) -> int:
@@ -96,9 +98,17 @@ class Source(ABC):
         """What a tokenizer's template put around its documents, inside any BOS and EOD."""
         return Marks()
 
+    def _mask(self, pieces: Sequence[Piece]) -> Array:
+        """Which tokens of some pieces, joined, are trained on."""
+        return np.ones(sum(stop - start for _, start, stop in pieces), bool)
+
+    def _earlier(self) -> Iterator["Source"]:
+        """What it has been, as before an append, the latest first."""
+        return iter(())
+
     def _as_saved(self, fingerprint: str) -> "Source":
         """This source as a saved state had it, if it can be that again; otherwise itself."""
-        return self
+        return next((each for each in self._earlier() if each.fingerprint() == fingerprint), self)
 
     def _origin(self, document: int) -> tuple[str | None, int]:
         """The file or dataset that a document is in, and its number there."""
@@ -157,6 +167,18 @@ class Joined(Sliced):
         self._marks_known = all(part._marks_known for part in parts)
         self._prepacked = any(part._prepacked for part in parts)
         self._stamp = digest(*(part._stamp for part in parts))
+        self._remote = any(part._remote for part in parts)
+        self._masked = any(part._masked for part in parts)
+
+    def _earlier(self) -> Iterator[Source]:
+        forms = product(*([part, *part._earlier()] for part in self._parts))
+        return map(Joined, islice(forms, 1, 1000))
+
+    def _mask(self, pieces: Sequence[Piece]) -> Array:
+        found = ((*self._find(document), a, b) for document, a, b in pieces)
+        return np.concatenate(
+            [np.zeros(0, bool), *(part._mask([(n, a, b)]) for part, n, a, b in found)]
+        )
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -1,13 +1,15 @@
 """A source with BOS and EOS added or stripped, and short documents left out."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.loader.sources.base import Sliced, Source, digest
+from dist_prep.loader.sources.base import Piece, Sliced, Source, digest
 from dist_prep.loader.sources.scans import scanned
 from dist_prep.recipe.marks import Marks
 
@@ -45,7 +47,7 @@ class Edited(Sliced):
     def __init__(self, inner: Source, edits: Edits) -> None:
         self._inner, self._edits, self._tokenizer = inner, edits, inner._tokenizer
         self._stamp = inner._stamp and digest(inner._stamp, *edits.identity)
-        self._added = edits.added
+        self._added, self._remote, self._masked = edits.added, inner._remote, inner._masked
 
     @cached_property
     def _table(self) -> Array:
@@ -77,12 +79,25 @@ class Edited(Sliced):
     def fingerprint(self) -> str:
         return digest(self._inner.fingerprint(), *self._edits.identity)
 
-    def _as_saved(self, fingerprint: str) -> Source:
-        """Release 0.1 left a template's tokens in. Its runs go on that way."""
-        if not self._tokenizer or self._tokenizer.template_ids:
-            return self
-        earlier = replace(self._edits, template=Marks()).apply(self._inner)
-        return earlier if earlier.fingerprint() == fingerprint else self
+    def _earlier(self) -> Iterator[Source]:
+        yield from map(self._edits.apply, self._inner._earlier())
+        # Release 0.1 left a template's tokens in. Its runs go on that way.
+        if self._tokenizer and not self._tokenizer.template_ids:
+            forms = chain([self._inner], self._inner._earlier())
+            yield from map(replace(self._edits, template=Marks()).apply, forms)
+
+    def _mask(self, pieces: Sequence[Piece]) -> Array:
+        """An added BOS is not trained on, and an added EOS is if the token before it is."""
+        found = [np.zeros(0, bool)]
+        for document, start, stop in pieces:
+            number, skip, size = self._table[document].tolist()
+            body = self._inner._mask([(number, skip, skip + size)])
+            before, after = (
+                np.zeros(len(self._added.before), bool),
+                [body[-1:]] * len(self._added.after),
+            )
+            found.append(np.concatenate([before, body, *after])[start:stop])
+        return np.concatenate(found)
 
     def _origin(self, document: int) -> tuple[str | None, int]:
         return self._inner._origin(int(self._table[document, 0]))

@@ -12,7 +12,7 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.errors import InputError
 from dist_prep.formats import arrow_shard, flat_reader, lit, megatron
 from dist_prep.formats.dataset import Dataset, as_prefix
-from dist_prep.formats.manifest import other_tokenizer, read_manifest
+from dist_prep.formats.manifest import SHARD_SUFFIX, other_tokenizer, read_manifest
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.find import Finder, is_text_data
 from dist_prep.inputs.survey import refuse_faults, survey
@@ -24,7 +24,7 @@ from dist_prep.loader.sources.lit import LitChunk
 from dist_prep.loader.sources.megatron import DatasetSource
 from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.storage import store
-from dist_prep.storage.paths import absolute
+from dist_prep.storage.paths import absolute, is_url
 
 log = logging.getLogger(__name__)
 _PAIR, _FLAT, _LIT, _ARROW = "Megatron", "flat token", "LITPKDS", "Arrow token"
@@ -33,6 +33,7 @@ _TEXT = re.compile(
     rb'(\xef\xbb\xbf)?\{\s*"[ -~]{4}'
     rb"|\x1f\x8b\x08[\0\x08]|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|PAR1|ARROW1"
 )
+_UNLISTED = re.compile(r"-\d{5,}-[0-9a-f]{8}\.idx$")  # such a shard counts once a manifest has it
 Owner = Callable[[str], Dataset | None]  # from a pair's prefix to the set that it is a shard of
 
 
@@ -52,6 +53,8 @@ def _kind(path: str) -> str:
 def _is_data(path: str) -> bool | None:
     if path.endswith(".csv") and "counts" in os.path.basename(path):
         return False  # IBM's count file
+    if path.endswith((".src", ".mask", ".hash")):
+        return False
     if flat_reader.is_sidecar(path) or (path.endswith(".bin") and store.is_file(path[:-3] + "idx")):
         return False
     return _kind(path) != "text" or is_text_data(path)
@@ -72,9 +75,9 @@ def _owners() -> Owner:
         return Dataset(stem) if read_manifest(stem) else None
 
     def owner(prefix: str) -> Dataset | None:
-        stem, _, number = prefix.rpartition("-")
-        found = dataset(stem) if number.isdecimal() else None
-        return found if found and prefix in found.shards else None
+        stems = {re.sub(SHARD_SUFFIX + "$", "", prefix), prefix.rpartition("-")[0]} - {prefix, ""}
+        found = (dataset(stem) for stem in stems if re.fullmatch(SHARD_SUFFIX, prefix[len(stem) :]))
+        return next((each for each in found if each and prefix in each.shards), None)
 
     return owner
 
@@ -88,9 +91,9 @@ def _datasets(path: str, prefixes: list[str], owner: Owner) -> list[Source]:
     for prefix in prefixes:
         whole = owner(prefix)
         if not whole or len(prefixes) == 1 or counts[whole.prefix] < len(whole.shards):
-            parts[prefix] = DatasetSource(prefix, whole)
+            parts[prefix] = DatasetSource(Dataset(prefix), whole)
         elif whole.prefix not in parts:
-            parts[whole.prefix] = DatasetSource(whole.prefix)
+            parts[whole.prefix] = DatasetSource(whole)
     if other_tokenizer({name: part._tokenizer for name, part in parts.items()}):
         raise InputError(f"{path}: holds datasets of different tokenizers. Name just one kind.")
     return list(parts.values())
@@ -116,7 +119,8 @@ def open_files(
         return index
 
     try:
-        found = dict(Finder(data_root, _is_data, resolve).find([path]))
+        with store.listed_once():
+            found = dict(Finder(data_root, _is_data, resolve).find([path]))
     except InputError as error:  # the loader has none of the flags that choose files
         advice = r"(Pass --split|Leave one out|Choose, as in|To read a file with).*"
         raise InputError(
@@ -124,6 +128,10 @@ def open_files(
         ) from None
     kinds = {name: _PAIR if _dataset_index(name) == name else _kind(name) for name in found}
     kinds = _without_strays(kinds, named)
+    for name in [name for name in kinds if _UNLISTED.search(name) and name not in named]:
+        if not owner(name.removesuffix(".idx")):
+            log.warning("left out %s, which is of a job that has not finished", name)
+            del kinds[name]
     if split != "all" and list(kinds.values()) == [_PAIR]:  # its shards are the files to deal
         kinds = {shard + ".idx": _PAIR for shard in Dataset(next(iter(kinds))).shards}
     datasets = {name: name for name, kind in kinds.items() if kind == _FLAT}
@@ -142,6 +150,8 @@ def open_files(
         parts = [FlatFile(name, dtype) for name in names]
     elif _LIT in examples or _ARROW in examples:
         parts = [(LitChunk if _LIT in examples else ArrowShard)(name) for name in names]
+    elif any(map(is_url, names)):
+        raise InputError(f"{path}: the loader reads only tokens from a URL. Encode it first.")
     else:
         catalog = Catalog([(name, found[name]) for name in names])
         survey(OneProcess(), catalog)

@@ -1,11 +1,14 @@
 """One of our datasets, or any Megatron pair, as a source."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.loader.sources.base import Piece, Sliced, digest
+from dist_prep.formats.manifest import Shard
+from dist_prep.loader.sources.base import Piece, Sliced, Source, digest
 from dist_prep.loader.sources.token_file import sample_of
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
@@ -13,13 +16,24 @@ from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
 _SLAB = 1 << 20
 
 
+def _fingerprint(shard: Shard) -> str:
+    return digest(shard.bin_checksum, shard.idx_checksum, *filter(None, [shard.mask_checksum]))
+
+
 class DatasetSource(Sliced):
     """`concat` and `pad` need no scan of it, and no memory per document."""
 
-    def __init__(self, prefix: str, shard_of: Dataset | None = None) -> None:
-        self._dataset = dataset = Dataset(prefix)
-        self._stamp = digest(*dataset.stamps())
+    def __init__(self, dataset: Dataset, shard_of: Dataset | None = None) -> None:
+        self._dataset, self._remote, self._masked = dataset, dataset.remote, dataset.masked
+        # A bucket's shards are opened as they are needed.
+        lazy = dataset.remote and dataset.manifest
+        self._stamp = digest(*(self._fingerprints() if lazy else dataset.stamps()))
         self._whole = shard_of or dataset
+        if shard_of and shard_of.masked:
+            raise UsageError(
+                f"{dataset.prefix}: is one shard of a dataset with masks, and would be read "
+                f"without them. Name {shard_of.prefix}."
+            )
         manifest = self._whole.manifest
         self._tokenizer = manifest.tokenizer if manifest else None
         self._marks_known = bool(manifest and manifest.marks_known)
@@ -38,13 +52,25 @@ class DatasetSource(Sliced):
 
     def _fingerprints(self) -> list[str]:
         if manifest := self._dataset.manifest:
-            return [digest(shard.bin_checksum, shard.idx_checksum) for shard in manifest.shards]
+            return list(map(_fingerprint, manifest.shards))
         pair = self._dataset.pair(0)
         return [sample_of(pair.index, pair.bin)]
 
     def fingerprint(self) -> str:
         each = self._fingerprints()
         return each[0] if len(each) == 1 else digest(*each)
+
+    def _earlier(self) -> Iterator[Source]:
+        if manifest := self._dataset.manifest:
+            for count in range(len(manifest.generations), 0, -1):
+                yield DatasetSource(Dataset(self._dataset.prefix, manifest.earlier(count)))
+
+    def _mask(self, pieces: Sequence[Piece]) -> Array:
+        starts = (self._dataset.span(document)[0] for document, _, _ in pieces)
+        found = (
+            self._dataset.mask(at + a, at + b) for at, (_, a, b) in zip(starts, pieces, strict=True)
+        )
+        return np.concatenate([np.zeros(0, bool), *found])
 
     def _template(self, tokenizer: str | None) -> Marks:
         try:

@@ -23,7 +23,7 @@ from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.loader.sources.text import RawText, shared_encoder
 from dist_prep.recipe.marks import Marks
 from dist_prep.storage import store
-from dist_prep.storage.paths import StrPath, absolute
+from dist_prep.storage.paths import StrPath, absolute, is_url, without_secrets
 
 
 def _read_tokenizer(name: str, tokenizer: str, known: TokenizerFacts | None) -> TokenizerFiles:
@@ -105,8 +105,8 @@ def open_source(
         source = source._dataset.prefix
     if isinstance(source, str | os.PathLike):
         root = None if data_root is None else absolute(data_root)
-        name = os.fspath(source)
-        path = name if store.is_file(name) else os.path.join(root or "", name)
+        name = without_secrets(source)
+        path = name if is_url(name) or store.is_file(name) else os.path.join(root or "", name)
         opened = open_files(path, root, split, None if dtype is None else as_token_type(dtype))
     elif not isinstance(source, Source):
         if not holds_documents(source):

@@ -1,0 +1,175 @@
+"""One request to a bucket, a web server or the hub: its retries, and the words for its faults."""
+
+import errno
+import hashlib
+import os
+import random
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from dist_prep.errors import DistPrepError, require
+from dist_prep.storage.paths import full_urls
+from dist_prep.storage.store import Status
+
+T = TypeVar("T")
+TRIES = 9  # with about 13 s of waiting between them
+FOLDER = Status("folder", 0, 0, None)
+TAGGED = 1 << 62  # set in an `mtime_ns` that is the hash of an ETag
+_CREDENTIALS = {
+    "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION (or, for a public bucket, "
+    "AWS_SKIP_SIGNATURE=true)",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS",
+    "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
+    "hf": "HF_TOKEN, or run `hf auth login`",
+}
+_REFUSED = re.compile(r"\b40[13] (Forbidden|Unauthorized|Client)|Denied|Unauthenticated|GatedRepo")
+_NO_CREDENTIALS = re.compile(r"latest/api/token|computeMetadata|metadata/identity|must be specif")
+_LASTING = re.compile(r"\b(30\d|40[05]|41[0-6]) [A-Z]|[Rr]edirect|builder error|not supported")
+
+
+class ConflictError(DistPrepError):
+    """An object is not in the state that a conditional write expected."""
+
+
+def _status(size: int, version: object) -> Status:
+    tag = hashlib.blake2b(str(version).removeprefix("W/").strip('"').encode(), digest_size=7)
+    return Status("file", size, TAGGED | int.from_bytes(tag.digest()), None)
+
+
+def _of_object(meta: Any) -> Status:
+    return _status(meta["size"], meta["e_tag"] or meta["last_modified"])
+
+
+def _fault(url: str, error: Exception, last: bool) -> Exception | None:
+    """What to raise, or None to try again."""
+    scheme, text = url.partition(":")[0], f"{type(error).__name__} {error}"
+    if re.search("NoSuchBucket|ContainerNotFound|bucket does not exist", text):
+        return DistPrepError(f"{url}: there is no such bucket. Check its name and the endpoint.")
+    if isinstance(error, FileNotFoundError) or re.match(r"\w*NotFoundError", text):
+        return FileNotFoundError(errno.ENOENT, "No such object", url)
+    if re.match("PreconditionError|AlreadyExistsError", text):
+        return ConflictError(f"{url}: another job has written it meanwhile. Run this one again.")
+    advice = f"Set {_CREDENTIALS[scheme]}." if scheme in _CREDENTIALS else "Has its link expired?"
+    if _NO_CREDENTIALS.search(text):
+        return DistPrepError(f"{url}: no credentials were found. {advice}")
+    if _REFUSED.search(text):
+        return DistPrepError(f"{url}: the server refuses access with these credentials. {advice}")
+    if not last and not _LASTING.search(text):
+        return None
+    cause = re.sub(r"\S+://\S+", "it", str(error).partition("\n")[0]).partition("<")[0][:300]
+    tries = f" {TRIES} times" * last
+    return DistPrepError(
+        f"{url}: the request failed{tries}: {cause.strip(' :.')}. Check the server, and run the "
+        "same command again; finished work is kept."
+    )
+
+
+def retried(url: str, request: Callable[[], T]) -> T:
+    tried = 0
+    while True:
+        try:
+            return request()
+        except (DistPrepError, MemoryError):
+            raise
+        except Exception as error:  # each library has errors of its own
+            if fault := _fault(url, error, (tried := tried + 1) == TRIES):
+                raise fault from None
+        time.sleep(0.025 * 2**tried * random.uniform(0.5, 1.5))
+
+
+class Bucket:
+    """S3, Google Cloud Storage or Azure, through obstore."""
+
+    def __init__(self, root: str, **client: Any) -> None:
+        stores = require("obstore.store", "cloud", f"{root}: using a URL")
+        retries = {"max_retries": 0}  # `retried` does it, for a body that is cut short as well
+        options = {"timeout": "120s", "connect_timeout": "5s", **client}
+        self.store = stores.from_url(root, retry_config=retries, client_options=options)
+
+    def head(self, key: str) -> Status:
+        return _of_object(self.store.head(key))
+
+    def listing(self, key: str) -> dict[str, Status]:
+        found = self.store.list_with_delimiter(key or None)
+        folders = dict.fromkeys(map(os.path.basename, found["common_prefixes"]), FOLDER)
+        objects = (each for each in found["objects"] if each["path"] != key)
+        return {os.path.basename(each["path"]): _of_object(each) for each in objects} | folders
+
+    def get(self, key: str, start: int, stop: int) -> tuple[bytes, Status]:
+        found = self.store.get(key, options={"range": (start, stop)})
+        status = _of_object(found.meta)
+        return bytes(found.bytes()), status
+
+
+class Web(Bucket):
+    """One file on a server that answers range requests."""
+
+    def __init__(self, url: str) -> None:
+        parts, headers = urlsplit(full_urls.get(url, url)), {}
+        if parts.username:
+            from base64 import b64encode
+
+            login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+            headers["authorization"] = "Basic " + b64encode(login).decode()
+        stores = require("obstore.store", "cloud", f"{url}: using a URL")
+        self.store = stores.HTTPStore.from_url(
+            parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(),
+            retry_config={"max_retries": 0},
+            client_options={"allow_http": parts.scheme == "http", "default_headers": headers},
+        )
+
+    def head(self, key: str) -> Status:
+        return self.get(key, 0, 1)[1]  # a signed link is for GET alone
+
+    def listing(self, key: str) -> dict[str, Status]:
+        return {}
+
+
+class Hub:
+    """A dataset on the Hugging Face hub, at the commit that its revision named at first use."""
+
+    def __init__(self, name: str) -> None:
+        from huggingface_hub import HfApi, HfFileSystem
+
+        name, _, revision = name.partition("@")
+        commit = HfApi().dataset_info(name, revision=unquote(revision) or None).sha
+        self._files, self._root = HfFileSystem(), f"datasets/{name}@{commit}"
+
+    @staticmethod
+    def _status(found: dict[str, Any]) -> Status:
+        return _status(found["size"], found["blob_id"]) if found["type"] == "file" else FOLDER
+
+    def head(self, key: str) -> Status:
+        return self._status(self._files.info(f"{self._root}/{key}"))
+
+    def listing(self, key: str) -> dict[str, Status]:
+        found: Any = self._files.ls(f"{self._root}/{key}".rstrip("/"), detail=True)
+        return {os.path.basename(each["name"]): self._status(each) for each in found}
+
+    def get(self, key: str, start: int, stop: int) -> tuple[bytes, Status]:
+        with self._files.open(f"{self._root}/{key}", "rb", cache_type="none") as file:
+            file.seek(start)
+            return file.read(stop - start), self.head(key)
+
+
+@lru_cache(maxsize=256)
+def _server(root: str, process: int) -> Bucket | Hub:
+    """Connections do not survive a fork, so each process has its own."""
+    if root.startswith("hf://"):
+        return Hub(root.removeprefix("hf://datasets/"))
+    return Web(root) if root.startswith("http") else Bucket(root)
+
+
+def ask(url: str, request: Callable[[Any, str], T]) -> T:
+    """`request(server, key)`, tried again while that may help."""
+    depth = 5 if url.startswith("hf://") else 3
+    parts = url.rstrip("/").split("/")
+    if depth == 5 and (len(parts) < 5 or parts[2] != "datasets"):
+        raise FileNotFoundError(errno.ENOENT, "Not of the form hf://datasets/OWNER/NAME", url)
+    depth = len(parts) if url.startswith("http") else depth
+    root, key = "/".join(parts[:depth]), "/".join(parts[depth:])
+    return retried(url, lambda: request(_server(root, os.getpid()), key))

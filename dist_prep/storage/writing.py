@@ -1,0 +1,91 @@
+"""Whole files under their final names, on a disk or in a bucket."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dist_prep.storage import store
+from dist_prep.storage.files import File, remove, replace_file, sync_folder
+from dist_prep.storage.paths import is_url
+from dist_prep.storage.servers import ConflictError, ask
+
+_PART = 32 << 20  # of a multipart upload, which may have 10,000
+
+
+def put(path: str, data: bytes) -> None:
+    if is_url(path):
+        ask(path, lambda server, key: server.store.put(key, data))
+    else:
+        replace_file(path, data)
+
+
+def place(staged: str, path: str) -> None:
+    """Move a finished and synced local file."""
+    if is_url(path):
+        options = {"chunk_size": _PART, "max_concurrency": 4}
+        ask(path, lambda server, key: server.store.put(key, Path(staged), **options))
+        remove(staged)
+    else:
+        os.replace(staged, path)
+
+
+def duplicate(source: str, path: str, staged: str) -> None:
+    """Give a file a second name; where there are no links, copy it by way of `staged`."""
+    if is_url(path):
+        ask(path, lambda server, key: server.store.copy(source.split("/", 3)[3], key))
+        return
+    try:
+        os.link(source, staged)
+    except OSError:
+        shutil.copy2(source, staged)
+        with File(staged) as file:
+            file.sync()
+    os.replace(staged, path)
+    remove(staged)  # a rename onto the same file does nothing
+
+
+def delete(paths: Iterable[str]) -> None:
+    def one(path: str) -> None:
+        with suppress(FileNotFoundError):
+            ask(path, lambda server, key: server.store.delete(key)) if is_url(path) else remove(
+                path
+            )
+
+    paths = list(paths)
+    list(store.each(one, paths, remote=any(map(is_url, paths))))
+
+
+def current(path: str) -> bytes | None:
+    try:
+        return store.read(path)
+    except FileNotFoundError:
+        return None
+
+
+def commit(path: str, data: bytes, expected: bytes | None) -> None:
+    """Replace `path` if it still holds what the job found there. On a disk the lock sees to it."""
+
+    def request(server: Any, key: str) -> None:
+        try:
+            found = server.store.get(key)
+            mode: object = {name: found.meta[name] for name in ("e_tag", "version")}
+            there: bytes | None = bytes(found.bytes())
+        except FileNotFoundError:
+            mode, there = "create", None
+        if there == data:  # an earlier try arrived, and its answer did not
+            return
+        if there != expected:
+            raise conflict
+        server.store.put(key, data, mode=mode)
+
+    conflict = ConflictError(f"{path}: another job has written it meanwhile. Run this one again.")
+    if is_url(path):
+        return ask(path, request)
+    if current(path) != expected:
+        raise conflict
+    sync_folder(os.path.dirname(path))
+    replace_file(path, data)
+    sync_folder(os.path.dirname(path))
