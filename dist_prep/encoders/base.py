@@ -1,6 +1,7 @@
 """What every kind of tokenizer offers."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.errors import DistPrepError, InputError, UsageError
 from dist_prep.formats.manifest import TokenizerFacts
+from dist_prep.formats.texts import Texts
 
 Tokens = tuple[Array, Array]  # all texts' ids back to back, and each text's count as int64
 Engine = Callable[[Sequence[str]], Tokens]
+_SURELY_FITS, _LIBRARY_FACTOR = 4 << 20, 80  # a library takes up to this many times a text's size
 
 
 class Unsupported(Exception):
@@ -59,6 +62,14 @@ def loading(files: TokenizerFiles) -> Iterator[None]:
         ) from None
 
 
+def check_room(texts: Texts) -> None:
+    """A library ends the process when its memory runs out, so find out first."""
+    if (size := int(texts.sizes.max(initial=0))) > _SURELY_FITS:
+        if size * _LIBRARY_FACTOR > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise MemoryError
+        np.empty(size * _LIBRARY_FACTOR, np.uint8)  # untouched, this costs only address space
+
+
 class Tokenizer(ABC):
     """A tokenizer on its own library, the reference that every fast engine must equal."""
 
@@ -73,6 +84,11 @@ class Tokenizer(ABC):
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> Tokens:
         """Ids with no template around them."""
+
+    def encode_if_room(self, texts: Sequence[str]) -> Tokens:
+        """For the texts that the kernel leaves to the library. Raises MemoryError."""
+        check_room(Texts.of(texts))
+        return self.encode(texts)
 
     @abstractmethod
     def fast_engine(self) -> tuple[str, Engine]:

@@ -1,6 +1,5 @@
 """Texts in, tokens out: a tokenizer on its fastest engine, checked against its own library."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,14 @@ import numpy as np
 
 from dist_prep.arrays import DType
 from dist_prep.encoders import kernel
-from dist_prep.encoders.base import Engine, Tokenizer, TokenizerFiles, Tokens, Unsupported
+from dist_prep.encoders.base import (
+    Engine,
+    Tokenizer,
+    TokenizerFiles,
+    Tokens,
+    Unsupported,
+    check_room,
+)
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.encoders.spelled import SpelledSpecials
 from dist_prep.errors import DistPrepError, UsageError
@@ -35,7 +41,6 @@ PROBES = [
 CHECK_FIRST = 1 << 13  # bytes of real text that are checked at the start
 CHECK_ONE_IN = 2048  # and then this share, since the reference may be 40 times slower
 CHECK_LONGEST = 1 << 15
-_SURELY_FITS, _LIBRARY_FACTOR = 4 << 20, 80  # a library takes up to this many times a text's size
 
 
 class TextError(Exception):
@@ -73,14 +78,6 @@ def token_type(choice: str, vocab_size: int) -> DType:
 
 class EngineDiffers(DistPrepError):
     """A fast engine failed a probe. The message says which, and the reference must take over."""
-
-
-def _check_room(texts: Texts) -> None:
-    """A library ends the process when its memory runs out, so find out first."""
-    if (size := int(texts.sizes.max(initial=0))) > _SURELY_FITS:
-        if size * _LIBRARY_FACTOR > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-            raise MemoryError
-        np.empty(size * _LIBRARY_FACTOR, np.uint8)  # untouched, this costs only address space
 
 
 class Encoder:
@@ -177,7 +174,7 @@ class Encoder:
         engine = self._fast or self.tokenizer.encode
         try:
             if self.engine != kernel.NAME:
-                _check_room(texts)
+                check_room(texts)
             result = engine(texts)
         except MemoryError:
             at = int(texts.sizes.argmax())

@@ -162,7 +162,7 @@ class HuggingFace(Tokenizer):
         spec, self._unused_spec = self._unused_spec or self._spec(), None
         try:
             model = hf_kernel.model_of(spec, self._added, self.vocab_size, self._parse_specials)
-            return kernel.NAME, kernel.Kernel(model, self.encode, _ask)
+            return kernel.NAME, kernel.Kernel(model, self.encode_if_room, _ask)
         except Unsupported:
             # fastokens is quick only where one regular expression does all the splitting.
             steps = [step["type"] for step in hf_kernel.steps_of(spec.get("pre_tokenizer"))]

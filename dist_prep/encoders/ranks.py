@@ -114,4 +114,4 @@ class Ranks(Tokenizer):
             splitting=Splitting((patterns.regex_step(self._rules.pattern),)),
             nfc=self._rules.nfc,
         )
-        return kernel.NAME, Kernel(model, self.encode, _ask)
+        return kernel.NAME, Kernel(model, self.encode_if_room, _ask)

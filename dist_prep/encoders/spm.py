@@ -68,6 +68,8 @@ class SentencePiece(Tokenizer):
             raise Unsupported("the model keeps raw spaces or has a one-character control piece")
         usable: dict[int, dict[str, int]] = {NORMAL: {}, USER_DEFINED: {}, UNUSED: {}}
         for number, (text, kind, _) in enumerate(self._pieces):
+            if text == "\0" and self._processor.piece_to_id(text) != number:
+                continue  # InternLM has this piece, and the library falls back to the byte
             if kind in usable and " " not in text:  # normalized text never holds a raw space
                 usable[kind][text.replace(SPACE_MARK, " ")] = number
         if usable[UNUSED]:
