@@ -23,6 +23,7 @@ _UNIFORM = (range(0x3400, 0x4D80), range(0x4E00, 0x9F80), range(0xAC00, 0xD780))
 
 def _under_nfc(char: str) -> int:
     joins = unicodedata.category(char) in ("Mn", "Mc", "Cn") or "\u1160" <= char <= "\u11ff"
+    joins |= char in "\U00016d67\U00016d68"  # the only other letters that do, from Unicode 16
     if not joins and unicodedata.is_normalized("NFC", char):
         return 0
     return Class.UNSTABLE | Class.RECENT * (unicodedata.ucd_3_2_0.category(char) == "Cn")

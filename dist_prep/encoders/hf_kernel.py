@@ -96,9 +96,11 @@ def _splitting(steps: list[Spec]) -> Splitting:
             # Keeping only the matches is the same, for the patterns that match everything.
             pattern, how = step["pattern"]["Regex"], (behavior, bool(step.get("invert")))
             if how == ("Isolated", False) or (
-                how == ("Removed", True) and pattern.startswith(("'s", "(?i", "[^"))
+                how == ("Removed", True) and pattern.startswith(("'", "(?i", "[^"))
             ):
                 new = patterns.regex_step(pattern)
+                if new == patterns.regex_step(patterns.CL100K):
+                    raise Unsupported("tokenizers takes the pattern's $ for the end of any line")
         if new is None:
             raise Unsupported(f"the kernel lacks this use of the step {kind}")
         found.append(patterns.on_bytes(new) if as_bytes else new)

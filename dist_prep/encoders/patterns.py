@@ -64,7 +64,18 @@ DEEPSEEK = (
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
     r"|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*" + _SPACES
 )
-_KNOWN = {
+# tiktoken's shorter ways to write the same, which files that were trained with its help keep.
+GPT2_SHORT = GPT2.replace("'s|'t|'re|'ve|'m|'ll|'d", "'(?:[sdmt]|ll|ve|re)")
+LLAMA3_SHORT = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*"
+    r"|\s*[\r\n]|\s+(?!\S)|\s+"
+)
+# Not LLAMA3 with other counts of digits: `tokenizers` 1.0 and 0.23 split those differently.
+RESPELLED = {GPT2_SHORT: Step(_GPT2)} | {
+    LLAMA3_SHORT.replace("{1,3}", count): Step(_CL100K, most=most)
+    for most, count in enumerate(["", "{1,2}", "{1,3}"], 1)
+}
+_KNOWN = RESPELLED | {
     GPT2: Step(_GPT2),
     LLAMA3: Step(_CL100K, most=3),
     CL100K: Step(_CL100K, _TO_THE_END, most=3),

@@ -1,4 +1,4 @@
-"""Tokenizers that show a wrong cut, and seeded texts for them. FUZZ_SECONDS runs longer."""
+"""Tokenizers that show a wrong cut, and seeded texts for them. FUZZ_SECONDS is a fuzzer's time."""
 
 import base64
 import itertools
@@ -57,9 +57,9 @@ BITS = [
 ]
 
 
-def rounds(least):
-    """Seeds: `least` of them, or as many as fit the time that was asked for."""
-    end = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 0))
+def rounds(least, cases):
+    """Seeds: `least` of them, or as many as fit this case's share of the fuzzer's time."""
+    end = time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 0)) / cases
     return itertools.takewhile(lambda n: n < least or time.monotonic() < end, itertools.count())
 
 
@@ -79,7 +79,7 @@ def _merged_pairs(everything):
     return pairs + rng.sample([(a, b) for a in common for b in common], 600)
 
 
-def fuzzed_tokenizer(name, parse=True, everything=False):
+def fuzzed_tokenizer(name, parse=True, everything=False, steps=None):
     pairs = _merged_pairs(everything)
     pieces = [*(bytes([byte]) for byte in range(256)), *(a + b for a, b in pairs)]
     if name.startswith("tiktoken"):
@@ -101,7 +101,7 @@ def fuzzed_tokenizer(name, parse=True, everything=False):
         "version": "1.0",
         "added_tokens": [added_token(n, *each) for n, each in enumerate(added, len(vocab))],
         "normalizer": {"type": "NFC"} if name == "nfc" else None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": STEPS[name]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps or STEPS[name]},
         "decoder": BYTES,
         "post_processor": None,
         "model": {

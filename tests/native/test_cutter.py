@@ -6,15 +6,18 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from dist_prep.encoders import kernel
+from dist_prep.encoders import hf_kernel, kernel, patterns
+from dist_prep.encoders.base import Unsupported
 from dist_prep.formats.texts import Texts
 from tests.native.fuzzing import (
+    BYTES,
     MODELS,
     differing,
     fuzzed_tokenizer,
     kernel_of,
     random_texts,
     rounds,
+    split,
 )
 
 
@@ -22,8 +25,20 @@ from tests.native.fuzzing import (
 def test_random_texts(name, either_path):
     tokenizer = fuzzed_tokenizer(name)
     engine = kernel_of(tokenizer)
-    for seed in rounds(3):
+    for seed in rounds(3, cases=2 * len(MODELS)):
         assert not differing(engine, tokenizer, random_texts(seed))[:1], seed
+
+
+@pytest.mark.parametrize("pattern", patterns.RESPELLED, ids=range(len(patterns.RESPELLED)))
+def test_other_spellings(pattern):
+    tokenizer = fuzzed_tokenizer("gpt2", steps=[split(pattern), BYTES])
+    assert not differing(kernel_of(tokenizer), tokenizer, random_texts(0))[:1]
+
+
+def test_a_dollar_in_a_tokenizer_json_is_left_to_a_library():
+    tokenizer = fuzzed_tokenizer("gpt2", steps=[split(patterns.CL100K), BYTES])
+    with pytest.raises(Unsupported, match="end of any line"):
+        hf_kernel.model_of(tokenizer._spec(), tokenizer.specials, tokenizer.vocab_size, True)
 
 
 @pytest.mark.parametrize("name", ["added", "nfc", "tiktoken GPT2"])

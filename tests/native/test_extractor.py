@@ -70,7 +70,7 @@ def batch_of(lines):
 
 def test_random_lines(either_path):
     sure = 0
-    for seed in rounds(8):
+    for seed in rounds(8, cases=2):
         lines = list(random_lines(seed))
         for batch in [batch_of(lines), *(batch_of([line]) for line in lines[:20])]:
             records = list(map(parse, batch.raw()))
