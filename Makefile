@@ -6,9 +6,12 @@ SOURCES := pyproject.toml setup.py $(wildcard dist_prep/native/*.[ch])
 INSTALL := $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 CLUSTER_PACKAGES := slurm-wlm munge libpmix-dev openmpi-bin iproute2
+NEON_PACKAGES := qemu-user-static gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+RELEASE := 064a649
+FUZZ_SECONDS ?= 600
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-lowest test-cluster test-readers lint bench exact clean
+.PHONY: demo test test-lowest test-cluster test-readers test-neon fuzz lint bench exact clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -65,6 +68,17 @@ test-cluster: .venv/test
 	$(BIN)/pytest -q -m cluster tests/cluster
 	KILLS=100 $(BIN)/pytest -q -n 2 tests/jobs/test_resume.py -k random_moment
 
+# On Debian: the C for 64-bit ARM, under an emulator.
+test-neon: .venv/test
+	dpkg -s $(NEON_PACKAGES) >/dev/null 2>&1 || \
+	  { apt-get update -qq && apt-get install -y -qq $(NEON_PACKAGES); }
+	$(BIN)/pytest -q -m neon tests/native/test_neon.py
+
+# Each of the two fuzzers for FUZZ_SECONDS in all, under ASan and UBSan.
+fuzz: .venv/test
+	FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m tests.sanitized --timeout=0 \
+	  tests/native/test_extractor.py::test_random_lines tests/native/test_cutter.py::test_random_texts
+
 # OLMo-core's reader, whose dependencies are too many for CI.
 test-readers: .venv/test
 	$(PYTHON) -m venv .cache/readers
@@ -80,12 +94,21 @@ test-readers: .venv/test
 	.cache/peers/bin/pip install -q datatrove==0.10.1 gigatoken==0.10.0 'tokenizers==0.23.*' orjson regex
 	touch $@
 
+# The release that benchmarks compare with. It runs on the dependencies in .venv.
+.cache/release/ready: | .venv/test
+	rm -rf $(@D) $(@D)-source && mkdir -p $(@D)-source
+	git archive $(RELEASE) | tar -x -C $(@D)-source
+	$(BIN)/pip install -q --no-deps --target $(@D) $(@D)-source
+	rm -rf $(@D)-source
+	touch $@
+
 # ONLY="kernel index" picks benchmarks by name.
-bench: .venv/test .cache/corpus.jsonl .cache/peers/ready
+bench: .venv/test .cache/corpus.jsonl .cache/peers/ready .cache/release/ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# ONLY="points gpt2" picks parts and tokenizers by name. JOBS is how many run at once.
 exact: .venv/test .venv/makers/ready .cache/corpus.jsonl
-	$(BIN)/python -m benchmarks.exact
+	$(BIN)/python -m benchmarks.exact $(ONLY)
 
 clean:
 	rm -rf .venv .cache out build dist *.egg-info dist_prep/*/*.so

@@ -1,47 +1,22 @@
 """The package as it is built and installed."""
 
 import json
-import shutil
 import sys
 
 import pytest
 
-from tests.helpers import BIN, MISTRAL, ROOT, documents, expected, real_texts, sh
-from tests.native.test_kernel import COMBINATIONS, train
+from tests.helpers import BIN, MISTRAL, documents, expected, real_texts, sh
+from tests.sanitized import copy_source, sanitized_pytest
 
 
 @pytest.fixture
 def source(tmp_path):
-    folder = tmp_path / "source"
-    litter = shutil.ignore_patterns("*.so", "__pycache__")
-    shutil.copytree(ROOT / "dist_prep", folder / "dist_prep", ignore=litter)
-    for name in ("setup.py", "pyproject.toml", "README.md", "MANIFEST.in"):
-        shutil.copy(ROOT / name, folder)
-    return folder
+    return copy_source(tmp_path / "source")
 
 
-def test_kernel_under_address_and_undefined_behaviour_sanitizers(source):
-    for options in COMBINATIONS:
-        train(**options)
-    flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -g"
-    build = [sys.executable, "setup.py", "build_ext", "--inplace"]
-    sh(*build, cwd=source, env={"CFLAGS": flags, "LDFLAGS": flags})
-    assert all(b"__asan_" in path.read_bytes() for path in source.glob("dist_prep/*/*.so"))
-    libraries = [
-        sh("gcc", f"-print-file-name=lib{n}.so").stdout.strip() for n in ("asan", "stdc++")
-    ]
-    env = {
-        "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=1",
-    }
-    script = (
-        f"import sys; sys.path.insert(0, {str(source)!r}); "
-        "import dist_prep.native._native as bpe, pytest; "
-        f"assert bpe.__file__.startswith({str(source)!r}); "
-        "sys.exit(pytest.main(['-q', '--assert=plain', '-p', 'no:cacheprovider', "
-        "'tests/native/test_kernel.py']))"
-    )
-    assert " passed" in sh(sys.executable, "-c", script, env=env, timeout=230).stdout
+def test_native_tests_under_address_and_undefined_behaviour_sanitizers(source):
+    command, env = sanitized_pytest(source, "tests/native")
+    assert " passed" in sh(*command, env=env, timeout=230).stdout
 
 
 @pytest.mark.parametrize("origin", ["wheel", "sdist", "git", "no compiler"])

@@ -1,4 +1,4 @@
-"""The C code against sentencepiece and naive Python. test_build.py repeats this with sanitizers."""
+"""The C code against sentencepiece and naive Python. Also run under the sanitizers."""
 
 import hashlib
 import io

@@ -1,0 +1,73 @@
+/* The C without Python, for another CPU: JSON lines to tokens. test_neon.py writes its input.
+ *
+ * The input is a series of buffers, each after its size. The output has, for each line, the size of
+ * its "text" and the bytes of its tokens as two int64, -1 for none; then that text and the tokens.
+ */
+#include <stdio.h>
+
+#include "native.h"
+
+static size_t size; /* of the last buffer */
+
+static void *next(void) {
+    void *data = fread(&size, 8, 1, stdin) ? malloc(size + 1) : NULL;
+    if (!data || fread(data, 1, size, stdin) != size) abort();
+    return data;
+}
+
+static Strings next_strings(void) {
+    const u8 *data = next();
+    const int64_t *bounds = next();
+    return (Strings){data, bounds, size / 8 - 1};
+}
+
+static void *next_or_null(void) {
+    void *data = next();
+    return size ? data : NULL;
+}
+
+static void unclassified(Kernel *k, u32 code) { abort(); }
+
+/* The arguments of Kernel() in _native.pyi, in their order. */
+static void read_kernel(Kernel *k) {
+    Merges *m = &k->merges;
+    const u32 *numbers = next(), *rows = next(), count = size / 16;
+    m->vocab_size = numbers[0], m->unknown = numbers[1], m->width = numbers[2], k->prefix = numbers[3];
+    m->byte_ids = next_or_null(), m->char_ids = next_or_null(), k->pair_cuts = next();
+    k->whole.pieces = next_strings(), k->whole_ids = next();
+    for (Literals *set = k->literals; set < k->literals + 2; set++)
+        set->texts = next_strings(), set->rows = next(), literals_prepare(set);
+    k->steps = next(), k->step_count = size / sizeof(Step);
+    const u8 *tables = next();
+    memcpy(k->ascii_groups, tables, 128);
+    memcpy(k->cuts_after, tables + 128, 16), memcpy(k->cuts_ahead, tables + 144, 16);
+    k->classes = next(), k->classify = unclassified;
+    cache_place(k, calloc(cache_size(), 1));
+    if (k->whole.pieces.count && vocabulary_build(&k->whole, k->whole.pieces)) abort();
+    if (merges_build(m, calloc(merges_size(m, count), 1), rows, count)) abort();
+}
+
+int main(void) {
+    static Kernel kernel;
+    choose_vector(0);
+    fputs(vector->name, stderr);
+    read_kernel(&kernel);
+    const Strings lines = next_strings();
+    const size_t total = lines.bounds[lines.count];
+    const Fields fields = {{(const u8 *)"text", (int64_t[]){0, 4}, 1}, (int32_t[]){-1}, (int32_t[]){1}};
+    u8 *text = malloc(total + PADDING), *tokens = malloc(24 * total + PADDING);
+    for (size_t n = 0; n < lines.count; n++) {
+        int64_t found[3], sizes[2] = {-1, -1};
+        u8 *out = text;
+        const u8 *line = lines.data + lines.bounds[n], *end = lines.data + lines.bounds[n + 1];
+        if (extract(&fields, line, end, lines.data + total, text, &out, found) && found[0] == STRING) {
+            Call call = {.data = text};
+            sizes[0] = found[2];
+            sizes[1] = encode_text(&kernel, &call, text, found[2], tokens) - tokens;
+            if (call.gave_up) abort();
+        }
+        fwrite(sizes, 8, 2, stdout);
+        if (sizes[0] >= 0) fwrite(text, 1, sizes[0], stdout), fwrite(tokens, 1, sizes[1], stdout);
+    }
+    return 0;
+}

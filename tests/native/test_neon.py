@@ -1,0 +1,73 @@
+"""The NEON path under an emulator, against the parser and the libraries."""
+
+import io
+import json
+import struct
+import subprocess
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+from dist_prep import native
+from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from dist_prep.formats.texts import Texts
+from dist_prep.inputs.extraction import Kind, extract_fields
+from dist_prep.inputs.json_values import parse
+from tests.helpers import ROOT, real_texts, sh
+from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of, random_texts
+from tests.native.test_extractor import random_lines
+from tests.references import PATHS
+
+pytestmark = pytest.mark.neon
+REAL = {f"real {name}": PATHS[name] for name in ("mistral", "gpt2", "llama3", "smollm2")}
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    path, folder = tmp_path_factory.mktemp("neon") / "driver", ROOT / "dist_prep" / "native"
+    sources = [each for each in folder.glob("*.c") if each.name != "module.c"]
+    flags = ["-O3", "-static", "-pthread", "-I", folder, "-o", path]
+    sh("aarch64-linux-gnu-gcc", *flags, ROOT / "tests" / "native" / "driver.c", *sources)
+    return path
+
+
+@pytest.fixture(scope="module")
+def lines():
+    texts = enumerate([*real_texts(100), *random_texts(0, 400)])
+    sound = [json.dumps({"text": text}, ensure_ascii=n % 2).encode() for n, text in texts]
+    return Texts.packed([line + b"\n" for line in [*sound, *random_lines(0), *random_lines(1)]])
+
+
+@pytest.mark.parametrize("name", [*REAL, *(name for name in MODELS if name != "nfc")])
+def test_same_texts_and_tokens(driver, lines, name):
+    """NFC is left out, since Python does it."""
+    if name in REAL:
+        tokenizer = open_tokenizer(read_tokenizer(TokenizerSource(str(REAL[name]))), True)
+    else:
+        tokenizer = fuzzed_tokenizer(name)
+    with patch.object(native.c, "Kernel", wraps=native.c.Kernel) as made:
+        engine = kernel_of(tokenizer)
+    ((kinds, _),) = extract_fields(lines.data.tobytes(), lines.starts, lines.stops, ("text",))
+    sure = np.flatnonzero(kinds == Kind.STRING)
+    texts = [parse(bytes(line))["text"] for line in lines[sure].views()]
+    engine(texts)  # fills in the characters' classes, which the driver cannot ask for
+
+    numbers, tables = made.call_args.args[:4], made.call_args.args[4:-1]
+    buffers = map(bytes, [np.array(numbers, np.uint32), *tables, lines.data, lines.edges])
+    given = b"".join(struct.pack("<q", len(each)) + each for each in buffers)
+    done = subprocess.run(["qemu-aarch64-static", driver], input=given, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"neon")
+
+    output, found = io.BytesIO(done.stdout), {}
+    for at in range(len(lines)):
+        size, tokens = struct.unpack("<2q", output.read(16))
+        if size >= 0:
+            text = output.read(size).decode()
+            found[at] = text, np.frombuffer(output.read(tokens), f"<u{numbers[2]}").tolist()
+    assert list(found) == sure.tolist() and 500 < len(found) < len(lines)
+    ids, counts = tokenizer.encode(texts)
+    for got, text, wanted in zip(
+        found.values(), texts, np.split(ids, counts.cumsum()), strict=False
+    ):
+        assert got == (text, wanted.tolist())
