@@ -17,6 +17,25 @@ WORK = CACHE / "work"
 CORPUS = CACHE / "corpus.jsonl"
 TOKENIZERS = CACHE / "tokenizers"
 MISTRAL = TOKENIZERS / "mistral" / "tokenizer.model"
+BPE = {  # files, and ids on the hub
+    "gpt2": TOKENIZERS / "gpt2" / "tokenizer.json",
+    "mistral": MISTRAL,
+    "mistral3": TOKENIZERS / "mistral3" / "tokenizer.model.v3",
+    "llama3": TOKENIZERS / "llama3" / "tokenizer.model",
+    "llama4": TOKENIZERS / "llama4" / "tokenizer.model",
+    "qwen": TOKENIZERS / "qwen" / "qwen.tiktoken",
+    "tekken": TOKENIZERS / "tekken" / "tekken.json",
+    "smollm2": TOKENIZERS / "smollm2" / "tokenizer.json",
+    "gpt2-hub": "openai-community/gpt2",
+    "roberta": "FacebookAI/roberta-base",
+    "pythia": "EleutherAI/pythia-70m",
+}
+KINDS = {
+    "English": ("dict-", "linux-doc", "python3.11-doc", "perl-doc"),
+    "code": ("golang",),
+    "Chinese and Japanese": ("manpages-ja", "manpages-zh"),
+}
+RELEASE = CACHE / "release"
 PEERS = ROOT / "benchmarks" / "peers.py"
 PEER_PYTHON = CACHE / "peers" / "bin" / "python"
 BIN = Path(sys.executable).parent
@@ -28,6 +47,7 @@ class Result:
     seconds: float
     peak_mb: float  # of the largest process
     output: str
+    cpu_seconds: float  # user and system, of all the processes
 
 
 def run(*command, env=None):
@@ -36,7 +56,7 @@ def run(*command, env=None):
     os.sync()
     started = time.perf_counter()
     done = subprocess.run(
-        ["time", "-f", "%M", "-o", peak, *map(str, command)],
+        ["time", "-f", "%M %U %S", "-o", peak, *map(str, command)],
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
@@ -45,24 +65,26 @@ def run(*command, env=None):
     seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
-    return Result(seconds, int(peak.read_text()) * 1024 / 1e6, done.stdout)
+    kilobytes, user, system = map(float, peak.read_text().split())
+    return Result(seconds, kilobytes * 1024 / 1e6, done.stdout, user + system)
 
 
-def tool(*args, ranks=2):
+def tool(*args, ranks=2, release=False):
     return run(
         *([BIN / "mpiexec", "-n", ranks] if ranks > 1 else []),
-        BIN / "dist-prep",
+        (RELEASE / "bin" if release else BIN) / "dist-prep",
         *args,
         "-j",
         ranks,
+        env={"PYTHONPATH": str(RELEASE)} if release else None,
     )
 
 
-def encode(source, *flags, tokenizer=MISTRAL, ranks=2):
+def encode(source, *flags, tokenizer=MISTRAL, **how):
     """The whole command, from no index and no output."""
     for old in [*WORK.glob("out.*"), Path(f"{source}.idx")]:
         old.unlink(missing_ok=True)
-    return tool("encode", source, "-o", WORK / "out", "--tokenizer", tokenizer, *flags, ranks=ranks)
+    return tool("encode", source, "-o", WORK / "out", "--tokenizer", tokenizer, *flags, **how)
 
 
 def phase_seconds(report, phase=None):

@@ -13,6 +13,7 @@ from benchmarks.common import MISTRAL
 from dist_prep import encode
 from dist_prep.cluster.launch import connect
 from dist_prep.encoders.encoder import Encoder
+from dist_prep.formats.texts import Texts
 
 source, output, shuffle = sys.argv[1], sys.argv[2], "--shuffle" in sys.argv
 comm, counts = connect(), Counter()
@@ -45,7 +46,7 @@ watch(
     comm, "broadcast", lambda v: {"collectives": 1, "sent": len(pickle.dumps(v)) * (not comm.rank)}
 )
 watch(comm, "swap", swapped)
-watch(Encoder, "encode", lambda self, texts: {"work": sum(map(len, texts))})
+watch(Encoder, "encode", lambda self, texts: {"work": int(Texts.of(texts).sizes.sum())})
 sys.addaudithook(opened)
 encode(source, output, tokenizer=MISTRAL, comm=comm, shuffle=shuffle, memory="64M", overwrite=True)
 counts["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

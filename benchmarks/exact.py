@@ -1,55 +1,115 @@
-"""Compare the command's output with each tokenizer's own library, document by document."""
+"""Our ids against each tokenizer's reference: python -m benchmarks.exact [PART...] [NAME...]
 
-import itertools
+corpus   the extractor and the kernel against orjson and the library, on the whole corpus
+points   the kernel against the library, on every code point in each of CONTEXTS
+command  the command's output against the makers' own set-ups, for every kind of tokenizer
+
+The first two run each tokenizer.json under both versions of `tokenizers`, JOBS at a time.
+"""
+
+import os
+import subprocess
 import sys
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.common import CORPUS, WORK, encode, note, records
-from dist_prep import TokenDataset
-from tests import makers
-from tests.references import MAKERS, PATHS, hugging_face, reference, write_llama2_json
+import numpy as np
+import orjson
 
-COUNT = 5000
-HUB_ID = "openai-community/gpt2"
-OTHERS = MAKERS | {"revision": ("auto", HUB_ID)}
+from benchmarks import exact_command
+from benchmarks.common import BPE, CORPUS, ROOT, note
+from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from dist_prep.formats.ragged import split_lines
+from dist_prep.inputs.batch import line_batch
+from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of
 
-
-def differences(name, tokenizer, library, mode, count):
-    flags = ["--no-eod", "--special-tokens", mode, "--count", count]
-    report = encode(CORPUS, *flags, tokenizer=tokenizer).output
-    engine = next(line for line in report.splitlines() if "engine" in line).split(None, 1)[1]
-    documents = (document.tolist() for document in TokenDataset(WORK / "out"))
-    wanted = filter(None, (library(r["text"]) for r in itertools.islice(records(), count)))
-    wrong = [got != ids for got, ids in itertools.zip_longest(documents, wanted)]
-    note(f"{name}, {mode} ({engine})", f"{sum(wrong)} of {len(wrong):,} documents differ")
-    return sum(wrong)
+PARTS = ["corpus", "points", "command"]
+SHAPES = {"shape-" + name.replace(" ", "-").lower(): name for name in MODELS}
+# Between letters, digits, spaces and line ends, and after an apostrophe.
+CONTEXTS = "a{0}b1{0}2 {0} \n{0}\nc'{0}e"
 
 
-def against_maker(name):
-    maker, path = OTHERS[name]
-    texts = [record["text"] for record in itertools.islice(records(), COUNT)]
-    [answer] = makers.ask([(maker, path, texts)], timeout=900)
-    tokenizer = f"{path}@main" if path == HUB_ID else path
-    return sum(
-        differences(name, tokenizer, dict(zip(texts, answer[mode], strict=True)).get, mode, COUNT)
-        for mode in (["text"] if maker == "mistral" else ["text", "parse"])
+def corpus():
+    """Batches of texts, as the kernel gets them and as the reference does."""
+    with CORPUS.open("rb") as file:
+        while lines := file.readlines(1 << 20):
+            data = b"".join(lines)
+            (column,) = line_batch(None, 0, 1, data, *split_lines(data)[:2], 0).columns(["text"])
+            yield column.sequences, [orjson.loads(line)["text"] for line in lines]
+
+
+def points():
+    """Each mark has a text of its own, so that none is left to the library for another's sake."""
+    for first in range(0, 0x110000, 0x800):
+        marks, unassigned, others = [], [], []
+        for char in map(chr, range(first, first + 0x800) if first != 0xD800 else ()):
+            kind = unicodedata.category(char)
+            alone = kind[0] == "M" or not unicodedata.is_normalized("NFC", char)
+            (marks if alone else unassigned if kind == "Cn" else others).append(
+                CONTEXTS.format(char)
+            )
+        groups = (
+            some[n : n + 64] for some in (unassigned, others) for n in range(0, len(some), 64)
+        )
+        if texts := [*marks, *map("".join, groups)]:
+            yield texts, texts
+
+
+def check(part, name):
+    """Returns how many texts differ."""
+    if name in SHAPES:
+        tokenizer = fuzzed_tokenizer(SHAPES[name], everything=True)
+    else:
+        tokenizer = open_tokenizer(read_tokenizer(TokenizerSource(str(BPE[name]))), False)
+    engine, wrong, count, tokens = kernel_of(tokenizer), [], 0, 0
+    for ours, theirs in corpus() if part == "corpus" else points():
+        got, wanted = engine(ours), tokenizer.encode(theirs)
+        count, tokens = count + len(theirs), tokens + len(wanted[0])
+        if not all(map(np.array_equal, got, wanted)):
+            sides = (np.split(ids, sizes.cumsum())[:-1] for ids, sizes in (got, wanted))
+            rows = zip(theirs, *sides, strict=True)
+            wrong += [text for text, a, b in rows if not np.array_equal(a, b)]
+    example = f", such as {min(wrong, key=len)[:60]!a}" if wrong else ""
+    note(
+        f"{part}: {name} ({tokenizer.library})",
+        f"{len(wrong)} of {count:,} texts differ ({tokens:,} tokens){example}",
     )
+    return len(wrong)
 
 
-def main():
-    WORK.mkdir(exist_ok=True)
-    wrong = 0
-    for name in sys.argv[1:] or [*PATHS, "llama2-json", *OTHERS]:
-        if name in OTHERS:
-            wrong += against_maker(name)
-            continue
-        whole = name in ("mistral", "t5")
-        for mode in ["text"] if whole else ["text", "parse"]:
-            path = PATHS.get(name) or write_llama2_json(WORK / "tokenizer.json", "legacy")
-            parse = mode == "parse"
-            library = reference(name, parse) if name in PATHS else hugging_face(path, parse)
-            wrong += differences(name, path, library, mode, 10**9 if whole else COUNT)
-    sys.exit(wrong > 0)
+def on_tokenizers(name):
+    if name in SHAPES:
+        return not SHAPES[name].startswith("tiktoken")
+    return isinstance(BPE[name], str) or BPE[name].name == "tokenizer.json"
+
+
+def fails(job):
+    part, name, old = job
+    folders = [ROOT, *[ROOT / ".venv" / "tokenizers-0"] * old]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders)), "RAYON_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", "benchmarks.exact", "--one", part, name]
+    return subprocess.run(command, env=env).returncode != 0
+
+
+def main(words):
+    known = dict.fromkeys([*PARTS, *BPE, *SHAPES, *exact_command.NAMES])
+    if unknown := set(words) - set(known):
+        sys.exit(f"no such name: {', '.join(unknown)}. Choose from: {' '.join(known)}")
+    parts = [part for part in PARTS if part in words] or PARTS
+    names = [word for word in words if word not in PARTS] or list(known)
+    jobs = [
+        (part, name, old)
+        for part, among in [("corpus", BPE), ("points", BPE | SHAPES)]
+        for name in names
+        if part in parts and name in among
+        for old in range(1 + on_tokenizers(name))
+    ]
+    with ThreadPoolExecutor(int(os.environ.get("JOBS") or os.cpu_count())) as pool:
+        failed = sum(pool.map(fails, jobs))
+    if "command" in parts:
+        failed += sum(exact_command.check(name) for name in names if name in exact_command.NAMES)
+    return failed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit((check(*sys.argv[2:]) if sys.argv[1:2] == ["--one"] else main(sys.argv[1:])) > 0)

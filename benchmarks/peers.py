@@ -64,7 +64,8 @@ def gigatoken(source, output, model):
     import awkward
     import gigatoken
 
-    tokenizer = gigatoken.Tokenizer.from_sentencepiece(model)
+    load = gigatoken.Tokenizer
+    tokenizer = load(model) if model.endswith(".json") else load.from_sentencepiece(model)
     ids = tokenizer.encode_files(gigatoken.JsonlFileSource([source]))
     awkward.to_numpy(awkward.flatten(ids)).astype(np.uint16).tofile(output)
 

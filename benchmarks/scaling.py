@@ -97,10 +97,10 @@ def projection():
     )
     for nodes, published in PUBLISHED.items():
         disk = min(nodes * 1e9, 20e9)
-        # The index reads the input. Encoding reads it again and writes parts. The merge reads
-        # those, writes the output and reads that back. Nothing is taken to stay in a cache.
+        # Encoding reads the input and writes parts. The merge reads those, writes the output
+        # and reads that back. Nothing is taken to stay in a cache.
         encoding = max(1.2e12 / (40 * nodes * rate), 1.2e12 * (1 + written) / disk)
-        total = 1.2e12 / disk + encoding + 3 * 1.2e12 * written / disk + 30
+        total = encoding + 3 * 1.2e12 * written / disk + 30
         note(
             f"{nodes} nodes",
             f"{total / 60:.1f} min, {1.2e6 / total:,.0f} MB/s (published: {published:,})",

@@ -9,6 +9,7 @@ import sentencepiece
 from benchmarks.common import (
     BIN,
     CORPUS,
+    KINDS,
     MISTRAL,
     PEER_PYTHON,
     PEERS,
@@ -26,12 +27,7 @@ from benchmarks.common import (
     tool,
 )
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
-
-KINDS = {
-    "English": ("dict-", "linux-doc", "python3.11-doc", "perl-doc"),
-    "code": ("golang",),
-    "Chinese and Japanese": ("manpages-ja", "manpages-zh"),
-}
+from dist_prep.formats.texts import Texts
 
 
 def kernel_ratio(label, texts):
@@ -39,12 +35,13 @@ def kernel_ratio(label, texts):
     library = sentencepiece.SentencePieceProcessor(str(MISTRAL))
     # sentencepiece has no cache, so an even sample of about 3 MB gives its rate.
     sample = texts[:: max(1, sum(map(len, texts)) // 3_000_000)]
+    batches = [Texts.of(texts[at : at + 128]) for at in range(0, len(texts), 128)]
 
     def ours():
         engine = tokenizer.fast_engine()[1]  # new, so its caches are cold
         started = time.perf_counter()
-        for at in range(0, len(texts), 128):
-            engine(texts[at : at + 128])
+        for batch in batches:
+            engine(batch)
         return time.perf_counter() - started
 
     def theirs():

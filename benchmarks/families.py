@@ -1,0 +1,136 @@
+"""The whole command for each BPE family, against the last release and against gigatoken."""
+
+import shutil
+import statistics
+from functools import partial
+
+from benchmarks.common import (
+    BPE,
+    CORPUS,
+    KINDS,
+    PEER_PYTHON,
+    PEERS,
+    WORK,
+    compare,
+    derived,
+    encode,
+    in_turn,
+    median,
+    note,
+    records,
+    run,
+    write_texts,
+)
+
+TIMED_ONCE = 5  # seconds: a slower peer is not run again in later rounds
+
+
+def kinds():
+    """The corpus, and its documents of each kind."""
+
+    def write(path, packages):
+        write_texts(
+            path, (r["text"] for r in records() if r["meta"]["source"].startswith(packages))
+        )
+
+    return {"corpus": CORPUS} | {
+        label: derived(f"{label.split()[0].lower()}.jsonl", partial(write, packages=packages))
+        for label, packages in KINDS.items()
+    }
+
+
+def encoding(source, name, **how):
+    """The command, ready to run. SmolLM2's file alone leaves its EOD open."""
+    flags = ["--eod-token", "<|endoftext|>"] * (name == "smollm2")
+    return partial(encode, source, *flags, tokenizer=BPE[name], **how)
+
+
+def cpu(results):
+    return statistics.median(each.cpu_seconds for each in results)
+
+
+def side_by_side(label, source, ours, peer):
+    slow = []
+
+    def unless_slow():
+        result = slow[0] if slow else peer()
+        slow[:] = [result] * (result.seconds > TIMED_ONCE)
+        return result
+
+    both = in_turn(ours=ours, peer=unless_slow).values()
+    label += " (peer timed once)" * len(slow)
+    size = source.stat().st_size
+    compare(f"{label}, {size / 1e6:.0f} MB", *both, size)
+    note("", " vs ".join(f"{median(side):.2f} s wall, {cpu(side):.2f} s CPU" for side in both))
+
+
+def release():
+    """the whole command on 2 ranks against release 064a649"""
+    for name in ("mistral", "gpt2", "llama3", "smollm2"):
+        for label, source in kinds().items():
+            ours = encoding(source, name)
+            side_by_side(f"{name}, {label}", source, ours, partial(ours, release=True))
+
+
+def gigatoken():
+    """the whole command on 2 ranks against gigatoken on 2 threads, which writes only tokens"""
+    for name in ("gpt2", "mistral"):
+        for label, source in kinds().items():
+            command = [PEER_PYTHON, PEERS, "gigatoken", source, WORK / "peer", BPE[name]]
+            peer = partial(run, *command, env={"RAYON_NUM_THREADS": "2"})
+            ours = encoding(source, name)
+            side_by_side(f"{name}, {label}", source, ours, peer)
+
+
+def families():
+    """each BPE tokenizer against GPT-2's: the whole command on 2 ranks, then on one record"""
+    one, size = WORK / "one.jsonl", CORPUS.stat().st_size
+    names = [name for name in BPE if name != "gpt2-hub"]  # the same file as gpt2
+    write_texts(one, ["One record."])
+    results = in_turn(**{name: encoding(CORPUS, name) for name in names})
+    for name, each in results.items():
+        engine = each[0].output.partition("  engine")[2].split(",")[0].strip()
+        compare(f"{name} ({engine}; {cpu(each):.2f} s CPU)", each, results["gpt2"], size)
+    ours = {name: encoding(one, name, ranks=1) for name in names}
+    loads = in_turn(**ours, release=partial(ours["gpt2"], release=True))
+    for name in names:
+        compare(
+            f"loading and checking {name}, against the release on gpt2",
+            loads[name],
+            loads["release"],
+        )
+
+
+def small_files():
+    """the cost of a file on one rank: 2,000 files of a record each, less the same in one file"""
+    folder, joined, count = WORK / "files", WORK / "joined.jsonl", 2000
+    texts = [record["text"][:1000] for record, _ in zip(records(), range(count), strict=False)]
+    write_texts(joined, texts)
+
+    def cost(release):
+        shutil.rmtree(folder, ignore_errors=True)  # with any indexes
+        folder.mkdir()
+        for n, text in enumerate(texts):
+            write_texts(folder / f"{n:04}.jsonl", [text])
+        many, one = (encode(each, ranks=1, release=release).seconds for each in (folder, joined))
+        return (many - one) / len(texts)
+
+    ours, peer = in_turn(ours=partial(cost, False), peer=partial(cost, True)).values()
+    note(
+        "a file, against the release", f"{median(ours) * 1e3:.2f} ms vs {median(peer) * 1e3:.2f} ms"
+    )
+
+
+def huge_records(sizes=(60_000_000, 200_000_000)):
+    """one record on one rank: its time, and the peak as a multiple of its size"""
+    source = WORK / "huge.jsonl"
+    for size in sizes:
+        for label, char in [("one letter", "a"), ("spaces", " ")]:
+            write_texts(source, [char * size])
+            for name in ("mistral", "gpt2", "llama3"):
+                done = encode(source, tokenizer=BPE[name], ranks=1)
+                figures = f"{done.peak_mb:,.0f} MB, {done.peak_mb * 1e6 / size:.1f}x"
+                note(f"{name}, {size / 1e6:.0f} MB of {label}", f"{figures}; {done.seconds:.1f} s")
+
+
+BENCHMARKS = [release, gigatoken, families, small_files, huge_records]
