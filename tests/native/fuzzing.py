@@ -72,7 +72,8 @@ def random_texts(seed, count=200):
 @cache
 def _merged_pairs(everything):
     """Any two bytes merge, first those at the edge of ASCII, and then some longer pieces."""
-    rng, used = random.Random(0), range(256) if everything else sorted(set("".join(BITS).encode()))
+    in_utf8 = [*range(0xC0), *range(0xC2, 0xF5)]  # `tokenizers` 1.0 cannot hold all 65,536 pairs
+    rng, used = random.Random(0), in_utf8 if everything else sorted(set("".join(BITS).encode()))
     pairs = [(bytes([a]), bytes([b])) for a in used for b in used]
     pairs.sort(key=lambda pair: ((pair[0] < b"\x80") == (pair[1] < b"\x80"), rng.random()))
     common = [bytes([a, b]) for a in b" \na1.'" for b in b" \nas1."]
