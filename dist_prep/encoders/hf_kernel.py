@@ -91,7 +91,10 @@ def _splitting(steps: list[Spec]) -> Splitting:
         if kind == "Digits":
             new = patterns.run_step(Class.DIGIT, singly=step["individual_digits"])
         elif kind == "Punctuation" and behavior in ("Isolated", "Contiguous"):
-            new = patterns.run_step(Class.PUNCTUATION, singly=behavior == "Isolated")
+            singly = behavior == "Isolated"
+            new = patterns.run_step(
+                Class.PUNCTUATION if singly else Class.CONTIGUOUS, singly=singly
+            )
         elif kind == "Split" and "Regex" in step["pattern"]:
             # Keeping only the matches is the same, for the patterns that match everything.
             pattern, how = step["pattern"]["Regex"], (behavior, bool(step.get("invert")))

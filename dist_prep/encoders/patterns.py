@@ -27,6 +27,7 @@ class Class(IntFlag):
     PUNCTUATION = 512
     CJK = 1024
     ASCII_DIGIT = 2048
+    CONTIGUOUS = 16384  # punctuation in runs, for which `tokenizers` 1.0 has another table
     # For NFC.
     UNSTABLE = 4096  # it may change, or change the character before it
     RECENT = 8192  # and so new that libraries may disagree about how
@@ -101,6 +102,7 @@ QUESTIONS: dict[Class, str | dict[str, Any]] = {
     Class.FOLDS_TO_S: "(?i:s)",
     Class.DIGIT: {"type": "Digits", "individual_digits": True},
     Class.PUNCTUATION: {"type": "Punctuation", "behavior": "Isolated"},
+    Class.CONTIGUOUS: {"type": "Punctuation", "behavior": "Contiguous"},
     Class.CJK: CJK,
     Class.ASCII_DIGIT: "[0-9]",
 }
@@ -126,7 +128,7 @@ def run_step(bits: Class, *, singly: bool) -> Step:
 
 def on_bytes(step: Step) -> Step:
     """The step as it acts after ByteLevel has turned each byte into a character."""
-    if step.kind != _RUN or step.bits == Class.PUNCTUATION:
+    if step.kind != _RUN or step.bits & (Class.PUNCTUATION | Class.CONTIGUOUS):
         raise Unsupported("the kernel lacks such a step after ByteLevel")
     return step._replace(options=_ON_BYTES)
 
@@ -143,7 +145,8 @@ _AFTER = {
     _DEEPSEEK: {"L": "DSNTAP", "D": "LSNTAP", "P": "DST", "A": "DST", "X": "S", "N": "LDAPX"},
 }
 _AHEAD = {_GPT2: "SNT", _CL100K: "ST", _O200K: "ST", _DEEPSEEK: "ST"}
-_HOMES = {Class.PUNCTUATION: "AP", Class.CJK: ""}  # the groups of a run's characters; else "D"
+# The groups of a run's characters; else "D".
+_HOMES = {Class.PUNCTUATION: "AP", Class.CONTIGUOUS: "AP", Class.CJK: ""}
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dist_prep.encoders.base import Unsupported
 from dist_prep.formats.texts import Texts
 from tests.native.fuzzing import (
     BYTES,
+    GPT2,
     MODELS,
     differing,
     fuzzed_tokenizer,
@@ -72,3 +73,11 @@ def test_merges_that_reach_from_the_far_end_of_a_unit():
     for count in (12_000, 12_001):
         tokens = kernel.Kernel(model, None)(["".join(chars[:count])])[0].tolist()
         assert tokens == [0] * (count % 2) + [len(chars) + n for n in range(count % 2, count, 2)]
+
+
+@pytest.mark.parametrize("behavior", ["Isolated", "Contiguous"])
+def test_punctuation_on_which_versions_of_unicode_differ(behavior):
+    steps = [{"type": "Punctuation", "behavior": behavior}, GPT2]
+    tokenizer = fuzzed_tokenizer("gpt2", everything=True, steps=steps)
+    texts = [f"a {char} {char}.b" for char in "\u061d\u09fd\u166d\U000111c9"]
+    assert not differing(kernel_of(tokenizer), tokenizer, texts)
