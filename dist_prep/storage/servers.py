@@ -6,6 +6,7 @@ import os
 import random
 import re
 import time
+from base64 import b64encode
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -84,10 +85,16 @@ def retried(url: str, request: Callable[[], T]) -> T:
 class Bucket:
     """S3, Google Cloud Storage or Azure, through obstore."""
 
-    def __init__(self, root: str, **client: Any) -> None:
+    def __init__(self, root: str) -> None:
         stores = require("obstore.store", "cloud", f"{root}: using a URL")
         retries = {"max_retries": 0}  # `retried` does it, for a body that is cut short as well
-        options = {"timeout": "120s", "connect_timeout": "5s", **client}
+        # Giving any option hides those in the environment.
+        plain = (os.environ.get(f"{each}_ALLOW_HTTP", "") for each in ("AWS", "AZURE", "GOOGLE"))
+        timeout = os.environ.get("DIST_PREP_TIMEOUT", "120") + "s"
+        options = {
+            "timeout": timeout,
+            "allow_http": any(each.lower() in ("1", "true") for each in plain),
+        }
         self.store = stores.from_url(root, retry_config=retries, client_options=options)
 
     def head(self, key: str) -> Status:
@@ -111,8 +118,6 @@ class Web(Bucket):
     def __init__(self, url: str) -> None:
         parts, headers = urlsplit(full_urls.get(url, url)), {}
         if parts.username:
-            from base64 import b64encode
-
             login = unquote(f"{parts.username}:{parts.password or ''}").encode()
             headers["authorization"] = "Basic " + b64encode(login).decode()
         stores = require("obstore.store", "cloud", f"{url}: using a URL")
