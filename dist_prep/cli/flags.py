@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Container, Iterator, Sequence
 
 Parser = argparse.ArgumentParser
+Flags = argparse._ActionsContainer  # a parser, or a group in one
 
 
 def positive(text: str) -> int:
@@ -12,7 +13,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_ranks(parser: Parser) -> None:
+def add_ranks(parser: Flags) -> None:
     parser.add_argument(
         "-j",
         dest="ranks",
@@ -22,9 +23,14 @@ def add_ranks(parser: Parser) -> None:
     )
 
 
-def add_inputs(parser: Parser) -> None:
+def add_inputs(parser: Flags) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="files, folders, globs, or a JSON list of paths")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="files, folders, globs, URLs, or a JSON list of them",
+    )
     add("--split", metavar="NAME", help="take only this split of a folder, such as train; or all")
     add("--include", action="append", metavar="GLOB", help="take only such files; may be repeated")
     add("--exclude", action="append", metavar="GLOB", help="leave out such files; may be repeated")
@@ -33,20 +39,20 @@ def add_inputs(parser: Parser) -> None:
     add_ranks(parser)
 
 
-def add_output(parser: Parser, metavar: str, meaning: str) -> None:
+def add_output(parser: Flags, metavar: str, meaning: str) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar=metavar, help=meaning)
     add("--overwrite", action="store_true", help="replace an existing output")
 
 
-def add_shards(parser: Parser) -> None:
+def add_shards(parser: Flags) -> None:
     parser.add_argument(
         "--shard-size", metavar="SIZE", help="start a new pair after this many bytes"
     )
     add_merge_mode(parser)
 
 
-def add_merge_mode(parser: Parser) -> None:
+def add_merge_mode(parser: Flags) -> None:
     parser.add_argument(
         "--merge",
         choices=["auto", "parallel", "serial"],
@@ -54,18 +60,18 @@ def add_merge_mode(parser: Parser) -> None:
     )
 
 
-def add_shuffling(parser: Parser) -> None:
+def add_shuffling(parser: Flags) -> None:
     add = parser.add_argument
-    add("--seed", type=int, metavar="N", help="fixes the shuffle's order (default: 0)")
-    add("--memory", metavar="SIZE", help="for the shuffle's buffers, on each rank (default: 1G)")
+    add("--seed", type=int, metavar="N", help="fixes the random choices (default: 0)")
+    add("--memory", metavar="SIZE", help="for the buffers of each rank (default: 1G)")
     add("--scratch", metavar="DIR", help="for temporaries; may be node-local")
 
 
-def add_dataset(parser: Parser) -> None:
+def add_dataset(parser: Flags) -> None:
     parser.add_argument("prefix", metavar="PREFIX", help="a dataset, or any Megatron pair")
 
 
-def add_moved(parser: Parser) -> None:
+def add_moved(parser: Flags) -> None:
     parser.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="default: the run's")
     parser.add_argument("--data-root", metavar="DIR", help="where the inputs are, if they moved")
 

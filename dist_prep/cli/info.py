@@ -4,9 +4,10 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from dist_prep.cli.flags import Parser, add_dataset, add_ranks
-from dist_prep.cli.report import by_reason, row, shown
+from dist_prep.cli.report import by_reason, row, shown, table
 from dist_prep.cli.terminal import one_line
 from dist_prep.errors import UsageError, require
 
@@ -24,6 +25,7 @@ _BAR = 40
 
 def add_flags(parser: Parser) -> None:
     add_dataset(parser)
+    parser.add_argument("others", nargs="*", metavar="PREFIX", help="more, to set side by side")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument("--plot", metavar="FILE.png", help="draw the histogram; needs matplotlib")
     add_ranks(parser)
@@ -35,6 +37,17 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.info import run_info
 
     facts = run_info(comm, on_root(comm, "open", lambda: Dataset(options["prefix"])))
+    if others := options.get("others"):
+        if "plot" in options:
+            raise UsageError("--plot takes one dataset.")
+        several = [
+            facts,
+            *(run_info(comm, on_root(comm, "open", partial(Dataset, each))) for each in others),
+        ]
+        names = [options["prefix"], *others]
+        return (
+            [json.dumps(several, indent=1)] if "json" in options else _side_by_side(names, several)
+        )
     if "plot" in options:
         on_root(comm, "plot", lambda: _plot(facts, options["prefix"], options["plot"]))
     return (
@@ -42,11 +55,34 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     )
 
 
+def _side_by_side(names: list[str], several: "list[dict[str, Any]]") -> list[str]:
+    rows = [["", *map(shown, names)]]
+    rows += [
+        [name, *(f"{each[name]:,}" for each in several)]
+        for name in ("documents", "tokens", "trained", "shards")
+    ]
+    for name in ("mean", "p50", "p99", "max"):
+        rows.append(
+            [f"{name} length", *(f"{each['lengths'].get(name, 0):,.0f}" for each in several)]
+        )
+    rows.append(
+        [
+            "tokenizer",
+            *((each["tokenizer"] or {}).get("sha256", "unknown")[:12] for each in several),
+        ]
+    )
+    return table(rows)
+
+
 def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
     yield shown(prefix)
     sequences = f" in {facts['sequences']:,} sequences" * (facts["sequences"] != facts["documents"])
     yield row("documents", f"{facts['documents']:,}{sequences}")
     yield row("tokens", f"{facts['tokens']:,} as {facts['dtype']}, in {facts['shards']:,} pair(s)")
+    if facts["masked"]:
+        yield row(
+            "trained on", f"{facts['trained']:,} tokens ({facts['trained'] / facts['tokens']:.1%})"
+        )
     if tokenizer := facts["tokenizer"]:
         added = ", ".join(
             f"{role.upper()} {tokenizer[role]}"

@@ -16,7 +16,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-COMMANDS = ("index", "encode", "shuffle", "merge", "export", "info", "show", "verify", "megatron")
+COMMANDS = (
+    "index",
+    "encode",
+    "shuffle",
+    "merge",
+    "export",
+    "info",
+    "show",
+    "verify",
+    "blend",
+    "megatron",
+)
 
 
 class _Brief(Parser):

@@ -26,3 +26,10 @@ def timing(seconds: dict[str, float]) -> str:
         if name != "total" and (name in main or value >= 0.05)
     ]
     return row("time", f"{seconds['total']:.2f} s ({', '.join(phases)})")
+
+
+def table(rows: list[list[str]]) -> list[str]:
+    """The first column stands to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligned = ([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])] for first, *rest in rows)
+    return [one_line("  ".join(cells)) for cells in aligned]

@@ -46,5 +46,8 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
                 "  | " + line for line in (inert(each.text).split("\n") if each.text else ())
             )
             yield "  ids: " + " ".join(map(str, each.ids))
+            if each.mask:
+                yield "  mask: " + "".join("01"[trained] for trained in each.mask)
+                yield f"  {sum(each.mask):,} tokens are trained on; the text has them in « »"
 
     return on_root(comm, "show", lambda: list(lines()))

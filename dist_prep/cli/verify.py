@@ -23,6 +23,7 @@ def add_flags(parser: Parser) -> None:
         "--source", action="store_true", help="also encode a sample of the inputs again"
     )
     add_moved(parser)
+    parser.add_argument("--map", metavar="MODULE:FUNCTION", help="the function that made it")
     parser.add_argument("--index-dir", metavar="DIR", help="where the inputs' indexes are kept")
     add_ranks(parser)
 

@@ -61,6 +61,7 @@ class Policy:
     special_tokens: str = "text"
     template: bool = False
     engine: str = "auto"
+    markup: bool = False  # special tokens are parsed, and the caller keeps those in data plain
 
 
 def _same(a: Tokens, b: Tokens) -> bool:
@@ -85,7 +86,9 @@ class Encoder:
 
     def __init__(self, files: TokenizerFiles, policy: Policy, *, check: bool = True) -> None:
         self.files, self.policy = files, policy
-        self.tokenizer: Tokenizer = open_tokenizer(files, policy.special_tokens == "parse")
+        self.tokenizer: Tokenizer = open_tokenizer(
+            files, policy.special_tokens == "parse" or policy.markup
+        )
         self.bos = self._settle("BOS", files.bos or self.tokenizer.bos) if policy.bos else None
         self.eod = None
         if policy.eod:
@@ -169,7 +172,7 @@ class Encoder:
     def encode(self, texts: Sequence[str]) -> Tokens:
         """The texts' own tokens. Raises TextError."""
         texts = Texts.of(texts)
-        if self.policy.special_tokens == "text":
+        if self.policy.special_tokens == "text" and not self.policy.markup:
             self._spelled.sample(texts)
         engine = self._fast or self.tokenizer.encode
         try:

@@ -195,3 +195,30 @@ def open_tokenizer(files: TokenizerFiles, parse_specials: bool) -> Tokenizer:
         from dist_prep.encoders.hf import HuggingFace as library
     with loading(files):
         return library(files, parse_specials)
+
+
+def read_chat_setup(source: TokenizerSource, template_file: str | None) -> dict[str, Any]:
+    """The chat templates by name, and the special tokens that they may print."""
+    name, _, locate = _find(source.name)
+    config = _config(locate, "tokenizer_config.json")
+    found: Any
+    if path := template_file or locate("chat_template.jinja"):
+        found = _read(path).decode(errors="replace")
+        if path.endswith(".json"):
+            found = _config(lambda _: path, "").get("chat_template")
+    else:
+        found = config.get("chat_template") or _config(locate, "chat_template.json").get(
+            "chat_template"
+        )
+    if isinstance(found, list):
+        found = {each.get("name"): each.get("template") for each in found}
+    templates = found if isinstance(found, dict) else {"default": found}
+    if not isinstance(templates.get("default"), str):
+        raise UsageError(
+            f"{template_file or name}: has no chat template. Name the folder or hub id of a chat "
+            "model in --tokenizer, or pass --chat-template FILE."
+        )
+    roles = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+    marks = {f"{role}_token": _marks(locate, config, role) for role in roles}
+    tokens = {role: each[0] for role, each in marks.items() if each and isinstance(each[0], str)}
+    return {"templates": templates, "tokens": tokens}

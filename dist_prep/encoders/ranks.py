@@ -26,7 +26,7 @@ from dist_prep.encoders.tekken import read_tekken
 from dist_prep.formats.texts import Texts
 
 
-def _read(files: TokenizerFiles) -> tuple[Rules, list[bytes], list[int]]:
+def read_ranks(files: TokenizerFiles) -> tuple[Rules, list[bytes], list[int]]:
     if files.kind == "tekken":
         rules, ranks = read_tekken(files.data)
         return rules, list(ranks), list(ranks.values())
@@ -52,7 +52,7 @@ class Ranks(Tokenizer):
 
     def __init__(self, files: TokenizerFiles, parse_specials: bool) -> None:
         self._files, self._parse_specials = files, parse_specials
-        rules, pieces, ids = _read(files)
+        rules, pieces, ids = read_ranks(files)
         self._rules, self._pieces, self._ids = rules, Texts.packed(pieces), np.array(ids)
         self.specials, self.bos, self.eos = rules.specials, rules.bos, rules.eos
         self.library, self.check_cost = (

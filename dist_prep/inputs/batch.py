@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import NamedTuple, Self
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.faults import Fault
-from dist_prep.inputs.json_values import field_of, parse
+from dist_prep.inputs.json_values import field_of, parse, parse_exactly
 
 
 class Place(NamedTuple):
@@ -67,6 +68,15 @@ class Batch(ABC):
     def columns(self, keys: Sequence[str]) -> list[Column]: ...
 
     @abstractmethod
+    def values(self) -> list[Any]:
+        """Each record whole, or a Fault."""
+
+    def fields(self, keys: Sequence[str]) -> list[list[Any]]:
+        """For each key, each record's value or a Fault."""
+        records = self.values()
+        return [[field_of(record, key) for record in records] for key in keys]
+
+    @abstractmethod
     def take(self, chosen: Array) -> Self:
         """The records that a mask picks."""
 
@@ -84,6 +94,22 @@ class LineBatch(Batch):
     def raw(self) -> list[bytes]:
         data = self.data
         return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
+
+    def values(self) -> list[Any]:
+        return list(map(parse, self.raw()))
+
+    def fields(self, keys: Sequence[str]) -> list[list[Any]]:
+        parsed = cache(lambda at: parse_exactly(self.data[self.starts[at] : self.stops[at]]))
+        found = extract_fields(self.data, self.starts, self.stops, tuple(keys))
+        columns = []
+        for key, (kinds, texts) in zip(keys, found, strict=True):
+            values: list[Any] = list(texts)
+            for at in np.flatnonzero(kinds == Kind.OTHER).tolist():
+                values[at] = parse_exactly(values[at].encode())
+            for at in np.flatnonzero((kinds != Kind.OTHER) & (kinds != Kind.STRING)).tolist():
+                values[at] = field_of(parsed(at), key)
+            columns.append(values)
+        return columns
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
         """Whatever is not surely a string goes to the full parser, once for all keys."""
@@ -109,6 +135,9 @@ class FaultBatch(Batch):
 
     def take(self, chosen: Array) -> Self:
         return replace(self, records=self.records[chosen], lines=self.lines[chosen])
+
+    def values(self) -> list[Any]:
+        return [self.fault] * len(self)
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
         return [to_column([self.fault] * len(self), key) for key in keys]

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -47,6 +47,18 @@ class Column:
             return self.sequences.views()
         views = list(self.sequences.views())
         return (b"\n".join(views[a:b]) for a, b in pairwise(self.groups.tolist()))
+
+    @property
+    def sizes(self) -> Array:
+        """Each record's bytes of text."""
+        return np.diff(edges(self.sequences.sizes)[self.bounds])
+
+    def emptied(self, chosen: Array) -> "Column":
+        """With no text for the records that a mask picks."""
+        each, gone = self.sequences, np.repeat(chosen, np.diff(self.bounds))
+        return replace(
+            self, sequences=Texts(each.data, each.starts, np.where(gone, each.starts, each.stops))
+        )
 
     def replacing(self, places: Array, others: "Column") -> "Column":
         """This column, which has one sequence for each record, with other values at `places`."""

@@ -18,6 +18,7 @@ from dist_prep.errors import DistPrepError, UsageError, check_choice
 from dist_prep.formats import documents, lit, part
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.manifest import Counts, InputFacts, Manifest, TokenizerFacts
+from dist_prep.formats.shard_files import files_for
 from dist_prep.jobs.options import as_output
 from dist_prep.jobs.output import publishing
 from dist_prep.jobs.output.parallel_merge import Run, merge_runs
@@ -110,22 +111,37 @@ class PackedDatasetBuilder:
             self._work, self._stack = work, stack.pop_all()
         self._held: list[Array] = []
         self._lines: list[int] = []
+        self._masks: dict[int, Array] = {}  # by their first token among those held
+        self._masked = False
         self._added = self._waiting = self._chunks = 0
         self._size = Extent()
         return self
 
-    def add(self, tokens: ArrayLike) -> None:
-        """Add one document. An empty one is skipped, and counted."""
+    def add(self, tokens: ArrayLike, mask: ArrayLike | None = None) -> None:
+        """Add one document. An empty one is skipped, and counted.
+
+        `mask` is true for each token to train on. An added EOD takes that of the token before it.
+        """
         if os.getpid() != self._pid:
             raise DistPrepError(_ONE_PROCESS)
         with self._lock:
             if self._work is None:
                 raise DistPrepError("add() works only inside the builder's `with` block.")
             ids = self._checked(tokens, f"document {self._added}")
-            self._added += 1
+            flags = np.ones(len(ids), bool) if mask is None else np.asarray(mask)
+            if mask is not None and (
+                self._chunk_size or flags.shape != ids.shape or not np.isin(flags, (0, 1)).all()
+            ):
+                raise UsageError(
+                    f"document {self._added}: a mask needs a 0 or a 1 for each token, and the "
+                    'format "dist_prep".'
+                )
+            self._added, self._masked = self._added + 1, self._masked or mask is not None
             if len(ids):
                 ended = self._eod is None or ids[-1] == self._eod
                 self._held.append(ids if ended else np.append(ids, self._tail))
+                if mask is not None:
+                    self._masks[self._waiting] = flags if ended else np.append(flags, flags[-1])
                 self._lines.append(self._added)
                 self._waiting += len(self._held[-1])
             if self._waiting >= (self._chunk_size or _BUFFER_TOKENS) or len(self._held) > 1 << 16:
@@ -145,6 +161,11 @@ class PackedDatasetBuilder:
         ones, lengths = np.ones(len(self._held), "<u4"), np.array(list(map(len, self._held)), "<i4")
         origins = {"input": ones - 1, "line": np.array(self._lines, np.int64)}
         batch = Documents({"sequences": ones, "lengths": lengths, "tokens": tokens, **origins})
+        if self._masks:
+            batch = batch.having(mask=np.ones(len(tokens), np.uint8))
+            while self._masks:
+                start, flags = self._masks.popitem()
+                batch["mask"][start : start + len(flags)] = flags
         self._part.add(0, documents.pack(batch))
         self._held, self._lines, self._waiting, self._size = (
             [],
@@ -177,11 +198,23 @@ class PackedDatasetBuilder:
         def read() -> Iterator[Documents]:
             with File(self._part.file.path) as file:
                 for payload in part.read_stream(file, span[0], span[1], 0):
-                    yield documents.unpack(payload)
+                    batch = documents.unpack(payload)
+                    ones = np.ones(len(batch["tokens"]) * self._masked, np.uint8)
+                    yield (
+                        batch.having(mask=batch.columns.get("mask", ones))
+                        if self._masked
+                        else batch
+                    )
 
         span, prefix, size = self._part.commit([]), self._prefix, self._size
         stored = merge_runs(
-            work, prefix, lambda: [Run(Extent(), size, read)], size, self._dtype, None
+            work,
+            prefix,
+            lambda: [Run(Extent(), size, read)],
+            size,
+            self._dtype,
+            None,
+            files_for(mask=self._masked),
         )
         empty = self._added - size.documents
         counts = Counts(self._added, 0, {"empty": empty} if empty else {}, 0)

@@ -31,12 +31,18 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
             np.add.at(by_input[0], inputs, 1)
             np.add.at(by_input[1], inputs, sizes)
             phase.tick(32 * len(sizes))
+        trained, some = np.int64(0), comm.share(dataset.size.tokens)
+        for start in some[:: 1 << 22] if dataset.masked else ():
+            trained += np.count_nonzero(dataset.mask(start, min(start + (1 << 22), some.stop)))
+            phase.tick()
     documents, tokens = comm.reduce(by_input).tolist()
     lengths = sum(comm.gather(lengths), Counter[int]())
     manifest, run = dataset.manifest, read_run(dataset.prefix)
     tokenizer = manifest and manifest.tokenizer and asdict(manifest.tokenizer)
     return {
         **dataset.size._asdict(),
+        "masked": dataset.masked,
+        "trained": int(comm.reduce([trained])[0]) if dataset.masked else dataset.size.tokens,
         "dtype": dataset.dtype.name,
         "shards": len(dataset.shards),
         "tokenizer": tokenizer and {"name": run.get("tokenizer"), **tokenizer},

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from dist_prep.errors import UsageError
@@ -23,6 +24,21 @@ def parse_size(name: str, value: int | str, least: int = 1) -> int:
     if size < least:
         raise UsageError(f"{name} is {value!r}. Give at least {least:,} bytes, as in 64M or 2G.")
     return size
+
+
+def parse_count(name: str, value: int | float | str) -> int:
+    """From a number, or from text such as 500M or 10B. The units are powers of 1000."""
+    match = re.fullmatch(
+        r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s*([kmbgt]?)", str(value).replace("_", "").strip().lower()
+    )
+    count = (
+        int(Decimal(match[1]) * 1000 ** " kmbt".index(match[2].replace("g", "b") or " "))
+        if match
+        else 0
+    )
+    if not 0 < count < 1 << 62:
+        raise UsageError(f"{name} is {value!r}. Give a count such as 500M or 10B.")
+    return count
 
 
 def as_paths(paths: StrPath | Iterable[StrPath]) -> tuple[str, ...]:

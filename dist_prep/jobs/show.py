@@ -16,6 +16,7 @@ class Shown:
     origin: str | None  # FILE:LINE
     ids: list[int]
     text: str | None
+    mask: list[bool] | None
 
 
 def _text(tokenizer: Tokenizer, ids: list[int]) -> str:
@@ -27,6 +28,17 @@ def _text(tokenizer: Tokenizer, ids: list[int]) -> str:
         else tokenizer.decode(list(run)).replace("⟦", "⟦⟦").replace("⟧", "⟧⟧")
         for special, run in groupby(ids, marked.__contains__)
     )
+
+
+def _with_mask(tokenizer: Tokenizer, ids: list[int], mask: list[bool] | None) -> str:
+    """What is trained on stands between « and »."""
+    if mask is None:
+        return _text(tokenizer, ids)
+    parts = []
+    for trained, run in groupby(zip(mask, ids, strict=True), lambda each: each[0]):
+        text = _text(tokenizer, [each[1] for each in run]).replace("«", "««").replace("»", "»»")
+        parts.append(f"«{text}»" if trained else text)
+    return "".join(parts)
 
 
 def show(
@@ -43,11 +55,12 @@ def show(
             dataset.document(number).tolist(),
             dataset.origins_of(number, number + 1)[0],
         )
+        mask = dataset.mask(*dataset.span(number)).tolist() if dataset.masked else None
         try:
-            text = _text(tokenizer, ids) if tokenizer else None
+            text = _with_mask(tokenizer, ids, mask) if tokenizer else None
         except Exception:
             raise DistPrepError(
                 f"document {number} holds ids that the tokenizer lacks. Check --tokenizer, and "
                 "run `dist-prep verify`."
             ) from None
-        yield Shown(number, f"{paths[item]}:{line}" if dataset.origins() else None, ids, text)
+        yield Shown(number, f"{paths[item]}:{line}" if dataset.origins() else None, ids, text, mask)

@@ -17,6 +17,7 @@ from dist_prep.inputs.indexing import ensure_indexes
 from dist_prep.inputs.names import ALL_FILES, Choice
 from dist_prep.inputs.readers import FORMATS, NO_LIMIT, Reading
 from dist_prep.inputs.survey import survey
+from dist_prep.recipe.recipe import fields_read
 from dist_prep.recipe.recorded import recorded_recipe, tokenizer_files
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute
@@ -47,6 +48,7 @@ def verify_source(
     tokenizer: str | None = None,
     data_root: str | None = None,
     index_dir: str | None = None,
+    map: str | None = None,
 ) -> tuple[int, str]:
     """Encode a sample again on the reference. Returns (documents, library). Collective."""
     manifest = dataset.manifest
@@ -59,9 +61,10 @@ def verify_source(
     paths = on_root(comm, "source", lambda: dataset.input_paths(data_root))
     checked, count = 0, min(SAMPLE, manifest.documents)
     with Phase(comm, "source") as phase:
-        recipe = recorded_recipe(manifest, files)
+        recipe = recorded_recipe(dataset, files, map)
         choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
-        reading = Reading(tuple(recipe.keys), NO_LIMIT, index_dir, options.text_unit, choice)
+        keys = fields_read([options])
+        reading = Reading(keys, NO_LIMIT, index_dir, options.text_unit, choice, bool(options.map))
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
             item, line = dataset.origins_of(number, number + 1)[0].tolist()
@@ -77,8 +80,9 @@ def verify_source(
                 made = recipe.apply(batch, skip_errors=True)[0].documents
                 for at, line in enumerate(batch.lines.tolist()):
                     number = left.pop(line)
-                    if not np.array_equal(
-                        made.take(np.array([at]))["tokens"], dataset.document(number)
+                    one, span = made.take(np.array([at])), dataset.span(number)
+                    if not np.array_equal(one["tokens"], dataset.tokens(*span)) or (
+                        dataset.masked and not np.array_equal(one["mask"], dataset.mask(*span))
                     ):
                         raise DistPrepError(
                             f"document {number} is not what {recipe.encoder.engine} gives for "

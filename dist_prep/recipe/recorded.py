@@ -11,8 +11,10 @@ from dist_prep.encoders.encoder import Encoder, Policy
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import Manifest, read_run
+from dist_prep.formats.manifest import read_run
 from dist_prep.recipe import sentences
+from dist_prep.recipe.chat import chat_identity
+from dist_prep.recipe.functions import function_identity, load_function
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
 
@@ -87,11 +89,35 @@ def warn_of_inner_templates(dataset: Dataset) -> None:
         )
 
 
-def recorded_recipe(manifest: Manifest, files: TokenizerFiles) -> Recipe:
-    """On the reference library. The manifest must have a tokenizer and options."""
+def recorded_recipe(dataset: Dataset, files: TokenizerFiles, given: str | None = None) -> Recipe:
+    """On the reference library. The manifest must have a tokenizer and options.
+
+    `given` is the --map function. The name that a manifest holds is never imported.
+    """
+    manifest = dataset.manifest
+    assert manifest and manifest.tokenizer and manifest.options
     facts, options = manifest.tokenizer, manifest.options
-    assert facts and options
-    policy = Policy(False, False, None, facts.special_tokens, facts.template, "reference")
+    function = load_function(given) if given else None
+    if options.map != (function and function_identity(function)):
+        how = f"the function {options.map}" if options.map else "no --map"
+        raise UsageError(
+            f"{dataset.prefix}: was made with {how}"
+            f"{', which this is not' * bool(function)}. Pass the same --map as then."
+        )
+    chat = read_run(dataset.prefix).get("chat") if options.chat else None
+    if options.chat != (chat and chat_identity(chat)):
+        raise UsageError(f"{dataset.prefix}.run.json: lacks the chat template. Restore it.")
+    policy = Policy(
+        False, False, None, facts.special_tokens, facts.template, "reference", bool(chat)
+    )
     model = options.sentences and sentences.read_model(options.sentences)
     marks, encoder = Marks.of(facts.bos, facts.eod), Encoder(files, policy)
-    return Recipe(encoder, marks, manifest.token_type, [options], sentence_model=model)
+    return Recipe(
+        encoder,
+        marks,
+        manifest.token_type,
+        [options],
+        sentence_model=model,
+        function=function,
+        chat=chat,
+    )

@@ -26,7 +26,7 @@ def without_secrets(path: StrPath) -> str:
     scheme = match[1]
     if scheme not in SCHEMES:
         known = ", ".join(each + "://" for each in SCHEMES)
-        raise UsageError(f"{scheme}:// is not supported. Use one of {known}, or a path on a disk.")
+        raise UsageError(f"{scheme}:// is not supported. It must be a path, or one of {known}.")
     bare = re.sub(r"://[^/?#]*@", "://", path, count=1)
     if scheme.startswith("http"):
         if (bare := re.split("[?#]", bare)[0]) != path:

@@ -13,7 +13,7 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.encoders.kernel import Kernel
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.shard_files import SHARD_FILES
+from dist_prep.formats.shard_files import files_for
 from dist_prep.inputs import chunks, indexing
 from dist_prep.storage.files import File
 from tests.helpers import (
@@ -226,7 +226,7 @@ def test_offsets_past_4_gib(tmp_path):
     batch = Documents(
         {"sequences": np.ones(4, int), "lengths": lengths, "tokens": np.zeros(0, dtype)}
     )
-    for kind in SHARD_FILES:
+    for kind in files_for():
         with File(kind.path(prefix), "create") as file:
             file.resize(kind.size(size, dtype))  # a sparse file
             for offset, data in [

@@ -218,8 +218,8 @@ def test_newer_versions_are_refused_by_name(small, ending, at):
     if at:
         flip(path, at, 3)
     else:
-        path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(DistPrepError, match="version 2 is newer"):
+        path.write_text(path.read_text().replace('"version": 1', '"version": 3'))
+    with pytest.raises(DistPrepError, match=f"version {2 if at else 3} is newer"):
         verify(small)
 
 
@@ -266,7 +266,7 @@ def test_readers_meet_any_damage_with_a_clear_error(small, name):
     @settings(max_examples=40)
     @given(st.integers(0, len(whole) - 1), st.binary(max_size=8), st.booleans())
     def check(at, noise, cut):
-        path.unlink()
+        path.unlink(missing_ok=True)  # a damaged index may have been removed
         path.write_bytes(whole[:at] + noise + (b"" if cut else whole[at + len(noise) :]))
         for read in readers:
             try:

@@ -171,6 +171,7 @@ class TableReader:
             self._columns = list(
                 dict.fromkeys(filter(None, (_top_column(key, names) for key in reading.keys)))
             )
+            self._columns = names if reading.whole else self._columns
             for name in self._columns:
                 if names.count(name) > 1:
                     raise InputError(f"{item.path}: has two columns named {name!r}. Rename one.")

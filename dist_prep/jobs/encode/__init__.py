@@ -4,18 +4,23 @@ settings  what was asked for
 setup     the inputs, the recipe and the job's identity
 plan      the chunks to read, and the key of each
 parts     the chunks that are finished; `tokenize` does the others, and `tally` counts them
-output    from the parts to staged datasets
+direct    or, for --shard-input, the shards that are finished
+finished  all the chunks; `duplicates` and `budget` take documents away
+output    from the parts to stored datasets, which `appending` may join to old ones
 """
 
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from dist_prep.cluster.launch import adopt
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
+from dist_prep.errors import UsageError
 from dist_prep.formats.manifest import Options
 from dist_prep.inputs.names import Choice
+from dist_prep.jobs.encode.dry_run import preview
 from dist_prep.jobs.encode.job import Summary, run_encode
 from dist_prep.jobs.encode.settings import EncodeSettings, key_suffix
 from dist_prep.jobs.options import (
@@ -25,6 +30,7 @@ from dist_prep.jobs.options import (
     as_output,
     as_paths,
     as_root,
+    parse_count,
     parse_size,
 )
 from dist_prep.storage.paths import StrPath
@@ -67,6 +73,18 @@ def encode(
     align_keys: bool = False,
     shard_input: int | str | None = None,
     append: bool = False,
+    where: str | None = None,
+    template: str | None = None,
+    map: str | Callable[[Any], str | None] | None = None,
+    sample: float | None = None,
+    dedup: bool = False,
+    max_tokens: int | str | None = None,
+    chat: str | None = None,
+    chat_template: StrPath | None = None,
+    train_on: str | None = None,
+    prompt: str | None = None,
+    completion: str | None = None,
+    dry_run: bool = False,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 
@@ -79,13 +97,30 @@ def encode(
     """
     prefix = as_output(output, buckets=True)
     keys = [key] if isinstance(key, str) else list(dict.fromkeys(key))
+    ways = {
+        "--key": keys != ["text"] or None,
+        "--template": template,
+        "--map": map,
+        "--chat": chat,
+        "--prompt": prompt,
+    }
+    if len(given := [flag for flag, value in ways.items() if value is not None]) > 1:
+        raise UsageError(f"{' and '.join(given)} each say what a record's text is. Give one.")
+    if (prompt is None) != (completion is None):
+        raise UsageError("--prompt and --completion go together.")
+    if (chat_template and not chat) or (train_on and not (chat or prompt)):
+        raise UsageError("--chat-template and --train-on go with --chat.")
+    if empty := [flag for flag, value in (ways | {"--where": where}).items() if value == ""]:
+        raise UsageError(f"{empty[0]} is empty.")
+    keys = [chat] if chat else keys if completion is None else [completion]
+    eod = not no_eod and (not chat or eod_token is not None)
     names = {each: key_suffix(each) if len(keys) > 1 else "" for each in keys}
     settings = EncodeSettings(
         as_paths(inputs),
         prefix,
         {each: prefix + name for each, name in names.items()},
         TokenizerSource(os.fspath(tokenizer), tiktoken_preset),
-        Policy(bool(bos), not no_eod, eod_token, special_tokens, engine=engine),
+        Policy(bool(bos), eod, eod_token, special_tokens, engine=engine, markup=bool(chat)),
         Options.of(
             sentences=lang if split_sentences else None,
             keep_newlines=bool(keep_newlines),
@@ -94,6 +129,15 @@ def encode(
             holdout=None if holdout is None else float(holdout),
             aligned_with=keys[0] if align_keys and keys else None,
             text_unit=text_unit,
+            where=where,
+            text_template=template,
+            sample=None if sample is None else float(sample),
+            sample_seed=None if sample is None else operator.index(seed),
+            dedup=bool(dedup),
+            max_tokens=None if max_tokens is None else parse_count("--max-tokens", max_tokens),
+            chat=chat,  # its template's hash, once that has been read
+            train_on=train_on or ("assistant" if chat or prompt else None),
+            prompt=prompt,
         ),
         shard_size=None if shard_size is None else parse_size("--shard-size", shard_size),
         on_error=on_error,
@@ -106,7 +150,10 @@ def encode(
         data_root=as_root(data_root),
         shard_input=None if shard_input is None else parse_size("--shard-input", shard_input, 1024),
         append=append,
+        function=map,
+        chat_template=None if chat_template is None else os.fspath(chat_template),
         overwrite=overwrite,
         choice=Choice.of(split, include, exclude),
     )
-    return run_encode(adopt(comm), settings)
+    team = adopt(comm)
+    return preview(team, settings) if dry_run else run_encode(team, settings)

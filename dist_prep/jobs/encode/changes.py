@@ -19,6 +19,9 @@ _FLAGS = {
     "seed": "the shuffle's seed",
     "sentences": "the language of --split-sentences",
     "aligned_with": "the first of the aligned keys",
+    "text_template": "--template",
+    "sample_seed": "the sample's seed",
+    "chat": "the chat template's hash",
     "members": "the choice among archives' members",
 }
 _SHOWN = 3

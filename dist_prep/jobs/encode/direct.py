@@ -22,7 +22,7 @@ from dist_prep.formats.ragged import edges
 from dist_prep.jobs.encode.note import read_checked, update_note, write_checked
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup, digest
-from dist_prep.jobs.encode.tally import SPLITS, chunk_tally, skip_lines, stream_of, usable
+from dist_prep.jobs.encode.tally import SPLITS, skip_lines, stream_of, usable
 from dist_prep.jobs.output.publishing import SKIPPED
 from dist_prep.jobs.output.shards import ShardWriter
 from dist_prep.jobs.output.workspace import Workspace
@@ -35,7 +35,7 @@ class DirectShards:
 
     def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
         self._work, self._setup, self._plan, s = work, setup, plan, setup.settings
-        self.tally_type, self._job = chunk_tally(len(setup.recipe.keys)), setup.work_key.hex()
+        self.tally_type, self._job = setup.tally_type, setup.work_key.hex()
         self._edges = plan.chunks.shard_edges(s.shard_input or 0)
         self._prefixes = {
             stream_of(key, split): prefix

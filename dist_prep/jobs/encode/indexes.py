@@ -18,7 +18,7 @@ from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import Batch, LineBatch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.indexing import Draft, index_paths, locate_index
-from dist_prep.jobs.encode.output import Finished
+from dist_prep.jobs.encode.finished import Finished
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.tally import INDEX_STREAM
 from dist_prep.jobs.output.workspace import Workspace

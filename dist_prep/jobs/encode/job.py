@@ -5,12 +5,15 @@ import logging
 import os
 import time
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
 
+from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
@@ -20,11 +23,14 @@ from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
 from dist_prep.jobs.encode.appending import for_append, joined
+from dist_prep.jobs.encode.budget import encode_up_to
 from dist_prep.jobs.encode.changes import changes_since
 from dist_prep.jobs.encode.direct import DirectShards
+from dist_prep.jobs.encode.duplicates import without_duplicates
+from dist_prep.jobs.encode.finished import Finished, place_chunks
 from dist_prep.jobs.encode.indexes import write_indexes
 from dist_prep.jobs.encode.note import expect_new_input
-from dist_prep.jobs.encode.output import place_chunks, store_datasets
+from dist_prep.jobs.encode.output import store_datasets
 from dist_prep.jobs.encode.parts import Parts, discard_parts
 from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.settings import EncodeSettings
@@ -54,6 +60,8 @@ class Summary:
     engine: str
     seconds: dict[str, float]  # by phase, and the "total"
     already_complete: bool
+    # For a dry run, in which the counts are estimates: the files, the first document and more.
+    preview: dict[str, Any] | None = None
 
 
 def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
@@ -114,7 +122,7 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str,
     on_root(work.comm, "prepare", partial(_announce, work, setup, plan, *counts))
     tokenize(work, setup, plan, shards, missing)
     total, found = shards.collect()
-    on_root(work.comm, "encode", partial(_judge, setup, total))
+    _check(work.comm, setup, plan, total)
     return total, {prefix: Stored(some, "") for prefix, some in found.items()}
 
 
@@ -123,9 +131,17 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str,
     missing = parts.recover()
     counts = int(np.diff(missing).sum()), len(plan.chunks), "chunks"
     on_root(work.comm, "prepare", partial(_announce, work, setup, plan, *counts))
-    tokenize(work, setup, plan, parts, missing)
-    finished = place_chunks(work.comm, plan, parts)
-    on_root(work.comm, "encode", partial(_judge, setup, finished.total))
+
+    def finish(runs: Array, lines: int | None) -> Finished:
+        tokenize(work, setup, plan, parts, runs, lines)
+        done = place_chunks(work.comm, plan, parts)
+        return without_duplicates(work, setup, done) if plan.options.dedup else done
+
+    if plan.options.max_tokens and not plan.options.reorders:
+        finished = encode_up_to(work.comm, plan, parts, missing, finish)
+    else:
+        finished = finish(missing, None)
+    _check(work.comm, setup, plan, finished.total)
     write_indexes(work, plan, finished)
     return finished.total, store_datasets(work, setup, finished)
 
@@ -153,7 +169,34 @@ def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, 
     work.warn_if_short(size, (size * left // count + size * s.exchanges) * (not s.direct))
 
 
+def _check(comm: Communicator, setup: Setup, plan: Plan, total: Any) -> None:
+    plan.catalog.check_unchanged(Phase(comm, "encode"), len(plan.chunks.sizes))
+    on_root(comm, "encode", partial(_judge, setup, total))
+
+
+def _fields_found(setup: Setup) -> str:
+    """Those of the first records."""
+
+    def names(value: Any, path: str) -> Iterator[str]:
+        for name, inner in value.items() if isinstance(value, dict) else ():
+            yield from names(inner, f"{path}{name}.") if isinstance(inner, dict) else [path + name]
+
+    reading = replace(setup.settings.reading, whole=True)
+    batches = (
+        b for item in setup.catalog for b in reading.open(item).piece(0, 1, 0, lambda _: None)
+    )
+    records = islice((record for batch in batches for record in batch.values()), 100)
+    return ", ".join(list(dict.fromkeys(name for each in records for name in names(each, "")))[:40])
+
+
 def _judge(setup: Setup, total: Any) -> None:
+    for notice in setup.recipe.encoder.notices():
+        log.warning("%s", notice)
+    if (where := setup.recipe.where) and not total["seen"].all() and total["records"]:
+        raise InputError(
+            f"--where names the field {where.fields[total['seen'].argmin()]}, which no record has "
+            f"(found {_fields_found(setup) or 'none'}). Mend it; a text needs quotation marks."
+        )
     if count := int(total["unaligned"]):
         log.warning(
             "the keys' datasets do not match document for document: %d record(s) are skipped or "
@@ -199,7 +242,7 @@ def _publish(
         "mtimes_ns": catalog.mtimes.tolist(),
         "settings": setup.described(),
         "left_out": catalog.left_out,
-    }
+    } | ({"chat": setup.recipe.chat} if setup.recipe.chat else {})
     if commit and setup.old:
         manifests, run = joined(work, setup, commit, manifests, run)
     for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:

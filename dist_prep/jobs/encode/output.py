@@ -1,84 +1,32 @@
-"""From the chunks in parts to staged datasets: in input order, or through the exchange.
-
-Here a chunk's own numbers become lines of its input and positions in the output.
-"""
+"""From the chunks in parts to stored datasets: in input order, or through the exchange."""
 
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
 from dist_prep.cluster.scattered import runs_of, sums_before
 from dist_prep.cluster.shared import write_shared
 from dist_prep.formats import documents
-from dist_prep.formats.documents import HEADER_BYTES, Documents, Extent, join_documents
+from dist_prep.formats.documents import HEADER_BYTES, Documents, Extent
 from dist_prep.formats.items import ITEM_COST, Items
 from dist_prep.formats.ragged import edges
-from dist_prep.jobs.encode.parts import Held, Parts
-from dist_prep.jobs.encode.plan import Plan, record_order
+from dist_prep.inputs.faults import Reason
+from dist_prep.jobs.encode.budget import over_budget, runs_within
+from dist_prep.jobs.encode.finished import Finished
+from dist_prep.jobs.encode.plan import record_order
 from dist_prep.jobs.encode.setup import Setup
-from dist_prep.jobs.encode.tally import SPLITS, skip_lines, stream_of, total_of
+from dist_prep.jobs.encode.tally import SPLITS, skip_lines, stream_of
 from dist_prep.jobs.exchange import Bucket, reorder
 from dist_prep.jobs.output.parallel_merge import Run, Stored, merge_runs
 from dist_prep.jobs.output.publishing import SKIPPED
 from dist_prep.jobs.output.shards import by_shard, write_shards
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage.files import Write, write_file
-
-log = logging.getLogger(__name__)
-
-_JOINED_TOKENS = 1 << 18  # the documents of small chunks are written together
-
-
-@dataclass(frozen=True)
-class Finished:
-    """This rank's chunks, once every chunk is done."""
-
-    parts: Parts
-    held: Held
-    total: Any  # the tally of all ranks' chunks
-    inputs: Array  # for each chunk: its input,
-    lines: Array  # the lines of that input before it,
-    records: Array  # and the records of all inputs before it
-    size: int  # of all ranks' chunks, on disk
-
-    def documents(self, start: int, stop: int, stream: int) -> Iterator[Documents]:
-        """Those of some of these chunks, with their true input, line and record."""
-        waiting, tokens = [], 0
-        for at in range(start, stop):
-            for payload in self.parts.read(self.held.places[at], stream):
-                batch = documents.unpack(payload)
-                true = {"input": np.full(len(batch), self.inputs[at], "<u4")}
-                for name, before in ("line", self.lines), ("record", self.records):
-                    if name in batch.columns:
-                        true[name] = batch[name] + before[at]
-                waiting.append(batch.having(**true))
-                if (tokens := tokens + len(batch["tokens"]) + len(batch)) >= _JOINED_TOKENS:
-                    yield join_documents(waiting)
-                    waiting, tokens = [], 0
-        if waiting:
-            yield join_documents(waiting)
-
-
-def place_chunks(comm: Communicator, plan: Plan, parts: Parts) -> Finished:
-    """Collective."""
-    held = parts.held()
-    spans = np.column_stack([held.tallies["records"], held.tallies["lines"]])
-    records, lines = sums_before(comm, held.chunks, spans).T
-    inputs, earlier = plan.chunks.input_of(held.chunks), np.zeros(len(plan.chunks.sizes), np.int64)
-    leading = held.chunks == plan.chunks.firsts[inputs]
-    earlier[inputs[leading]] = lines[leading]
-    lines = lines - comm.reduce(earlier)[inputs]
-    size = plan.chunks.size_of(np.array([[0, comm.reduce([len(held.chunks)])[0]]]))
-    return Finished(parts, held, total_of(comm, held.tallies), inputs, lines, records, size)
 
 
 def _runs_in_order(comm: Communicator, done: Finished, key: int, split: str) -> list[Run]:
@@ -146,10 +94,18 @@ def _stage_skips(work: Workspace, setup: Setup, done: Finished, key: int) -> Non
     path = work.staged(setup.settings.prefixes[name] + SKIPPED)
     listing = np.flatnonzero(done.held.tallies["keys"]["listed"][:, key]).tolist()
 
+    old_inputs = setup.old[setup.settings.datasets[0]].inputs if setup.old else []
+
     def texts(at: int) -> Iterator[bytes]:
         item, before = setup.catalog.name(int(done.inputs[at])), int(done.lines[at])
-        for payload in done.parts.read(done.held.places[at], stream_of(key, "skips")):
-            yield skip_lines(json.loads(payload.tobytes()), item, before, name)
+        payloads = done.parts.read(done.held.places[at], stream_of(key, "skips"))
+        entries = [tuple(entry) for each in payloads for entry in json.loads(each.tobytes())]
+        for stream in done.duplicates.keys() & {stream_of(key, split) for split in SPLITS}:
+            for _, line, _, first, first_line in done.duplicates[stream].of(at).tolist():
+                original = old_inputs[first].name if first < 0 else setup.catalog.name(first)
+                cause = f"the same text as {original}:{first_line}"
+                entries.append((line - before, Reason.DUPLICATE.label, cause))
+        yield skip_lines(sorted(entries), item, before, name)
 
     def pieces() -> Iterator[Write]:
         for at in listing:
@@ -196,6 +152,12 @@ def store_datasets(work: Workspace, setup: Setup, done: Finished) -> dict[str, S
                     runs = stack.enter_context(_runs_reordered(work, setup, done, key, split))
                 else:
                     runs = _runs_in_order(comm, done, key, split)
+                if split == "train" and (budget := s.options.max_tokens):
+                    runs, within = runs_within(comm, runs, budget)
+                    tally["dropped"][Reason.MAX_TOKENS.label] = total.documents - within.documents
+                    tally[split] = total = within
+                    if not total.tokens:
+                        raise over_budget(budget)
                 stored[prefix] = _stored(work, setup, prefix, runs, total, step)
         if tally["listed"]:
             _stage_skips(work, setup, done, key)

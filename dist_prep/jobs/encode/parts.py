@@ -9,7 +9,7 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from dist_prep.formats.documents import Documents
 from dist_prep.jobs.encode.note import read_note, update_note
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup
-from dist_prep.jobs.encode.tally import as_numbers, chunk_tally, usable
+from dist_prep.jobs.encode.tally import as_numbers, usable
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage import store, writing
 from dist_prep.storage.files import File, remove
@@ -75,8 +75,9 @@ class Held(NamedTuple):
 class Parts:
     def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
         self._work, self._setup, self._settings, self._plan = work, setup, setup.settings, plan
-        self.tally_type = chunk_tally(len(setup.recipe.keys))
+        self.tally_type = setup.tally_type
         self._job = setup.work_key
+        self._cut, self._stop = -1, len(plan.chunks)
         self._paths: list[str] = []
         self._open: File | None = None
         self._writer: part.PartWriter | None = None
@@ -85,6 +86,7 @@ class Parts:
     def held(self) -> Held:
         rows = np.array(self._rows, np.int64).reshape(-1, 4 + self.tally_type.itemsize // 8)
         rows = rows[np.unique(rows[:, 0], return_index=True)[1]]
+        rows = rows[rows[:, 0] < self._stop]
         return Held(rows[:, 0], rows[:, 4:].copy().view(self.tally_type)[:, 0], rows[:, 1:4])
 
     def recover(self) -> Array:
@@ -161,12 +163,27 @@ class Parts:
         """A part names a chunk by its input's key and its place there, never by its number."""
         firsts, counts = self._plan.chunks.firsts, np.frombuffer(tally.tobytes(), "<i8").tolist()
         item = firsts.searchsorted(chunk, "right") - 1
-        start, stop = self._own().commit([self._plan.keys[item], chunk - firsts[item], *counts])
+        start, stop = self._own().commit(
+            [-1 if chunk == self._cut else self._plan.keys[item], chunk - firsts[item], *counts]
+        )
         self._rows.extend([chunk, len(self._paths) - 1, start, stop, *counts])
+
+    @contextmanager
+    def only_before(self, stop: int) -> Iterator[None]:
+        """Meanwhile, later chunks that an earlier run finished are not among those held."""
+        self._stop = stop
+        yield
+        self._stop = len(self._plan.chunks)
+
+    def forget(self, first: int) -> None:
+        """Do without the chunks from `first` on. If it is done again, no later run finds it."""
+        rows = np.array(self._rows, np.int64).reshape(-1, 4 + self.tally_type.itemsize // 8)
+        self._rows, self._cut = array("q", rows[rows[:, 0] < first].tobytes()), first
 
     def finish_writing(self) -> None:
         if self._writer:
             self._writer.file.close()
+            self._writer = None
 
     def read(self, place: Array, stream: int) -> Iterator[Array]:
         number, start, stop = place.tolist()

@@ -11,6 +11,8 @@ from dist_prep.formats.shard_files import ShardFile, files_for
 from dist_prep.inputs.names import ALL_FILES, Choice
 from dist_prep.inputs.readers import MAX_RECORD, TEXT_UNITS, Reading
 from dist_prep.jobs.options import MEMORY, SHARD_BYTES, parse_size
+from dist_prep.recipe.functions import Function
+from dist_prep.recipe.recipe import fields_read
 from dist_prep.storage.paths import is_url
 
 
@@ -40,6 +42,8 @@ class EncodeSettings:
     choice: Choice = ALL_FILES
     shard_input: int | None = None
     append: bool = False
+    function: str | Function | None = None  # --map
+    chat_template: str | None = None
 
     def __post_init__(self) -> None:
         options = self.options
@@ -60,6 +64,20 @@ class EncodeSettings:
             object.__setattr__(self, "shard_input", SHARD_BYTES)
         if self.append and (self.overwrite or options.count or options.max_tokens):
             raise UsageError("--append does not go with --overwrite, --count or --max-tokens.")
+        if options.sample is not None and not 0 < options.sample <= 1:
+            raise UsageError(f"--sample is {options.sample}. Give a fraction, such as 0.1.")
+        if options.train_on:
+            check_choice("--train-on", options.train_on, "assistant", "last", "all")
+        if options.sentences and (
+            options.train_on or (options.text_template and self.policy.special_tokens == "parse")
+        ):
+            raise UsageError(
+                "--split-sentences does not go with masks, or a template's special tokens."
+            )
+        if len(self.prefixes) > 1 and (
+            options.max_tokens or (options.dedup and options.aligned_with)
+        ):
+            raise UsageError("--max-tokens, and --dedup with --align-keys, need a single --key.")
         if "-" in self.inputs and not self.from_stdin:
             raise UsageError("standard input, -, must be the only input.")
         if options.aligned_with and len(self.prefixes) < 2:
@@ -104,8 +122,9 @@ class EncodeSettings:
 
     @property
     def reading(self) -> Reading:
-        keys, unit = tuple(self.prefixes), self.options.text_unit
-        return Reading(keys, self.max_record, self.index_dir, unit, self.choice)
+        keys = () if self.function else fields_read(list(map(self.options_of, self.prefixes)))
+        how = self.max_record, self.index_dir, self.options.text_unit, self.choice
+        return Reading(keys, *how, whole=bool(self.function))
 
     def splits(self, key: str) -> list[str]:
         """The prefix of a key's training set, then of its held-out set if there is one."""

@@ -9,10 +9,11 @@ import numpy as np
 import xxhash
 
 from dist_prep import __version__
+from dist_prep.arrays import DType
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import Encoder, token_type
-from dist_prep.encoders.load import read_tokenizer
+from dist_prep.encoders.load import read_chat_setup, read_tokenizer
 from dist_prep.formats.manifest import Manifest, stated
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.readers import FORMATS, TAR, TEXT, ZIP
@@ -22,6 +23,8 @@ from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.tally import chunk_tally
 from dist_prep.jobs.output.publishing import output_test
 from dist_prep.recipe import sentences
+from dist_prep.recipe.chat import DATE, chat_identity
+from dist_prep.recipe.functions import function_identity, load_function
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
 
@@ -44,9 +47,14 @@ class Setup:
         return 0 if last is None else 1 + int((last or "-0").split("-")[1])
 
     @property
+    def tally_type(self) -> DType:
+        where = self.recipe.where
+        return chunk_tally(len(self.recipe.keys), len(where.fields) if where else 0)
+
+    @property
     def work_key(self) -> bytes:
         """Finished work is of use to any run that has the same."""
-        layout = str(chunk_tally(len(self.recipe.keys))), self.settings.exchanges
+        layout = str(self.tally_type), self.settings.exchanges
         return digest(self.rules, self.tools, layout)
 
     @property
@@ -128,11 +136,27 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
     files, model = on_root(comm, "load", partial(read_tokenizer, s.tokenizer)), None
     if s.options.sentences:
         model = on_root(comm, "load", partial(sentences.read_model, s.options.sentences))
+    function = chat = None
+    if s.function:
+        with Phase(comm, "load"):
+            function = load_function(s.function)
+        identity = on_root(comm, "load", partial(function_identity, function))
+        s = replace(s, options=replace(s.options, map=identity))
+    if s.options.chat:
+        chat = on_root(comm, "load", partial(read_chat_setup, s.tokenizer, s.chat_template))
+        s = replace(s, options=replace(s.options, chat=chat_identity(chat), chat_date=DATE))
     with Phase(comm, "load"):
         encoder = Encoder(files, s.policy, check=False)
         facts, options = encoder.facts, [s.options_of(key) for key in s.prefixes]
         marks, dtype = Marks.of(facts.bos, facts.eod), token_type(s.dtype, facts.vocab_size)
         recipe = Recipe(
-            encoder, marks, dtype, options, keep_empty=s.keep_empty, sentence_model=model
+            encoder,
+            marks,
+            dtype,
+            options,
+            keep_empty=s.keep_empty,
+            sentence_model=model,
+            function=function,
+            chat=chat,
         )
     return Setup(s, catalog, recipe)

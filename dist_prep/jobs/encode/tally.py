@@ -32,10 +32,11 @@ def stream_of(key: int, name: str) -> int:
     return 1 + len(_STREAMS) * key + _STREAMS.index(name)
 
 
-def chunk_tally(keys: int) -> DType:
+def chunk_tally(keys: int, fields: int) -> DType:
     """For a chunk: the records and lines that it spans, those unaligned, and each key's tally."""
     return np.dtype(
         [("records", "<i8"), ("lines", "<i8"), ("unaligned", "<i8"), ("keys", TALLY, (keys,))]
+        + [("seen", "<i8", (fields,))] * bool(fields)  # the records with each field of --where
     )
 
 

@@ -4,7 +4,6 @@ What a chunk stores counts from the chunk's own start, and names no other input.
 """
 
 import json
-import logging
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -21,8 +20,6 @@ from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import INDEX_STREAM, stream_of
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.recipe.recipe import Outcome, count_unaligned
-
-log = logging.getLogger(__name__)
 
 
 class Sink(Protocol):
@@ -64,8 +61,10 @@ def _store(
         parts.add(stream_of(key, "skips"), [json.dumps(entries).encode()])
 
 
-def tokenize(work: Workspace, setup: Setup, plan: Plan, parts: Sink, missing: Array) -> None:
-    """Finish the chunks in the runs `missing`. Collective.
+def tokenize(
+    work: Workspace, setup: Setup, plan: Plan, parts: Sink, missing: Array, lines: int | None = None
+) -> None:
+    """Finish the chunks in the runs `missing`, or only their first `lines`. Collective.
 
     One rank on each host checks the engine against the library, and is given less else to do.
     """
@@ -78,8 +77,13 @@ def tokenize(work: Workspace, setup: Setup, plan: Plan, parts: Sink, missing: Ar
             encoder.start_checking()
         for chunk in parts.deal(missing, busy):
             tally = np.zeros(1, parts.tally_type)[0]
-            for batch in read(chunk, phase.tick):
+            for whole in read(chunk, phase.tick):
+                batch = (
+                    whole if lines is None else whole.take(whole.lines - whole.start.lines <= lines)
+                )
                 outcomes = setup.recipe.apply(batch, skip_errors=skip_errors)
+                if outcomes[0].seen:
+                    tally["seen"] += outcomes[0].seen
                 tally["unaligned"] += count_unaligned(outcomes)
                 phase.count(len(batch), sum(len(each.documents["tokens"]) for each in outcomes))
                 for key, outcome in enumerate(outcomes):
@@ -90,6 +94,3 @@ def tokenize(work: Workspace, setup: Setup, plan: Plan, parts: Sink, missing: Ar
                 tally["lines"] = batch.end.lines - batch.start.lines
             parts.commit(chunk, tally)
         parts.finish_writing()
-    for notice in encoder.notices() if comm.rank == 0 else ():
-        log.warning("%s", notice)
-    plan.catalog.check_unchanged(phase, len(plan.chunks.sizes))

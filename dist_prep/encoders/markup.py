@@ -1,0 +1,189 @@
+"""Texts that mix a template with data: keeping the data plain, and finding spans among tokens."""
+
+import re
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import orjson
+
+from dist_prep.arrays import Array
+from dist_prep.encoders.base import Tokens
+from dist_prep.encoders.encoder import Encoder
+from dist_prep.encoders.kernel import SPACE_MARK
+from dist_prep.encoders.vocabularies import BYTE_CHARS
+from dist_prep.formats.ragged import edges, gather
+from dist_prep.formats.texts import Texts
+
+Spans = list[tuple[int, int]]  # in characters
+_LONE = "\U0010fffd"  # no merge crosses this
+
+
+def overlap(span: tuple[int, int], spans: Spans) -> bool:
+    return any(start < span[1] and span[0] < stop for start, stop in spans)
+
+
+def _piece(spelling: str) -> bytes:
+    if re.fullmatch("<0x[0-9A-F]{2}>", spelling):
+        return bytes.fromhex(spelling[3:5])
+    return spelling.replace(SPACE_MARK, " ").encode()
+
+
+def _token_bytes(encoder: Encoder) -> Texts:
+    files, tokenizer = encoder.files, encoder.tokenizer
+    found: dict[int, bytes] = {}
+    if files.kind == "sentencepiece":
+        found = {n: _piece(tokenizer.spelling(n) or "") for n in range(tokenizer.vocab_size)}
+    elif files.kind == "tokenizers":
+        spec = orjson.loads(files.data)
+        vocab = spec["model"]["vocab"]
+        vocab = vocab if isinstance(vocab, dict) else {each[0]: n for n, each in enumerate(vocab)}
+        if b'"ByteLevel"' in orjson.dumps(spec.get("pre_tokenizer")):
+            table = {ord(char): byte for byte, char in enumerate(BYTE_CHARS)}
+            found = {
+                n: text.translate(table).encode("latin-1", "replace") for text, n in vocab.items()
+            }
+        else:
+            found = {n: _piece(text) for text, n in vocab.items()}
+        for each in spec.get("added_tokens", ()):
+            found[tokenizer.token_id(each["content"]) or each["id"]] = each["content"].encode()
+    else:
+        from dist_prep.encoders.ranks import read_ranks
+
+        _, pieces, ids = read_ranks(files)
+        found = dict(zip(ids, pieces, strict=True))
+    found |= {number: text.encode() for text, number in tokenizer.specials.items()}
+    return Texts.packed([found.get(number, b"") for number in range(tokenizer.vocab_size)])
+
+
+class Markup:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._specials = encoder, encoder.tokenizer.specials
+        longest_first = sorted(self._specials, key=len, reverse=True)
+        self.specials = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    @cached_property
+    def _plain(self) -> Encoder:
+        policy = replace(
+            self._encoder.policy, special_tokens="text", markup=False, engine="reference"
+        )
+        return Encoder(self._encoder.files, policy)
+
+    def _ids(self, text: str, *, parse: bool) -> list[int]:
+        tokens = self._encoder.encode([text]) if parse else self._plain.tokenizer.encode([text])
+        return list(tokens[0].tolist())
+
+    def _stretch(self, before: str, text: str) -> list[int]:
+        """Plain text, as it is encoded after a special token, which may eat spaces or add one."""
+        if not before:
+            return self._ids(text, parse=False)
+        usual = self._ids(before + "a", parse=True)
+        text = text.lstrip() if self._ids(before + "\n a", parse=True) == usual else text
+        if usual[1:] == self._ids("a", parse=False):
+            return self._ids(text, parse=False)
+        return self._ids(_LONE + text, parse=False)[len(self._ids(_LONE, parse=False)) :]
+
+    def _guarded(self, text: str, guards: Spans) -> list[int]:
+        real = [m.span() for m in self.specials.finditer(text) if not overlap(m.span(), guards)]
+        ids = []
+        for (a, b), (c, d) in pairwise([(0, 0), *real, (len(text), len(text))]):
+            if self.specials.search(text, b, c):
+                ids += self._stretch(text[a:b], text[b:c]) + self._ids(text[c:d], parse=True)
+            else:
+                ids += self._ids(text[a:d], parse=True)[a < b :]
+        return ids
+
+    def encode(self, texts: Texts, guards: Mapping[int, Spans]) -> Tokens:
+        """Special tokens are parsed, but not where they touch a text's `guards`."""
+        tokens, lengths = self._encoder.encode(texts)
+        places = [at for at in guards if lengths[at]]
+        if not places:
+            return tokens, lengths
+        others, starts = (
+            [self._guarded(texts[at], guards[at]) for at in places],
+            edges(lengths)[:-1],
+        )
+        lengths[places] = list(map(len, others))
+        starts[places] = len(tokens) + edges(lengths[places])[:-1]
+        return gather(
+            np.concatenate([tokens, *others]).astype(tokens.dtype), starts, lengths
+        ), lengths
+
+    @cached_property
+    def _pieces(self) -> tuple[Texts, Array, Array]:
+        pieces = _token_bytes(self._encoder)
+        special = np.zeros(len(pieces), bool)
+        special[list(self._specials.values())] = True
+        return pieces, pieces.sizes, special
+
+    @staticmethod
+    def _moved(
+        text: str, places: list[int], spelled: bytes, cuts: Sequence[int]
+    ) -> list[int] | None:
+        """Places in a text, as bytes of what its tokens spell. `cuts` are around special tokens.
+
+        A tokenizer may compose characters, and may add or eat spaces at a stretch's start.
+        """
+        for change in (
+            str,
+            lambda s: s.replace(SPACE_MARK, " "),
+            lambda s: unicodedata.normalize("NFC", s),
+        ):
+            data, ends, at = change(text).encode(), [0], 0
+            for start, stop in pairwise(cuts):
+                piece = spelled[start:stop]
+                if not data.startswith(piece, at) or (piece == b" " and data[at:][:1] != b" "):
+                    piece = piece.removeprefix(b" ")
+                    found = data.find(piece, at)
+                    if found < 0 or data[at:found].strip():
+                        break
+                    at = found
+                ends.append(at := at + len(piece))
+            if len(ends) == len(cuts) and not data[at:].strip():
+                moved = []
+                for place in places:
+                    byte = min(place if text.isascii() else len(change(text[:place]).encode()), at)
+                    n = bisect_left(ends, byte)
+                    moved.append(max(cuts[n] - (ends[n] - byte), cuts[n - 1] if n else 0))
+                return moved
+        return None
+
+    def mask(
+        self, texts: Texts, encoded: Tokens, spans: Mapping[int, Spans]
+    ) -> tuple[Array, list[int]]:
+        """1 for each token with a byte in its text's spans; and the texts where that is unknown."""
+        (pieces, sizes, special), (tokens, lengths) = self._pieces, encoded
+        widths, firsts = sizes[tokens], edges(lengths)
+        bounds, spelled = (
+            edges(widths),
+            gather(pieces.data, pieces.starts[tokens], widths).tobytes(),
+        )
+        starts, views, places, unknown = bounds[firsts].tolist(), list(texts.views()), [], []
+        marked = np.flatnonzero(special[tokens])
+        cuts, ranges = (
+            np.column_stack([bounds[marked], bounds[marked + 1]]).ravel().tolist(),
+            (2 * marked.searchsorted(firsts)).tolist(),
+        )
+        for at, some in spans.items():
+            if not len(views[at]):
+                continue
+            own, base = spelled[starts[at] : starts[at + 1]], starts[at]
+            found: list[int] | None = [place for span in some for place in span]
+            if own != bytes(views[at]):
+                inner = sorted(
+                    {0, len(own), *(cut - base for cut in cuts[ranges[at] : ranges[at + 1]])}
+                )
+                found = self._moved(texts[at], found or [], own, inner)
+            elif not own.isascii():
+                text = texts[at]
+                found = [len(text[:place].encode()) for place in found or ()]
+            unknown += [at] * (found is None)
+            places += [base + place for place in found or ()]
+        steps = np.zeros(len(tokens) + 1, np.int32)
+        np.add.at(steps, bounds.searchsorted(places[::2], "right") - 1, 1)
+        np.add.at(steps, bounds.searchsorted(places[1::2]), -1)
+        return (steps[:-1].cumsum() > 0).view(np.uint8), unknown

@@ -1,0 +1,158 @@
+"""`--dedup`, in two exchanges. Both spill to disk, so memory stays within the budget.
+
+The first brings documents with the same hash together, and finds each one's original. The second
+takes those verdicts back to the ranks that hold the documents, in the order in which they do.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dist_prep.arrays import Array, DType
+from dist_prep.cluster.phase import Phase
+from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset, overlaps
+from dist_prep.formats.items import ITEM_COST, Items
+from dist_prep.formats.ragged import edges
+from dist_prep.formats.shard_files import HASHES
+from dist_prep.inputs.faults import Reason
+from dist_prep.jobs.encode.finished import VERDICT, Finished, Verdicts
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.tally import SPLITS, stream_of, total_of
+from dist_prep.jobs.exchange import Bucket, reorder
+from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.storage.files import File
+
+# The inputs of earlier generations count back from -1, so that theirs are the originals.
+_CLAIM = np.dtype(
+    [
+        ("hash", "<u8", (2,)),
+        ("place", "<i8"),
+        ("line", "<i8"),
+        ("input", "<i4"),
+        ("size", "<i4", (2,)),
+    ]
+)
+
+
+def _items(positions: Array, rows: Array) -> Items:
+    sizes = np.full(len(rows), rows.itemsize)
+    return Items(positions.astype(np.int64), edges(sizes)[:-1], sizes, rows.view(np.uint8))
+
+
+def _rows(items: Iterable[Items], kind: DType) -> Iterator[Array]:
+    return (some.joined().view(kind) for some in items)
+
+
+def _claims(hashes: Array, inputs: Array, lines: Array) -> Array:
+    rows = np.zeros(len(hashes), _CLAIM)
+    rows["hash"], rows["input"], rows["line"] = hashes.view("<u8").reshape(-1, 2), inputs, lines
+    return rows
+
+
+def _old_claims(work: Workspace, old: Dataset) -> Iterator[Array]:
+    mine = work.comm.share(old.size.documents)
+    for start in mine[::SLAB_DOCUMENTS]:
+        stop = min(start + SLAB_DOCUMENTS, mine.stop)
+        parts = [old.sidecar(HASHES, *each) for each in overlaps(old.document_edges, start, stop)]
+        found = old.origins_of(start, stop)
+        inputs = found["input"].astype(np.int64) - len(old.input_names())
+        yield _claims(np.concatenate(parts), inputs, found["line"])
+
+
+def _with_originals(rows: Array) -> tuple[Array, Array]:
+    """The rows by hash and input order, and for each the place of the first with its hash."""
+    rows = rows[np.lexsort((rows["line"], rows["input"], rows["hash"][:, 1], rows["hash"][:, 0]))]
+    new = np.append(True, (rows["hash"][1:] != rows["hash"][:-1]).any(axis=1))[: len(rows)]
+    return rows, np.flatnonzero(new)[new.cumsum() - 1]
+
+
+def _judged(rows: Array) -> Array:
+    order = np.argsort(low := rows["hash"][:, 0])
+    same = np.diff(low[order]) == 0
+    rows, firsts = _with_originals(rows[order[np.append(same, False) | np.append(False, same)]])
+    later = (firsts != np.arange(len(rows))) & (rows["input"] >= 0)
+    copies, originals = rows[later], rows[firsts[later]]
+    found = np.empty(len(copies), VERDICT)
+    for name in ("place", "line", "size"):
+        found[name] = copies[name]
+    found["first_input"], found["first_line"] = originals["input"], originals["line"]
+    return found
+
+
+def _verdicts(bucket: Bucket) -> Iterator[Array]:
+    if len(bucket.positions) > 1 or not bucket.packets:
+        yield _judged(np.concatenate(list(_rows(bucket.read(), _CLAIM))))
+    else:  # one text may have more copies than fit in memory
+        originals = np.zeros(0, _CLAIM)
+        for rows in _rows(bucket.unsorted(), _CLAIM):
+            rows, firsts = _with_originals(np.concatenate([originals, rows]))
+            originals = rows[np.unique(firsts)]
+        for rows in _rows(bucket.unsorted(), _CLAIM):
+            is_original = np.isin(rows["place"], originals["place"]) & (rows["input"] >= 0)
+            yield _judged(np.concatenate([originals, rows[~is_original]]))
+    bucket.discard()
+
+
+def _find(
+    work: Workspace, setup: Setup, done: Finished, key: int, split: str, prefix: str
+) -> tuple[Verdicts, Array]:
+    """This rank's duplicates in one dataset, and their extent in each of its chunks."""
+    comm, stream, phase = work.comm, stream_of(key, split), Phase(work.comm, "dedup")
+    firsts = edges(done.held.tallies["keys"][split][:, key, 0])
+    share = max(int(comm.reduce([firsts[-1]], "max")[0]), 1)
+    old, base = setup.old.get(prefix), comm.rank * share
+
+    def claims() -> Iterator[Array]:
+        yield from _old_claims(work, Dataset(prefix, old)) if old else ()
+        place = base
+        for batch in done.documents(0, len(done.inputs), stream):
+            rows = _claims(batch["hash"], batch["input"], batch["line"])
+            rows["place"] = np.arange(place, place := place + len(batch))
+            rows["size"] = np.diff(batch.bounds()[1:]).T
+            yield rows
+            phase.tick()
+
+    count = int(done.total["keys"][key][split][0]) + (old.documents if old else 0)
+    folder = os.path.join(work.spill_folder(), f"dedup-{os.urandom(4).hex()}")
+    # Sorting a bucket copies its rows a few times, so each exchange gets a part of the budget.
+    cost, memory = count * (ITEM_COST + _CLAIM.itemsize), max(setup.settings.memory // 2, 1 << 16)
+    by_hash = (_items(rows["hash"][:, 0] >> np.uint64(2), rows) for rows in claims())
+    buckets = reorder(phase, by_hash, positions=1 << 62, cost=cost, memory=memory, folder=folder)
+    by_place = (_items(rows["place"], rows) for each in buckets for rows in _verdicts(each))
+    returned = reorder(
+        phase,
+        by_place,
+        positions=share * comm.size,
+        cost=cost,
+        memory=memory,
+        folder=folder + "-back",
+    )
+    lost = np.zeros((len(done.inputs), 3), np.int64)
+    with phase:
+        file, end = File(os.path.join(folder, "verdicts"), "create"), 0
+        for bucket in returned:
+            for rows in _rows(bucket.read(), VERDICT):
+                chunks = firsts.searchsorted(rows["place"] - base, "right") - 1
+                rows["place"] -= base + firsts[chunks]
+                np.add.at(
+                    lost, chunks, np.column_stack([np.ones(len(rows), np.int64), rows["size"]])
+                )
+                end = file.write(end, rows.view(np.uint8))
+                phase.tick()
+            bucket.discard()
+    return Verdicts(file, edges(lost[:, 0])), lost
+
+
+def without_duplicates(work: Workspace, setup: Setup, done: Finished) -> Finished:
+    """Equal texts fall on the same side of a holdout, so each side is done alone. Collective."""
+    tallies, verdicts = done.held.tallies.copy(), {}
+    for key, name in enumerate(setup.recipe.keys):
+        for split, prefix in zip(SPLITS, setup.settings.splits(name), strict=False):
+            verdicts[stream_of(key, split)], lost = _find(work, setup, done, key, split, prefix)
+            tallies["keys"][split][:, key] -= lost
+            tallies["keys"]["dropped"][Reason.DUPLICATE.label][:, key] += lost[:, 0]
+            tallies["keys"]["listed"][:, key] += lost[:, 0]
+    held, total = done.held._replace(tallies=tallies), total_of(work.comm, tallies)
+    return replace(done, held=held, total=total, duplicates=verdicts)

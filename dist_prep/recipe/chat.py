@@ -1,0 +1,194 @@
+"""`--chat`: from a record's messages to a text, and the spans in it that are trained on."""
+
+import hashlib
+import json
+import re
+from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+from dist_prep.encoders.encoder import Encoder
+from dist_prep.encoders.markup import Markup, Spans
+from dist_prep.errors import UsageError
+from dist_prep.formats.manifest import Options
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.column import to_column
+from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.json_values import field_of
+from dist_prep.recipe.chat_template import ChatTemplate, MaskUnknown, Messages, Rejected
+from dist_prep.recipe.composed import Composed
+
+DATE = "2024-07-26"  # what Llama's templates print when they are given none
+_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
+_SLOT = "\U0010fff2"
+_HIDDEN = 0x10FF00  # and up: stands for the first character of a special token's spelling in data
+Skeleton = tuple[list[str], list[tuple[int, int]]]  # literals; places as (slots before, characters)
+
+
+def chat_identity(setup: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(setup, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _loaded(value: Any) -> Any:
+    """Tables often keep nested values as JSON."""
+    return json.loads(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
+
+
+def _message(given: Any) -> dict[str, Any]:
+    if type(given) is not dict or type(given.get("role") or given.get("from")) is not str:
+        raise ValueError('a message is not an object with a "role" or a "from"')
+    if len(given) == 2 and type(given.get("content")) is str and "role" in given:
+        return given
+    # A table gives every message all the fields that any has.
+    message = {name: v for name, v in given.items() if v is not None or name == "content"}
+    if "role" not in message:
+        role = message.pop("from")
+        if role == "function_call":
+            raise ValueError('a "function_call" message needs the form of "tool_calls"')
+        message |= {"role": _ROLES.get(role, role), "content": message.pop("value", None)}
+    if isinstance(parts := message.get("content"), list):
+        texts: list[Any] = [each.get("text") if type(each) is dict else each for each in parts]
+        if not all(type(text) is str for text in texts):
+            raise ValueError("a message has a part that is not text")
+        message["content"] = "".join(texts)
+    return message
+
+
+def _writes(message: dict[str, Any]) -> bool:
+    return message["role"] == "assistant" and bool(
+        str(message.get("content") or "").strip() or message.get("tool_calls")
+    )
+
+
+class Chat:
+    def __init__(
+        self, setup: dict[str, Any], options: Options, encoder: Encoder, markup: Markup
+    ) -> None:
+        self._key, self._train_on, self._specials = options.key, options.train_on, markup.specials
+        self._guard, tokenizer = encoder.policy.special_tokens == "text", encoder.tokenizer
+        own = {"bos_token": tokenizer.bos, "eos_token": tokenizer.eos}
+        tokens = {name: each[0] for name, each in own.items() if len(each) == 1} | setup["tokens"]
+        for name in ("bos_token", "eos_token"):
+            if name not in tokens and len(own[name]) > 1 and name in setup["templates"]["default"]:
+                raise UsageError(
+                    f"the chat template prints {name}, and the tokenizer's files do not say which "
+                    "that is. Name the model's folder in --tokenizer, or spell it in the template."
+                )
+        self._templates = {
+            name: ChatTemplate(source, tokens, options.chat_date or DATE, self._specials)
+            for name, source in setup["templates"].items()
+            if name in ("default", "tool_use")
+        }
+        for template in self._templates.values() if self._train_on != "all" else ():
+            template.learn()
+        firsts = sorted({text[0] for text in tokenizer.specials})
+        self._hide = {char: chr(_HIDDEN + n) for n, char in enumerate(firsts)}
+        self._show = {ord(hidden): char for char, hidden in self._hide.items()}
+        self._skeleton = lru_cache(4096)(self._make_skeleton)
+
+    def _hidden(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._specials.sub(lambda found: self._hide[found[0][0]] + found[0][1:], value)
+        if isinstance(value, dict):
+            return {self._hidden(name): self._hidden(each) for name, each in value.items()}
+        return list(map(self._hidden, value)) if isinstance(value, list) else value
+
+    def _make_skeleton(self, roles: tuple[str, ...]) -> Skeleton | None:
+        """What the template prints around plain messages with these roles."""
+        template = self._templates["default"]
+        messages: Messages = [{"role": role, "content": _SLOT} for role in roles]
+        try:
+            spans = template.turns(messages, None, text := template.render(messages))
+        except (Rejected, MaskUnknown):
+            return None
+        places = [(n := text.count(_SLOT, 0, at), at - n) for span in spans for at in span]
+        return (text.split(_SLOT), places) if text.count(_SLOT) == len(roles) else None
+
+    def _quickly(self, messages: Messages, text: str) -> Spans | None:
+        """If the rendering is just the skeleton with the contents in it, trimmed or not."""
+        if not (skeleton := self._skeleton(tuple(each["role"] for each in messages))):
+            return None
+        (literals, places), contents = skeleton, [each["content"] for each in messages]
+        for _ in range(2):
+            if "".join(map(str.__add__, literals, contents)) + literals[-1] == text:
+                before = list(accumulate(map(len, contents), initial=0))
+                found = [before[slots] + at for slots, at in places]
+                return list(zip(found[::2], found[1::2], strict=True))
+            contents = [each.strip() for each in contents]
+        return None
+
+    def _conversation(self, messages: Messages, tools: Any) -> tuple[str, Spans, Spans]:
+        """The text, what is trained on, and where data spells a special token."""
+        template = (
+            self._templates.get("tool_use" if tools else "default") or self._templates["default"]
+        )
+        shown = text = template.render(messages, tools)
+        plain = not tools and all(len(m) == 2 and type(m.get("content")) is str for m in messages)
+        data = (
+            "\0".join(m["role"] + "\0" + m["content"] for m in messages)
+            if plain
+            else repr([messages, tools])
+        )
+        guards, spans = [], None
+        if self._specials.search(data):
+            messages, tools = self._hidden(messages), self._hidden(tools)
+            text = template.render(messages, tools)
+            if text.translate(self._show) != shown:
+                raise MaskUnknown("the template acts on a special token that a message spells")
+            guards = [
+                found.span() for found in re.finditer(f"[{''.join(self._hide.values())}]", text)
+            ]
+        if self._train_on == "all":
+            return shown, [(0, len(text))], guards
+        spans = self._quickly(messages, text) if plain else None
+        spans = template.turns(messages, tools, text) if spans is None else spans
+        return shown, spans[-1:] if self._train_on == "last" else spans, guards
+
+    def _record(self, record: Any) -> tuple[str, Spans, Spans] | Fault:
+        if isinstance(given := field_of(record, self._key), Fault):
+            return (
+                replace(given, remedy="Name the field with the messages in --chat")
+                if given.reason is Reason.MISSING_KEY
+                else given
+            )
+        try:
+            if not isinstance(given := _loaded(given or []), list):
+                raise ValueError(f"{json.dumps(self._key)} is not a list of messages")
+            messages, tools = list(map(_message, given)), _loaded(record.get("tools")) or None
+        except (ValueError, RecursionError) as error:
+            return Fault(Reason.NOT_TEXT, str(error), "Mend the record")
+        turns = [each for each in messages if each["role"] == "assistant"]
+        turns = turns[-1:] if self._train_on == "last" else turns
+        if not (messages if self._train_on == "all" else any(map(_writes, turns))):
+            return Fault(
+                Reason.NOTHING_TO_TRAIN_ON,
+                "the assistant writes nothing in this conversation",
+                "Remove it",
+            )
+        try:
+            return self._conversation(messages, tools)
+        except Rejected as why:
+            return Fault(
+                Reason.CHAT_REJECTED,
+                f"the chat template rejects it: {why!s:.200}",
+                "Mend the record",
+            )
+        except (MaskUnknown, RecursionError) as why:
+            return Fault(
+                Reason.MASK_UNKNOWN,
+                f"its mask cannot be known: {why}",
+                "Pass another --chat-template",
+            )
+
+    def __call__(self, batch: Batch) -> Composed:
+        texts, trained, guards = list[str | Fault](), {}, {}
+        for at, record in enumerate(batch.values()):
+            if isinstance(found := self._record(record), Fault):
+                texts.append(found)
+                continue
+            texts.append(found[0])
+            trained[at] = found[1]
+            if found[2] and self._guard:
+                guards[at] = found[2]
+        return Composed(to_column(texts), guards=guards, trained=trained)

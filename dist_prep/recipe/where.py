@@ -1,0 +1,173 @@
+"""`--where`: a few of Python's expressions, turned into functions of a record's fields."""
+
+import ast
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.errors import UsageError
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.faults import Fault, Reason
+
+Value = Callable[[Sequence[Any]], Any]  # from the values of the fields
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Mod: operator.mod,
+}
+_METHODS = ("startswith", "endswith", "lower", "strip")
+
+
+def _number(value: Any) -> Any:
+    """CSV has only texts, so one that spells a number counts as that number."""
+    if type(value) is not str:
+        if value is None or isinstance(value, int | float):
+            return value
+        raise TypeError(f"{value!r:.40} is not a number")
+    try:
+        return int(value) if value.isdecimal() else float(value) if value.strip() else None
+    except ValueError:
+        raise TypeError(f"{value!r:.40} is not a number") from None
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if (type(a) is str) != (type(b) is str) and {type(a), type(b)} & {int, float}:
+        try:
+            return bool(_number(a) == _number(b))
+        except TypeError:
+            return False
+    return bool(a == b)
+
+
+def _within(a: Any, b: Any) -> bool:
+    if isinstance(b, list):
+        return any(_equal(a, each) for each in b)
+    return a is not None and b is not None and a in b
+
+
+def _comparison(op: ast.cmpop) -> Callable[[Any, Any], bool]:
+    if order := _ORDER.get(type(op)):
+
+        def ordered(a: Any, b: Any) -> bool:
+            a, b = (a, b) if type(a) is type(b) is str else (_number(a), _number(b))
+            return a is not None and b is not None and order(a, b)
+
+        return ordered
+    test = _within if isinstance(op, ast.In | ast.NotIn) else _equal
+    return test if isinstance(op, ast.In | ast.Eq | ast.Is) else lambda a, b: not test(a, b)
+
+
+class Where:
+    def __init__(self, expression: str) -> None:
+        self.fields: list[str] = []
+        try:
+            self._test = self._compile(ast.parse(expression.strip(), mode="eval").body)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            if isinstance(error, UsageError):
+                raise
+            why = getattr(error, "msg", "it is too deep")
+            raise UsageError(
+                f"--where {expression!r} is not an expression ({why}). "
+                'Write it as in Python, such as: score >= 3 and lang == "en".'
+            ) from None
+        if not self.fields:
+            raise UsageError(f"--where {expression!r} names no field. Check its quotation marks.")
+
+    def _path(self, node: ast.expr) -> str | None:
+        match node:
+            case ast.Name(name) | ast.Call(ast.Name("field"), [ast.Constant(str(name))], []):
+                return name
+            case ast.Attribute(inner, name) | ast.Subscript(inner, ast.Constant(str(name))):
+                return (path := self._path(inner)) and f"{path}.{name}"
+        return None
+
+    def _compile(self, node: ast.expr) -> Value:
+        if isinstance(node, ast.Name) and node.id in _CONSTANTS:
+            node = ast.Constant(_CONSTANTS[node.id])
+        if path := self._path(node):
+            self.fields += [path] * (path not in self.fields)
+            return operator.itemgetter(self.fields.index(path))
+        match node:
+            case ast.Constant(constant) if isinstance(constant, str | int | float | None):
+                return lambda row: constant
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                parts = list(map(self._compile, items))
+                return lambda row: [part(row) for part in parts]
+            case ast.BoolOp(op, items):
+                parts, combine = (
+                    list(map(self._compile, items)),
+                    all if type(op) is ast.And else any,
+                )
+                return lambda row: combine(part(row) for part in parts)
+            case ast.UnaryOp(ast.Not(), inner):
+                value = self._compile(inner)
+                return lambda row: not value(row)
+            case ast.UnaryOp(ast.USub(), inner):
+                return self._compile(ast.BinOp(ast.Constant(0), ast.Sub(), inner))
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                return self._arithmetic(_ARITHMETIC[type(sign)], left, right)
+            case ast.Compare(left, [comparison], [right]):
+                a, b, test = self._compile(left), self._compile(right), _comparison(comparison)
+                return lambda row: test(a(row), b(row))
+            case ast.Compare(left, ops, rights):
+                links = zip([left, *rights], ops, rights, strict=False)
+                return self._compile(
+                    ast.BoolOp(ast.And(), [ast.Compare(x, [o], [y]) for x, o, y in links])
+                )
+            case ast.Call(ast.Name("len"), [inner], []):
+                value = self._compile(inner)
+                return lambda row: 0 if (found := value(row)) is None else len(found)
+            case ast.Call(ast.Attribute(inner, name), items, []) if name in _METHODS:
+                return self._method(getattr(str, name), inner, items)
+        raise UsageError(
+            f"--where cannot do {ast.unparse(node)!r:.80}. It has fields, constants, lists, "
+            f"comparisons, in, and, or, not, + - * / %, len() and .{'(), .'.join(_METHODS)}(). "
+            "For more, use --map."
+        )
+
+    def _arithmetic(self, function: Any, left: ast.expr, right: ast.expr) -> Value:
+        first, second = self._compile(left), self._compile(right)
+
+        def value(row: Sequence[Any]) -> Any:
+            a, b = _number(first(row)), _number(second(row))
+            undefined = (
+                a is None or b is None or (not b and function in (operator.truediv, operator.mod))
+            )
+            return None if undefined else function(a, b)
+
+        return value
+
+    def _method(self, method: Any, inner: ast.expr, items: list[ast.expr]) -> Value:
+        text, arguments = self._compile(inner), list(map(self._compile, items))
+
+        def value(row: Sequence[Any]) -> Any:
+            given = (tuple(v) if type(v := each(row)) is list else v for each in arguments)
+            return None if (found := text(row)) is None else method(found, *given)
+
+        return value
+
+    def __call__(self, batch: Batch) -> tuple[Array, dict[int, Fault], list[int]]:
+        """Which records pass, what is wrong with the bad ones, and how many have each field."""
+        columns, faults, seen, passed = batch.fields(self.fields), {}, [], []
+        for values in columns:
+            absent = [at for at, value in enumerate(values) if type(value) is Fault]
+            for at in absent:
+                if values[at].reason is not Reason.MISSING_KEY:
+                    faults[at] = values[at]
+                values[at] = None
+            seen.append(len(values) - len(absent))
+        for at, row in enumerate(zip(*columns, strict=True)):
+            try:
+                passed.append(at not in faults and bool(self._test(row)))
+            except (TypeError, OverflowError) as error:
+                cause = f"--where cannot judge this record: {error}"
+                faults[at] = Fault(Reason.WRONG_TYPE, cause, "Change the expression")
+                passed.append(False)
+        return np.array(passed, bool), faults, seen
