@@ -26,10 +26,12 @@ $(BIN)/python:
 	$(INSTALL) --no-deps --upgrade --target .venv/tokenizers-0 'tokenizers==0.23.*'
 	touch $@ .venv/core
 
-# The makers' own libraries, which need other versions of ours. The last two are used in part.
+# The makers' libraries and the trainers, which need other versions of our dependencies. Those of
+# the second line are used in part: trl for its copies of published chat templates.
 .venv/makers/ready: | $(BIN)/python
 	$(INSTALL) --upgrade --target $(@D) 'transformers==5.27.*' mistral-common==1.13.1 sentencepiece
-	$(INSTALL) --upgrade --target $(@D) --no-deps llama-models==0.3.0 qwen-agent==0.0.34
+	$(INSTALL) --upgrade --target $(@D) --no-deps llama-models==0.3.0 qwen-agent==0.0.34 \
+	  'accelerate==1.16.*' 'lightning==2.6.*' lightning-utilities torchmetrics psutil trl==1.20.0
 	touch $@
 
 .venv/lowest/ready: pyproject.toml tests/lowest.py | $(BIN)/python

@@ -1,17 +1,19 @@
 """The loader: one rank's batches, and the only thing here that has a position."""
 
+import logging
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
 from dist_prep.errors import DistPrepError, UsageError, check_choice, require, whole_number
 from dist_prep.formats.manifest import other_tokenizer
 from dist_prep.loader import state
+from dist_prep.loader.batches import IGNORE, Collator
+from dist_prep.loader.hosts import check_host
 from dist_prep.loader.mix import Mix
 from dist_prep.loader.packing import PACKINGS, Rows
 from dist_prep.loader.row_readers import CountedRows, Cursor, LaneRows, RowReader, Shape, TokenRows
@@ -19,10 +21,11 @@ from dist_prep.loader.source_names import named_sources, named_weights
 from dist_prep.loader.sources.base import Chunked
 from dist_prep.loader.sources.recognize import open_source
 from dist_prep.loader.stream import Cursors, Location, Sample, Stream
-from dist_prep.loader.topology import check_lanes, topology
+from dist_prep.loader.topology import check_lanes, has_process_group, topology
 from dist_prep.loader.workers import in_workers
 
-IGNORE = -100
+log = logging.getLogger(__name__)
+LARGE_LANES = 3072  # any power of two up to 1,024 divides it, and three times one
 
 
 class Loader:
@@ -54,19 +57,30 @@ class Loader:
         num_workers: int = 0,
         tensors: str = "torch",
         pad_id: int = 0,
-        lanes: int = 96,
+        lanes: int | str = 96,
+        mask_boundaries: bool = False,
+        cu_seqlens: bool = False,
+        restart: bool = False,
+        schedule: Mapping[int, Mapping[str, float]] | None = None,
+        split_at: int | None = None,
         **source_options: Any,
     ) -> None:
         check_choice("packing", packing, *PACKINGS)
         check_choice("tensors", tensors, "torch", "numpy")
-        seed, lanes = whole_number("seed", seed, -(1 << 64)), whole_number("lanes", lanes, 1)
+        seed = whole_number("seed", seed, -(1 << 64))
+        lanes = whole_number("lanes", LARGE_LANES if lanes == "large" else lanes, 1)
+        if schedule and epochs is not None:
+            raise UsageError("a schedule needs an endless run. Leave out epochs=.")
         self._shape = Shape(seed, whole_number("seq_len", seq_len, 1), packing, bool(shuffle))
-        self.rank, self.world_size = topology(rank, world_size)
+        self._place = None if rank is world_size is None else topology(rank, world_size)
         self._batch_size, self._workers = (
             whole_number("batch_size", batch_size, 1),
             whole_number("num_workers", num_workers, 0),
         )
-        self._shift_labels, self._tensors, self._pad_id = shift_labels, tensors, pad_id
+        how = pad_id, tensors, shift_labels, mask_boundaries, cu_seqlens
+        self._collator = Collator(self._batch_size, self._shape.seq_len, *how)
+        self._tensors, self._restart, self._split_at = tensors, restart, split_at
+        self._extended = state.Extension(0, {})
         self._maps: list[Callable[[Any], Any]] = []
         self._join_torch()
 
@@ -80,11 +94,39 @@ class Loader:
                 f"the sources {' and '.join(map(repr, differing))} have different "
                 "tokenizers. Encode them with the same tokenizer file."
             )
-        self._asked = weights, epochs, lanes
+        self._schedule = {
+            whole_number("a schedule's sample", start, 0): Mix(
+                named_weights(each, list(opened))
+            ).weights
+            for start, each in sorted((schedule or {}).items())
+        }
+        self._asked = self._schedule.pop(0, weights), epochs, lanes
         self._read_from(opened)
-        in_lanes = self._stream.lane_sources
         self._moves = 0
-        self._move(0, [], {name: dict.fromkeys(self._lanes, Cursor()) for name in in_lanes})
+        self._cursors: Cursors = {}
+        self._move(0, [], {})
+        for name, reader in self._stream.readers.items():
+            if isinstance(reader, TokenRows) and (notice := reader.cut_notice()):
+                log.warning("%s: %s", name, notice)
+        if self._place or has_process_group():
+            self._settle()
+
+    def _settle(self) -> tuple[int, int]:
+        """The rank is settled at first use, since a trainer may start the processes later."""
+        self._place = self._place or topology(None, None)
+        if (in_lanes := self._stream.lane_sources) and not self._cursors:
+            check_lanes(self._stream.lanes, self._place[1])
+            lanes = range(self._place[0], self._stream.lanes, self._place[1])
+            self._cursors = {name: dict.fromkeys(lanes, Cursor()) for name in in_lanes}
+        return self._place
+
+    @property
+    def rank(self) -> int:
+        return self._settle()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._settle()[1]
 
     def _read_from(self, opened: dict[str, Any]) -> None:
         """Work out all that depends on the sources' sizes."""
@@ -105,11 +147,8 @@ class Loader:
         if epochs is not None:
             rows = sum(reader.size() for name, reader in readers.items() if self._weights[name])
             self._stop = whole_number("epochs", epochs, 1) * rows
-        self._stream = Stream(readers, [], lanes)
+        self._stream = Stream(readers, [], lanes, self._split_at)
         in_lanes = self._stream.lane_sources
-        if in_lanes:
-            check_lanes(lanes, self.world_size)
-        self._lanes = range(self.rank, lanes, self.world_size)
         self._tokenizers = [each._tokenizer for each in opened.values() if each._tokenizer]
         self._identity = state.Identity(
             asdict(shape),
@@ -138,11 +177,21 @@ class Loader:
                 "the saved state has other sources or weights, and a finite pass would repeat or "
                 "skip rows. Restore them, or go on with epochs=None."
             )
-        if not phases or (phases[-1].weights, phases[-1].stop) != (self._weights, stop):
-            fresh = Mix(self._weights, seed=self._shape.seed, start=sample, stop=stop)
-            phases = [phase for phase in phases if phase.start < sample] + [fresh]
-        self._stream = replace(self._stream, phases=phases)
-        self._sample, self._cursors, self._finished = sample, cursors, False
+        weights = [self._weights, *(w for start, w in self._schedule.items() if start <= sample)][
+            -1
+        ]
+        later = {start: each for start, each in self._schedule.items() if start > sample}
+        current, *coming = (
+            Mix(each, seed=self._shape.seed, start=start, stop=end)
+            for (start, each), end in zip(
+                [(sample, weights), *later.items()], [*later, stop], strict=True
+            )
+        )
+        if not phases or (phases[-1].weights, phases[-1].stop) != (weights, current.stop):
+            phases = [phase for phase in phases if phase.start < sample] + [current]
+        self._stream = replace(self._stream, phases=phases + coming, offsets=self._extended.offsets)
+        self._sample, self._finished = sample, False
+        self._cursors = cursors
         self._moves += 1
 
     def map(self, function: Callable[[Any], Any]) -> Self:
@@ -165,9 +214,29 @@ class Loader:
                 "a Loader inside a DataLoader's workers would repeat rows and lose its state. "
                 "Give the DataLoader num_workers=0 and batch_size=None, and the Loader num_workers."
             )
-        if self._finished:  # so that an evaluation pass can be run again
-            self._move(0, [], self._cursors)
+        check_host(self.world_size)
+        return self._iterate()
+
+    def _iterate(self) -> Iterator[Any]:
+        if self._finished or self._restart:  # so that an evaluation pass can be run again
+            self._move(0, [], {})
         return self._batches()
+
+    def _collate(self, samples: list[Sample]) -> dict[str, Any]:
+        samples = sorted(samples, key=lambda sample: sample.number)
+        batch, first = self._collator(samples), int(not self._collator.shift_labels)
+        if (
+            any(each.mask is not None for each in samples)
+            and (batch["labels"][:, first:] == IGNORE).all()
+        ):
+            warnings.warn(
+                "a batch has no token to train on, so its mean loss is NaN. Skip it; or pass "
+                'packing="best-fit" and max_length=seq_len, so that no conversation is cut.',
+                stacklevel=3,
+            )
+        if self._stream.chunked:
+            batch["locations"] = [sample.location for sample in samples]
+        return batch
 
     def _batches(self) -> Iterator[Any]:
         while True:
@@ -199,43 +268,28 @@ class Loader:
                 name, cursor = sample.cursor
                 self._cursors[name][sample.number % self._stream.lanes] = cursor
 
-    def _collate(self, samples: list[Sample]) -> dict[str, Any]:
-        size, length = self._batch_size, self._shape.seq_len
-        inputs, labels, positions = (np.empty((size, length), np.int64) for _ in range(3))
-        numbers, counting = np.full(size, -1), np.arange(length)
-        positions[:] = counting
-        inputs[len(samples) :], labels[len(samples) :] = self._pad_id, IGNORE  # filler rows
-        samples = sorted(samples, key=lambda sample: sample.number)
-        for row, (number, tokens, starts, _, _, mask) in enumerate(samples):
-            targets = tokens if mask is None else np.where(mask, tokens.astype(np.int64), IGNORE)
-            targets = targets[1:] if self._shift_labels else targets[:length]
-            if len(tokens) > length:
-                inputs[row], labels[row] = tokens[:length], targets
-            else:
-                inputs[row, : len(tokens)], inputs[row, len(tokens) :] = tokens, self._pad_id
-                labels[row, : len(targets)], labels[row, len(targets) :] = targets, IGNORE
-                starts = [*starts, len(tokens)]  # the padding counts as one more document
-            for start, stop in zip(starts, [*starts[1:], length], strict=False):
-                positions[row, start:stop] = counting[: stop - start]
-            numbers[row] = number
-        batch: dict[str, Any] = {
-            "input_ids": inputs,
-            "labels": labels,
-            "position_ids": positions,
-            "sample_ids": numbers,
-        }
-        if self._tensors == "torch":
-            batch = {name: sys.modules["torch"].from_numpy(array) for name, array in batch.items()}
-        if self._stream.chunked:
-            batch["locations"] = [sample.location for sample in samples]
-        return batch
-
     def state_dict(self) -> dict[str, str]:
         """The position after the batches delivered so far."""
-        return state.dump(self._identity, self._sample, self._stream.phases, self._cursors)
+        self._settle()
+        return self._state_at(self._sample, self._cursors)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Resume from one rank's state, or a list of every rank's, saved on any world size."""
+    def _state_at(self, sample: int, cursors: Cursors) -> dict[str, str]:
+        return state.dump(self._identity, sample, self._phases_to(sample), cursors, self._extended)
+
+    def _phases_to(self, sample: int) -> list[Mix]:
+        return [each for each in self._stream.phases if each.start <= sample]
+
+    def load_state_dict(
+        self,
+        state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        new_seq_len: bool = False,
+    ) -> None:
+        """Resume from one rank's state, or a list of every rank's, saved on any world size.
+
+        With `new_seq_len`, the state may be of a run with another seq_len.
+        """
+        lanes = range(self.rank, self._stream.lanes, self.world_size)
         before, saved = dict(vars(self)), state.fingerprints(state_dict)
         moved = {
             name: self._opened[name]._as_saved(saved[name])
@@ -245,28 +299,51 @@ class Loader:
         try:
             if moved:
                 self._read_from(self._opened | moved)
-            self._move(*state.load(state_dict, self._identity, self._lanes, self._tokenizers))
+            found = state.load(state_dict, self._identity, lanes, self._tokenizers, new_seq_len)
+            self._extended = found.extension
+            self._move(found.sample, found.phases, found.cursors)
+            if found.seq_len != self._shape.seq_len:
+                self._extend(found.seq_len)
         except BaseException:
             vars(self).update(before)
             raise
 
+    def _extend(self, before: int) -> None:
+        """Go on from a position that was reached with rows of the length `before`."""
+        if self._stop is not None:
+            raise UsageError("a finite pass cannot change its seq_len. Go on with epochs=None.")
+        counts, offsets = self._stream.counts(self._sample), {}
+        for name, reader in self._stream.readers.items():
+            if isinstance(reader, TokenRows):
+                taken = counts[name] + self._extended.offsets.get(name, 0)
+                offsets[name] = reader.row_after(taken, before) - counts[name]
+            else:
+                log.warning("%s: each lane starts its current chunk again", name)
+                lanes = self._cursors[name]
+                lanes |= {lane: at._replace(row=0) for lane, at in lanes.items()}
+        self._extended = state.Extension(self._sample, offsets)
+        self._stream = replace(self._stream, offsets=offsets)
+
     def seek(self, sample_id: int) -> None:
         """Go on from this sample, as when skipping data after a loss spike."""
-        if self._cursors:
+        if self._stream.lane_sources:
             raise DistPrepError("sources that are read in lanes cannot seek. Encode them first.")
-        sample = whole_number("sample_id", sample_id, 0)
+        sample = whole_number("sample_id", sample_id, self._extended.sample)
         sample = sample if self._stream.stop is None else min(sample, self._stream.stop)
-        self._move(sample, [each for each in self._stream.phases if each.start <= sample], {})
+        self._move(sample, self._phases_to(sample), {})
 
     def locate(self, sample_id: int) -> Location:
         """The source, the epoch, and the spans of documents in a row."""
         sample, stop = int(sample_id), self._stream.stop
         if sample < 0 or (stop is not None and sample >= stop):
             raise UsageError(f"sample {sample} is not in this run; -1 marks a filler row.")
+        if sample < self._extended.sample:
+            raise UsageError(f"sample {sample} had another seq_len. Ask a loader with that one.")
         return self._stream.locate(sample)
 
     def progress(self) -> dict[str, dict[str, float]]:
         """By source, for all ranks: `rows`, `tokens`, `epochs`, `share`, `padded` and `cut`."""
+        self._settle()
         counts, report = self._stream.counts(self._sample), {}
         for name, reader in self._stream.readers.items():
             rows, (measured, tally) = counts[name], reader.tally()
@@ -276,7 +353,7 @@ class Loader:
                 "tokens": rows * tally.used // max(measured, 1),
                 "epochs": reader.epochs(self._cursors[name])
                 if isinstance(reader, LaneRows)
-                else rows / reader.size(),
+                else (rows + self._extended.offsets.get(name, 0)) / reader.size(),
                 "share": rows / max(self._sample, 1),
                 "padded": 1 - filled,
                 "cut": tally.cut / max(tally.total, 1),

@@ -1,5 +1,6 @@
 """How one named source gives rows: by number if it is tokenized, and otherwise by lane."""
 
+import logging
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -12,10 +13,11 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
-from dist_prep.loader.packing import Concat, Key, Row, Rows, Tally, epoch_shift, pack
+from dist_prep.loader.packing import Concat, Key, Pad, Row, Rows, Tally, epoch_shift, pack
 from dist_prep.loader.sources.base import Chunked, Source
 from dist_prep.permutation import Permutation
 
+log = logging.getLogger(__name__)
 _permutation = lru_cache(maxsize=256)(Permutation)
 _shift = lru_cache(maxsize=256)(epoch_shift)
 
@@ -98,6 +100,37 @@ class TokenRows(NumberedRows):
 
     def tally(self) -> tuple[int, Tally]:
         return len(self._rows), self._rows.tally
+
+    def cut_notice(self) -> str | None:
+        """For conversations, whose later turns make little sense without the first."""
+        source, length = self._rows.source, self.shape.seq_len
+        if not source._masked:
+            return None
+        if isinstance(self._rows, Concat):
+            most = f"{min(len(self._rows), len(source)):,} of {len(source):,}"
+            return f'packing="concat" cuts up to {most} conversations; "best-fit" cuts fewer'
+        if count := np.count_nonzero(np.diff(source._edges) > length):
+            return (
+                f"{count:,} of {len(source):,} conversations are longer than a row and are cut; "
+                f"max_length={length} leaves them out"
+            )
+        return None
+
+    def row_after(self, taken: int, seq_len: int) -> int:
+        """The row to go on from, after `taken` rows of another length."""
+        size = len(type(self._rows)(self._rows.source, seq_len))
+        epoch, done = divmod(taken, max(size, 1))
+        if isinstance(self._rows, Pad):
+            return taken
+        if isinstance(self._rows, Concat) and not self.shape.shuffle:
+            return epoch * self.size() + min(-(-done * seq_len // self.shape.seq_len), self.size())
+        if done:
+            log.warning(
+                "%s: rows of another length hold other tokens, so it starts a new epoch, and the "
+                "%.1f%% of it that this epoch had read will come again",
+                *(self.name, 100 * done / size),
+            )
+        return (epoch + bool(done)) * self.size()
 
     def places(self, epoch: int, numbers: Array) -> Array:
         return self.shape.order(len(self._rows), numbers, self.name, epoch)

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from dist_prep.errors import DistPrepError, FormatError, UsageError, check_version
 from dist_prep.formats.manifest import TokenizerFacts
@@ -16,7 +16,7 @@ from dist_prep.loader.mix import Mix
 from dist_prep.loader.row_readers import Cursor
 from dist_prep.loader.stream import Cursors
 
-VERSION = 1
+VERSION = 2  # a state whose seq_len has never changed says 1
 SHARED = "loader"
 
 
@@ -31,13 +31,32 @@ class Identity:
     lane_sources: list[str]
 
 
+class Extension(NamedTuple):
+    """From this sample on, seq_len has been as it is, and each source's rows count from further."""
+
+    sample: int
+    offsets: dict[str, int]
+
+
+class Saved(NamedTuple):
+    sample: int  # the next
+    phases: list[Mix]
+    cursors: Cursors  # of this rank's lanes
+    seq_len: int
+    extension: Extension
+
+
 def _lane_key(lane: int) -> str:
     return f"lane_{lane}"
 
 
-def dump(identity: Identity, sample: int, phases: list[Mix], cursors: Cursors) -> dict[str, str]:
+def dump(
+    identity: Identity, sample: int, phases: list[Mix], cursors: Cursors, extension: Extension
+) -> dict[str, str]:
     listed = [{"start": each.start, "stop": each.stop, "weights": each.weights} for each in phases]
-    shared = {"version": VERSION, "sample": sample, **vars(identity), "phases": listed}
+    shared = {"version": 1, "sample": sample, **vars(identity), "phases": listed}
+    if extension.sample:
+        shared |= {"version": VERSION, "extension": extension}
     state = {SHARED: json.dumps(shared, sort_keys=True)}
     for lane in next(iter(cursors.values()), ()):
         mine = {name: lanes[lane] for name, lanes in cursors.items()}
@@ -78,7 +97,10 @@ def tokenizer_hash(facts: TokenizerFacts | None) -> str | None:
 def _check(old: Identity, new: Identity, tokenizers: Sequence[TokenizerFacts]) -> None:
     for name, value in new.settings.items():
         if old.settings[name] != value:
-            raise _changed(name, old.settings[name], value)
+            advice = "Restore it, or pass new_seq_len=True to load_state_dict." * (
+                name == "seq_len"
+            )
+            raise _changed(name, old.settings[name], value, advice)
     if (
         old.tokenizer
         and new.tokenizer
@@ -111,8 +133,8 @@ def load(
     identity: Identity,
     lanes: Iterable[int],
     tokenizers: Sequence[TokenizerFacts],
-) -> tuple[int, list[Mix], Cursors]:
-    """(the next sample, the phases so far, the cursors of `lanes`)."""
+    any_seq_len: bool,
+) -> Saved:
     try:
         merged: dict[str, Any] = {}
         for state in [states] if isinstance(states, Mapping) else states:
@@ -123,6 +145,13 @@ def load(
         check_version("the loader's state", _count(shared["version"]), VERSION)
         sample = _count(shared["sample"])
         old = Identity(**{name: shared[name] for name in vars(identity)})
+        seq_len, (since, offsets) = (
+            _count(old.settings["seq_len"]),
+            shared.get("extension", (0, {})),
+        )
+        extension = Extension(_count(since), {name: int(each) for name, each in offsets.items()})
+        if any_seq_len:
+            old.settings["seq_len"] = identity.settings["seq_len"]
         _check(old, identity, tokenizers)
         phases = [
             Mix(
@@ -160,4 +189,4 @@ def load(
             f"not a loader's state, or a damaged one ({type(error).__name__}: {error}). "
             "Pass what state_dict() gave, or a list of every rank's."
         ) from None
-    return sample, phases, cursors
+    return Saved(sample, phases, cursors, seq_len, extension)

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,8 +49,10 @@ def _location(name: str, served: Served) -> Location:
 @dataclass(frozen=True)
 class Stream:
     readers: dict[str, RowReader]
-    phases: list[Mix]  # the last is the current one
+    phases: list[Mix]  # past, current and scheduled
     lanes: int
+    split_at: int | None = None  # the id that ends a document, where a source has no boundaries
+    offsets: dict[str, int] = field(default_factory=dict)  # added to a source's count of rows
 
     @property
     def stop(self) -> int | None:
@@ -88,7 +90,8 @@ class Stream:
             if isinstance(reader := readers[index], NumberedRows):
                 chosen = sources == index
                 epochs[chosen], places[chosen] = np.divmod(
-                    numbers[chosen] + before[reader.name], reader.size()
+                    numbers[chosen] + before[reader.name] + self.offsets.get(reader.name, 0),
+                    reader.size(),
                 )
                 for epoch in np.unique(epochs[chosen]).tolist():
                     some = chosen & (epochs == epoch)
@@ -124,8 +127,8 @@ class Stream:
             name: {lane: at for lane, at in lanes.items() if worker_of(np.array(lane)) == worker}
             for name, lanes in cursors.items()
         }
-        phase, stride = self.phases[-1], batch * ranks
-        before, end = self.counts(phase.start), 1 << 62 if self.stop is None else self.stop
+        stride, end = batch * ranks, 1 << 62 if self.stop is None else self.stop
+        starts, before = [phase.start for phase in self.phases[1:]], cache(self.counts)
         # Steps are planned in blocks that grow, so that the first batch comes at once.
         most = max(min(WINDOW // batch, 32 * WINDOW // stride), 1)
 
@@ -136,7 +139,11 @@ class Stream:
                 first, stop, block = stop, min(stop + block * stride, end), min(4 * block, most)
                 mine = np.arange(first + (rank - first) % ranks, stop, ranks)
                 mine = mine[worker_of(mine) == worker]
-                plan, numbers, done = self._plan(phase, before, mine), mine.tolist(), 0
+                numbers, done, plan = mine.tolist(), 0, []
+                for phase, some in zip(
+                    self.phases, np.split(mine, mine.searchsorted(starts)), strict=True
+                ):
+                    plan += self._plan(phase, before(phase.start), some) if len(some) else []
                 for step in range(first, stop, stride):
                     upto = bisect_right(numbers, step + stride - 1)
                     yield from ((numbers[n], *plan[n]) for n in range(done, upto))
@@ -168,6 +175,8 @@ class Stream:
         starts, at = [], 0
         for _, start, stop in () if served.source._prepacked else served.row.pieces[:-1]:
             starts.append(at := at + stop - start)
+        if served.source._prepacked and self.split_at is not None:
+            starts = (np.flatnonzero(served.row.tokens[:-1] == self.split_at) + 1).tolist()
         location = _location(reader.name, served) if self.chunked else None
         mask = served.source._mask(served.row.pieces) if served.source._masked else None
         return Sample(number, served.row.tokens, starts, location, moved, mask)

@@ -245,7 +245,8 @@ def test_a_changed_function_is_other_work_and_is_never_imported_by_name(tmp_path
         "--map",
         "mine:f",
     ]
-    source = f"open('{tmp_path}/imported', 'w').close()\ndef f(record):\n    return record['text'] + %r\n"
+    source = f"open('{tmp_path}/imported', 'w').close()\n"
+    source += "def f(record):\n    return record['text'] + %r\n"
     (tmp_path / "mine.py").write_text(source % "!")
     tool(*command, ranks=2)
     assert "already complete" in tool(*command).stdout

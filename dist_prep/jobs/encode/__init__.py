@@ -19,6 +19,7 @@ from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError
 from dist_prep.formats.manifest import Options
+from dist_prep.inputs.hub import is_dataset
 from dist_prep.inputs.names import Choice
 from dist_prep.jobs.encode.dry_run import preview
 from dist_prep.jobs.encode.job import Summary, run_encode
@@ -91,7 +92,7 @@ def encode(
         >>> encode("corpus.jsonl", "out/web", tokenizer="tokenizer.model").tokens
         95500215
 
-    The keywords are the command's flags.
+    The keywords are the command's flags. `inputs` may also be a `datasets.Dataset`.
     It runs in this process alone, unless all ranks of `comm` call it. Failures raise
     DistPrepError, on every rank.
     """
@@ -116,7 +117,7 @@ def encode(
     eod = not no_eod and (not chat or eod_token is not None)
     names = {each: key_suffix(each) if len(keys) > 1 else "" for each in keys}
     settings = EncodeSettings(
-        as_paths(inputs),
+        ("-",) if is_dataset(inputs) else as_paths(inputs),
         prefix,
         {each: prefix + name for each, name in names.items()},
         TokenizerSource(os.fspath(tokenizer), tiktoken_preset),
@@ -151,6 +152,7 @@ def encode(
         shard_input=None if shard_input is None else parse_size("--shard-input", shard_input, 1024),
         append=append,
         function=map,
+        dataset=inputs if is_dataset(inputs) else None,
         chat_template=None if chat_template is None else os.fspath(chat_template),
         overwrite=overwrite,
         choice=Choice.of(split, include, exclude),

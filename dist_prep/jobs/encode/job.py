@@ -20,6 +20,7 @@ from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError
 from dist_prep.formats.documents import Extent
 from dist_prep.formats.manifest import Manifest
+from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
 from dist_prep.jobs.encode.appending import for_append, joined
@@ -85,14 +86,17 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
 
 
 def _set_up_on_stdin(work: Workspace, s: EncodeSettings) -> Setup:
-    copy = os.path.join(work.folder, f"tmp-{work.token}-input", "stdin")
+    name = "stdin" if s.dataset is None else "dataset"
+    copy = os.path.join(work.folder, f"tmp-{work.token}-input", name)
     with Phase(work.comm, "read") as phase:
         if work.comm.rank == 0:
             if not s.overwrite and not s.append:
                 publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size))
-            log.info("reading standard input; if this run stops, it cannot resume")
+            log.info("reading %s; if this run stops, it cannot resume", name)
             os.mkdir(os.path.dirname(copy))
-            copy_stdin(copy, phase.tick)
+            (copy_stdin if s.dataset is None else partial(copy_dataset, s.dataset))(
+                copy, phase.tick
+            )
     discard_parts(work)
     return set_up(work.comm, s, copy)
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
@@ -44,6 +45,7 @@ class EncodeSettings:
     append: bool = False
     function: str | Function | None = None  # --map
     chat_template: str | None = None
+    dataset: Any = None  # a `datasets.Dataset`, which then stands for standard input
 
     def __post_init__(self) -> None:
         options = self.options

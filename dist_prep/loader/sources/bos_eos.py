@@ -1,4 +1,4 @@
-"""A source with BOS and EOS added or stripped, and short documents left out."""
+"""A source with BOS and EOS added or stripped, and short or long documents left out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,12 +24,21 @@ class Edits:
     add_eos: bool = False
     min_length: int = 0  # after the edits
     template: Marks = field(default_factory=Marks)  # more to strip, inside those two
+    max_length: int | None = None
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Saved states hold a hash of these, in this order."""
         more = (self.template.before, self.template.after) if self.template else ()
-        return self.bos, self.eos, self.add_bos, self.add_eos, self.min_length, *more
+        return (
+            self.bos,
+            self.eos,
+            self.add_bos,
+            self.add_eos,
+            self.min_length,
+            *more,
+            *filter(None, [self.max_length]),
+        )
 
     @property
     def stripped(self) -> Marks:
@@ -61,7 +70,8 @@ class Edited(Sliced):
         bounds = self._inner._edges
         starts, stops = self._edits.stripped.bodies(bounds, self._inner._tokens_at)
         sizes = stops - starts
-        kept = np.flatnonzero((sizes > 0) & (sizes + len(self._added) >= self._edits.min_length))
+        lengths, most = sizes + len(self._added), self._edits.max_length or np.inf
+        kept = np.flatnonzero((sizes > 0) & (lengths >= self._edits.min_length) & (lengths <= most))
         return np.stack([kept, (starts - bounds[:-1])[kept], sizes[kept]], axis=1).ravel()
 
     def __len__(self) -> int:

@@ -82,14 +82,16 @@ def open_source(
     on_error: str = "fail",
     index_dir: StrPath | None = None,
     dtype: DTypeLike | None = None,
+    max_length: int | None = None,
 ) -> Source | Chunked:
     """A source from a dataset's prefix, a file, a folder, a glob, a meta file, or a sequence.
 
     `split` "valid" is the last file, and "train" the others, as in LLaMA2-Accessory; where
     some files are held out, "valid" is those. `dtype` is for token files that do not state theirs.
     `bos` and `eos` are "keep", "add" or "strip"; the ids come from `bos_id` and `eos_id`, the
-    manifest or `tokenizer`. Documents of fewer than `min_length` tokens are left out. Raw text
-    needs `tokenizer`, and gets an EOS unless that is "strip".
+    manifest or `tokenizer`.
+    Documents of fewer than `min_length` tokens, or more than `max_length`,
+    are left out. Raw text needs `tokenizer`, and gets an EOS unless that is "strip".
     """
     check_choice("split", split, "all", "train", "valid")
     check_choice("bos", bos, "keep", "add", "strip")
@@ -98,7 +100,7 @@ def open_source(
     check_choice("special_tokens", special_tokens, "text", "parse")
     name, opened = "the source", source
     if isinstance(source, Chunked):
-        if (bos, eos, min_length) != ("keep", "keep", 0):
+        if (bos, eos, min_length, max_length) != ("keep", "keep", 0, None):
             raise UsageError("give bos, eos and min_length where a source of raw text is opened.")
         return source
     if isinstance(source, TokenDataset):
@@ -121,7 +123,7 @@ def open_source(
                 f"{name}: is raw text. Pass tokenizer=, or run `dist-prep encode` first."
             )
         bos, eos = "add" if bos == "add" else "keep", "keep" if eos == "strip" else "add"
-    elif opened._prepacked and (bos, eos, min_length) != ("keep", "keep", 0):
+    elif opened._prepacked and (bos, eos, min_length, max_length) != ("keep", "keep", 0, None):
         raise UsageError(
             f"{name}: has no document boundaries, so it takes no bos, eos or min_length."
         )
@@ -160,7 +162,15 @@ def open_source(
         _inside(template.before, bos, bos_id, stored[0] is not None),
         _inside(template.after[::-1], eos, eos_id, stored[1] is not None)[::-1],
     )
-    edits = Edits(bos_id, eos_id, bos == "add", eos == "add", int(min_length), inner)
+    edits = Edits(
+        bos_id,
+        eos_id,
+        bos == "add",
+        eos == "add",
+        int(min_length),
+        inner,
+        max_length and int(max_length),
+    )
     if not raw:
         return edits.apply(opened)
     assert files
