@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -69,7 +70,9 @@ def stat(url: str) -> Status:
         found = None
         with suppress(FileNotFoundError):
             found = ask(url, lambda server, key: server.head(key)) if url.count("/") > 2 else None
-        found = found or (FOLDER if listing(url) else None)
+        # A forked worker cannot list, and it looks only for a dataset's files.
+        if not found and (store.listings or not store.obstore_is_stale):
+            found = FOLDER if listing(url) else None
     if found is None:
         raise FileNotFoundError(errno.ENOENT, "No such object", url)
     return found
@@ -97,7 +100,7 @@ class RemoteFile(Readable):
             try:
                 data, status = server.get(key, start, stop)
             except Exception as error:
-                if "416" not in str(error):  # the range is past its end, so it may have shrunk
+                if not re.search(r"\b416 [A-Z]", str(error)):  # past its end: it may have shrunk
                     raise
                 data, status = b"", server.head(key)
             if status != self._status:

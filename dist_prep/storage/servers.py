@@ -5,14 +5,20 @@ import hashlib
 import os
 import random
 import re
+import ssl
 import time
 from base64 import b64encode
 from collections.abc import Callable
-from functools import lru_cache
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
+from functools import cache, lru_cache
 from typing import Any, TypeVar
+from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
+from urllib.request import HTTPSHandler, OpenerDirector, Request, build_opener
 
 from dist_prep.errors import DistPrepError, require
+from dist_prep.storage import store
 from dist_prep.storage.paths import full_urls
 from dist_prep.storage.store import Status
 
@@ -48,6 +54,8 @@ def _of_object(meta: Any) -> Status:
 def _fault(url: str, error: Exception, last: bool) -> Exception | None:
     """What to raise, or None to try again."""
     scheme, text = url.partition(":")[0], f"{type(error).__name__} {error}"
+    if url.count("/") > 2:  # a name such as redirects.jsonl says nothing about the fault
+        text = text.replace("/" + url.split("/", 3)[3], "/")
     if re.search("NoSuchBucket|ContainerNotFound|bucket does not exist", text):
         return DistPrepError(f"{url}: there is no such bucket. Check its name and the endpoint.")
     if isinstance(error, FileNotFoundError) or re.match(r"\w*NotFoundError", text):
@@ -62,6 +70,9 @@ def _fault(url: str, error: Exception, last: bool) -> Exception | None:
     if not last and not _LASTING.search(text):
         return None
     cause = re.sub(r"\S+://\S+", "it", str(error).partition("\n")[0]).partition("<")[0][:300]
+    if url in full_urls:  # the server's own words may repeat the request
+        cause = re.sub(r"(\b[345]\d\d [A-Z][^:]*):.*", r"\1", cause)
+        cause = re.sub(r"\?\S+", "", cause)
     tries = f" {TRIES} times" * last
     return DistPrepError(
         f"{url}: the request failed{tries}: {cause.strip(' :.')}. Check the server, and run the "
@@ -82,6 +93,24 @@ def retried(url: str, request: Callable[[], T]) -> T:
         time.sleep(0.025 * 2**tried * random.uniform(0.5, 1.5))
 
 
+def _timeout() -> float:
+    try:
+        if 0 < (seconds := float(os.environ.get("DIST_PREP_TIMEOUT") or 120)) < 1e9:
+            return seconds
+    except ValueError:
+        pass
+    raise DistPrepError("DIST_PREP_TIMEOUT must be a number of seconds above 0, such as 120.")
+
+
+def _link(url: str) -> tuple[str, dict[str, str]]:
+    """What to ask a web server for, and the headers that go with it."""
+    parts, headers = urlsplit(full_urls.get(url, url)), {}
+    if parts.username:
+        login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+        headers["authorization"] = "Basic " + b64encode(login).decode()
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), headers
+
+
 class Bucket:
     """S3, Google Cloud Storage or Azure, through obstore."""
 
@@ -90,9 +119,8 @@ class Bucket:
         retries = {"max_retries": 0}  # `retried` does it, for a body that is cut short as well
         # Giving any option hides those in the environment.
         plain = (os.environ.get(f"{each}_ALLOW_HTTP", "") for each in ("AWS", "AZURE", "GOOGLE"))
-        timeout = os.environ.get("DIST_PREP_TIMEOUT", "120") + "s"
         options = {
-            "timeout": timeout,
+            "timeout": timedelta(seconds=_timeout()),
             "allow_http": any(each.lower() in ("1", "true") for each in plain),
         }
         self.store = stores.from_url(root, retry_config=retries, client_options=options)
@@ -116,15 +144,15 @@ class Web(Bucket):
     """One file on a server that answers range requests."""
 
     def __init__(self, url: str) -> None:
-        parts, headers = urlsplit(full_urls.get(url, url)), {}
-        if parts.username:
-            login = unquote(f"{parts.username}:{parts.password or ''}").encode()
-            headers["authorization"] = "Basic " + b64encode(login).decode()
+        link, headers = _link(url)
         stores = require("obstore.store", "cloud", f"{url}: using a URL")
+        options = {
+            "timeout": timedelta(seconds=_timeout()),
+            "allow_http": url.startswith("http:"),
+            "default_headers": headers,
+        }
         self.store = stores.HTTPStore.from_url(
-            parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(),
-            retry_config={"max_retries": 0},
-            client_options={"allow_http": parts.scheme == "http", "default_headers": headers},
+            link, retry_config={"max_retries": 0}, client_options=options
         )
 
     def head(self, key: str) -> Status:
@@ -132,6 +160,66 @@ class Web(Bucket):
 
     def listing(self, key: str) -> dict[str, Status]:
         return {}
+
+
+@cache
+def _opener() -> OpenerDirector:
+    return build_opener(HTTPSHandler(context=ssl.create_default_context()))
+
+
+class AfterFork:
+    """Reads where obstore would hang. It still signs a link, if that takes no request."""
+
+    def __init__(self, root: str) -> None:
+        self._root, self._signer = root, None
+        if not root.startswith("http"):
+            keys = all(map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")))
+            if not (keys and root.startswith("s3:")):
+                raise self._refusal()
+            self._signer = Bucket(root).store
+
+    def _refusal(self) -> DistPrepError:
+        return DistPrepError(
+            f"{self._root}: this process was forked from one that uses obstore, so it can only "
+            "read files, from a web server or from S3 with keys in the environment. Start it by "
+            'spawning: for a DataLoader, pass multiprocessing_context="spawn".'
+        )
+
+    @property
+    def store(self) -> Any:
+        raise self._refusal()
+
+    def listing(self, key: str) -> dict[str, Status]:
+        if self._signer:
+            raise self._refusal()
+        return {}
+
+    def _request(self, method: str, key: str, **headers: str) -> tuple[bytes, Status]:
+        link, private = _link(self._root)
+        if self._signer:
+            sign = require("obstore", "cloud", f"{self._root}: using a URL").sign
+            link = sign(self._signer, method, key, timedelta(hours=1))
+        request = Request(link, headers=headers, method=method)
+        for name, value in private.items():
+            request.add_unredirected_header(name, value)
+        try:
+            with _opener().open(request, timeout=_timeout()) as answer:
+                if headers and answer.status != 206:
+                    raise OSError("range requests are not supported")
+                data, found = answer.read(), answer.headers
+        except HTTPError as error:
+            error.close()
+            kind = FileNotFoundError if error.code == 404 else OSError
+            raise kind(f"{error.code} {error.reason}") from None
+        size = (found["content-range"] or found["content-length"]).rpartition("/")[2]
+        modified = found["last-modified"] or "Thu, 01 Jan 1970 00:00:00 GMT"  # as obstore has it
+        return data, _status(int(size), found["etag"] or parsedate_to_datetime(modified))
+
+    def head(self, key: str) -> Status:
+        return (self._request("HEAD", key) if self._signer else self.get(key, 0, 1))[1]
+
+    def get(self, key: str, start: int, stop: int) -> tuple[bytes, Status]:
+        return self._request("GET", key, range=f"bytes={start}-{stop - 1}")
 
 
 class Hub:
@@ -162,10 +250,12 @@ class Hub:
 
 
 @lru_cache(maxsize=256)
-def _server(root: str, process: int) -> Bucket | Hub:
+def _server(root: str, process: int) -> Bucket | AfterFork | Hub:
     """Connections do not survive a fork, so each process has its own."""
     if root.startswith("hf://"):
         return Hub(root.removeprefix("hf://datasets/"))
+    if store.obstore_is_stale:
+        return AfterFork(root)
     return Web(root) if root.startswith("http") else Bucket(root)
 
 

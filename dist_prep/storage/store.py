@@ -8,6 +8,7 @@ import glob
 import importlib
 import os
 import stat as modes
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -48,6 +49,18 @@ def listed_once() -> Iterator[None]:
         yield
     finally:
         listings.pop()
+
+
+# obstore's threads do not survive a fork, and it never starts others: its requests would hang.
+obstore_is_stale = False
+
+
+def _note_fork() -> None:
+    global obstore_is_stale
+    obstore_is_stale = "obstore" in sys.modules
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 def _remote() -> ModuleType:

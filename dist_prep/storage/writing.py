@@ -71,7 +71,7 @@ def commit(path: str, data: bytes, expected: bytes | None) -> None:
     def request(server: Any, key: str) -> None:
         try:
             found = server.store.get(key)
-            mode: object = {name: found.meta[name] for name in ("e_tag", "version")}
+            mode: object = {key: tag for key in ("e_tag", "version") if (tag := found.meta[key])}
             there: bytes | None = bytes(found.bytes())
         except FileNotFoundError:
             mode, there = "create", None
