@@ -8,6 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CLUSTER_PACKAGES := slurm-wlm munge libpmix-dev openmpi-bin iproute2
 NEON_PACKAGES := qemu-user-static gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 RELEASE := 064a649
+WEED := .cache/seaweedfs/bin/weed
 FUZZ_SECONDS ?= 600
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -39,6 +40,10 @@ $(BIN)/python:
 	$(BIN)/python tests/lowest.py | $(INSTALL) --target $(@D) -r /dev/stdin
 	touch $@
 
+# An S3 server for the tests and benchmarks.
+$(WEED):
+	micromamba create -q -y -p $(CURDIR)/.cache/seaweedfs -c conda-forge 'seaweedfs=4.18'
+
 demo: .venv/core
 	$(BIN)/python examples/demo.py out/demo
 
@@ -48,7 +53,7 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint test-lowest .venv/makers/ready
+test: lint test-lowest .venv/makers/ready $(WEED)
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/encoders/test_tokenizers.py \
 	  -k 'not llama3 and not xlmr and not preset'
@@ -105,7 +110,7 @@ test-readers: .venv/test
 	touch $@
 
 # ONLY="kernel index" picks benchmarks by name.
-bench: .venv/test .cache/corpus.jsonl .cache/peers/ready .cache/release/ready
+bench: .venv/test .cache/corpus.jsonl .cache/peers/ready .cache/release/ready $(WEED)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # ONLY="points gpt2" picks parts and tokenizers by name. JOBS is how many run at once.
