@@ -44,10 +44,12 @@ class Commit:
         return manifest
 
     def _strays(self) -> list[str]:
-        """Shards under these prefixes, of any run."""
+        """Shards under these prefixes, of any run, and the drafts that a killed one left."""
         folder = os.path.dirname(self._prefixes[0])
         names = "|".join(re.escape(os.path.basename(prefix)) for prefix in self._prefixes)
-        ours = re.compile(rf"({names})-\d{{5,}}-[0-9a-f]{{8}}\.(idx|bin|src|mask|hash)").fullmatch
+        shard = r"-\d{5,}-[0-9a-f]{8}\.(idx|bin|src|mask|hash)"
+        draft = r"(\.run)?\.json\.[0-9a-f]{8}\.partial"
+        ours = re.compile(f"({names})({shard}|{draft})").fullmatch
         return [os.path.join(folder, name) for name in store.children(folder) if ours(name)]
 
     def publish(self, manifests: dict[str, Manifest], run: dict[str, Any]) -> None:
