@@ -125,7 +125,7 @@ def test_an_object_that_changes_while_it_is_read(bucket):
 
 def test_an_object_that_changes_between_resumes(bucket, source):
     command = ["encode", bucket.upload(source), "-o", bucket / "out/web", *FLAGS, "-j", 1]
-    fault = {"at": "dist_prep.storage.writing:commit", "do": "kill one 0"}
+    fault = {"at": "dist_prep.storage.writing:place", "after": 7, "do": "kill one 0"}
     sh(*faulty(fault, *command), code="fail", timeout=60)
     bucket.put("in/a.jsonl", (source / "a.jsonl").read_bytes().replace(b"broken", b"BROKEN", 1))
     with pytest.raises(DistPrepError, match=r"input has changed.*a\.jsonl"):
@@ -194,15 +194,13 @@ def test_merge_and_export(bucket, source, tmp_path):
     parts = [str(tmp_path / "a"), bucket / "b/web"]
     encode(source / "a.jsonl", parts[0], tokenizer=MISTRAL, on_error="skip")
     encode(source / "b.jsonl", parts[1], **SHARDED)
-    run_merge(OneProcess(), parts, local := str(tmp_path / "merged"))
+    run_merge(OneProcess(), parts, local := str(tmp_path / "web"))
     run_merge(OneProcess(), parts, remote := bucket / "1/web", shard_size="64K")
     tool("merge", *parts, "-o", bucket / "3/web", "--shard-size", "64K", ranks=3, timeout=60)
     assert contents(remote) == contents(local) and files(bucket / "1") == files(bucket / "3")
     for prefix, folder in ((local, str(tmp_path / "llmc")), (remote, bucket / "llmc")):
         run_export(OneProcess(), ExportSettings(prefix, format="llmc", output=folder))
-    assert files(bucket / "llmc").keys() == files(tmp_path / "llmc").keys()
-    for name, data in files(tmp_path / "llmc").items():
-        assert not name.endswith(".bin") or store.read(bucket / f"llmc/{name}") == data
+    assert files(bucket / "llmc") == files(tmp_path / "llmc")
 
 
 def test_shuffle_takes_a_bucket_as_input_only(bucket, corpus, tmp_path):
