@@ -101,9 +101,11 @@ def projection():
         # and reads that back. Nothing is taken to stay in a cache.
         encoding = max(1.2e12 / (40 * nodes * rate), 1.2e12 * (1 + written) / disk)
         total = encoding + 3 * 1.2e12 * written / disk + 30
+        direct = encoding + 30  # --shard-input writes the output in place of the parts
         note(
             f"{nodes} nodes",
-            f"{total / 60:.1f} min, {1.2e6 / total:,.0f} MB/s (published: {published:,})",
+            f"{total / 60:.1f} min, {1.2e6 / total:,.0f} MB/s; with --shard-input "
+            f"{direct / 60:.1f} min, {1.2e6 / direct:,.0f} MB/s (published: {published:,})",
         )
 
 
