@@ -1,5 +1,6 @@
 """Builds the C. It is optional: without a compiler, the libraries, Python and NumPy stand in."""
 
+import os
 from glob import glob
 
 from setuptools import Extension, setup
@@ -11,6 +12,6 @@ native = Extension(
     define_macros=[("Py_LIMITED_API", "0x030B0000")],  # one build serves Python 3.11 and later
     extra_compile_args=["-O3", "-fvisibility=hidden"],
     py_limited_api=True,
-    optional=True,
+    optional="DIST_PREP_REQUIRE_KERNEL" not in os.environ,  # a wheel must not lack it
 )
 setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})

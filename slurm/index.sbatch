@@ -8,8 +8,15 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# With --nodes alone, Slurm gives no count of tasks, only the CPUs, as in 40(x7),20.
+cpus=0
+for nodes in ${SLURM_JOB_CPUS_PER_NODE//,/ }; do
+  [[ $nodes =~ ^([0-9]+)(\(x([0-9]+)\))?$ ]] && ((cpus += BASH_REMATCH[1] * ${BASH_REMATCH[3]:-1}))
+done
+ranks=${SLURM_NTASKS:-$((cpus ? cpus / ${SLURM_CPUS_PER_TASK:-1} : 1))}
+
 # shellcheck disable=SC2086  # the launcher is several words
-${DIST_PREP_LAUNCHER:-mpiexec -n ${SLURM_NTASKS:-1}} dist-prep index "$@" &
+${DIST_PREP_LAUNCHER:-mpiexec -n $ranks} dist-prep index "$@" &
 job=$! signalled=
 trap 'signalled=1; kill -USR1 $job' USR1
 # A trapped signal ends `wait` early.

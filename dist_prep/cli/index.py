@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dist_prep.cli.flags import Parser, add_inputs
+from dist_prep.cli.flags import Parser, add_inputs, add_merge_mode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,14 +17,21 @@ PARALLEL = True
 
 def add_flags(parser: Parser) -> None:
     add_inputs(parser)
+    add_merge_mode(parser)
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.index import run_index
-    from dist_prep.jobs.options import as_folder, choice_of
+    from dist_prep.jobs.options import as_folder, as_paths, choice_of
 
     folders = as_folder(options.get("index_dir")), options.get("data_root")
-    done = run_index(comm, options["inputs"], *folders, choice_of(options))
+    done = run_index(
+        comm,
+        as_paths(options["inputs"]),
+        *folders,
+        choice_of(options),
+        options.get("merge", "auto"),
+    )
     return [
         f"{done.records:,} records in {done.files:,} file(s): {done.built:,} indexed, "
         f"{done.files - done.built:,} up to date, in {done.seconds:.3f} s"

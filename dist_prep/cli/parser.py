@@ -26,6 +26,7 @@ COMMANDS = (
     "show",
     "verify",
     "blend",
+    "check",
     "megatron",
 )
 

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,23 +30,28 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 def run(args: argparse.Namespace) -> int:
     options = dict(vars(args))
     command, ranks = options.pop("command"), options.pop("ranks", None)
-    outer = launch.launched()
+    outer, parent = launch.launched(), os.getppid()
     early: list[int] = []
     for number in _STOPS:
         signal.signal(number, lambda number, _: early.append(number))
     try:
         if outer is None:
             _start_local_ranks(command, ranks, options, early)
-        elif ranks not in (None, outer[1]):
+        elif outer[1] and ranks not in (None, outer[1]):
             raise UsageError(f"-j {ranks} contradicts the launcher's {outer[1]} tasks. Drop -j.")
         comm = launch.connect()
     except DistPrepError as error:
-        if outer and outer[0]:
+        if outer and isinstance(error, launch.SingletonError) and command == "check":
+            say(f"rank {outer[0]} on {os.uname().nodename} started as a singleton")
+        if outer and outer[0] and outer[1]:
             time.sleep(1)  # some launchers kill the others at the first exit: let rank 0 speak
         else:
             say(f"error: {error}", error.details)
+            time.sleep(command == "check")  # and let the other singletons speak
         return error.exit_code
     _stop_on_signals(comm, bool(early))
+    if comm.size > 1:
+        threading.Thread(target=_stop_without, args=(parent,), daemon=True).start()
     return _run_on(comm, command, options)
 
 
@@ -66,7 +72,7 @@ def _start_local_ranks(
         return
     if signals:
         raise Stopped()
-    environment = {**os.environ, COLUMNS_VARIABLE: str(terminal_columns())}
+    environment = {**launch.outside_any_launch(), COLUMNS_VARIABLE: str(terminal_columns())}
     rank = [sys.executable, "-P", "-m", "dist_prep", *sys.argv[1:]]
     if os.path.dirname(os.path.dirname(os.path.dirname(__file__))) == os.getcwd():
         rank.remove("-P")  # run from a checkout
@@ -118,6 +124,13 @@ def _stop_on_signals(comm: "Communicator", already: bool) -> None:
         signal.signal(number, stop)
     if already:
         stop()
+
+
+def _stop_without(parent: int) -> None:
+    """A launcher that is killed may leave its ranks behind, as torchrun does at SIGUSR1."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _watch_the_deadline(rank: int) -> None:

@@ -28,8 +28,6 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
-    pass
-
     from dist_prep.jobs.shuffle import shuffle
 
     done, name = shuffle(**options, comm=comm), shown(options["output"])

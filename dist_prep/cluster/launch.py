@@ -1,9 +1,11 @@
 """Joining the ranks that a launcher started, and finding a launcher for local ones."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from dist_prep.errors import DistPrepError, UsageError
@@ -11,49 +13,89 @@ from dist_prep.errors import DistPrepError, UsageError
 if TYPE_CHECKING:
     from dist_prep.cluster.comm import Communicator
 
-# (size, rank), innermost launcher first. Never SLURM_NTASKS: plain batch commands see it too.
-_VARIABLES = [
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("PMI_SIZE", "PMI_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-]
 _TORCHRUN = "TORCHELASTIC_RUN_ID"
+_RANKS = ("PMI_RANK", "PMI_ID", "PALS_RANKID", "PMIX_RANK")  # a launcher may give no size
+_OF_A_LAUNCH = ("PMI_", "PMIX_", "OMPI_COMM_", "PALS_", "SLURM_STEP_")
 INSTALL_MPI = "Load your site's MPI module, or run: pip install mpich"
 
 
+def _launch_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith(_OF_A_LAUNCH)}
+
+
+def _typed_into_a_slurm_shell() -> bool:
+    """Under `srun --pty bash`, the launcher's variables describe the shell and not this command.
+
+    Such a shell leads a session with a terminal, and gives each command a process group.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or os.getpgrp() == os.getsid(0):
+        return False
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+        with open(f"/proc/{os.getsid(0)}/environ", "rb") as file:
+            shells = dict(
+                os.fsdecode(each).partition("=")[::2] for each in file.read().split(b"\0")
+            )
+    except OSError:
+        return False
+    return _launch_variables(shells) == _launch_variables(os.environ)
+
+
 def launched() -> tuple[int, int] | None:
-    """(rank, size) by the launcher's own account, or None outside a launcher."""
-    if _TORCHRUN in os.environ:
-        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    for size, rank in _VARIABLES:
-        # A step of one task, such as `srun --pty bash`, is a place to start ranks from.
-        if size in os.environ and (size, os.environ[size]) != ("SLURM_STEP_NUM_TASKS", "1"):
-            return int(os.environ.get(rank, 0)), int(os.environ[size])
-    return None
+    """(rank, size) by the launcher's own account, or None outside one. An unknown size is 0.
+
+    The innermost launcher counts. Never SLURM_NTASKS: plain batch commands see it too.
+    """
+    given = os.environ
+    if _TORCHRUN in given:
+        return int(given["RANK"]), int(given["WORLD_SIZE"])
+    if "OMPI_COMM_WORLD_SIZE" in given:
+        return int(given.get("OMPI_COMM_WORLD_RANK", 0)), int(given["OMPI_COMM_WORLD_SIZE"])
+    if _typed_into_a_slurm_shell():
+        return None
+    tasks, rank = (
+        int(given.get("SLURM_STEP_NUM_TASKS", 0)),
+        next((given[n] for n in _RANKS if n in given), None),
+    )
+    by_hydra = "MPI_LOCALNRANKS" in given or "PMI_ID" in given
+    by_prte = not given.get("PMIX_NAMESPACE", "slurm").startswith("slurm")
+    if tasks and not by_hydra and not by_prte and given.get("PMI_SIZE", str(tasks)) == str(tasks):
+        # A step of one task is a place to start ranks from.
+        return None if tasks == 1 else (int(given.get("SLURM_PROCID", 0)), tasks)
+    if "PMI_SIZE" in given and not by_prte:
+        return int(given.get("PMI_RANK", 0)), int(given["PMI_SIZE"])
+    return None if rank is None else (int(given["PMIX_RANK"] if by_prte else rank), 0)
+
+
+def outside_any_launch() -> dict[str, str]:
+    """The environment for a launcher of our own."""
+    theirs = re.compile("PMI_|PMIX_(?!MCA_)|SLURM_STEP_NUM_TASKS").match
+    return {name: value for name, value in os.environ.items() if not theirs(name)}
+
+
+class SingletonError(DistPrepError):
+    """This task was started with others, and cannot reach them."""
 
 
 def connect() -> "Communicator":
     """The communicator of all the ranks that were started with this one."""
     from dist_prep.cluster.comm import OneProcess
 
-    size = (launched() or (0, 1))[1]
-    # Some launchers give no size that we know, but every PMIx or PMI one gives a rank.
-    unsized = {"PMIX_RANK", "PMI_RANK"} & os.environ.keys() and "SLURM_STEP_ID" not in os.environ
-    if size == 1 and (launched() or not unsized):
+    rank, size = launched() or (0, 1)
+    if size == 1:
         return OneProcess()
     if _TORCHRUN in os.environ:
         from dist_prep.cluster.gloo import join_torchrun
 
         return join_torchrun()
+    started = f"the launcher started {size or 'several'} tasks"
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
-        raise DistPrepError(
-            f"the launcher started {size} tasks, but mpi4py finds no MPI library. {INSTALL_MPI}"
-        ) from None
-    if MPI.COMM_WORLD.Get_size() < size:
-        raise DistPrepError(
-            f"the launcher started {size} tasks, but {MPI.get_vendor()[0]} reports "
+        raise DistPrepError(f"{started}, but mpi4py finds no MPI library. {INSTALL_MPI}") from None
+    if MPI.COMM_WORLD.Get_size() < max(size, rank + 1):
+        raise SingletonError(
+            f"{started}, but {MPI.get_vendor()[0]} reports "
             f"{MPI.COMM_WORLD.Get_size()}, so each task would do the whole job. Use the mpiexec "
             "that belongs to this MPI; with srun, pass --mpi=pmi2 for MPICH or --mpi=pmix for "
             "Open MPI. To use another MPI library, set MPI4PY_LIBMPI to its libmpi.so."

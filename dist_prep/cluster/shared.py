@@ -12,26 +12,36 @@ from dist_prep.errors import DistPrepError
 from dist_prep.storage.files import File, Write
 from dist_prep.storage.paths import StrPath
 
+_MOUNTS = "/proc/self/mounts"
 _SENDERS = 4  # ranks that feed the one writer at a time
 _ROUND_BYTES = 4 << 20
 _OPEN_FILES = 16
 _READ_BYTES = 1 << 20
 
 
-def on_nfs(path: StrPath, mounts: str = "/proc/self/mounts") -> bool:
+def on_nfs(path: StrPath, mounts: str = _MOUNTS) -> bool:
     """NFS clients cache whole pages, so neighbouring writes from two hosts can undo each other."""
+    return file_system(path, mounts) in ("nfs", "nfs4")
+
+
+def on_a_bucket_mount(path: StrPath) -> bool:
+    return bool(re.search("mountpoint-s3|gcsfuse|s3fs|goofys|blobfuse|rclone", file_system(path)))
+
+
+def file_system(path: StrPath, mounts: str = _MOUNTS) -> str:
+    """Its type; for plain FUSE, the name of what is mounted."""
     try:
         with open(mounts, "rb") as table:
             rows = [line.split() for line in table]
     except OSError:
-        return False
+        return "unknown"
     target = os.fsencode(os.path.realpath(path)) + b"/"
     longest, kind = 0, b""
     for row in rows:
         point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[1])
         if target.startswith(point.rstrip(b"/") + b"/") and len(point) >= longest:
-            longest, kind = len(point), row[2]
-    return kind in (b"nfs", b"nfs4")
+            longest, kind = len(point), row[0] if row[2] == b"fuse" else row[2]
+    return os.fsdecode(kind)
 
 
 def word_sum(offset: int, data: Bytes) -> int:

@@ -16,7 +16,7 @@ def _count(
     comm: Communicator, catalog: Catalog, reading: Reading, among: range, enough: int | None
 ) -> Array:
     """Fill in `catalog.records`, up to `enough` for each input. Returns the bytes they take."""
-    ensure_indexes(comm, catalog, reading.index_dir, among)
+    ensure_indexes(comm, catalog, reading.index_dir, among, serial=reading.serial)
     numbers = np.flatnonzero(~catalog.accessed_by("bytes")[among.start : among.stop]) + among.start
     bounds = edges(catalog.sizes[numbers] + 1)
     owners = (bounds[:-1] + bounds[1:]) / 2 * comm.size // max(bounds[-1], 1)

@@ -51,7 +51,7 @@ Found = tuple[str, Status]
 _BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
 _IN_WORK_FOLDER = re.compile(
-    r"lock$|ready$|job\.json|shard-[0-9a-f]{32}|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}"
+    r"lock(-posix)?$|ready(-[0-9a-f]{12})?$|job\.json|shard-[0-9a-f]{32}|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}"
 )
 _OUR_ENDINGS = re.compile(
     r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"

@@ -20,7 +20,7 @@ import xxhash
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick, on_root
-from dist_prep.cluster.shared import on_nfs, write_shared
+from dist_prep.cluster.shared import on_a_bucket_mount, on_nfs, write_shared
 from dist_prep.errors import InputError
 from dist_prep.formats import jsonl_index
 from dist_prep.formats.jsonl_index import (
@@ -47,6 +47,9 @@ _SLAB = 1 << 16  # offsets handled at a time
 
 
 _real_folder = lru_cache(maxsize=64)(os.path.realpath)  # saves a look-up per component and file
+
+
+_mounted = lru_cache(maxsize=64)(on_a_bucket_mount)  # it cannot write a file out of order
 
 
 def index_paths(path: str, index_dir: str | None) -> list[str]:
@@ -88,7 +91,7 @@ def locate_index(item: Input, index_dir: str | None) -> tuple[int, int]:
         folder = os.path.dirname(paths[place])
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
-        if os.access(folder, os.W_OK | os.X_OK) and os.path.isdir(folder):
+        if os.access(folder, os.W_OK | os.X_OK) and os.path.isdir(folder) and not _mounted(folder):
             return place, -1
     raise InputError(
         f"{item.path}: cannot write its index at {' or '.join(paths)}. "
@@ -205,7 +208,12 @@ class _Share:
 
 
 def ensure_indexes(
-    comm: Communicator, catalog: Catalog, index_dir: str | None, among: range | None = None
+    comm: Communicator,
+    catalog: Catalog,
+    index_dir: str | None,
+    among: range | None = None,
+    *,
+    serial: bool = False,
 ) -> int:
     """Give every plain JSONL input a fresh index. Returns how many were built. Collective."""
     among = range(len(catalog)) if among is None else among
@@ -228,12 +236,17 @@ def ensure_indexes(
     stale = numbers[catalog.records[numbers] < 0]
     if len(stale):
         with ExitStack() as cleanup:
-            catalog.records[stale] = _build(comm, catalog, stale, index_dir, cleanup)
+            catalog.records[stale] = _build(comm, catalog, stale, index_dir, cleanup, serial)
     return len(stale)
 
 
 def _build(
-    comm: Communicator, catalog: Catalog, stale: Array, index_dir: str | None, cleanup: ExitStack
+    comm: Communicator,
+    catalog: Catalog,
+    stale: Array,
+    index_dir: str | None,
+    cleanup: ExitStack,
+    serial: bool,
 ) -> Array:
     """Returns the record count of each stale input."""
     sizes = catalog.sizes[stale]
@@ -279,7 +292,7 @@ def _build(
             place = (before + earlier - bases[share.leader]).tolist()
             yield from share.pieces(drafts[share.leader][0], *place)
 
-    write_shared(Phase(comm, "index"), pieces(), serial=any(nfs for _, nfs in drafts))
+    write_shared(Phase(comm, "index"), pieces(), serial=serial or any(nfs for _, nfs in drafts))
     with Phase(comm, "index"):
         if led:
             led[1].finish(int(records[led[0]]))

@@ -27,10 +27,11 @@ def run_index(
     index_dir: str | None,
     data_root: str | None,
     choice: Choice = ALL_FILES,
+    merge: str = "auto",
 ) -> IndexSummary:
     """Collective."""
     catalog = list_inputs(comm, inputs, data_root, reading=Reading((), choice=choice))
-    built = ensure_indexes(comm, catalog, index_dir)
+    built = ensure_indexes(comm, catalog, index_dir, serial=merge == "serial")
     plain = catalog.accessed_by("bytes")
     if comm.rank == 0 and not plain.all():
         log.info("%d input(s) are not plain UTF-8 JSONL, and need no index", (~plain).sum())

@@ -30,7 +30,15 @@ from dist_prep.inputs.readers import MAX_RECORD, Reading
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.inputs.survey import list_inputs, members_chosen
 from dist_prep.jobs.exchange import Bucket, reorder
-from dist_prep.jobs.options import LEAST_MEMORY, MEMORY, as_folder, as_output, as_paths, parse_size
+from dist_prep.jobs.options import (
+    LEAST_MEMORY,
+    MEMORY,
+    as_folder,
+    as_output,
+    as_paths,
+    as_root,
+    parse_size,
+)
 from dist_prep.jobs.output.workspace import Workspace, already_there, same_folder
 from dist_prep.permutation import Permutation
 from dist_prep.storage.files import File, Write
@@ -236,8 +244,9 @@ def shuffle(
             parse_size("--max-record-size", max_record_size),
             as_folder(index_dir),
             choice=Choice.of(split, include, exclude),
+            serial=merge == "serial",
         ),
-        as_folder(data_root),
+        as_root(data_root),
         overwrite,
         merge,
     )

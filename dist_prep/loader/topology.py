@@ -18,7 +18,7 @@ def topology(rank: int | None, world_size: int | None) -> tuple[int, int]:
         if has_process_group():
             distributed = sys.modules["torch.distributed"]
             return distributed.get_rank(), distributed.get_world_size()
-        if os.environ.get("WORLD_SIZE", "1") != "1" or (launched() or (0, 1))[1] > 1:
+        if os.environ.get("WORLD_SIZE", "1") != "1" or (launched() or (0, 1))[1] != 1:
             raise UsageError(
                 "this is one of several tasks, but torch.distributed is not initialized, so all "
                 "would read the same rows. Call init_process_group first, or pass rank and "

@@ -184,15 +184,16 @@ def remove(path: StrPath) -> None:
         os.unlink(path)
 
 
-def claim(path: StrPath) -> tuple[File, bool] | None:
+def claim(path: StrPath, *, posix: bool = False) -> tuple[File, bool] | None:
     """Create and lock a file, or return None if a live process holds it.
 
-    The lock dies with its holder. The flag is False where the file system has no locks.
+    The lock dies with its holder. The flag is False where the file system has no locks. A
+    `posix` lock holds across the nodes of GPFS, where flock may not, but not within a process.
     """
     while True:
         file = File(path, "create")
         try:
-            fcntl.flock(file.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (fcntl.lockf if posix else fcntl.flock)(file.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             return None
         except OSError:

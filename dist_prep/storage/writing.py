@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_prep.storage import store
-from dist_prep.storage.files import File, remove, replace_file, sync_folder
+from dist_prep.storage.files import File, remove, replace_file, sync_folder, write_file
 from dist_prep.storage.paths import is_url
 from dist_prep.storage.servers import ConflictError, ask
 
@@ -65,8 +65,8 @@ def current(path: str) -> bytes | None:
         return None
 
 
-def commit(path: str, data: bytes, expected: bytes | None) -> None:
-    """Replace `path` if it still holds what the job found there. On a disk the lock sees to it."""
+def commit(path: str, data: bytes, expected: bytes | None, staged: str) -> None:
+    """Replace `path` if it still holds what the job found there; on a disk, by way of `staged`."""
 
     def request(server: Any, key: str) -> None:
         try:
@@ -86,6 +86,7 @@ def commit(path: str, data: bytes, expected: bytes | None) -> None:
         return ask(path, request)
     if current(path) != expected:
         raise conflict
+    write_file(staged, data)
     sync_folder(os.path.dirname(path))
-    replace_file(path, data)
+    os.replace(staged, path)
     sync_folder(os.path.dirname(path))

@@ -1,5 +1,6 @@
 """`make test-cluster`: the same bytes from every launcher, and a disk that really fills."""
 
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -9,7 +10,20 @@ import pytest
 from dist_prep import TokenDataset, encode, shuffle
 from tests.cluster.conftest import until
 from tests.cluster.test_communicators import contract
-from tests.helpers import BIN, MISTRAL, ROOT, faulty, names, on_ranks, one_error, sh, stored, tool
+from tests.helpers import (
+    BIN,
+    MISTRAL,
+    ROOT,
+    faulty,
+    names,
+    on_ranks,
+    one_error,
+    real_texts,
+    sh,
+    stored,
+    tool,
+    write_jsonl,
+)
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 CHUNK = "dist_prep.jobs.encode.parts:Parts.commit"
@@ -87,8 +101,8 @@ def test_the_encode_script_requeues_at_the_time_limit(job, slurm, tmp_path, out)
 
 @pytest.mark.parametrize(
     ("free", "file"),
-    [(0, ".idx.partial"), (0.4, "part-"), (1.5, "bucket-"), (2.7, "web.")],
-    ids=["index", "encode", "shuffle", "merge"],
+    [(0, "web.work"), (0.4, "part-"), (1.5, "bucket-"), (2.7, "web.")],
+    ids=["start", "encode", "shuffle", "merge"],
 )
 def test_a_full_disk_in_each_phase(job, small_disk, free, file):
     (arguments, wanted), (disk, leave) = job, small_disk
@@ -112,3 +126,56 @@ def test_a_full_disk_in_a_shuffle(job, small_disk, free):
     leave(1 << 25)
     tool(*command, ranks=2)
     assert (disk / "s.jsonl").stat().st_size == source.stat().st_size
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """(arguments for 100 MB, enough that a lone process would start ranks; the right bytes)."""
+    folder = tmp_path_factory.mktemp("large")
+    block = write_jsonl(folder / "data.jsonl", real_texts(1500)).read_bytes()
+    (folder / "data.jsonl").write_bytes(block * (10**8 // len(block) + 1))
+    encode(folder / "data.jsonl", folder / "clean", tokenizer=MISTRAL)
+    return [folder / "data.jsonl", "--tokenizer", MISTRAL], stored(folder / "clean")
+
+
+@pytest.mark.parametrize("launcher", ["prterun", "pmi-port"])
+def test_launchers_that_give_no_size(large, out, launcher):
+    words, env = ["mpiexec", "-pmi-port"], {}
+    if launcher == "prterun":
+        home = ROOT / ".cache" / "openmpi"
+        words = [home / "bin" / "prterun", "--allow-run-as-root", "--bind-to", "none"]
+        env = {"MPI4PY_LIBMPI": str(home / "lib" / "libmpi.so.40"), "PATH": f"{home}/bin:/usr/bin"}
+    result = sh(*words, "-n", 2, BIN / "dist-prep", "encode", *large[0], "-o", out, env=env)
+    assert stored(out) == large[1] and "2 ranks" in result.stdout
+
+
+@pytest.mark.parametrize("flags", ["-n 8", "-n 1 --mpi=pmi2", "-n 2 --mpi=pmix"])
+def test_an_interactive_slurm_shell(large, slurm, out, flags):
+    encoding = shlex.join(map(str, ["dist-prep", "encode", *large[0], "-o", out]))
+    typed = (
+        f"{encoding} -j 2 && dist-prep info {out} && mpiexec -launcher fork -n 3 dist-prep check"
+    )
+    shell = f"srun {flags} --pty bash --norc -i -c {shlex.quote(typed + '; exit $?')}"
+    result = sh(*slurm, "script", "-qec", shell, "/dev/null", stdin=-1)
+    assert stored(out) == large[1] and "2 ranks" in result.stdout and "3 on 1 host" in result.stdout
+
+
+def test_the_script_uses_the_whole_allocation(job, slurm, tmp_path, out):
+    submit = "sbatch", "--wait", "--nodes", 1, "--exclusive", "-o", tmp_path / "log"
+    sh(*slurm, *submit, ROOT / "slurm" / "encode.sbatch", *job[0])
+    assert stored(out) == job[1] and "16 ranks" in (tmp_path / "log").read_text()
+
+
+def test_check_on_three_hosts(hosts, tmp_path):
+    shared = sh(*hosts, "dist-prep", "check", tmp_path).stdout
+    assert (
+        "6 on 3 host(s)" in shared
+        and "every rank sees it" in shared
+        and "hold across hosts" in shared
+    )
+    assert (
+        "not seen by host2 (2), host3 (2)"
+        in sh(*hosts, "dist-prep", "check", tmp_path / "scratch").stdout
+    )
+    alone = sh(*hosts, "dist-prep", "check", env=OPEN_MPI_LIBRARY, code="fail").stderr
+    assert all(f"rank {n} on host{n // 2 + 1} started as a singleton" in alone for n in range(6))

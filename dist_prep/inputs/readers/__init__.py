@@ -129,6 +129,7 @@ class Reading:
     index_dir: str | None = None
     text_unit: str | None = None
     choice: Choice = ALL_FILES  # among an archive's members
+    serial: bool = False  # one rank writes an index
     whole: bool = False  # all of a table's columns are wanted, not just those of `keys`
 
     def open(self, item: "Input", limit: int = NO_LIMIT) -> Reader:

@@ -126,7 +126,7 @@ class EncodeSettings:
     def reading(self) -> Reading:
         keys = () if self.function else fields_read(list(map(self.options_of, self.prefixes)))
         how = self.max_record, self.index_dir, self.options.text_unit, self.choice
-        return Reading(keys, *how, whole=bool(self.function))
+        return Reading(keys, *how, serial=self.merge == "serial", whole=bool(self.function))
 
     def splits(self, key: str) -> list[str]:
         """The prefix of a key's training set, then of its held-out set if there is one."""

@@ -11,6 +11,8 @@ from dist_prep.jobs.export.trainer import Trainer
 from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_stream
 
+_NANOGPT_VALIDATION = 10_485_760
+
 
 class Llmc(Trainer):
     NAMES = r"NAME_(val|train)_\d{6}\.bin"
@@ -31,5 +33,12 @@ class Llmc(Trainer):
     def notes(self, sizes: Array) -> Iterator[str]:
         yield f"the first file, {sizes[0, 1]:,} tokens, is the validation set; there is no fill"
         yield "the reader leaves out less than one global batch at each file's end"
+        needs = {
+            "two training files (pass --shards 2)": len(sizes) > 2,
+            f"{_NANOGPT_VALIDATION:,} validation tokens": sizes[0, 1] > _NANOGPT_VALIDATION,
+            "GPT-2's ids": (self.request.vocab_size, self.request.eod) == (50257, 50256),
+        }
+        if lacking := [need for need, met in needs.items() if not met]:
+            yield f"modded-nanogpt cannot train on this: it needs {', and '.join(lacking)}"
         if self.stream.dtype.itemsize > 2:
             yield "the ids need 32 bits, which llm.c's C loader and modded-nanogpt do not read"

@@ -12,6 +12,7 @@ from dist_prep.formats.manifest import Manifest, run_bytes, shard_suffix
 from dist_prep.jobs.output.publishing import SKIPPED, existing_files, manifest_hash, run_facts
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage import store, writing
+from dist_prep.storage.files import write_file
 
 
 def _files(prefix: str, manifest: Manifest) -> set[str]:
@@ -28,7 +29,8 @@ class Commit:
         self._found = {prefix: writing.current(prefix + ".json") for prefix in prefixes}
 
     def _write(self, prefix: str, manifest: Manifest) -> None:
-        writing.commit(prefix + ".json", data := manifest.to_bytes(), self._found[prefix])
+        path, data = prefix + ".json", manifest.to_bytes()
+        writing.commit(path, data, self._found[prefix], self._work.staged(path))
         self._found[prefix] = data
 
     def as_shards(self, prefix: str, manifest: Manifest) -> Manifest:
@@ -40,16 +42,15 @@ class Commit:
                 writing.duplicate(prefix + ending, name, self._work.staged(name))
             manifest = manifest.holding([replace(first, suffix=shard_suffix(0))])
             self._write(prefix, manifest)
-        writing.delete(prefix + ending for ending in first.endings if ending != ".src")
+        self._work.delete(prefix + ending for ending in first.endings if ending != ".src")
         return manifest
 
     def _strays(self) -> list[str]:
-        """Shards under these prefixes, of any run, and the drafts that a killed one left."""
+        """Shards under these prefixes, of any run."""
         folder = os.path.dirname(self._prefixes[0])
         names = "|".join(re.escape(os.path.basename(prefix)) for prefix in self._prefixes)
         shard = r"-\d{5,}-[0-9a-f]{8}\.(idx|bin|src|mask|hash)"
-        draft = r"(\.run)?\.json\.[0-9a-f]{8}\.partial"
-        ours = re.compile(f"({names})({shard}|{draft})").fullmatch
+        ours = re.compile(f"({names}){shard}").fullmatch
         return [os.path.join(folder, name) for name in store.children(folder) if ours(name)]
 
     def publish(self, manifests: dict[str, Manifest], run: dict[str, Any]) -> None:
@@ -69,12 +70,13 @@ class Commit:
         hashes = {os.path.basename(each): manifest_hash(manifests[each]) for each in manifests}
         facts = run_bytes(run_facts(work, manifests, run) | {"merge": "none", "manifests": hashes})
         for prefix in manifests:
-            writing.put(prefix + ".run.json", facts)
+            write_file(staged := work.staged(prefix + ".run.json"), facts)
+            writing.place(staged, prefix + ".run.json")
         for prefix in manifests:
             if os.path.exists(staged := work.staged(prefix + SKIPPED)):
                 writing.place(staged, prefix + SKIPPED)
                 keep.add(prefix + SKIPPED)
-        writing.delete(path for prefix in manifests if (path := prefix + ".idx") in old)
+        self._work.delete(path for prefix in manifests if (path := prefix + ".idx") in old)
         for prefix in reversed(manifests):
             self._write(prefix, manifests[prefix])
-        writing.delete(path for path in dict.fromkeys(old) if path not in keep)
+        self._work.delete(path for path in dict.fromkeys(old) if path not in keep)

@@ -1,0 +1,101 @@
+"""Random kills over random mixes of options. `make soak` does 1,000, and KILLS sets the number."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import time
+from contextlib import suppress
+
+import pytest
+
+from tests.helpers import BIN, MISTRAL, finish, launcher, real_texts, start
+from tests.jobs.test_choosing import WHERE, files
+
+KILLS = int(os.environ.get("KILLS", "4"))
+TEMPLATE = (
+    "{% for m in messages %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+CHOICES = [
+    [[], ["--shuffle"]],
+    [[], ["--holdout", "0.1"]],
+    [[], ["--dedup"]],
+    [[], ["--where", WHERE], ["--sample", "0.8"]],
+    [[], ["--template", "{score}: {text}"], ["--chat", "messages", "--chat-template", "t.jinja"]],
+    [
+        [],
+        ["--shard-input", "400K"],
+        ["--shard-size", "300K"],
+        ["--append"],
+        ["--max-tokens", "90k"],
+    ],
+]
+
+
+def write_inputs(folder):
+    rng, texts = random.Random(0), real_texts(600, 1500)
+    (folder / "t.jinja").write_text(TEMPLATE)
+    for name in ("old.jsonl", "new.jsonl"):
+        with open(folder / name, "w") as file:
+            for _ in range(600):
+                text, roles = rng.choice(texts) + "!" * rng.randrange(3), ("user", "assistant")
+                messages = [{"role": role, "content": text} for role in roles]
+                row = {"text": text, "score": rng.randrange(9), "meta": {"lang": "en"}}
+                print(json.dumps(row | {"messages": messages}), file=file)
+            print("{broken", file=file)
+
+
+def kill(job):
+    """The launcher and all that it started, which may have sessions of their own."""
+    found = [job.pid]
+    for pid in found:
+        with suppress(OSError), open(f"/proc/{pid}/task/{pid}/children") as file:
+            found += map(int, file.read().split())
+    for pid in reversed(found):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.timeout(200 + 10 * KILLS)
+def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path):
+    write_inputs(tmp_path)
+    rng, kills, inside = random.Random(KILLS), 0, 0
+
+    def begin(name, ranks, flags, inputs=("old.jsonl", "new.jsonl")):
+        words = [*inputs, "-o", f"{name}/x", "--tokenizer", MISTRAL, "--on-error", "skip", *flags]
+        return start([*launcher(ranks), BIN / "dist-prep", "encode", *words], cwd=tmp_path)
+
+    def time_from_start_of_work(job, name, limit):
+        old = set(tmp_path.glob(stages := f"{name}/x.work/tmp-*"))
+        while job.poll() is None and not set(tmp_path.glob(stages)) - old:
+            time.sleep(0.005)
+        began = time.monotonic()
+        while job.poll() is None and time.monotonic() < began + limit:
+            time.sleep(0.002)
+        return time.monotonic() - began
+
+    while kills < KILLS:
+        flags = [word for choice in CHOICES for word in rng.choice(choice)]
+        if "--append" in flags:
+            finish(begin("clean", None, flags, ["old.jsonl"]))
+            shutil.copytree(tmp_path / "clean", tmp_path / "killed")
+        span = time_from_start_of_work(job := begin("clean", None, flags), "clean", 100)
+        finish(job)
+        for _ in range(8):
+            job = begin("killed", rng.choice([None, None, 2, 3]), flags)
+            time_from_start_of_work(job, "killed", rng.random() * span)
+            if job.poll() is None:
+                kill(job)
+                kills, inside = kills + 1, inside + (tmp_path / "killed" / "x.work").exists()
+                finish(job, code=None)
+            else:
+                finish(job)
+            if not (tmp_path / "killed" / "x.work").exists() or kills == KILLS:
+                break
+        finish(begin("killed", rng.choice([None, 2]), flags))
+        assert files(tmp_path / "killed" / "x") == files(tmp_path / "clean" / "x"), flags
+        for name in ("clean", "killed"):
+            shutil.rmtree(tmp_path / name)
+    print(f"{inside} of {kills} kills came while the job had work in hand")
