@@ -98,11 +98,13 @@ fuzz: .venv/test
 	FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m tests.sanitized --timeout=0 \
 	  tests/native/test_extractor.py::test_random_lines tests/native/test_cutter.py::test_random_texts
 
-# OLMo-core's reader, whose dependencies are too many for CI.
+# OLMo-core, litdata, Mosaic's streaming and torchtitan, whose dependencies are too many for CI.
 test-readers: .venv/test
 	$(PYTHON) -m venv .cache/readers
 	.cache/readers/bin/pip install -q torch==2.13.0
 	.cache/readers/bin/pip install -q torch==2.13.0 ai2-olmo-core==3.0.0
+	$(PYTHON) -m venv .cache/streaming
+	.cache/streaming/bin/pip install -q torch==2.13.0 '.[litdata,mds]' torchtitan==0.4.0
 	$(BIN)/pytest -q -m readers tests/jobs/test_export.py
 
 .cache/corpus.jsonl: | .venv/core

@@ -68,12 +68,12 @@ def check_choice(name: str, value: object, *choices: object) -> None:
         raise UsageError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
 
 
-def require(module: str, extra: str, purpose: str) -> ModuleType:
+def require(module: str, extra: str, purpose: str, package: str = "") -> ModuleType:
     """Import an optional library, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        name = module.partition(".")[0]
+        name = package or module.partition(".")[0]
         raise DistPrepError(
             f"{purpose} needs {name} ({error}). Install it: pip install {name} "
             f"(or pip install '.[{extra}]' in the dist_prep folder)."

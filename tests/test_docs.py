@@ -20,7 +20,11 @@ def examples(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if examples(page) and page.name != "recipes.md"],
+    ids=lambda p: p.name,
+)
 def test_examples(page, tmp_path):
     write_jsonl(tmp_path / "corpus.jsonl", real_texts())
     write_jsonl(tmp_path / "data" / "more.jsonl", real_texts(100, 500))

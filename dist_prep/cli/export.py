@@ -14,14 +14,19 @@ if TYPE_CHECKING:
 
 SUMMARY = "write a dataset in another trainer's format"
 EXAMPLE = "out/web --format lit -o lit/"
-_USED_BY = {"tokenizer": ["nanotron"], "seq_len": ["lit", "accessory", "nanotron", "olmo"]}
+_USED_BY = {
+    "tokenizer": ["nanotron"],
+    "seq_len": ["lit", "accessory", "nanotron", "olmo", "litdata", "mds"],
+}
 
 
 def add_flags(parser: Parser) -> None:
     add_dataset(parser)
     add = parser.add_argument
     add(
-        "--format", required=True, choices=["lit", "accessory", "arrow", "nanotron", "llmc", "olmo"]
+        "--format",
+        required=True,
+        choices=["lit", "accessory", "arrow", "nanotron", "llmc", "olmo", "litdata", "mds"],
     )
     add_output(parser, "DIR", "a folder for the export alone")
     add(

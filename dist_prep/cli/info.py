@@ -25,7 +25,9 @@ _BAR = 40
 
 def add_flags(parser: Parser) -> None:
     add_dataset(parser)
-    parser.add_argument("others", nargs="*", metavar="PREFIX", help="more, to set side by side")
+    parser.add_argument(
+        "others", nargs="*", default=(), metavar="PREFIX", help="more, to set side by side"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument("--plot", metavar="FILE.png", help="draw the histogram; needs matplotlib")
     add_ranks(parser)

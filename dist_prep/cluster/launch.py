@@ -88,6 +88,9 @@ def connect() -> "Communicator":
         from dist_prep.cluster.gloo import join_torchrun
 
         return join_torchrun()
+    if "MPI_LOCALNRANKS" in os.environ:  # MPICH aborts at the PMIx variables of a shell around it
+        for name in [name for name in os.environ if re.match("PMIX_(?!MCA_)", name)]:
+            del os.environ[name]
     started = f"the launcher started {size or 'several'} tasks"
     try:
         from mpi4py import MPI

@@ -24,6 +24,8 @@ from tests.helpers import (
     tool,
     write_jsonl,
 )
+from tests.jobs.test_choosing import files
+from tests.jobs.test_soak import write_inputs
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 CHUNK = "dist_prep.jobs.encode.parts:Parts.commit"
@@ -77,7 +79,7 @@ def test_the_index_and_shuffle_scripts(job, slurm, tmp_path):
     assert (tmp_path / "theirs.jsonl").read_bytes() == (tmp_path / "ours.jsonl").read_bytes()
 
 
-def test_the_encode_script_requeues_at_the_time_limit(job, slurm, tmp_path, out):
+def run_with_a_requeue(slurm, tmp_path, arguments):
     # A `dist-prep` that is too slow for the limit on its first run.
     (slow := tmp_path / "bin" / "dist-prep").parent.mkdir()
     slow.write_text(
@@ -87,7 +89,7 @@ def test_the_encode_script_requeues_at_the_time_limit(job, slurm, tmp_path, out)
     slow.chmod(0o755)
     log, path = tmp_path / "log", f"PATH={slow.parent}:{BIN}:/usr/bin:/bin"
     submit = ["sbatch", "--parsable", "-n", 2, "-o", log, "--time", 2, "--signal=B:USR1@80"]
-    number = sh(*slurm, path, *submit, ROOT / "slurm" / "encode.sbatch", *job[0]).stdout.strip()
+    number = sh(*slurm, path, *submit, ROOT / "slurm" / "encode.sbatch", *arguments).stdout.strip()
 
     def state():
         return sh(*slurm, "scontrol", "show", "job", number).stdout
@@ -96,6 +98,10 @@ def test_the_encode_script_requeues_at_the_time_limit(job, slurm, tmp_path, out)
     sh(*slurm, "scontrol", "update", f"JobId={number}", "StartTime=now")
     until(lambda: "JobState=COMPLETED" in state(), 200)
     assert "stopped by a signal" in log.read_text() and "resuming: kept" in log.read_text()
+
+
+def test_the_encode_script_requeues_at_the_time_limit(job, slurm, tmp_path, out):
+    run_with_a_requeue(slurm, tmp_path, job[0])
     assert stored(out) == job[1]
 
 
@@ -179,3 +185,15 @@ def test_check_on_three_hosts(hosts, tmp_path):
     )
     alone = sh(*hosts, "dist-prep", "check", env=OPEN_MPI_LIBRARY, code="fail").stderr
     assert all(f"rank {n} on host{n // 2 + 1} started as a singleton" in alone for n in range(6))
+
+
+def test_appended_chats_in_shards_survive_a_requeue(slurm, tmp_path):
+    write_inputs(tmp_path)
+    flags = ["--tokenizer", MISTRAL, "--chat", "messages", "--chat-template", tmp_path / "t.jinja"]
+    flags += ["--dedup", "--append", "--shard-input", "300K", "--on-error", "skip"]
+    for name in ("clean", "theirs"):
+        tool("encode", tmp_path / "old.jsonl", "-o", tmp_path / name / "x", *flags)
+    inputs = [tmp_path / "old.jsonl", tmp_path / "new.jsonl"]
+    tool("encode", *inputs, "-o", tmp_path / "clean" / "x", *flags)
+    run_with_a_requeue(slurm, tmp_path, [*inputs, "-o", tmp_path / "theirs" / "x", *flags])
+    assert files(tmp_path / "theirs" / "x") == files(tmp_path / "clean" / "x")

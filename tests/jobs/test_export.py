@@ -198,6 +198,35 @@ def test_olmo_in_olmo_cores_reader(web):
     assert [stream[start:end] for start, end in spans] == wanted()
 
 
+STREAMING = """
+import json, sys
+if sys.argv[1] == "litdata":
+    from litdata.streaming import StreamingDataset, TokensLoader
+    rows = StreamingDataset(sys.argv[2], item_loader=TokensLoader(block_size=33), shuffle=False)
+    print(json.dumps([row.tolist() for row in rows]))
+else:
+    from streaming import StreamingDataset
+    rows = StreamingDataset(local=sys.argv[2], batch_size=1)
+    print(json.dumps([rows[n]["tokens"].tolist() for n in range(len(rows))]))
+"""
+WITH_LIBRARIES = ROOT / ".cache" / "streaming" / "bin" / "python"
+
+
+@pytest.mark.readers
+@pytest.mark.parametrize("kind", ["litdata", "mds"])
+def test_streaming_formats_in_their_own_readers(web, tmp_path, kind):
+    flags = "--format", kind, "--seq-len", 32, "--shards", 3, "-o", tmp_path / kind
+    sh(WITH_LIBRARIES, "-m", "dist_prep", "export", web, *flags)
+    result = sh(WITH_LIBRARIES, "-c", STREAMING, kind, tmp_path / kind)
+    found, stream = joined(json.loads(result.stdout.splitlines()[-1])), joined(wanted())
+    assert found == stream + [2] * (-len(stream) % (32 + (kind == "litdata")))
+
+
+@pytest.mark.readers
+def test_the_torchtitan_example(web):
+    assert "resumed: True" in sh(WITH_LIBRARIES, "-m", "examples.titan", web).stdout
+
+
 def test_wide_ids_and_pinned_bytes(out):
     with PackedDatasetBuilder(out, vocab_size=70_000) as builder:
         builder.add([69_999, 1])

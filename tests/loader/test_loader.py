@@ -372,4 +372,4 @@ def test_a_source_can_bring_its_own_packing():
 def test_tasks_that_do_not_know_their_rank_are_refused(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     with pytest.raises(DistPrepError, match="pass rank and world_size"):
-        loader(Numbered(99))
+        next(iter(loader(Numbered(99))))

@@ -89,8 +89,8 @@ class _Durable:
                 self.faults.append(f"the folder of {path} is not synced {when}")
 
     def rename(self, source, target):
-        if self.folder not in target.parents:
-            return
+        if self.folder not in target.parents or target.name.startswith(("tmp-", ".obsolete-")):
+            return  # those are on their way to being removed
         for path in [source, *source.rglob("*")]:
             if self.synced.get(path.stat().st_ino) != _contents(path):
                 self.faults.append(f"{path} is not synced before it becomes {target}")

@@ -19,6 +19,7 @@ from dist_prep.jobs.export.lit import Lit
 from dist_prep.jobs.export.llmc import Llmc
 from dist_prep.jobs.export.nanotron import Nanotron
 from dist_prep.jobs.export.olmo import Olmo
+from dist_prep.jobs.export.streaming import Litdata, Mds
 from dist_prep.jobs.export.token_stream import TokenStream
 from dist_prep.jobs.export.trainer import Request, Trainer
 from dist_prep.jobs.export.upload import files_under, upload
@@ -61,6 +62,7 @@ TRAINERS: dict[str, type[Trainer]] = {
     "llmc": Llmc,
     "olmo": Olmo,
 }
+_BY_LIBRARIES: dict[str, type[Trainer]] = {"litdata": Litdata, "mds": Mds}
 
 
 def _request(dataset: Dataset, s: ExportSettings) -> Request:
@@ -84,7 +86,10 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
         raise UsageError(f"--eod-id {eod} is not an id of this dataset's tokenizer.")
     tokenizer = read_run(dataset.prefix).get("tokenizer")
     if isinstance(tokenizer, str) and os.path.isabs(tokenizer) and not os.path.isdir(tokenizer):
-        tokenizer = os.path.dirname(tokenizer)  # transformers takes a folder, not a file
+        # transformers takes a folder, and version 4 loads none that has a bare model alone.
+        tokenizer, named = os.path.dirname(tokenizer), ("tokenizer_config.json", "config.json")
+        if not any(os.path.isfile(os.path.join(tokenizer, name)) for name in named):
+            tokenizer = None
     elif isinstance(tokenizer, str) and not os.path.isabs(tokenizer) and "@" in tokenizer:
         tokenizer = None  # nor ID@REVISION, and the id alone may be another tokenizer
     name = os.path.basename(dataset.prefix)
@@ -136,7 +141,7 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
         return (dataset := Dataset(s.prefix)), _request(dataset, s)
 
     dataset, request = on_root(comm, "plan", prepare)
-    trainer = TRAINERS[s.format](request)
+    trainer = (TRAINERS | _BY_LIBRARIES)[s.format](request)
     trainer.stream = stream = TokenStream(
         comm, dataset, request.stored, trainer.marks(), trainer.dtype()
     )
@@ -179,6 +184,9 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
                 if work.remote:
                     upload(folder, output)
         sizes = comm.reduce(sizes)
+        trainer.listed = {
+            n: each for some in comm.gather(trainer.listed) for n, each in some.items()
+        }
         on_root(comm, "publish", publish)
     seconds = {**comm.seconds, "total": time.monotonic() - started}
     notes = list(trainer.notes(sizes))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class Trainer(ABC):
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.listed: dict[int, Any] = {}  # what `write` keeps for `finish`, by file
 
     def marks(self) -> Marks:
         stored = self.request.stored
