@@ -104,7 +104,7 @@ test-readers: .venv/test
 	.cache/readers/bin/pip install -q torch==2.13.0
 	.cache/readers/bin/pip install -q torch==2.13.0 ai2-olmo-core==3.0.0
 	$(PYTHON) -m venv .cache/streaming
-	.cache/streaming/bin/pip install -q torch==2.13.0 '.[litdata,mds]' torchtitan==0.4.0
+	.cache/streaming/bin/pip install -q torch==2.13.0 '.[litdata,mds]' torchtitan==0.3.0
 	$(BIN)/pytest -q -m readers tests/jobs/test_export.py
 
 .cache/corpus.jsonl: | .venv/core

@@ -161,6 +161,7 @@ def test_an_interactive_slurm_shell(large, slurm, out, flags):
     typed = (
         f"{encoding} -j 2 && dist-prep info {out} && mpiexec -launcher fork -n 3 dist-prep check"
     )
+    typed = f"[ $SLURM_PROCID = 0 ] || exit 0; {typed}"  # a user types into the first task's shell
     shell = f"srun {flags} --pty bash --norc -i -c {shlex.quote(typed + '; exit $?')}"
     result = sh(*slurm, "script", "-qec", shell, "/dev/null", stdin=-1)
     assert stored(out) == large[1] and "2 ranks" in result.stdout and "3 on 1 host" in result.stdout

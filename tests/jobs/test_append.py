@@ -19,7 +19,7 @@ MOMENTS = [
     ("jobs.output.shards:ShardWriter.add", 2),
     ("storage.writing:place", 6),
     ("storage.writing:commit", 2),
-    ("storage.writing:delete", 3),
+    ("jobs.output.workspace:Workspace.delete", 3),
     ("storage.writing:put", 2),
     ("jobs.encode.direct:write_checked", 2),
     ("jobs.encode.job:discard_parts", 1),

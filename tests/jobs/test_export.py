@@ -209,6 +209,13 @@ else:
     rows = StreamingDataset(local=sys.argv[2], batch_size=1)
     print(json.dumps([rows[n]["tokens"].tolist() for n in range(len(rows))]))
 """
+# Mosaic imports torchvision, whose CUDA build leaves these undefined beside a CPU build of torch.
+FOR_TORCHVISION = """
+import importlib.metadata as installed, torch
+if "+cpu" in torch.__version__ and "+cpu" not in installed.version("torchvision"):
+    for name in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+"""
 WITH_LIBRARIES = ROOT / ".cache" / "streaming" / "bin" / "python"
 
 
@@ -216,8 +223,9 @@ WITH_LIBRARIES = ROOT / ".cache" / "streaming" / "bin" / "python"
 @pytest.mark.parametrize("kind", ["litdata", "mds"])
 def test_streaming_formats_in_their_own_readers(web, tmp_path, kind):
     flags = "--format", kind, "--seq-len", 32, "--shards", 3, "-o", tmp_path / kind
-    sh(WITH_LIBRARIES, "-m", "dist_prep", "export", web, *flags)
-    result = sh(WITH_LIBRARIES, "-c", STREAMING, kind, tmp_path / kind)
+    first = FOR_TORCHVISION * (kind == "mds")
+    sh(WITH_LIBRARIES, "-c", first + "import dist_prep.__main__", "export", web, *flags)
+    result = sh(WITH_LIBRARIES, "-c", first + STREAMING, kind, tmp_path / kind)
     found, stream = joined(json.loads(result.stdout.splitlines()[-1])), joined(wanted())
     assert found == stream + [2] * (-len(stream) % (32 + (kind == "litdata")))
 

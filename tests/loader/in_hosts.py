@@ -15,9 +15,11 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArgumen
 
 from dist_prep import DistPrepError, TokenDataset
 from dist_prep.loader import Loader
+from dist_prep.loader.accelerate import prepare
 from dist_prep.loader.lightning import LoaderModule
 from dist_prep.loader.trainer import LoaderTrainer
 from examples import trainers
+from tests.helpers import MISTRAL
 
 HOSTS = ("trainer", "accelerate", "lightning")
 
@@ -146,8 +148,30 @@ def dealt_again(folder):
         next(iter(accelerator.prepare(DataLoader(loader))))
 
 
+def raw_text(folder, **options):
+    return Loader(f"{folder}/raw.jsonl", tokenizer=MISTRAL, seq_len=8, lanes=4, **options)
+
+
+def save_raw_text(folder):
+    accelerator = Accelerator(cpu=True)
+    next(iter(prepare(accelerator, raw_text(folder, batch_size=3))))
+    accelerator.save_state(f"{folder}/raw")
+
+
+def resume_raw_text(folder):
+    accelerator = Accelerator(cpu=True)
+    resumed, unbroken = (
+        prepare(accelerator, raw_text(folder, batch_size=6)),
+        iter(raw_text(folder, batch_size=6)),
+    )
+    accelerator.load_state(f"{folder}/raw")
+    next(unbroken)
+    assert torch.equal(next(iter(resumed))["input_ids"], next(unbroken)["input_ids"])
+
+
 def on_two(folder):
     dealt_again(folder)
+    save_raw_text(folder)
     for host in ("trainer", "lightning", "accelerate"):
         os.write(1, f"\nhost {host}\n".encode())
         first_half(folder, host)
@@ -155,7 +179,7 @@ def on_two(folder):
 
 def on_one(folder):
     second_half(folder)
-    for check in (same_loss, finite_passes, unadapted):
+    for check in (same_loss, finite_passes, unadapted, resume_raw_text):
         check(folder)
 
 

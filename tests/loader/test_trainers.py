@@ -12,7 +12,7 @@ import pytest
 
 from dist_prep import DistPrepError, PackedDatasetBuilder, encode
 from dist_prep.loader import Loader
-from tests.helpers import BIN, MISTRAL, ROOT, documents, expected, sh
+from tests.helpers import BIN, MISTRAL, ROOT, documents, expected, real_texts, sh, write_jsonl
 
 
 def build(prefix, count, seed, masked=False):
@@ -37,6 +37,7 @@ def samples(output):
 def test_a_run_on_two_processes_resumes_on_one_in_each_trainer(tmp_path):
     for seed, (name, count) in enumerate({"a": 200, "b": 200, "a_valid": 10, "chat": 20}.items()):
         build(tmp_path / name, count, seed, masked=name == "chat")
+    write_jsonl(tmp_path / "raw.jsonl", real_texts(40, 300))
     env = os.environ | {"PYTHONPATH": f"{ROOT}/.venv/makers:{ROOT}", "OMP_NUM_THREADS": "1"}
     launch = BIN / "torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2
     first = samples(sh(*launch, "-m", "tests.loader.in_hosts", "on_two", tmp_path, env=env).stdout)

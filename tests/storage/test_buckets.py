@@ -42,7 +42,7 @@ MOMENTS = [
     ("storage.writing:commit", 1),
     ("jobs.encode.direct:write_checked", 3),
     ("jobs.encode.job:discard_parts", 1),
-    ("storage.writing:put", 3),
+    ("storage.writing:put", 2),
     ("storage.writing:delete", 2),
 ]
 CASES = {"plain": {}, "mixed": {"shuffle": True, "holdout": 0.1}}

@@ -7,6 +7,7 @@ parts     the chunks that are finished; `tokenize` does the others, and `tally` 
 direct    or, for --shard-input, the shards that are finished
 finished  all the chunks; `duplicates` and `budget` take documents away
 output    from the parts to stored datasets, which `appending` may join to old ones
+publish   their manifests
 """
 
 import operator

@@ -1,14 +1,11 @@
 """The stages of `encode`, in order. Each takes and returns a named value."""
 
-import json
 import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -18,14 +15,14 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError
-from dist_prep.formats.documents import Extent
 from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
-from dist_prep.jobs.encode.appending import for_append, joined
+from dist_prep.jobs.encode.appending import for_append
 from dist_prep.jobs.encode.budget import encode_up_to
 from dist_prep.jobs.encode.changes import changes_since
+from dist_prep.jobs.encode.checks import check_outcome
 from dist_prep.jobs.encode.direct import DirectShards
 from dist_prep.jobs.encode.duplicates import without_duplicates
 from dist_prep.jobs.encode.finished import Finished, place_chunks
@@ -34,15 +31,14 @@ from dist_prep.jobs.encode.note import expect_new_input
 from dist_prep.jobs.encode.output import store_datasets
 from dist_prep.jobs.encode.parts import Parts, discard_parts
 from dist_prep.jobs.encode.plan import Plan, make_plan
+from dist_prep.jobs.encode.publish import make_manifests, publish_datasets
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
-from dist_prep.jobs.encode.tally import SPLITS, counts_of, dropped
 from dist_prep.jobs.encode.tokenize import tokenize
 from dist_prep.jobs.output import publishing
 from dist_prep.jobs.output.committing import Commit
 from dist_prep.jobs.output.parallel_merge import Stored
 from dist_prep.jobs.output.workspace import Workspace
-from dist_prep.storage.paths import absolute
 
 log = logging.getLogger(__name__)
 
@@ -94,9 +90,10 @@ def _set_up_on_stdin(work: Workspace, s: EncodeSettings) -> Setup:
                 publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size))
             log.info("reading %s; if this run stops, it cannot resume", name)
             os.mkdir(os.path.dirname(copy))
-            (copy_stdin if s.dataset is None else partial(copy_dataset, s.dataset))(
-                copy, phase.tick
-            )
+            if s.dataset is None:
+                copy_stdin(copy, phase.tick)
+            else:
+                copy_dataset(s.dataset, copy, phase.tick)
     discard_parts(work)
     return set_up(work.comm, s, copy)
 
@@ -115,7 +112,7 @@ def _write(work: Workspace, setup: Setup, commit: Commit | None) -> dict[str, Ma
     manifests = {}
     with Phase(work.comm, "publish"):
         if work.comm.rank == 0:
-            manifests = _publish(work, setup, _manifests(setup, total, stored), commit)
+            manifests = publish_datasets(work, setup, make_manifests(setup, total, stored), commit)
     return manifests
 
 
@@ -126,7 +123,7 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str,
     on_root(work.comm, "prepare", partial(_announce, work, setup, plan, *counts))
     tokenize(work, setup, plan, shards, missing)
     total, found = shards.collect()
-    _check(work.comm, setup, plan, total)
+    check_outcome(work.comm, setup, plan, total)
     return total, {prefix: Stored(some, "") for prefix, some in found.items()}
 
 
@@ -145,7 +142,7 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str,
         finished = encode_up_to(work.comm, plan, parts, missing, finish)
     else:
         finished = finish(missing, None)
-    _check(work.comm, setup, plan, finished.total)
+    check_outcome(work.comm, setup, plan, finished.total)
     write_indexes(work, plan, finished)
     return finished.total, store_datasets(work, setup, finished)
 
@@ -171,92 +168,6 @@ def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, 
     s, tokens = setup.settings, plan.chunks.weights.sum() * 0.3
     size = int(min(tokens, s.options.max_tokens or tokens) * setup.recipe.dtype.itemsize)
     work.warn_if_short(size, (size * left // count + size * s.exchanges) * (not s.direct))
-
-
-def _check(comm: Communicator, setup: Setup, plan: Plan, total: Any) -> None:
-    plan.catalog.check_unchanged(Phase(comm, "encode"), len(plan.chunks.sizes))
-    on_root(comm, "encode", partial(_judge, setup, total))
-
-
-def _fields_found(setup: Setup) -> str:
-    """Those of the first records."""
-
-    def names(value: Any, path: str) -> Iterator[str]:
-        for name, inner in value.items() if isinstance(value, dict) else ():
-            yield from names(inner, f"{path}{name}.") if isinstance(inner, dict) else [path + name]
-
-    reading = replace(setup.settings.reading, whole=True)
-    batches = (
-        b for item in setup.catalog for b in reading.open(item).piece(0, 1, 0, lambda _: None)
-    )
-    records = islice((record for batch in batches for record in batch.values()), 100)
-    return ", ".join(list(dict.fromkeys(name for each in records for name in names(each, "")))[:40])
-
-
-def _judge(setup: Setup, total: Any) -> None:
-    for notice in setup.recipe.encoder.notices():
-        log.warning("%s", notice)
-    if (where := setup.recipe.where) and not total["seen"].all() and total["records"]:
-        raise InputError(
-            f"--where names the field {where.fields[total['seen'].argmin()]}, which no record has "
-            f"(found {_fields_found(setup) or 'none'}). Mend it; a text needs quotation marks."
-        )
-    if count := int(total["unaligned"]):
-        log.warning(
-            "the keys' datasets do not match document for document: %d record(s) are skipped or "
-            "held out under one key but not under another. --align-keys keeps them together",
-            count,
-        )
-    for key, tally in zip(setup.recipe.keys, total["keys"], strict=True):
-        if not Extent(*tally["train"]).tokens and not setup.old:
-            counts = dropped(tally) | {"held out": Extent(*tally["valid"]).documents}
-            fates = "".join(f", {count:,} {fate}" for fate, count in counts.items() if count)
-            skipping = setup.settings.on_error == "skip" and tally["listed"]
-            hint = "; without --on-error skip, the first bad record is explained" * bool(skipping)
-            raise InputError(
-                f"no usable record: the input gave no text under the key {json.dumps(key)} "
-                f"({tally['records']:,} records{fates}). Check the input and --key{hint}."
-            )
-
-
-def _manifests(setup: Setup, total: Any, stored: dict[str, Stored]) -> dict[str, Manifest]:
-    """One for each dataset, even if it has no shard."""
-    s, recipe, inputs, manifests = setup.settings, setup.recipe, setup.catalog.facts(), {}
-    for key, tally in zip(recipe.keys, total["keys"], strict=True):
-        for split, prefix in zip(SPLITS, s.splits(key), strict=False):
-            size, files = Extent(*tally[split].tolist()), stored.get(prefix, Stored([], ""))
-            facts = recipe.encoder.facts, s.options_of(key, split), counts_of(tally, size.documents)
-            manifests[prefix] = Manifest(recipe.dtype.name, *size, *facts, *files, inputs)
-    return manifests
-
-
-def _publish(
-    work: Workspace, setup: Setup, manifests: dict[str, Manifest], commit: Commit | None
-) -> dict[str, Manifest]:
-    s, encoder, catalog = setup.settings, setup.recipe.encoder, setup.catalog
-    run = {
-        "job": setup.identity,
-        "tokenizer": encoder.files.source,
-        "preset": encoder.files.preset,
-        "merges": s.tokenizer.merges and absolute(s.tokenizer.merges),
-        "lowercase": s.tokenizer.lowercase,
-        "engine": encoder.engine,
-        "library": encoder.tokenizer.library,
-        "roots": [[None if s.from_stdin else catalog.root, len(catalog)]],
-        "mtimes_ns": catalog.mtimes.tolist(),
-        "settings": setup.described(),
-        "left_out": catalog.left_out,
-    } | ({"chat": setup.recipe.chat} if setup.recipe.chat else {})
-    if commit and setup.old:
-        manifests, run = joined(work, setup, commit, manifests, run)
-    for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:
-        log.warning("--holdout took no document, so %s is not written", prefix)
-        del manifests[prefix]
-    if commit and s.shard_input:
-        commit.publish(manifests, run)
-    else:
-        publishing.publish(work, s.datasets, manifests, run, overwrite=s.overwrite)
-    return manifests
 
 
 def _summary(
