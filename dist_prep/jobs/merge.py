@@ -232,6 +232,9 @@ def run_merge(
         manifest = Manifest(dtype.name, *starts[-1], *facts, shards, checksum, inputs.facts)
         first = read_run(datasets[0].prefix) if tokenizer else {}
         run = {name: first.get(name) for name in ("tokenizer", "preset", "merges", "lowercase")}
+        if same and same.chat:  # the options hold the template's hash, so any copy will do
+            chats = (read_run(each.prefix).get("chat") for each in datasets)
+            run["chat"] = next(filter(None, chats), None)
         run["roots"] = inputs.roots
         if not write_stream(
             skipped := work.staged(output + SKIPPED), _skip_lists(datasets, inputs)

@@ -69,6 +69,12 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     facts, eod = dataset.manifest and dataset.manifest.tokenizer, s.eod_id
     if not dataset.size.tokens:
         raise DistPrepError(f"{dataset.prefix}: holds no tokens.")
+    if dataset.masked and not TRAINERS[s.format].carries_mask:
+        able = " or ".join(name for name, each in TRAINERS.items() if each.carries_mask)
+        raise DistPrepError(
+            f"{dataset.prefix}: has a loss mask, which the format {s.format} cannot hold. Use "
+            f"--format {able}."
+        )
     if facts and facts.eod is not None:
         if eod not in (None, facts.eod):
             raise UsageError(f"--eod-id is {eod}, but the dataset's EOD is {facts.eod}. Drop it.")

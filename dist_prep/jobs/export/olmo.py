@@ -13,7 +13,8 @@ from dist_prep.recipe.marks import Marks
 
 
 class Olmo(DocumentTrainer):
-    NAMES = r"part-0-\d{5,}\.(npy|csv\.gz)"
+    NAMES = r"part-0-\d{5,}\.(npy|csv\.gz|mask)"
+    carries_mask = True
 
     def marks(self) -> Marks:
         return Marks(self.request.stored.before, self._eod())  # it finds documents by their EOS
@@ -33,8 +34,11 @@ class Olmo(DocumentTrainer):
                     yield np.stack(columns, axis=1)
 
         flat.write_olmo_sidecar(stem + ".csv.gz", dataset.input_names(), rows())
+        self._write_mask(stem + ".mask", number)
         return self._write_tokens(stem + ".npy", number, tick)
 
     def notes(self, sizes: Array) -> Iterator[str]:
         yield f"the files do not state their type: tell OLMo {self.stream.dtype.name}; no fill"
+        if self.stream.dataset.masked:
+            yield "give OLMo the .mask files as label_mask_paths, or it trains on every token"
         yield self._windows(sizes, self.request.seq_len)

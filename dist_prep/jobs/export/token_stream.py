@@ -55,19 +55,40 @@ class TokenStream:
         for first in range(start, stop, SLAB_DOCUMENTS):
             yield first, self._grown(self.dataset.bounds(first, min(first + SLAB_DOCUMENTS, stop)))
 
-    def documents(self, start: int, stop: int, tick: Tick) -> Iterator[tuple[Array, Array]]:
-        """(lengths, tokens) of the documents that are not empty, a slab at a time."""
+    def _slabs(self, start: int, stop: int) -> Iterator[Array]:
+        """The edges of the documents that are not empty."""
         for first in range(start, stop, SLAB_DOCUMENTS):
             everything = self.dataset.bounds(first, min(first + SLAB_DOCUMENTS, stop))
             for a, b in slabs(everything, SLAB_TOKENS):
-                bounds = np.unique(everything[a : b + 1])
-                tokens = self.dataset.tokens(int(bounds[0]), int(bounds[-1]))
-                tokens = narrowed(self.dataset.prefix, tokens, self.dtype)
-                if self._stored != self._wanted:
-                    tokens = self._moved(tokens, bounds - bounds[0])
-                lengths = self._grown(bounds)
-                yield lengths[lengths > 0], tokens
-                tick(tokens.nbytes)
+                yield np.unique(everything[a : b + 1])
+
+    def masks(self, start: int, stop: int) -> Iterator[Array]:
+        """A byte for each token of `documents`, for a trainer that changes only their ends.
+
+        A new EOD is trained on if the last token is, but not after an assistant's end of turn.
+        """
+        options = self.dataset.manifest and self.dataset.manifest.options
+        in_turns = bool(options and options.chat and options.train_on != "all")
+        for bounds in self._slabs(start, stop):
+            mask = self.dataset.mask(int(bounds[0]), int(bounds[-1])).view(np.uint8)
+            if self._stored != self._wanted:
+                ends = bounds - bounds[0]
+                last = mask[ends[1:] - 1] * (bool(self._stored.after) or not in_turns)
+                stops = ends[1:] - len(self._stored.after)
+                mask = Marks((), (0,)).around(mask, ends[:-1], stops, np.uint8)
+                mask[self._grown(bounds).cumsum() - 1] = last
+            yield mask
+
+    def documents(self, start: int, stop: int, tick: Tick) -> Iterator[tuple[Array, Array]]:
+        """(lengths, tokens) of the documents that are not empty, a slab at a time."""
+        for bounds in self._slabs(start, stop):
+            tokens = self.dataset.tokens(int(bounds[0]), int(bounds[-1]))
+            tokens = narrowed(self.dataset.prefix, tokens, self.dtype)
+            if self._stored != self._wanted:
+                tokens = self._moved(tokens, bounds - bounds[0])
+            lengths = self._grown(bounds)
+            yield lengths[lengths > 0], tokens
+            tick(tokens.nbytes)
 
     def _moved(self, tokens: Array, bounds: Array) -> Array:
         starts, stops = self._stored.bodies(bounds, tokens.take)

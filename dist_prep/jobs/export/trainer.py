@@ -33,6 +33,7 @@ class Trainer(ABC):
     """Its files are the ranges between `cuts`: of tokens, or with `by_document` of documents."""
 
     by_document = False
+    carries_mask = False
     NAMES: str  # a pattern for all that it writes, below the folder; NAME is the dataset's
     stream: TokenStream
     cuts: list[int]
@@ -109,6 +110,10 @@ class DocumentTrainer(Trainer):
     def _write_tokens(self, path: str, number: int, tick: Tick) -> tuple[int, int]:
         size = write_stream(path, (tokens for _, tokens in self._documents(number, tick)))
         return 0, size // self.stream.dtype.itemsize
+
+    def _write_mask(self, path: str, number: int) -> None:
+        if self.stream.dataset.masked:
+            write_stream(path, self.stream.masks(self.cuts[number], self.cuts[number + 1]))
 
     def _bounds(self, number: int) -> Iterator[tuple[Array, Array, Array]]:
         """The numbers, starts and ends in its file of the documents that are not empty."""
