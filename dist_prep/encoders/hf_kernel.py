@@ -67,11 +67,7 @@ def _added(spec: Spec, ids: Mapping[str, int], parse: bool, *, normalized: bool)
             simple = not any(map(token.get, ("single_word", "lstrip", "rstrip")))
             number = ids[token["content"]] if simple else GIVE_UP
             found.append(
-                Added(
-                    token["content"],
-                    number if parse or not token["special"] else AS_TEXT,
-                    token["special"],
-                )
+                Added(token["content"], number if parse or not token["special"] else AS_TEXT)
             )
     return found if any(each.id != AS_TEXT for each in found) else []
 

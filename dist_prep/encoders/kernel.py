@@ -23,7 +23,6 @@ NO_SYMBOL = 0xFFFFFFFF  # for a byte that the model drops
 # In place of a literal's id: it stays text; or a text with it is left to the reference.
 AS_TEXT, GIVE_UP = -1, -2
 _BY_CHARACTERS = 2  # two bytes that leave it to the characters around them
-_NONE = np.zeros(0, np.int64)
 
 
 class Prefix(IntEnum):
@@ -40,7 +39,6 @@ class Added(NamedTuple):
 
     text: str
     id: int
-    special: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,9 +85,9 @@ def _pair_cuts(model: Model) -> Array:
 
 
 def _literals(tokens: Sequence[Added]) -> tuple[Array, Array, Array]:
-    rows = sorted({each.text.encode(): each[1:] for each in tokens if each.text}.items())
+    rows = sorted({each.text.encode(): each.id for each in tokens if each.text}.items())
     texts = Texts.packed([text for text, _ in rows])
-    return texts.data, texts.edges, np.array([numbers for _, numbers in rows], np.int32)
+    return texts.data, texts.edges, np.array([number for _, number in rows], np.int32)
 
 
 class Kernel:
@@ -130,15 +128,14 @@ class Kernel:
             known.classify if known else lambda code: None,
         )
 
-    def __call__(self, texts: Sequence[str], guards: Array = _NONE) -> Tokens:
-        """No special token is parsed inside `guards`, rows of (start, stop) in the data."""
+    def __call__(self, texts: Sequence[str]) -> Tokens:
         given = texts = Texts.of(texts)
         lengths, unsure = np.empty(len(texts), np.int64), list[int]()
         with self._lock:  # the kernel has one scratch buffer, and runs without the GIL
             if self._nfc:
                 texts, unsure = self._composed(texts)
             out = np.empty(self._kernel.room(int(texts.sizes.sum()), len(texts)), np.uint8)
-            count = self._kernel.encode(texts.data, texts.starts, texts.stops, guards, out, lengths)
+            count = self._kernel.encode(texts.data, texts.starts, texts.stops, out, lengths)
         tokens = out[: count * self._dtype.itemsize].view(self._dtype)
         if not (unsure := sorted({*unsure, *np.flatnonzero(lengths < 0).tolist()})):
             return tokens, lengths

@@ -103,7 +103,7 @@ class Ranks(Tokenizer):
         byte_ids[pieces.data[pieces.starts[single]]] = self._ids[single]
         if byte_ids.min() < 0:
             raise Unsupported("its vocabulary lacks some bytes")
-        specials = [Added(text, number, True) for text, number in self.specials.items()]
+        specials = [Added(text, number) for text, number in self.specials.items()]
         model = kernel.Model(
             vocab_size=self.vocab_size,
             pieces=pieces,

@@ -79,7 +79,7 @@ class SentencePiece(Tokenizer):
         )
         byte_pieces = [f"<0x{byte:02X}>" for byte in range(256)] if model.byte_fallback else []
         pieces, merges = self._merges(usable[NORMAL])
-        specials = [Added(text, number, True) for text, number in self.specials.items()]
+        specials = [Added(text, number) for text, number in self.specials.items()]
         tables = kernel.Model(
             vocab_size=self.vocab_size,
             pieces=pieces,

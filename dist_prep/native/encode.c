@@ -135,13 +135,8 @@ static int64_t longest_at(const Strings *texts, const u8 *at, const u8 *end) {
     return found;
 }
 
-static int is_guarded(Call *call, const u8 *at, const u8 *stop) {
-    while (call->guards < call->guards_end && call->guards[1] <= at - call->data) call->guards += 2;
-    return call->guards < call->guards_end && call->guards[0] < stop - call->data;
-}
-
 /* Where the next literal starts, or `end`. Also gives where it stops, and its id. */
-static const u8 *next_literal(const Literals *set, Call *call, const u8 *at, const u8 *end,
+static const u8 *next_literal(const Literals *set, const u8 *at, const u8 *end,
                               const u8 **stop, int32_t *id) {
     for (; set->texts.count && at < end; at++) {
         if (set->only_first >= 0 && !(at = memchr(at, set->only_first, end - at))) break;
@@ -149,7 +144,7 @@ static const u8 *next_literal(const Literals *set, Call *call, const u8 *at, con
         int64_t found = longest_at(&set->texts, at, end);
         if (found < 0) continue;
         *stop = at + (set->texts.bounds[found + 1] - set->texts.bounds[found]);
-        *id = call && set->rows[2 * found + 1] && is_guarded(call, at, *stop) ? AS_TEXT : set->rows[2 * found];
+        *id = set->ids[found];
         if (*id != AS_TEXT) return at;
         at = *stop - 1;
     }
@@ -187,7 +182,7 @@ static u8 *encode_normalized(Kernel *k, Call *call, const u8 *raw, size_t size, 
         *--text = ' ';
     int32_t id = 0;
     for (const u8 *at = text; at < end; at = stop) {
-        const u8 *literal = next_literal(k->literals + 1, NULL, at, end, &stop, &id);
+        const u8 *literal = next_literal(k->literals + 1, at, end, &stop, &id);
         u8 *start = to;
         if (literal > at && !(to = encode_stretch(k, at, literal - at, to))) return NULL;
         if (!k->merges.byte_ids) to = fuse_unknowns(&k->merges, start, to);
@@ -201,7 +196,7 @@ u8 *encode_text(Kernel *k, Call *call, const u8 *text, size_t size, u8 *to) {
     int32_t id = 0;
     call->gave_up = 0;
     for (const u8 *at = text; at < end && !call->gave_up; at = stop) {
-        const u8 *literal = next_literal(k->literals, call, at, end, &stop, &id);
+        const u8 *literal = next_literal(k->literals, at, end, &stop, &id);
         if (literal > at && !(to = encode_normalized(k, call, at, literal - at, at == text, to))) return NULL;
         if (literal < end && !(call->gave_up |= id == GIVE_UP)) to = put_token(to, id, k->merges.width);
     }

@@ -84,23 +84,23 @@ static PyObject *Kernel_room(KernelObject *self, PyObject *args) {
 static PyObject *Kernel_encode(KernelObject *self, PyObject *args) {
     Views views = {0};
     Py_buffer *v = views.each;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*w*w*", v, v + 1, v + 2, v + 3, v + 4, v + 5)) return NULL;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*w*", v, v + 1, v + 2, v + 3, v + 4)) return NULL;
     Kernel *k = &self->kernel;
     const int64_t *starts = v[1].buf, *stops = v[2].buf;
     const Py_ssize_t count = v[1].len / 8, size = total_size(v);
-    if (size < 0 || v[5].len != v[1].len || v[4].len < room_for(k, size, count))
+    if (size < 0 || v[4].len != v[1].len || v[3].len < room_for(k, size, count))
         return refuse(&views, "a buffer has the wrong size");
-    Call call = {v[0].buf, v[3].buf, (const int64_t *)v[3].buf + v[3].len / 16 * 2, 0};
-    int64_t *lengths = v[5].buf;
-    u8 *to = v[4].buf;
+    Call call = {0};
+    int64_t *lengths = v[4].buf;
+    u8 *to = v[3].buf;
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; to && i < count; i++) {
-        u8 *end = encode_text(k, &call, call.data + starts[i], stops[i] - starts[i], to);
+        u8 *end = encode_text(k, &call, (const u8 *)v[0].buf + starts[i], stops[i] - starts[i], to);
         lengths[i] = !end || call.gave_up ? -1 : (end - to) / k->merges.width;
         to = end && call.gave_up ? to : end;
     }
     Py_END_ALLOW_THREADS
-    return finish_call(self, &views, to ? (to - (u8 *)v[4].buf) / k->merges.width : -1);
+    return finish_call(self, &views, to ? (to - (u8 *)v[3].buf) / k->merges.width : -1);
 }
 
 static PyObject *Kernel_classes_in(KernelObject *self, PyObject *args) {
@@ -157,7 +157,7 @@ static PyObject *Kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         m->byte_ids = v[0].len ? v[0].buf : NULL, m->char_ids = v[1].len ? v[1].buf : NULL;
         k->pair_cuts = v[2].buf, k->whole.pieces = strings_of(v + 3);
         for (int n = 0; n < 2; n++)
-            k->literals[n].texts = strings_of(v + 6 + 3 * n), k->literals[n].rows = v[8 + 3 * n].buf;
+            k->literals[n].texts = strings_of(v + 6 + 3 * n), k->literals[n].ids = v[8 + 3 * n].buf;
         k->steps = v[12].buf, k->step_count = v[12].len / sizeof(Step);
         memcpy(k->ascii_groups, v[13].buf, 128);
         memcpy(k->cuts_after, (u8 *)v[13].buf + 128, 16), memcpy(k->cuts_ahead, (u8 *)v[13].buf + 144, 16);

@@ -116,7 +116,7 @@ enum { AS_TEXT = -1, GIVE_UP = -2 }; /* in place of a literal's id */
 /* Added tokens, sorted by their bytes. */
 typedef struct {
     Strings texts;
-    const int32_t *rows; /* for each: its id, and whether it is special */
+    const int32_t *ids;
     u8 opens[1 << 13];   /* a bit for each two bytes that some literal may start with */
     int only_first;      /* the first byte of them all, or -1 */
 } Literals;
@@ -155,8 +155,7 @@ u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
 #define SPANNED_BITS 21
 void note_spans(Kernel *, const Strings *pieces);
 void literals_prepare(Literals *);
-/* Special tokens are not parsed in the `guards`: rising pairs of places in `data`. */
-typedef struct { const u8 *data; const int64_t *guards, *guards_end; int gave_up; } Call;
+typedef struct { int gave_up; } Call;
 u8 *encode_text(Kernel *, Call *, const u8 *text, size_t size, u8 *to);
 
 /* ---- json.c ---- */

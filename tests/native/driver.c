@@ -36,7 +36,7 @@ static void read_kernel(Kernel *k) {
     m->byte_ids = next_or_null(), m->char_ids = next_or_null(), k->pair_cuts = next();
     k->whole.pieces = next_strings(), k->whole_ids = next();
     for (Literals *set = k->literals; set < k->literals + 2; set++)
-        set->texts = next_strings(), set->rows = next(), literals_prepare(set);
+        set->texts = next_strings(), set->ids = next(), literals_prepare(set);
     k->steps = next(), k->step_count = size / sizeof(Step);
     const u8 *tables = next();
     memcpy(k->ascii_groups, tables, 128);
@@ -61,7 +61,7 @@ int main(void) {
         u8 *out = text;
         const u8 *line = lines.data + lines.bounds[n], *end = lines.data + lines.bounds[n + 1];
         if (extract(&fields, line, end, lines.data + total, text, &out, found) && found[0] == STRING) {
-            Call call = {.data = text};
+            Call call = {0};
             sizes[0] = found[2];
             sizes[1] = encode_text(&kernel, &call, text, found[2], tokens) - tokens;
             if (call.gave_up) abort();

@@ -48,12 +48,6 @@ def test_special_tokens_as_text(name):
     assert not differing(kernel_of(tokenizer), tokenizer, random_texts(0, 600))[:1]
 
 
-def test_guarded_stretches_keep_special_tokens_as_text():
-    parsing, plain = (kernel_of(fuzzed_tokenizer("gpt2", parse)) for parse in (True, False))
-    wanted = [*parsing(["<s>"])[0], *plain(["a <s>b"])[0], *parsing(["<s>"])[0]]
-    assert parsing(["<s>a <s>b<s>"], np.array([[3, 7]]))[0].tolist() == wanted
-
-
 @pytest.mark.parametrize("bits", ["a", " ", "as", "as1", " \n", "中"])
 def test_a_unit_of_many_spans(bits):
     tokenizer, rng = fuzzed_tokenizer("gpt2"), random.Random(0)
