@@ -33,9 +33,10 @@ def _piece(spelling: str) -> bytes:
     return spelling.replace(SPACE_MARK, " ").encode()
 
 
-def _token_bytes(encoder: Encoder) -> Texts:
+def _token_bytes(encoder: Encoder) -> tuple[Texts, list[int]]:
+    """What each id spells, and the ids at which the tokenizer starts a new stretch of text."""
     files, tokenizer = encoder.files, encoder.tokenizer
-    found: dict[int, bytes] = {}
+    found, added = dict[int, bytes](), list(tokenizer.specials.values())
     if files.kind == "sentencepiece":
         found = {n: _piece(tokenizer.spelling(n) or "") for n in range(tokenizer.vocab_size)}
     elif files.kind == "tokenizers":
@@ -50,14 +51,15 @@ def _token_bytes(encoder: Encoder) -> Texts:
         else:
             found = {n: _piece(text) for text, n in vocab.items()}
         for each in spec.get("added_tokens", ()):
-            found[tokenizer.token_id(each["content"]) or each["id"]] = each["content"].encode()
+            added.append(tokenizer.token_id(each["content"]) or each["id"])
+            found[added[-1]] = each["content"].encode()
     else:
         from dist_prep.encoders.ranks import read_ranks
 
         _, pieces, ids = read_ranks(files)
         found = dict(zip(ids, pieces, strict=True))
     found |= {number: text.encode() for text, number in tokenizer.specials.items()}
-    return Texts.packed([found.get(number, b"") for number in range(tokenizer.vocab_size)])
+    return Texts.packed([found.get(number, b"") for number in range(tokenizer.vocab_size)]), added
 
 
 class Markup:
@@ -115,16 +117,16 @@ class Markup:
 
     @cached_property
     def _pieces(self) -> tuple[Texts, Array, Array]:
-        pieces = _token_bytes(self._encoder)
+        pieces, added = _token_bytes(self._encoder)
         special = np.zeros(len(pieces), bool)
-        special[list(self._specials.values())] = True
+        special[added] = True
         return pieces, pieces.sizes, special
 
     @staticmethod
     def _moved(
         text: str, places: list[int], spelled: bytes, cuts: Sequence[int]
     ) -> list[int] | None:
-        """Places in a text, as bytes of what its tokens spell. `cuts` are around special tokens.
+        """Places in a text, as bytes of what its tokens spell. `cuts` are around added tokens.
 
         A tokenizer may compose characters, and may add or eat spaces at a stretch's start.
         """

@@ -50,9 +50,22 @@ def _compiled(source: str, date: str) -> Callable[..., str]:
     from jinja2 import TemplateSyntaxError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    sandbox = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
+    own, verdicts = frozenset(dir(dict)), dict[tuple[type, str], bool]()
+
+    class Sandbox(ImmutableSandboxedEnvironment):
+        """The same rules. Checking them anew at each attribute took most of a rendering's time."""
+
+        def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+            if (key := (type(obj), attr)) not in verdicts:
+                verdicts[key] = super().is_safe_attribute(obj, attr, value)
+            return verdicts[key]
+
+        def getattr(self, obj: Any, attribute: str) -> Any:
+            if type(obj) is dict and attribute in obj and attribute not in own:
+                return obj[attribute]
+            return super().getattr(obj, attribute)
+
+    sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     sandbox.filters["tojson"] = _tojson
     sandbox.globals |= {
         "raise_exception": _raise,
@@ -60,21 +73,30 @@ def _compiled(source: str, date: str) -> Callable[..., str]:
     }
     source = re.sub(r"(\{%[-+]?\s*)generation\b", r"\1if true", source)
     try:
-        return sandbox.from_string(
-            re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", source)
-        ).render
+        template = sandbox.from_string(re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", source))
     except TemplateSyntaxError as error:
         raise UsageError(
             f"the chat template is not Jinja: line {error.lineno}: {error.message}. Mend it."
         ) from None
+    template.globals = dict(template.globals)  # each rendering copies it, and a ChainMap is slow
+    return template.render
+
+
+def _with_marker(value: Any, number: int) -> Any:
+    """The marker stands before any trailing space, so that trimming works as without it."""
+    if isinstance(value, str):
+        end = len(value.rstrip())
+        return f"{value[:end]}\U0010fff0{number}\U0010fff1{value[end:]}"
+    if isinstance(value, dict) and value:  # a tool's result: its last key takes the marker
+        *others, (name, last) = value.items()
+        return dict([*others, (_with_marker(name, number), last)])
+    return value
 
 
 def _marked(message: dict[str, Any], number: int) -> dict[str, Any]:
-    """The marker stands before any trailing space, so that trimming works as without it."""
-    if message["role"] == "assistant" or not isinstance(text := message.get("content"), str):
+    if message["role"] == "assistant" or "content" not in message:
         return message
-    end = len(text.rstrip())
-    return message | {"content": f"{text[:end]}\U0010fff0{number}\U0010fff1{text[end:]}"}
+    return message | {"content": _with_marker(message["content"], number)}
 
 
 class ChatTemplate:
@@ -110,9 +132,13 @@ class ChatTemplate:
             ends = [self._specials.match(text.partition(word)[2].lstrip()) for word in words[1::2]]
             if not all(ends):
                 raise MaskUnknown("no special token of this tokenizer ends the assistant's turn")
-            closers = [end[0] for end in ends if end] + list(
-                filter(self._specials.fullmatch, _CALL_ENDS)
-            )
+            closers = [end[0] for end in ends if end]
+            # Some close the message, and then the turn with a second token.
+            seconds = [self._specials.match(end.string, end.end()) for end in ends if end]
+            names = {each[0] if each else "" for each in seconds}
+            if len(names) == 1 and "end" in min(names).lower():
+                closers = list(names)
+            closers += filter(self._specials.fullmatch, _CALL_ENDS)
             self._closers = re.compile("|".join(map(re.escape, closers)))
             start = self.turns(probe, None, text)[0][0]
             if tail == lead and text[start : text.index("Xb")].strip():
@@ -133,7 +159,7 @@ class ChatTemplate:
         raise MaskUnknown("the template's generation prompt is not how this turn begins")
 
     def _after_header(self, text: str, at: int, limit: int) -> int:
-        if (found := text.find(self._header, at, limit)) < 0 or not (at or self._header):
+        if not self._header or (found := text.find(self._header, at, limit)) < 0:
             raise MaskUnknown("an assistant's turn has no header")
         return found + len(self._header)
 
@@ -163,6 +189,11 @@ class ChatTemplate:
             stops = [found.end() for found in self._closers.finditer(text, start, limit)]
             if not stops or (more and len(stops) != 1 + len(more)):
                 raise MaskUnknown("the end of an assistant's turn cannot be found")
+            if not more and not all(
+                self._header and text[stop:limit].lstrip().startswith(self._header.lstrip())
+                for stop in stops[:-1]
+            ):
+                raise MaskUnknown("the assistant's turn cannot be told from the one after it")
             stops = stops if more else stops[-1:]
             starts = [start, *(self._after_header(text, stop, limit) for stop in stops[:-1])]
             spans += zip(starts, stops, strict=True)
