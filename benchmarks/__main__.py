@@ -4,10 +4,20 @@ import compileall
 import shutil
 import sys
 
-from benchmarks import datasets, families, inputs, loading, scaling, shuffling, speed, storage
+from benchmarks import (
+    choosing,
+    datasets,
+    families,
+    inputs,
+    loading,
+    scaling,
+    shuffling,
+    speed,
+    storage,
+)
 from benchmarks.common import ROOT, ROUNDS, WORK
 
-MODULES = speed, families, inputs, shuffling, loading, datasets, storage, scaling
+MODULES = speed, families, inputs, shuffling, loading, datasets, choosing, storage, scaling
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
