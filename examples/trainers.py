@@ -60,7 +60,9 @@ def with_accelerate(model, train, valid, args, accumulation):
 
     from dist_prep.loader.accelerate import prepare
 
-    accelerator = Accelerator(gradient_accumulation_steps=accumulation, cpu=not torch.cuda.is_available())
+    accelerator = Accelerator(
+        gradient_accumulation_steps=accumulation, cpu=not torch.cuda.is_available()
+    )
     batches = iter(prepare(accelerator, train, model))
     validation = prepare(accelerator, valid, model, validation=True)
     model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
