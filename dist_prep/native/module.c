@@ -239,7 +239,9 @@ static PyObject *py_exit_after_a_signal(PyObject *self, PyObject *args) {
     int signals, seconds, code;
     const char *message;
     if (!PyArg_ParseTuple(args, "iiiy", &signals, &seconds, &code, &message)) return NULL;
-    exit_after_a_signal(signals, seconds, code, message);
+    set_deadline(signals, seconds, code, message);
+    /* Not pthread_create, which would tie a wheel to the glibc that it was built with. */
+    PyThread_start_new_thread(wait_for_deadline, NULL);
     return Py_NewRef(Py_None);
 }
 

@@ -188,4 +188,5 @@ size_t find_records(const u8 *text, size_t size, int64_t base, int at_line_start
                     size_t room, size_t *newlines);
 int gather(const u8 *from, size_t size, const int64_t *starts, const int64_t *sizes, size_t count,
            u8 *to, size_t room);
-void exit_after_a_signal(int signals, int seconds, int code, const char *message);
+void set_deadline(int signals, int seconds, int code, const char *message);
+void wait_for_deadline(void *unused);
