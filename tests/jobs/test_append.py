@@ -1,5 +1,6 @@
 """`--append`."""
 
+import json
 import os
 import shutil
 
@@ -9,6 +10,7 @@ from dist_prep import DistPrepError, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.formats.dataset import Dataset
 from dist_prep.jobs.verify import check_blocks
+from dist_prep.loader.loader import Loader
 from tests.helpers import MISTRAL, ROOT, documents, expected, manifest, stored, tool, write_jsonl
 from tests.loading import loader, take
 from tests.sharding import FLAGS, KILLS, SHARDED, contents, files, kill, write_inputs
@@ -136,3 +138,20 @@ def test_an_append_killed_at_a_random_moment(source, out, tmp_path, seed):
     check_blocks(OneProcess(), [Dataset(out), Dataset(f"{out}_valid")], ids=True)
     encode(source, out, append=True, holdout=0.1, **SHARDED)
     assert files(out.parent) == files(clean.parent)
+
+
+def test_a_resumed_run_takes_new_shards_as_a_source_of_their_own(source, out):
+    options = {"seq_len": 16, "batch_size": 1, "tensors": "numpy"}
+    encode(source, out, **SHARDED)
+    before, old = set(out.parent.glob("*.idx")), Loader({"web": out}, **options)
+    next(iter(old))
+    encode(write_inputs(source, "ac"), out, append=True, **SHARDED)
+    (new := out.parent / "new.json").write_text(
+        json.dumps(sorted(map(str, set(out.parent.glob("*.idx")) - before)))
+    )
+    resumed = Loader({"web": out, "new": new}, weights=[1, 1], **options)
+    resumed.load_state_dict(old.state_dict())
+    found = [resumed.locate(sample) for sample in range(1, 40)]
+    of_web = [each.spans for each in found if each.source == "web"]
+    assert of_web == [old.locate(sample).spans for sample in range(1, 1 + len(of_web))]
+    assert 0 < len(of_web) < 39
