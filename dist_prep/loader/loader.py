@@ -69,6 +69,15 @@ class Loader:
         check_choice("tensors", tensors, "torch", "numpy")
         seed = whole_number("seed", seed, -(1 << 64))
         lanes = whole_number("lanes", LARGE_LANES if lanes == "large" else lanes, 1)
+        if not isinstance(schedule, Mapping | None):
+            raise UsageError("schedule must be a dict from sample numbers to weights.")
+        schedule = {
+            whole_number("a schedule's sample", n, 0): w for n, w in (schedule or {}).items()
+        }
+        if not hasattr(pad_id, "__index__"):  # many tokenizers' pad_token_id is None
+            raise UsageError(f"pad_id is {pad_id!r}. Give any id: padding is not trained on.")
+        if split_at is not None:
+            split_at = whole_number("split_at", split_at, 0)
         if schedule and epochs is not None:
             raise UsageError("a schedule needs an endless run. Leave out epochs=.")
         self._shape = Shape(seed, whole_number("seq_len", seq_len, 1), packing, bool(shuffle))
@@ -95,10 +104,8 @@ class Loader:
                 "tokenizers. Encode them with the same tokenizer file."
             )
         self._schedule = {
-            whole_number("a schedule's sample", start, 0): Mix(
-                named_weights(each, list(opened))
-            ).weights
-            for start, each in sorted((schedule or {}).items())
+            start: Mix(named_weights(each, list(opened))).weights
+            for start, each in sorted(schedule.items())
         }
         self._asked = self._schedule.pop(0, weights), epochs, lanes
         self._read_from(opened)
@@ -177,9 +184,8 @@ class Loader:
                 "the saved state has other sources or weights, and a finite pass would repeat or "
                 "skip rows. Restore them, or go on with epochs=None."
             )
-        weights = [self._weights, *(w for start, w in self._schedule.items() if start <= sample)][
-            -1
-        ]
+        begun = [each for start, each in self._schedule.items() if start <= sample]
+        weights = begun[-1] if begun else self._weights
         later = {start: each for start, each in self._schedule.items() if start > sample}
         current, *coming = (
             Mix(each, seed=self._shape.seed, start=start, stop=end)
@@ -219,6 +225,7 @@ class Loader:
 
     def _iterate(self) -> Iterator[Any]:
         if self._finished or self._restart:  # so that an evaluation pass can be run again
+            self._extended = state.Extension(0, {})
             self._move(0, [], {})
         return self._batches()
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dist_prep.errors import UsageError
 from dist_prep.loader.sources.recognize import holds_documents
+from dist_prep.storage.paths import without_secrets
 
 
 def named_sources(sources: Any) -> dict[str, Any]:
@@ -28,11 +29,11 @@ def named_sources(sources: Any) -> dict[str, Any]:
         return {"source": sources}
     if not all(isinstance(each, str | os.PathLike) for each in sources):
         raise UsageError("sources that are not paths need names. Pass a dict.")
-    paths = [os.fspath(path) for path in sources]
+    paths = list(map(without_secrets, sources))  # names go into states and messages
     names = [os.path.basename(path.rstrip("/")) for path in paths]
     if not paths or len(set(paths)) < len(paths):
         raise UsageError(f"sources is {paths}. Name each source once.")
-    return dict(zip(names if len(set(names)) == len(names) else paths, paths, strict=True))
+    return dict(zip(names if len(set(names)) == len(names) else paths, sources, strict=True))
 
 
 def named_weights(weights: Any, names: list[str]) -> dict[str, Any]:
