@@ -3,6 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,19 @@ def _number(value: Any) -> Any:
     if type(value) is not str:
         if value is None or isinstance(value, int | float):
             return value
+        if type(value) is Decimal:  # a table's column, beside constants that are floats
+            return int(value) if value == value.to_integral_value() else float(value)
         raise TypeError(f"{value!r:.40} is not a number")
     try:
-        return int(value) if value.isdecimal() else float(value) if value.strip() else None
+        if value.removeprefix("-").isdecimal():
+            return int(value)
+        return float(value) if value.strip() else None
     except ValueError:
         raise TypeError(f"{value!r:.40} is not a number") from None
 
 
 def _equal(a: Any, b: Any) -> bool:
-    if (type(a) is str) != (type(b) is str) and {type(a), type(b)} & {int, float}:
+    if type(a) is not type(b) and {type(a), type(b)} & {int, float}:
         try:
             return bool(_number(a) == _number(b))
         except TypeError:
@@ -101,11 +106,7 @@ class Where:
                 parts = list(map(self._compile, items))
                 return lambda row: [part(row) for part in parts]
             case ast.BoolOp(op, items):
-                parts, combine = (
-                    list(map(self._compile, items)),
-                    all if type(op) is ast.And else any,
-                )
-                return lambda row: combine(part(row) for part in parts)
+                return self._logic(type(op) is ast.Or, items)
             case ast.UnaryOp(ast.Not(), inner):
                 value = self._compile(inner)
                 return lambda row: not value(row)
@@ -131,6 +132,18 @@ class Where:
             f"comparisons, in, and, or, not, + - * / %, len() and .{'(), .'.join(_METHODS)}(). "
             "For more, use --map."
         )
+
+    def _logic(self, decisive: bool, items: list[ast.expr]) -> Value:
+        """As in Python, it gives an operand, so that `(score or 0) > 3` compares the score."""
+        parts = list(map(self._compile, items))
+
+        def value(row: Sequence[Any]) -> Any:
+            for part in parts:
+                if bool(found := part(row)) is decisive:
+                    break
+            return found
+
+        return value
 
     def _arithmetic(self, function: Any, left: ast.expr, right: ast.expr) -> Value:
         first, second = self._compile(left), self._compile(right)
