@@ -9,13 +9,14 @@ import runpy
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, cast
 
 from dist_prep.errors import UsageError
 
 Function = Callable[[Any], Any]
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_WRAPPERS = staticmethod | classmethod | type(functools.cache(len))
 
 
 def load_function(given: str | Function) -> Function:
@@ -51,6 +52,25 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
         yield from _codes(each) if isinstance(each, CodeType) else ()
 
 
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # its variable is not set yet
+        return None
+
+
+def _of_class(kind: type) -> list[Any]:
+    """Of a class of the user's own, its constants and its bases count too."""
+    members = vars(kind)
+    found = [kind.__qualname__, [each for each in members.values() if type(each) is FunctionType]]
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    if kind.__module__ == "__main__" or (path and not path.startswith(_INSTALLED)):
+        plain = str | bytes | int | float | list | tuple | dict | set | frozenset | _WRAPPERS
+        named = ((name, each) for name, each in members.items() if not name.startswith("__"))
+        found += [[pair for pair in named if isinstance(pair[1], plain)], kind.__bases__]
+    return found
+
+
 def _parts(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
     """Its code, and the values and the user's own modules that this names."""
     if isinstance(value, str | bytes | int | float | None):
@@ -76,12 +96,14 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
             names = (name for each in codes for name in each.co_names)
             inner += [value.__globals__[name] for name in names if name in value.__globals__]
         inner += [value.__defaults__, value.__kwdefaults__]
-        inner += [cell.cell_contents for cell in value.__closure__ or ()]
+        inner += map(_contents, value.__closure__ or ())
     elif isinstance(value, ModuleType):
         path = getattr(value, "__file__", None) or _INSTALLED[0]
         inner = [value.__name__, None if path.startswith(_INSTALLED) else _source(path)]
     elif isinstance(value, functools.partial):
         inner = [value.func, value.args, value.keywords]
+    elif isinstance(value, _WRAPPERS):
+        inner = [cast(Any, value).__wrapped__]
     elif isinstance(value, MethodType):
         inner = [value.__func__, value.__self__]
     elif isinstance(value, set | frozenset):
@@ -89,7 +111,7 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
     elif isinstance(value, list | tuple | dict):
         inner = list(value.items() if isinstance(value, dict) else value)
     elif isinstance(value, type):
-        inner = [value.__qualname__, [v for v in vars(value).values() if type(v) is FunctionType]]
+        inner = _of_class(value)
     else:
         inner = [type(value)]
         try:

@@ -1,0 +1,45 @@
+"""A changed `--map` function must not reuse old work."""
+
+import functools
+
+import pytest
+
+from dist_prep.recipe.functions import function_identity
+
+
+def with_constant(least):
+    class Base:
+        LEAST = least
+
+    class Keep(Base):
+        def __call__(self, record):
+            return self.LEAST
+
+    return Keep()
+
+
+def with_cached_helper(least):
+    helper = functools.cache(lambda: least)
+    return lambda record: helper()
+
+
+def with_static_method(least):
+    class Keep:
+        run = staticmethod(lambda: least)
+
+    return lambda record: Keep.run()
+
+
+@pytest.mark.parametrize("make", [with_constant, with_cached_helper, with_static_method])
+def test_a_change_is_seen(make, monkeypatch):
+    monkeypatch.setattr("pickle.dumps", lambda *_: b"")  # as if all were importable by name
+    first, again, other = (function_identity(make(least)) for least in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_variable_that_is_not_set_yet():
+    def function(record):
+        return later
+
+    assert function_identity(function)
+    later = None
