@@ -60,7 +60,10 @@ def _rows(batch: Batch, keys: list[str]) -> Iterator[list[str] | Fault]:
         texts: list[Any] = [
             v if type(v) is str else _as_text(v, k) for v, k in zip(row, keys, strict=True)
         ]
-        yield next((each for each in texts if type(each) is Fault), texts)
+        fault = next((each for each in texts if type(each) is Fault), None)
+        if fault and fault.reason is Reason.MISSING_KEY:  # --key is not what named it
+            fault = Fault(fault.reason, fault.cause, "Name a field that the records have")
+        yield fault or texts
 
 
 class Templated:

@@ -58,6 +58,12 @@ def _judge(setup: Setup, total: Any) -> None:
         if not Extent(*tally["train"]).tokens and not setup.old:
             counts = dropped(tally) | {"held out": Extent(*tally["valid"]).documents}
             fates = "".join(f", {count:,} {fate}" for fate, count in counts.items() if count)
+            for reason in "where", "sample", "map":
+                if tally["records"] and counts.get(reason) == tally["records"]:
+                    raise InputError(
+                        f"no usable record: --{reason} dropped all {tally['records']:,}. "
+                        "Change it, and try it with --dry-run."
+                    )
             skipping = setup.settings.on_error == "skip" and tally["listed"]
             hint = "; without --on-error skip, the first bad record is explained" * bool(skipping)
             raise InputError(
