@@ -1,6 +1,7 @@
 """Giving each of a loader's sources, and its weight, a name."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ def named_sources(sources: Any) -> dict[str, Any]:
         return dict(sources)
     if (
         isinstance(sources, str)
+        and not re.match(r"https?://[^,]*[?@]", sources)  # a secret may hold a comma
         and not os.path.exists(sources)
         and not os.path.exists(sources + ".idx")
     ):

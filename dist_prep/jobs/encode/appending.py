@@ -78,6 +78,13 @@ def _new_inputs(setup: Setup, main: Manifest) -> list[int]:
             now[item.path] = [facts.size, facts.sample, mtime]
         elif (os.path.basename(facts.name), facts.size, facts.sample) not in moved:
             new.append(item.number)
+    named = {os.path.basename(path): path for path in paths}
+    for item in map(catalog.__getitem__, new):
+        if (gone := named.pop(os.path.basename(item.path), None)) and not store.find(gone):
+            log.warning(
+                "%s counts as new. If it is %s, moved and changed, its old records will repeat",
+                *(item.path, gone),
+            )
     if changes := input_changes(was, now):
         raise DistPrepError(
             f"{prefix}: an input that it holds has changed: {'; '.join(changes)}. Restore it or "

@@ -14,7 +14,7 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, UsageError
 from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
@@ -106,7 +106,7 @@ def _write(work: Workspace, setup: Setup, commit: Commit | None) -> dict[str, Ma
     except EngineDiffers as reason:
         setup.recipe.encoder.use_reference(str(reason))
         return _write(work, setup, commit)
-    except InputError:
+    except (InputError, UsageError):
         expect_new_input(work)
         raise
     manifests = {}
