@@ -235,6 +235,13 @@ def test_the_torchtitan_example(web):
     assert "resumed: True" in sh(WITH_LIBRARIES, "-m", "examples.titan", web).stdout
 
 
+def test_exports_say_what_their_trainers_would_lack(web):
+    assert "nanotron may fail to load it" in exported(web, "nanotron")[1].notes[-1]
+    (note,) = (each for each in exported(web, "llmc")[1].notes if "modded-nanogpt" in each)
+    assert all(need in note for need in ("two training files", "10,485,760", "GPT-2's ids"))
+    assert any("--format litdata" in each for each in exported(web, "lit")[1].notes)
+
+
 def test_wide_ids_and_pinned_bytes(out):
     with PackedDatasetBuilder(out, vocab_size=70_000) as builder:
         builder.add([69_999, 1])

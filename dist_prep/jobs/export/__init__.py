@@ -92,10 +92,7 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
         raise UsageError(f"--eod-id {eod} is not an id of this dataset's tokenizer.")
     tokenizer = read_run(dataset.prefix).get("tokenizer")
     if isinstance(tokenizer, str) and os.path.isabs(tokenizer) and not os.path.isdir(tokenizer):
-        # transformers takes a folder, and version 4 loads none that has a bare model alone.
-        tokenizer, named = os.path.dirname(tokenizer), ("tokenizer_config.json", "config.json")
-        if not any(os.path.isfile(os.path.join(tokenizer, name)) for name in named):
-            tokenizer = None
+        tokenizer = os.path.dirname(tokenizer)  # transformers takes a folder, not a file
     elif isinstance(tokenizer, str) and not os.path.isabs(tokenizer) and "@" in tokenizer:
         tokenizer = None  # nor ID@REVISION, and the id alone may be another tokenizer
     name = os.path.basename(dataset.prefix)

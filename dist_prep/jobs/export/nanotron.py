@@ -44,3 +44,10 @@ class Nanotron(DocumentTrainer):
         if self.stream.dataset.masked:
             yield "the loss mask is in the .ds.loss files; check that your reader uses them"
         yield self._windows(sizes, self.request.seq_len + 1)
+
+        folder, configs = self.request.tokenizer or "", ("tokenizer_config.json", "config.json")
+        if os.path.isdir(folder) and not set(configs) & set(os.listdir(folder)):
+            yield (
+                f"{folder} has no tokenizer_config.json, so nanotron may fail to load it: export "
+                "again with --tokenizer and the model's own folder or hub id"
+            )
