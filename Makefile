@@ -12,7 +12,7 @@ WEED := .cache/seaweedfs/bin/weed
 FUZZ_SECONDS ?= 600
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-lowest test-cluster test-readers test-neon fuzz soak wheel lint bench exact clean
+.PHONY: demo test test-lowest test-slow test-cluster test-readers test-neon fuzz soak wheel lint bench exact clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -67,6 +67,10 @@ test-lowest: .venv/test .venv/lowest/ready
 	  'tests/encoders/test_tokenizers.py::test_ids_equal_the_librarys[gpt2-text]' \
 	  tests/encoders/test_tokenizers.py::test_an_unknown_rank_file_needs_a_preset \
 	  tests/inputs/test_inputs.py -k 'not test_inputs or every_format or tables or datasets_folders'
+
+# The few tests that would make `test` too long.
+test-slow: .venv/test
+	$(BIN)/pytest -q -m slow
 
 # As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
 test-cluster: .venv/test .cache/openmpi/ready

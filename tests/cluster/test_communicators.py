@@ -64,6 +64,7 @@ def test_torchrun_gives_the_same_bytes(corpus, out):
     assert stored(out) == stored(f"{out}1") and "2 ranks" in result.stdout
 
 
+@pytest.mark.slow
 def test_32_ranks(corpus, out):
     encode(corpus, f"{out}1", tokenizer=MISTRAL, shuffle=True, index_dir=out.parent)
     tool("encode", corpus, "-o", out, "--tokenizer", MISTRAL, "--shuffle", ranks=32)

@@ -122,6 +122,7 @@ def test_all_io_is_sequential(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(File, "write", record)
     shuffle(corpus, tmp_path / "out.jsonl", memory="256K")
     del writes["out.jsonl.idx"]  # three regions, each in order
+    del writes["file"]  # two bytes, which try what the folder can do
     assert sum(name.startswith("bucket") for name in writes) > 4
     for spans in writes.values():
         assert [start for start, _ in spans] == [0, *(end for _, end in spans[:-1])]

@@ -169,6 +169,7 @@ def test_rescaling_through_torch_distributed_checkpoint(sources, tmp_path):
     assert found == take([loader(sources["mix"])], 72)
 
 
+@pytest.mark.slow
 def test_the_examples_losses_match_across_a_rescale(sources, tmp_path):
     alone = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
 

@@ -69,6 +69,7 @@ def test_merges_that_reach_from_the_far_end_of_a_unit():
         assert tokens == [0] * (count % 2) + [len(chars) + n for n in range(count % 2, count, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behavior", ["Isolated", "Contiguous"])
 def test_punctuation_on_which_versions_of_unicode_differ(behavior):
     steps = [{"type": "Punctuation", "behavior": behavior}, GPT2]

@@ -185,9 +185,9 @@ def test_an_append(bucket, source, out):
 
 
 def test_the_second_of_two_commits_is_refused(bucket):
-    writing.commit(bucket / "web.json", b"first", None)
+    writing.commit(bucket / "web.json", b"first", None, "")
     with pytest.raises(DistPrepError, match="another job"):
-        writing.commit(bucket / "web.json", b"second", None)
+        writing.commit(bucket / "web.json", b"second", None, "")
 
 
 def test_merge_and_export(bucket, source, tmp_path):

@@ -34,8 +34,8 @@ class Lit(Trainer):
         return 0, self._span(number)
 
     def notes(self, sizes: Array) -> Iterator[str]:
-        yield "LitGPT since February 2024 does not read this format: for it, use --format litdata"
         fill = self.cuts[-1] - self.stream.size
         yield f"the tail is {fill:,} fill tokens (id {self._fill}), which the reader serves as data"
         yield self._dealing(len(sizes))
         yield "TinyLlama takes 8 files at a time: for it, --shards must be 8 x ranks x workers"
+        yield "LitGPT since February 2024 does not read this format: for it, use --format litdata"
