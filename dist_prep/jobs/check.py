@@ -6,7 +6,6 @@ import socket
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +15,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import file_system, on_nfs
 from dist_prep.errors import DistPrepError
-from dist_prep.jobs.output.workspace import VISIBLE_SECONDS, what_it_cannot_do
+from dist_prep.jobs.output.workspace import comes_into_view, what_it_cannot_do
 from dist_prep.storage.files import File, claim, write_stream
 
 _TRIAL_BYTES, _TRIAL_SECONDS = 256 << 20, 2.0  # a rank writes until it reaches either
@@ -48,15 +47,6 @@ def _engine() -> str:
     if native.BUILT:
         return f"C kernel, {native.c.vector_path()}"
     return "the tokenizers' own libraries, since the C kernel is not built"
-
-
-def _sees(trial: str) -> bool:
-    deadline = time.monotonic() + VISIBLE_SECONDS
-    while not os.path.isdir(trial) and time.monotonic() < deadline:
-        time.sleep(0.2)
-        with suppress(OSError):
-            os.listdir(os.path.dirname(trial))  # makes an NFS client look again
-    return os.path.isdir(trial)
 
 
 def _locks_hold(comm: Communicator, trial: str, *, posix: bool) -> bool:
@@ -100,7 +90,7 @@ def _rates(comm: Communicator, trial: str) -> str:
 def _try_folder(comm: Communicator, trial: str, hosts: list[str], found: Findings) -> None:
     facts, advice = found.facts, found.advice
     with Phase(comm, "check"):
-        sees = _sees(trial)
+        sees = comes_into_view(trial)
     blind = comm.broadcast(
         [host for host, ok in zip(hosts, comm.gather(sees), strict=True) if not ok]
     )

@@ -55,6 +55,18 @@ def _take_away(path: str, own: str) -> None:
         os.stat(own)
 
 
+def comes_into_view(folder: str) -> bool:
+    """Wait for a folder that another host has just made."""
+    deadline = time.monotonic() + VISIBLE_SECONDS
+    while not os.path.isdir(folder):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+        with suppress(OSError):
+            os.listdir(os.path.dirname(folder))  # makes an NFS client look again
+    return True
+
+
 def what_it_cannot_do(folder: str) -> str | None:
     """Try the two things that staging needs and that a mounted bucket may refuse."""
     trial, step = os.path.join(folder, "tmp-" + os.urandom(6).hex()), "write a file out of order"
@@ -171,17 +183,12 @@ class Workspace:
         return self._staging and not os.path.exists(os.path.join(self.stage, _OBSOLETE))
 
     def _check_visible(self) -> None:
-        deadline = time.monotonic() + VISIBLE_SECONDS
-        while not os.path.isdir(self.stage):
-            if time.monotonic() > deadline:
-                raise DistPrepError(
-                    f"{self.folder}: rank {self.comm.rank} on {socket.gethostname()} does not see "
-                    "the folder that rank 0 made. Put -o on a file system that all nodes share; "
-                    "node-local disks are for --scratch."
-                )
-            time.sleep(0.2)
-            with suppress(OSError):
-                os.listdir(self.folder)  # makes an NFS client look again
+        if not comes_into_view(self.stage):
+            raise DistPrepError(
+                f"{self.folder}: rank {self.comm.rank} on {socket.gethostname()} does not see "
+                "the folder that rank 0 made. Put -o on a file system that all nodes share; "
+                "node-local disks are for --scratch."
+            )
 
     @staticmethod
     def _sweep(folder: str, chosen: Callable[[str], bool]) -> None:
