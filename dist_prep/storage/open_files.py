@@ -15,9 +15,21 @@ from dist_prep.storage.readable import Readable
 from dist_prep.storage.store import Status
 
 T = TypeVar("T")
-MOST_OPEN = 128  # each may be a pair and a map: three descriptors
+MOST_OPEN = 128  # each may hold a few descriptors
 _open: OrderedDict[tuple[int, object], Any] = OrderedDict()
 _owners = itertools.count()
+
+
+def _kept(owner: int, name: Any, opener: Callable[[Any], T]) -> T:
+    key = owner, name
+    try:
+        _open.move_to_end(key)
+        return cast(T, _open[key])
+    except KeyError:
+        _open[key] = found = opener(name)
+    if len(_open) > MOST_OPEN:
+        _open.popitem(last=False)
+    return found
 
 
 class OpenFiles:
@@ -41,15 +53,7 @@ class OpenFiles:
 
     def get(self, name: Any, opener: Callable[[Any], T]) -> T:
         """What `opener(name)` gave, if that is still open."""
-        key = self._owner, name
-        try:
-            _open.move_to_end(key)
-            return cast(T, _open[key])
-        except KeyError:
-            _open[key] = found = opener(name)
-        if len(_open) > MOST_OPEN:
-            _open.popitem(last=False)
-        return found
+        return _kept(self._owner, name, opener)
 
 
 def stamp_of(*files: Readable) -> str:
@@ -73,12 +77,9 @@ class Reopened(Readable):
         self._file()
 
     def _file(self) -> File:
-        key = self._owner, None
-        try:
-            _open.move_to_end(key)
-            return cast(File, _open[key])
-        except KeyError:
-            pass
+        return _kept(self._owner, None, self._reopen)
+
+    def _reopen(self, _: None) -> File:
         try:
             file = File(self.path)
         except FileNotFoundError:
@@ -88,9 +89,7 @@ class Reopened(Readable):
         now = file.status()
         if (first := self._status or now)[:3] != now[:3]:
             raise changed_while_read(self.path)
-        self._status, _open[key] = first, file
-        if len(_open) > MOST_OPEN:
-            _open.popitem(last=False)
+        self._status = first
         return file
 
     def __del__(self) -> None:
