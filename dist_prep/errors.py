@@ -63,6 +63,12 @@ def damaged(path: object, why: str) -> FormatError:
     return FormatError(f"{path}: damaged: {why}. Restore it from a copy, or make it again.")
 
 
+def changed_meanwhile(path: object) -> InputError:
+    return InputError(
+        f"{path}: changed while it was being read. Wait until it is complete, then run again."
+    )
+
+
 def check_choice(name: str, value: object, *choices: object) -> None:
     if value not in choices:
         raise UsageError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")

@@ -13,7 +13,6 @@ from dist_prep.errors import DistPrepError, UsageError
 if TYPE_CHECKING:
     from dist_prep.cluster.comm import Communicator
 
-_TORCHRUN = "TORCHELASTIC_RUN_ID"
 _RANKS = ("PMI_RANK", "PMI_ID", "PALS_RANKID", "PMIX_RANK")  # a launcher may give no size
 _OF_A_LAUNCH = ("PMI_", "PMIX_", "OMPI_COMM_", "PALS_", "SLURM_STEP_")
 INSTALL_MPI = "Load your site's MPI module, or run: pip install mpich"
@@ -21,6 +20,10 @@ INSTALL_MPI = "Load your site's MPI module, or run: pip install mpich"
 
 def _launch_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.startswith(_OF_A_LAUNCH)}
+
+
+def _under_torchrun() -> bool:
+    return all(name in os.environ for name in ("TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE"))
 
 
 def _typed_into_a_slurm_shell() -> bool:
@@ -47,7 +50,7 @@ def launched() -> tuple[int, int] | None:
     The innermost launcher counts. Never SLURM_NTASKS: plain batch commands see it too.
     """
     given = os.environ
-    if _TORCHRUN in given:
+    if _under_torchrun():
         return int(given["RANK"]), int(given["WORLD_SIZE"])
     if "OMPI_COMM_WORLD_SIZE" in given:
         return int(given.get("OMPI_COMM_WORLD_RANK", 0)), int(given["OMPI_COMM_WORLD_SIZE"])
@@ -84,7 +87,7 @@ def connect() -> "Communicator":
     rank, size = launched() or (0, 1)
     if size == 1:
         return OneProcess()
-    if _TORCHRUN in os.environ:
+    if _under_torchrun():
         from dist_prep.cluster.gloo import join_torchrun
 
         return join_torchrun()

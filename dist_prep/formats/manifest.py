@@ -23,7 +23,10 @@ from dist_prep.storage import store
 FORMAT = "dist_prep"
 VERSION = 2  # a manifest that uses nothing of it says 1, so that release 0.1 reads it
 _RUN_VERSION = 1
-SHARD_SUFFIX = r"-\d{5,}(?:-[0-9a-f]{8})?"
+# Patterns for the names of shards. A tagged one is named by its checksums, and is written in place.
+TAGGED_SUFFIX = r"-\d{5,}-[0-9a-f]{8}"
+SHARD_SUFFIX = rf"(?:{TAGGED_SUFFIX}|-\d{{5,}})"
+SHARD_ENDING = r"\.(?:idx|bin|src|mask|hash)"
 _MARKS = (b'"format": "dist_prep"', b'"format":"dist_prep"', b'"idx_checksum"')  # any one will do
 # `same_as` for the datasets and loader states that do not record it: GPT-2's tokenizer.json.
 PUBLISHED_FORMS = {

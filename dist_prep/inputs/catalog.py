@@ -10,7 +10,7 @@ import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Phase
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, changed_meanwhile
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.manifest import InputFacts
 from dist_prep.formats.ragged import edges
@@ -33,10 +33,7 @@ class Input:
     def check_unchanged(self, file: Readable | None = None) -> None:
         now = file.status() if file else store.find(self.path)
         if not now or (now.size, now.mtime_ns) != (self.stamp.size, self.stamp.mtime_ns):
-            raise InputError(
-                f"{self.path}: changed while it was being read. Wait until it is complete, "
-                "then run again."
-            )
+            raise changed_meanwhile(self.path)
 
     def open(self, *, ahead: bool = True) -> Readable:
         listed = Status("file", self.stamp.size, self.stamp.mtime_ns, None)

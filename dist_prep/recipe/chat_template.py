@@ -5,11 +5,8 @@ from there up to a generation prompt's end is the header. The turn runs from the
 closing special token. The rendering without the markers must equal the plain one.
 """
 
-import json
 import os
 import re
-from collections.abc import Callable
-from datetime import datetime
 from itertools import accumulate, groupby
 from typing import Any, NoReturn
 
@@ -34,54 +31,6 @@ def _raise(message: str) -> NoReturn:
     raise Rejected(message)
 
 
-def _tojson(
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: Any = None,
-    separators: Any = None,
-    sort_keys: bool = False,
-) -> str:
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
-
-
-def _compiled(source: str, date: str) -> Callable[..., str]:
-    from jinja2 import TemplateSyntaxError
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    own, verdicts = frozenset(dir(dict)), dict[tuple[type, str], bool]()
-
-    class Sandbox(ImmutableSandboxedEnvironment):
-        """The same rules. Checking them anew at each attribute took most of a rendering's time."""
-
-        def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-            if (key := (type(obj), attr)) not in verdicts:
-                verdicts[key] = super().is_safe_attribute(obj, attr, value)
-            return verdicts[key]
-
-        def getattr(self, obj: Any, attribute: str) -> Any:
-            if type(obj) is dict and attribute in obj and attribute not in own:
-                return obj[attribute]
-            return super().getattr(obj, attribute)
-
-    sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-    sandbox.filters["tojson"] = _tojson
-    sandbox.globals |= {
-        "raise_exception": _raise,
-        "strftime_now": datetime.fromisoformat(date).strftime,
-    }
-    source = re.sub(r"(\{%[-+]?\s*)generation\b", r"\1if true", source)
-    try:
-        template = sandbox.from_string(re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", source))
-    except TemplateSyntaxError as error:
-        raise UsageError(
-            f"the chat template is not Jinja: line {error.lineno}: {error.message}. Mend it."
-        ) from None
-    template.globals = dict(template.globals)  # each rendering copies it, and a ChainMap is slow
-    return template.render
-
-
 def _with_marker(value: Any, number: int) -> Any:
     """The marker stands before any trailing space, so that trimming works as without it."""
     if isinstance(value, str):
@@ -103,7 +52,10 @@ class ChatTemplate:
     def __init__(
         self, source: str, tokens: dict[str, str], date: str, specials: re.Pattern[str]
     ) -> None:
-        self._render, self._tokens, self._specials = _compiled(source, date), tokens, specials
+        from dist_prep.recipe.sandbox import compiled  # Jinja is slow to import
+
+        self._render = compiled(source, date, _raise)
+        self._tokens, self._specials = tokens, specials
 
     def render(self, messages: Messages, tools: Any = None, *, prompt: bool = False) -> str:
         try:

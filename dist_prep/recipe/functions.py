@@ -66,6 +66,7 @@ def _of_class(kind: type) -> list[Any]:
     path = getattr(sys.modules.get(kind.__module__), "__file__", None)
     if kind.__module__ == "__main__" or (path and not path.startswith(_INSTALLED)):
         plain = str | bytes | int | float | list | tuple | dict | set | frozenset | _WRAPPERS
+        plain |= property | functools.cached_property
         named = ((name, each) for name, each in members.items() if not name.startswith("__"))
         found += [[pair for pair in named if isinstance(pair[1], plain)], kind.__bases__]
     return found
@@ -104,6 +105,8 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
         inner = [value.func, value.args, value.keywords]
     elif isinstance(value, _WRAPPERS):
         inner = [cast(Any, value).__wrapped__]
+    elif isinstance(value, property | functools.cached_property):
+        inner = [value.fget if isinstance(value, property) else value.func]
     elif isinstance(value, MethodType):
         inner = [value.__func__, value.__self__]
     elif isinstance(value, set | frozenset):

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import xxhash
 
-from dist_prep.errors import InputError
+from dist_prep.errors import changed_meanwhile
 from dist_prep.storage import store
 from dist_prep.storage.files import File, replace_stream
 from dist_prep.storage.paths import cache_folder
@@ -104,10 +104,7 @@ class RemoteFile(Readable):
                     raise
                 data, status = b"", server.head(key)
             if status != self._status:
-                raise InputError(
-                    f"{self.path}: changed while it was being read. Wait until it is complete, "
-                    "then run again."
-                )
+                raise changed_meanwhile(self.path)
             if len(data) != stop - start:
                 raise EOFError("the answer was cut short")
             return bytes(data)

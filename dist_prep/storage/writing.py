@@ -65,6 +65,10 @@ def current(path: str) -> bytes | None:
         return None
 
 
+def conflict(path: str) -> ConflictError:
+    return ConflictError(f"{path}: another job has written it meanwhile. Run this one again.")
+
+
 def commit(path: str, data: bytes, expected: bytes | None, staged: str) -> None:
     """Replace `path` if it still holds what the job found there; on a disk, by way of `staged`."""
 
@@ -78,14 +82,13 @@ def commit(path: str, data: bytes, expected: bytes | None, staged: str) -> None:
         if there == data:  # an earlier try arrived, and its answer did not
             return
         if there != expected:
-            raise conflict
+            raise conflict(path)
         server.store.put(key, data, mode=mode)
 
-    conflict = ConflictError(f"{path}: another job has written it meanwhile. Run this one again.")
     if is_url(path):
         return ask(path, request)
     if current(path) != expected:
-        raise conflict
+        raise conflict(path)
     write_file(staged, data)
     sync_folder(os.path.dirname(path))
     os.replace(staged, path)

@@ -37,6 +37,7 @@ STEP = {"SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}
     [
         ({"PMIX_RANK": "1", "PMIX_NAMESPACE": "prterun-a-1@1"}, (1, 0)),
         ({"PALS_RANKID": "3"}, (3, 0)),
+        ({"TORCHELASTIC_RUN_ID": "left over"}, None),
         (STEP | {"PMI_ID": "2", "PMI_PORT": "a:1"}, (2, 0)),
         (STEP | {"PMIX_RANK": "1", "PMIX_NAMESPACE": "prterun-a-1@1"}, (1, 0)),
         (STEP | {"PMI_SIZE": "1", "PMI_RANK": "0"}, None),

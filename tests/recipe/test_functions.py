@@ -30,7 +30,21 @@ def with_static_method(least):
     return lambda record: Keep.run()
 
 
-@pytest.mark.parametrize("make", [with_constant, with_cached_helper, with_static_method])
+def with_property(least, kind=property):
+    class Keep:
+        limit = kind(lambda self: least)
+
+    return lambda record: Keep().limit
+
+
+def with_cached_property(least):
+    return with_property(least, functools.cached_property)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [with_constant, with_cached_helper, with_static_method, with_property, with_cached_property],
+)
 def test_a_change_is_seen(make, monkeypatch):
     monkeypatch.setattr("pickle.dumps", lambda *_: b"")  # as if all were importable by name
     first, again, other = (function_identity(make(least)) for least in (1, 1, 2))

@@ -8,7 +8,13 @@ from typing import Any
 
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import Manifest, run_bytes, shard_suffix
+from dist_prep.formats.manifest import (
+    SHARD_ENDING,
+    TAGGED_SUFFIX,
+    Manifest,
+    run_bytes,
+    shard_suffix,
+)
 from dist_prep.jobs.output.publishing import SKIPPED, existing_files, manifest_hash, run_facts
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage import store, writing
@@ -49,8 +55,7 @@ class Commit:
         """Shards under these prefixes, of any run."""
         folder = os.path.dirname(self._prefixes[0])
         names = "|".join(re.escape(os.path.basename(prefix)) for prefix in self._prefixes)
-        shard = r"-\d{5,}-[0-9a-f]{8}\.(idx|bin|src|mask|hash)"
-        ours = re.compile(f"({names}){shard}").fullmatch
+        ours = re.compile(f"({names}){TAGGED_SUFFIX}{SHARD_ENDING}").fullmatch
         return [os.path.join(folder, name) for name in store.children(folder) if ours(name)]
 
     def publish(self, manifests: dict[str, Manifest], run: dict[str, Any]) -> None:
@@ -61,7 +66,7 @@ class Commit:
         there = set(strays)
         for prefix, manifest in manifests.items():
             if writing.current(prefix + ".json") != self._found[prefix]:
-                self._write(prefix, manifest)  # raises, before anything else is touched
+                raise writing.conflict(prefix + ".json")  # before anything else is touched
             for shard in manifest.shards:
                 for path in (prefix + shard.suffix + ending for ending in shard.endings):
                     if shard.origins_checksum and path not in there:

@@ -13,6 +13,7 @@ from dist_prep import __version__
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import (
+    SHARD_ENDING,
     SHARD_SUFFIX,
     Manifest,
     read_manifest,
@@ -33,7 +34,7 @@ def output_test(prefixes: Sequence[str]) -> Callable[[str], bool]:
     """A test for whether datasets at `prefixes`, all in one folder, could write a path."""
     names = "|".join(re.escape(os.path.basename(prefix)) for prefix in prefixes)
     endings = "|".join(map(re.escape, _ENDINGS))
-    pattern = re.compile(rf"({names})({endings}|{SHARD_SUFFIX}\.(bin|idx|src|mask|hash))")
+    pattern = re.compile(rf"({names})({endings}|{SHARD_SUFFIX}{SHARD_ENDING})")
     return lambda path: (
         bool(pattern.fullmatch(os.path.basename(path))) and same_folder(path, prefixes[0])
     )

@@ -12,7 +12,7 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.errors import InputError
 from dist_prep.formats import arrow_shard, flat_reader, lit, megatron
 from dist_prep.formats.dataset import Dataset, as_prefix
-from dist_prep.formats.manifest import SHARD_SUFFIX, other_tokenizer, read_manifest
+from dist_prep.formats.manifest import SHARD_SUFFIX, TAGGED_SUFFIX, other_tokenizer, read_manifest
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.find import Finder, is_text_data
 from dist_prep.inputs.survey import refuse_faults, survey
@@ -33,7 +33,7 @@ _TEXT = re.compile(
     rb'(\xef\xbb\xbf)?\{\s*"[ -~]{4}'
     rb"|\x1f\x8b\x08[\0\x08]|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|PAR1|ARROW1"
 )
-_UNLISTED = re.compile(r"-\d{5,}-[0-9a-f]{8}\.idx$")  # such a shard counts once a manifest has it
+_UNLISTED = re.compile(TAGGED_SUFFIX + r"\.idx$")  # such a shard counts once a manifest has it
 Owner = Callable[[str], Dataset | None]  # from a pair's prefix to the set that it is a shard of
 
 

@@ -1,0 +1,85 @@
+"""Jinja's sandbox, set up as `transformers` does it for chat templates."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import datetime
+from types import BuiltinMethodType
+from typing import Any
+
+from jinja2 import TemplateSyntaxError
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+from dist_prep.errors import UsageError
+
+_OF_A_DICT = frozenset(dir(dict))
+_FORMATTING = ("format", "format_map")  # the sandbox puts its own in their place
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """The same rules, not applied anew at each attribute and call: that is most of the time."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        self._allowed: dict[type, set[str]] = {str: set(), LoopContext: set(), Namespace: set()}
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        safe = super().is_safe_attribute(obj, attr, value)
+        if safe and type(obj) in self._allowed and attr not in _FORMATTING:
+            self._allowed[type(obj)].add(attr)
+        return safe
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if (kind := type(obj)) is dict and attribute not in _OF_A_DICT:
+            return obj[attribute] if attribute in obj else self.undefined(None, obj, attribute)
+        if attribute in self._allowed.get(kind, ()):
+            try:
+                return getattr(obj, attribute)
+            except AttributeError:  # another namespace had it
+                pass
+        return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        if (
+            type(function) is BuiltinMethodType
+            and type(function.__self__) is str
+            and function.__name__ not in _FORMATTING
+            and len(keywords) == ("_loop_vars" in keywords)
+        ):
+            return function(*args)
+        return super().call(context, function, *args, **keywords)
+
+
+def _tojson(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
+def compiled(source: str, date: str, raise_exception: Callable[[str], Any]) -> Callable[..., str]:
+    """The function that renders a template. Its generation marks do nothing."""
+    sandbox = _Sandbox()
+    sandbox.filters["tojson"] = _tojson
+    sandbox.globals |= {
+        "raise_exception": raise_exception,
+        "strftime_now": datetime.fromisoformat(date).strftime,
+    }
+    source = re.sub(r"(\{%[-+]?\s*)generation\b", r"\1if true", source)
+    try:
+        template = sandbox.from_string(re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", source))
+    except TemplateSyntaxError as error:
+        raise UsageError(
+            f"the chat template is not Jinja: line {error.lineno}: {error.message}. Mend it."
+        ) from None
+    template.globals = dict(template.globals)  # each rendering copies it, and a ChainMap is slow
+    return template.render
