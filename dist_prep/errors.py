@@ -28,6 +28,10 @@ class FormatError(DistPrepError):
     """A stored file that is damaged, or newer than this release."""
 
 
+class ConflictError(DistPrepError):
+    """A file or an object is not in the state that a conditional write expected."""
+
+
 class Stopped(DistPrepError):
     """A signal ended the job, and the same command continues it."""
 
@@ -61,6 +65,10 @@ def check_version(path: object, found: int, known: int) -> None:
 
 def damaged(path: object, why: str) -> FormatError:
     return FormatError(f"{path}: damaged: {why}. Restore it from a copy, or make it again.")
+
+
+def conflict(path: str) -> ConflictError:
+    return ConflictError(f"{path}: another job has written it meanwhile. Run this one again.")
 
 
 def changed_meanwhile(path: object) -> InputError:

@@ -94,6 +94,8 @@ def _set_options(spec: Json, config: Json) -> bool:
 
 def configured(data: bytes, config: Json, beside: Callable[[str], Json]) -> bytes:
     """`config` is tokenizer_config.json, and `beside` reads another JSON file of the model."""
+    if not (config or beside("special_tokens_map.json") or beside("added_tokens.json")):
+        return data
     try:
         spec = orjson.loads(data)
     except ValueError:

@@ -8,6 +8,7 @@ from dist_prep.formats.texts import Texts
 
 # One search for the usual shapes is far quicker than one for each of 2,000 tokens.
 _SHAPE = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+_SINGLY = 16  # so many can be searched for one by one
 _ENDS = 1024  # bytes that are searched at each end of a text
 _AT_FIRST, _ENOUGH = 32, 512  # texts from each batch, until there are enough; then one
 _SHARE, _FEWEST = 0.1, 3  # "many": a corpus of code or papers spells one now and then
@@ -16,7 +17,8 @@ _SHARE, _FEWEST = 0.1, 3  # "many": a corpus of code or papers spells one now an
 class SpelledSpecials:
     def __init__(self, specials: Iterable[str]) -> None:
         self._specials = {text for text in specials if text.lower() not in ("<unk>", "[unk]")}
-        self._odd = sorted(text for text in self._specials if not _SHAPE.fullmatch(text))[:16]
+        odd = sorted(text for text in self._specials if not _SHAPE.fullmatch(text))[:_SINGLY]
+        self._singly = sorted(self._specials) if len(self._specials) <= _SINGLY else odd
         self._seen: Counter[str] = Counter()
         self.sampled = self.spelling = 0
 
@@ -24,8 +26,9 @@ class SpelledSpecials:
         step = -(-len(texts) // (_AT_FIRST if self.sampled < _ENOUGH else 1))
         for at in range(0, len(texts), step or 1):
             ends = f"{texts.head(at, _ENDS)} {texts.tail(at, _ENDS)}"
-            found = self._specials.intersection(_SHAPE.findall(ends))
-            found.update(each for each in self._odd if each in ends)
+            found = {each for each in self._singly if each in ends}
+            if len(self._specials) > _SINGLY:
+                found |= self._specials.intersection(_SHAPE.findall(ends))
             self._seen.update(sorted(found))
             self.sampled += 1
             self.spelling += bool(found)

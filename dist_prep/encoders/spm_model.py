@@ -57,14 +57,20 @@ def is_model(data: bytes) -> bool:
     return data[:1] == data[2:3] == b"\n" and data[1] < 127 and not is_json
 
 
+def _piece(data: bytes) -> tuple[str, int, float]:
+    if 7 < len(data) < 128 and data[:1] == b"\n" and data[1] == len(data) - 7 and data[-5] == 0x15:
+        return data[2:-5].decode(), NORMAL, _SCORE.unpack(data[-4:])[0]  # as nearly all are
+    piece = dict(_fields(data))
+    score = _SCORE.unpack(piece[2])[0] if 2 in piece else 0.0
+    return piece.get(1, b"").decode(), piece.get(3, NORMAL), score
+
+
 def read_model(data: bytes) -> Model:
     pieces = []
     settings: dict[int, dict[int, Any]] = {_TRAINER: {}, _NORMALIZER: {}}
     for number, value in _fields(data):
         if number == _PIECE:
-            piece = dict(_fields(value))
-            score = _SCORE.unpack(piece[2])[0] if 2 in piece else 0.0
-            pieces.append((piece.get(1, b"").decode(), piece.get(3, NORMAL), score))
+            pieces.append(_piece(value))
         elif number in settings:
             settings[number].update(_fields(value))
     trainer, normalizer = settings[_TRAINER], settings[_NORMALIZER]

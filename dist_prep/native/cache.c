@@ -1,165 +1,137 @@
-/* The one loop from units to tokens: two fixed-size tables with the key and the tokens inline. */
-#include "native.h"
-
-#define SHORT_BITS 18 /* 2^18 lines of two entries: 16 MB */
-#define LONG_BITS 16  /* 2^16 entries: 8 MB */
-#define MOST_MISSES 48
-#define AHEAD 64      /* units whose lines are fetched while as many others are emitted */
-
-/* A key's last byte is its length and its kind, and a value's is its size in bytes. */
-typedef struct { u64 key[2]; u8 value[16]; } Short;
-typedef struct { u64 key[8]; u8 value[64]; } Long;
-
-INLINE int has(const Short *entry, u64 low, u64 high) { return !((entry->key[0] ^ low) | (entry->key[1] ^ high)); }
-
-static u64 masks[17][2];
-
-size_t cache_size(void) { return (2 * sizeof(Short) << SHORT_BITS) + (sizeof(Long) << LONG_BITS); }
-
-void cache_place(Kernel *k, u8 *memory) {
-    k->shorts = memory;
-    k->longs = memory + (2 * sizeof(Short) << SHORT_BITS);
-    for (int length = 0; length < 16; length++) memset(masks[length], 0xff, length);
-}
-
-/* A unit that is not in the Shorts. Its tokens are put in place once several such are done. */
-typedef struct {
-    const u8 *text;
-    size_t size;
-    u64 key[2], long_key[8];
-    Short *line;
-    Long *entry; /* unless NULL, where it may be among the Longs */
-    u8 *place;   /* in the output, as it stands without the misses */
-    u32 first, last; /* its pieces in the batch */
-    const u8 *tokens, *tokens_end;
-} Miss;
+/* The units that the cache lacks: gathering them, encoding them together, and keeping the result. */
+#include "cache.h"
 
 /* A short unit with many tokens has a Short under this changed key, and is kept as a Long. */
-INLINE u64 many(const u64 *key) { return key[1] | (u64)0x80 << 56; }
+static const Key MANY = {0, (u64)0x80 << 56};
 
-static void find_long(Kernel *k, Miss *miss, int kind) {
-    u64 hash = 0, *key = memcpy(miss->long_key, miss->text, 64);
-    for (size_t i = 0; i < 8; i++) key[i] &= masks[miss->size < 8 * i ? 0 : miss->size - 8 * i > 8 ? 8 : miss->size - 8 * i][0];
-    key[7] |= (u64)(miss->size | kind) << 56;
-    for (int i = 0; i < 8; i += 2) hash += fold(key[i] + i, key[i + 1]);
-    miss->entry = (Long *)k->longs + (hash >> (64 - LONG_BITS));
-    __builtin_prefetch(miss->entry->key), __builtin_prefetch(miss->entry->value);
+INLINE int same(Key a, Key b) { return !((a[0] ^ b[0]) | (a[1] ^ b[1])); }
+
+INLINE int same_long(const Key *a, const Key *b) {
+    return same((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]), (Key){0});
 }
 
-static void keep(Kernel *k, Miss *miss, int kind) {
-    const size_t size = miss->tokens_end - miss->tokens;
-    if (size > 63) return;
+/* A miss's length and kind. */
+INLINE int label_of(const Miss *miss) { return miss->key[miss->line ? 0 : 3][1] >> 56; }
+
+void cache_clear(Cache *c, int used) {
+    if (used) memset(c, 0, sizeof *c);
+    for (int unsplit = 0; unsplit < 2; unsplit++)
+        for (u64 length = 0; length <= 16; length++) {
+            memset(&c->key_parts[unsplit][length].keep, 0xff, length % 16);
+            c->key_parts[unsplit][length].add[1] = (length | unsplit * UNSPLIT) << 56;
+        }
+}
+
+INLINE Long *entry_of(Cache *c, const Key *key) {
+    u64 hash = 0;
+    for (int i = 0; i < 4; i++) hash += fold(key[i][0] + i, key[i][1]);
+    Long *entry = c->longs + (hash >> (64 - LONG_BITS));
+    __builtin_prefetch(entry->key), __builtin_prefetch(entry->value);
+    return entry;
+}
+
+u8 *leave_gap(Kernel *k, const u8 *unit, size_t size, Key key, Short *line, u8 *to) {
+    Cache *c = k->cache;
+    const int kind = key[1] >> 56 & UNSPLIT;
+    /* Chinese and the like gain from being cut further. */
+    if (size >= FEW || (kind == UNSPLIT && size > 15 && unit[size - 3] >= 0xe0)) return encode_long(k, unit, size, kind, to);
+    Miss *miss = c->misses + c->miss_count;
+    miss->key[0] = key, miss->key[1] = miss->key[2] = miss->key[3] = (Key){0};
+    miss->line = size > 15 ? NULL : line, miss->entry = NULL;
+    if (size > 15) {
+        memcpy(miss->key, unit, 64);
+        for (size_t i = 1; i < 4; i++) {
+            const Key last = miss->key[i] & c->key_parts[0][size % 16].keep;
+            miss->key[i] = i < size / 16 ? miss->key[i] : i == size / 16 ? last : (Key){0};
+        }
+        miss->key[3][1] |= (u64)(size | kind) << 56;
+    }
+    if (size > 15 || same(line[0].key, key | MANY) | same(line[1].key, key | MANY)) miss->entry = entry_of(c, miss->key);
+    u8 *recent = c->recent + (miss->line ? (uintptr_t)line / 64 : (uintptr_t)miss->entry / 128) % RECENT;
+    if (*recent >= c->miss_count || !same_long(c->misses[*recent].key, miss->key)) *recent = c->miss_count++;
+    c->gaps[c->gap_count++] = (Gap){to, c->size, c->misses + *recent};
+    return c->miss_count == MOST_MISSES || c->gap_count == MOST_GAPS ? settle(k, to) : to;
+}
+
+static void keep(Cache *c, Miss *miss, int width) {
+    const u8 *tokens = c->tokens + miss->start;
+    const int fits = miss->size <= (width == 2 ? 14 : 20);
+    if (miss->size > 63) return;
     if (!miss->entry) {
         Short *line = miss->line;
         line[1] = line[0];
-        line->key[0] = miss->key[0], line->key[1] = size > 15 ? many(miss->key) : miss->key[1];
-        memcpy(line->value, miss->tokens, 16);
-        line->value[15] = size;
-        if (size <= 15) return;
-        find_long(k, miss, kind);
+        line->key = fits ? miss->key[0] : miss->key[0] | MANY;
+        memcpy(line->value, tokens, 16);
+        for (int i = 1; width == 4 && i < 5; i++) memcpy(line->value + 3 * i, tokens + 4 * i, 4);
+        line->value[15] = miss->size;
+        if (fits) return;
+        miss->entry = entry_of(c, miss->key);
     }
-    memcpy(miss->entry->key, miss->long_key, 64);
-    memcpy(miss->entry->value, miss->tokens, 64);
-    miss->entry->value[63] = size;
+    memcpy(miss->entry->key, miss->key, 64);
+    memcpy(miss->entry->value, tokens, 64);
+    miss->entry->value[63] = miss->size;
 }
 
-INLINE u8 *encode_alone(Kernel *k, const u8 *text, size_t size, int kind, u8 *to) {
-    return kind == UNSPLIT ? split_and_encode(k, text, size, 0, to) : merge(&k->merges, text, size, to);
-}
-
-/* Returns 0 if the unit is better done alone: Chinese and the like gain from being cut further. */
-static int add_pieces(Kernel *k, Batch *batch, const Miss *miss, int kind) {
-    const u8 *text = miss->text;
-    u8 sizes[FEW] = {miss->size};
-    if (kind == UNSPLIT && miss->size > 15 && text[miss->size - 3] >= 0xe0) return 0;
-    size_t count = kind == UNSPLIT ? split_sizes(k, text, miss->size, sizes) : 1;
-    if (batch->used + FEW + 16 * count > BATCH_ROOM || batch->count + count > BATCH_ROOM / 16) return 0;
-    for (size_t i = 0; i < count; text += sizes[i++]) {
-        int64_t whole = kind == UNSPLIT && k->whole.slots && sizes[i] > 1 ? vocabulary_find(&k->whole, text, sizes[i]) : -1;
+/* Encodes as many of the misses as fit the batch, and returns how many that is. */
+static u32 encode_some(Kernel *k, Miss **misses, u32 count, u32 *used) {
+    Cache *c = k->cache;
+    Batch *batch = &c->batch;
+    struct { const u8 *text; u64 tag; u32 size; } pieces[BATCH_ROOM / 16];
+    u32 taken = 0, listed = 0;
+    for (u32 room = BATCH_ROOM; taken < count; taken++) {
+        Miss *miss = misses[taken];
+        const u8 *text = (const u8 *)miss->key;
+        const int unsplit = label_of(miss) & UNSPLIT;
+        u8 sizes[FEW];
+        sizes[0] = label_of(miss) & ~UNSPLIT;
+        const u32 size = sizes[0], some = unsplit ? split_sizes(k, text, size, sizes) : 1;
+        const u32 needed = 16 * some + (size - some) / 16 * 16;
+        if (needed > room) break;
+        room -= needed, miss->first = listed, miss->last = listed + some;
+        for (u32 i = 0; i < some; text += sizes[i++], listed++) {
+            pieces[listed].text = text, pieces[listed].size = sizes[i];
+            pieces[listed].tag = unsplit && k->whole.slots ? vocabulary_tag(&k->whole, text, sizes[i]) : 0;
+        }
+    }
+    batch->count = batch->used = batch->asking = 0;
+    for (u32 n = 0; n < listed; n++) {
+        int64_t whole = pieces[n].tag ? vocabulary_find(&k->whole, pieces[n].text, pieces[n].tag) : -1;
         if (whole >= 0) batch_add_token(batch, whole);
-        else batch_add(&k->merges, batch, text, sizes[i]);
+        else batch_add(&k->merges, batch, pieces[n].text, pieces[n].size);
     }
-    return 1;
+    vector->merge_batch(&k->merges, batch);
+    for (u32 i = 0; i < taken; i++) {
+        u8 *to = c->tokens + *used;
+        for (u32 n = misses[i]->first; n < misses[i]->last; n++) to = batch_put(&k->merges, batch, n, to);
+        misses[i]->start = *used, misses[i]->size = to - c->tokens - *used;
+        *used += misses[i]->size;
+    }
+    return taken;
 }
 
-/* Encodes the misses, and opens gaps for them in the output that ends at `to`. */
-static __attribute__((noinline)) u8 *settle(Kernel *k, Miss *misses, size_t count, int kind, u8 *to) {
-    u8 memory[MOST_MISSES * FEW * 3 * 4 + PADDING], *tokens = memory;
-    Batch batch;
-    batch.count = batch.used = 0;
-    for (Miss *miss = misses; miss < misses + count; miss++) {
-        miss->tokens = tokens, miss->first = miss->last = batch.count;
-        if (miss->entry && !memcmp(miss->entry->key, miss->long_key, 64)) {
-            tokens = (u8 *)memcpy(tokens, miss->entry->value, 64) + miss->entry->value[63];
-            miss->line = NULL;
-        } else if (add_pieces(k, &batch, miss, kind)) {
-            miss->last = batch.count;
-        } else if (!(tokens = encode_alone(k, miss->text, miss->size, kind, tokens))) {
-            return NULL;
+/* Fills the gaps in the output that ends at `to`, and returns its new end. */
+u8 *settle(Kernel *k, u8 *to) {
+    Cache *c = k->cache;
+    Miss *unknown[MOST_MISSES];
+    u32 count = 0, used = 0, added = 0;
+    for (Miss *miss = c->misses; miss < c->misses + c->miss_count; miss++) {
+        if (miss->entry && same_long(miss->entry->key, miss->key)) {
+            memcpy(c->tokens + used, miss->entry->value, 64);
+            miss->start = used, used += miss->size = miss->entry->value[63];
+        } else {
+            unknown[count++] = miss;
         }
-        miss->tokens_end = tokens;
     }
-    batch_merge(&k->merges, &batch);
-    for (Miss *miss = misses; miss < misses + count; miss++) {
-        if (miss->first < miss->last) {
-            miss->tokens = tokens;
-            for (u32 n = miss->first; n < miss->last; n++) tokens = batch_put(&k->merges, &batch, n, tokens);
-            miss->tokens_end = tokens;
-        }
-        if (miss->line) keep(k, miss, kind);
+    for (u32 done = 0; done < count;) done += encode_some(k, unknown + done, count - done, &used);
+    for (u32 i = 0; i < count; i++) keep(c, unknown[i], k->merges.width);
+    for (Gap *gap = c->gaps; gap < c->gaps + c->gap_count; gap++) added += gap->miss->size, *gap->size += gap->miss->size;
+    u8 *const end = to + added, *moved = end;
+    for (Gap *gap = c->gaps + c->gap_count; gap-- > c->gaps; to = gap->place) {
+        moved -= to - gap->place;
+        memmove(moved, gap->place, to - gap->place);
+        moved -= gap->miss->size;
+        memcpy(moved, c->tokens + gap->miss->start, gap->miss->size);
     }
-    u8 *const end = to + (tokens - memory), *moved = end;
-    for (Miss *miss = misses + count; miss-- > misses; to = miss->place) {
-        moved -= to - miss->place;
-        memmove(moved, miss->place, to - miss->place);
-        moved -= miss->tokens_end - miss->tokens;
-        memcpy(moved, miss->tokens, miss->tokens_end - miss->tokens);
-    }
+    c->miss_count = c->gap_count = 0, c->opened += added;
     return end;
-}
-
-u8 *emit(Kernel *k, const u8 *text, const size_t *edges, size_t count, int kind, u8 *to) {
-    struct { u64 key[2]; Short *line; } units[2 * AHEAD];
-    Miss misses[MOST_MISSES];
-    size_t missed = 0;
-    Short *const shorts = k->shorts;
-    for (size_t start = 0; start < count + AHEAD; start += AHEAD) {
-        for (size_t i = start, stop = start + AHEAD < count ? start + AHEAD : count; i < stop; i++) {
-            /* A long unit gets the key of length 16 and no bytes, which no entry has. */
-            u64 key[2], length = edges[i + 1] - edges[i];
-            length = length > 15 ? 16 : length;
-            memcpy(key, text + edges[i], 16);
-            units[i % (2 * AHEAD)].key[0] = key[0] &= masks[length][0];
-            units[i % (2 * AHEAD)].key[1] = key[1] = (key[1] & masks[length][1]) | (length | kind) << 56;
-            units[i % (2 * AHEAD)].line = shorts + 2 * (fold(key[0], key[1]) >> (64 - SHORT_BITS));
-            __builtin_prefetch(units[i % (2 * AHEAD)].line);
-        }
-        for (size_t i = start ? start - AHEAD : 0, stop = start < count ? start : count; i < stop; i++) {
-            Short *line = units[i % (2 * AHEAD)].line;
-            const u64 *key = units[i % (2 * AHEAD)].key;
-            if (!LIKELY(has(line, key[0], key[1]))) {
-                if (!has(line + 1, key[0], key[1])) {
-                    Miss *miss = misses + missed;
-                    miss->text = text + edges[i], miss->size = edges[i + 1] - edges[i];
-                    miss->key[0] = key[0], miss->key[1] = key[1];
-                    miss->line = line, miss->entry = NULL, miss->place = to;
-                    if (miss->size < FEW) {
-                        if (miss->size > 15 || has(line, key[0], many(key)) || has(line + 1, key[0], many(key)))
-                            find_long(k, miss, kind);
-                        else if (k->whole.slots) vocabulary_prefetch(&k->whole, miss->text, miss->size);
-                        if (++missed < MOST_MISSES) continue;
-                    }
-                    to = settle(k, misses, missed, kind, to), missed = 0;
-                    if (to && miss->size >= FEW) to = encode_alone(k, miss->text, miss->size, kind, to);
-                    if (!to) return NULL;
-                    continue;
-                }
-                Short second = line[1]; /* the entry that was used last goes in front */
-                line[1] = line[0], line[0] = second;
-            }
-            size_t size = line->value[15];
-            to = (u8 *)memcpy(to, line->value, 16) + size;
-        }
-    }
-    return missed ? settle(k, misses, missed, kind, to) : to;
 }

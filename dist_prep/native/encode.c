@@ -1,5 +1,6 @@
 /* One text: its added tokens, the space in front of each stretch between them, and the cuts. */
-#include "native.h"
+#include "cache.h"
+#include "spans.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -8,86 +9,41 @@
 #define ASAN_UNPOISON_MEMORY_REGION(start, size)
 #endif
 
-#define BY_CHARACTERS 2  /* in `pair_cuts`: it depends on the characters around the two bytes */
-#define MERGED_AT_ONCE 24 /* a piece up to this long is not worth cutting further */
-
-/* Beyond ASCII nearly any two bytes stand together in some piece, but few two characters do. A
- * hashed set holds what pieces have on the two sides of an edge between such characters: a whole
- * character, or only the nearest byte of one that the piece holds in part. */
-INLINE u32 span_bit(u32 left, u32 right) { return ((u64)left << 32 | right) * 0x9e3779b97f4a7c15u >> (64 - SPANNED_BITS); }
-
-INLINE u32 char_before(const u8 *at, const u8 *start) {
-    u32 bytes = 0;
-    for (int n = 1; n <= 4 && at - n >= start && at[-n] >= 0x80; n++)
-        if (bytes = bytes << 8 | at[-n], at[-n] >= 0xc0) return bytes;
-    return at[-1];
-}
-
-INLINE u32 char_after(const u8 *at, const u8 *end) {
-    u32 bytes = 0, size = 2 + (*at >= 0xe0) + (*at >= 0xf0);
-    for (u32 n = 0; n < size && at + size <= end; n++) bytes = bytes << 8 | at[n];
-    return bytes ? bytes : *at;
-}
-
-void note_spans(Kernel *k, const Strings *pieces) {
-    for (size_t n = 0; n < pieces->count; n++) {
-        const u8 *start = pieces->data + pieces->bounds[n], *end = pieces->data + pieces->bounds[n + 1];
-        for (const u8 *at = start + 1; at < end; at++) {
-            if (*at < 0xc0 || at[-1] < 0x80) continue;
-            u32 bit = span_bit(char_before(at, start), char_after(at, end));
-            k->spanned[bit >> 3] |= 1 << (bit & 7);
-        }
-    }
-}
-
-INLINE int is_spanned(const Kernel *k, const u8 *at, const u8 *start, const u8 *end) {
-    const u32 lefts[2] = {char_before(at, start), at[-1]}, rights[2] = {char_after(at, end), *at};
-    int found = 0;
-    for (int i = 0; i < 4; i++) {
-        u32 bit = span_bit(lefts[i & 1], rights[i >> 1]);
-        found |= k->spanned[bit >> 3] >> (bit & 7);
-    }
-    return found & 1;
-}
-
-/* A piece is cut wherever two bytes stand together in no entry of the vocabulary. */
-u8 *encode_piece(Kernel *k, const u8 *text, size_t size, u8 *to) {
-    int64_t whole = k->whole.slots ? vocabulary_find(&k->whole, text, size) : -1;
-    if (whole >= 0) return put_token(to, whole, k->merges.width);
-    if (size <= MERGED_AT_ONCE && k->step_count && text[size - 1] < 0x80) return merge(&k->merges, text, size, to);
-    const u8 *cuts = k->pair_cuts;
-    size_t edges[WINDOW + 2];
-    edges[0] = 0;
-    for (size_t at = 0; to && at < size;) {
-        size_t stop = size - 1 - at > WINDOW ? at + WINDOW : size - 1, count = 0;
-#pragma GCC unroll 8
-        for (; at < stop; at++) {
-            uint16_t two;
-            memcpy(&two, text + at, 2);
-            u8 cut = cuts[two];
-            if (!LIKELY(cut != BY_CHARACTERS)) cut = !is_spanned(k, text + at + 1, text, text + size);
-            edges[count + 1] = at + 1;
-            count += cut;
-        }
-        if (at == size - 1) edges[++count] = ++at;
-        to = emit(k, text, edges, count, MERGEABLE, to);
-        edges[0] = edges[count];
+/* The tokens of the text at `*unit`. Under a pattern, it is moved to the last unit, which is left. */
+static u8 *encode_units(Kernel *k, const u8 **unit, size_t size, int kind, u8 *to) {
+    const u8 *text = *unit;
+    Edge edges[WINDOW + 32];
+    for (size_t from = 1; to && from <= size; from += WINDOW) {
+        const size_t stop = size - from >= WINDOW ? from + WINDOW : size;
+        size_t count = (kind == UNSPLIT ? vector->pattern_cuts : vector->pair_cuts)(k, text, from, stop, size, edges + 1);
+        if (kind == MERGEABLE && from + WINDOW > size) edges[++count] = size - from;
+        if (!count) continue;
+        const u8 *window = text + from;
+        const int far = window - *unit >= FEW; /* too far back for an Edge, perhaps */
+        if (far) to = encode_long(k, *unit, window + edges[1] - *unit, kind, to);
+        else edges[0] = *unit - window;
+        to = to ? vector->emit(k, window, edges + far, count - far, kind, to) : NULL;
+        *unit = window + edges[count];
     }
     return to;
 }
 
+u8 *encode_long(Kernel *k, const u8 *unit, size_t size, int kind, u8 *to) {
+    return kind == UNSPLIT ? split_and_encode(k, unit, size, 0, to) : merge_long(&k->merges, unit, size, to);
+}
+
+/* A piece is cut wherever two bytes stand together in no entry of the vocabulary. */
+u8 *encode_piece(Kernel *k, const u8 *text, size_t size, u8 *to) {
+    int64_t whole = k->whole.slots ? vocabulary_find(&k->whole, text, vocabulary_tag(&k->whole, text, size)) : -1;
+    return whole >= 0 ? put_token(to, whole, k->merges.width) : encode_units(k, &text, size, MERGEABLE, to);
+}
+
 static u8 *encode_stretch(Kernel *k, const u8 *text, size_t size, u8 *to) {
     if (!k->step_count) return encode_piece(k, text, size, to);
-    size_t edges[WINDOW + 32];
-    edges[0] = 0;
-    for (size_t from = 1; to && from < size; from += WINDOW) {
-        size_t stop = size - from > WINDOW ? from + WINDOW : size;
-        size_t count = vector->find_cuts(k, text, from, stop, size, edges + 1);
-        to = emit(k, text, edges, count, UNSPLIT, to);
-        edges[0] = edges[count];
-    }
-    /* The last unit is not cached, since a pattern may treat the end of a text apart. */
-    return to ? split_and_encode(k, text + edges[0], size - edges[0], 1, to) : NULL;
+    const u8 *last = text;
+    to = encode_units(k, &last, size, UNSPLIT, to);
+    /* The last unit is not looked up whole, since a pattern may treat the end of a text apart. */
+    return to ? split_and_encode(k, last, text + size - last, 1, to) : NULL;
 }
 
 /* Without byte fallback, a run of unknown characters is one token. */
@@ -104,7 +60,7 @@ static u8 *fuse_unknowns(const Merges *m, u8 *from, const u8 *end) {
 
 /* ---- Added tokens ---- */
 
-void literals_prepare(Literals *set) {
+static void literals_prepare(Literals *set) {
     const Strings *texts = &set->texts;
     for (size_t n = 0; n < texts->count; n++) {
         const u8 *text = texts->data + texts->bounds[n];
@@ -174,7 +130,7 @@ static u8 *copy_of(Kernel *k, const u8 *text, size_t *size) {
     return k->scratch + 1;
 }
 
-static u8 *encode_normalized(Kernel *k, Call *call, const u8 *raw, size_t size, int first, u8 *to) {
+static u8 *encode_normalized(Kernel *k, int *gave_up, const u8 *raw, size_t size, int first, u8 *to) {
     u8 *text = copy_of(k, raw, &size);
     if (!text) return NULL;
     const u8 *end = text + size, *stop;
@@ -185,20 +141,50 @@ static u8 *encode_normalized(Kernel *k, Call *call, const u8 *raw, size_t size, 
         const u8 *literal = next_literal(k->literals + 1, at, end, &stop, &id);
         u8 *start = to;
         if (literal > at && !(to = encode_stretch(k, at, literal - at, to))) return NULL;
-        if (!k->merges.byte_ids) to = fuse_unknowns(&k->merges, start, to);
-        if (literal < end && !(call->gave_up |= id == GIVE_UP)) to = put_token(to, id, k->merges.width);
+        if (!k->merges.byte_ids) to = fuse_unknowns(&k->merges, start, settle(k, to));
+        if (literal < end && !(*gave_up |= id == GIVE_UP)) to = put_token(to, id, k->merges.width);
     }
     return to;
 }
 
-u8 *encode_text(Kernel *k, Call *call, const u8 *text, size_t size, u8 *to) {
+static u8 *encode_text(Kernel *k, int *gave_up, const u8 *text, size_t size, u8 *to) {
     const u8 *end = text + size, *stop;
     int32_t id = 0;
-    call->gave_up = 0;
-    for (const u8 *at = text; at < end && !call->gave_up; at = stop) {
+    for (const u8 *at = text; at < end && !*gave_up; at = stop) {
         const u8 *literal = next_literal(k->literals, at, end, &stop, &id);
-        if (literal > at && !(to = encode_normalized(k, call, at, literal - at, at == text, to))) return NULL;
-        if (literal < end && !(call->gave_up |= id == GIVE_UP)) to = put_token(to, id, k->merges.width);
+        if (literal > at && !(to = encode_normalized(k, gave_up, at, literal - at, at == text, to))) return NULL;
+        if (literal < end && !(*gave_up |= id == GIVE_UP)) to = put_token(to, id, k->merges.width);
     }
     return to;
+}
+
+u8 *encode_texts(Kernel *k, const u8 *data, const int64_t *starts, const int64_t *stops, size_t count,
+                 int64_t *lengths, u8 *to) {
+    Cache *c = k->cache;
+    c->miss_count = c->gap_count = 0; /* a call that failed may have left some */
+    for (size_t i = 0; i < count; i++) {
+        int gave_up = 0;
+        lengths[i] = c->opened = 0, c->size = lengths + i;
+        u8 *end = encode_text(k, &gave_up, data + starts[i], stops[i] - starts[i], to);
+        if (!end) return NULL;
+        lengths[i] += end - to - c->opened;
+        to = gave_up ? settle(k, end) : end;
+        if (gave_up) to -= lengths[i], lengths[i] = -k->merges.width;
+    }
+    to = settle(k, to);
+    for (size_t i = 0; i < count; i++) lengths[i] /= k->merges.width;
+    return to;
+}
+
+size_t kernel_size(Kernel *k, u32 merge_count) {
+    return sizeof(Cache) + (1 << SPANNED_BITS) / 8 + merges_size(&k->merges, merge_count);
+}
+
+int kernel_prepare(Kernel *k, u8 *memory, const u32 *merge_rows, u32 merge_count, const u32 *whole_ids) {
+    cache_clear(k->cache = (Cache *)memory, 0);
+    literals_prepare(k->literals), literals_prepare(k->literals + 1);
+    k->spanned = memory + sizeof(Cache);
+    note_spans(k, &k->whole.pieces);
+    if (whole_ids && vocabulary_build(&k->whole, k->whole.pieces, whole_ids)) return -1;
+    return merges_build(&k->merges, k->spanned + (1 << SPANNED_BITS) / 8, merge_rows, merge_count);
 }

@@ -15,26 +15,6 @@ typedef struct {
     int64_t *found;
 } Parser;
 
-int is_utf8(const u8 *at, size_t size) {
-    for (const u8 *end = at + size; at < end;) {
-        u64 words[2];
-        if (*at < 0x80) {
-            while (end - at > 16 && (memcpy(words, at, 16), !((words[0] | words[1]) & 0x8080808080808080u)))
-                at += 16;
-            while (at < end && *at < 0x80) at++;
-            continue;
-        }
-        int lead = *at, more = 1 + (lead >= 0xe0) + (lead >= 0xf0);
-        if (lead < 0xc2 || lead > 0xf4 || end - at <= more) return 0;
-        int least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-        int most = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-        if (at[1] < least || at[1] > most || (at[more] & 0xc0) != 0x80 || (at[1 + (more > 1)] & 0xc0) != 0x80)
-            return 0;
-        at += more + 1;
-    }
-    return 1;
-}
-
 /* Moves `*at` past white space, and gives the byte there, or 0 at the end. */
 INLINE int peek(const Parser *p, const u8 **at) {
     for (; *at < p->end; ++*at)

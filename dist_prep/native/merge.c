@@ -1,30 +1,7 @@
 /* BPE on one unit: the pair with the lowest rank merges first, and of equals the leftmost. */
-#include "native.h"
+#include "pairs.h"
 
-#define SYMBOL_BITS 21
-#define RANK_BITS 22
-#define NO_MERGE 0x3fffff /* the rank of a pair that never merges */
-#define SPAN 16384        /* bytes of a longer unit that are merged at a time */
-
-INLINE u64 pair_of(u32 left, u32 right) {
-    return (u64)left << SYMBOL_BITS | right;
-}
-
-INLINE u32 bucket_of(const Merges *m, u64 pair) {
-    return (pair * m->seed >> 32) * m->buckets >> 32;
-}
-
-INLINE u32 slot_of(const Merges *m, u64 pair, u64 shift) {
-    return ((pair * m->seed ^ shift << 20) * 0xbf58476d1ce4e5b9u >> 32) * m->slots >> 32;
-}
-
-/* The rank of a pair. If it has one, it merges to m->pairs[*slot].result. */
-INLINE u32 find_merge(const Merges *m, u32 left, u32 right, u32 *slot) {
-    u64 pair = pair_of(left, right);
-    *slot = slot_of(m, pair, m->shifts[bucket_of(m, pair)]);
-    u64 rank = m->pairs[*slot].key ^ pair << RANK_BITS;
-    return rank < NO_MERGE ? rank : NO_MERGE;
-}
+#define SPAN 16384 /* bytes of a longer unit that are merged at a time */
 
 /* `places`, unless NULL, gets where in the text each symbol starts. */
 INLINE size_t to_symbols(const Merges *m, const u8 *text, size_t size, u32 *symbols, u32 *places) {
@@ -48,77 +25,31 @@ INLINE u8 *put_symbol(const Merges *m, u8 *to, u32 symbol) {
     return to;
 }
 
-/* A candidate is rank << 8 | position, so the least one is the best and, among equals, leftmost. */
-#define NO_CANDIDATE (NO_MERGE << 8)
-
 INLINE void add_piece(Batch *b, u32 count) {
     b->pieces[b->count].first = b->used, b->pieces[b->count].size = count;
     b->pieces[b->count++].alive = count ? ~(u64)0 >> (64 - count) : 0;
-    for (u32 end = b->used + count; b->used < end; b->used += 16)
-        for (int i = 0; i < 16; i++) b->candidates[b->used + i] = NO_CANDIDATE;
+    for (int i = 0; i < 16; i++) b->candidates[b->used + count - (count > 0) + i] = NO_CANDIDATE;
+    b->used += (count + 15) & ~15;
 }
 
 void batch_add(const Merges *m, Batch *b, const u8 *text, size_t size) {
-    add_piece(b, to_symbols(m, text, size, b->symbols + b->used, NULL));
+    u32 *symbols = b->symbols + b->used, *results = b->results + b->used, seen = 0, count = size;
+    int32_t *candidates = b->candidates + b->used;
+    for (u32 i = 0; i < size; i++) { /* the byte after the last may be any */
+        const typeof(**m->ascii_pairs) pair = m->ascii_pairs[text[i] & 127][text[i + 1] & 127];
+        symbols[i] = m->ascii_symbols[text[i] & 127], candidates[i] = pair.candidate | i, results[i] = pair.result;
+        seen |= text[i] | (symbols[i] == NO_SYMBOL) << 7;
+    }
+    if (seen > 127) {
+        count = to_symbols(m, text, size, symbols, NULL);
+        for (u32 i = 0; i + 1 < count; i++) b->asked[b->asking++] = ask(b, b->used, i, i + 1);
+    }
+    add_piece(b, count);
 }
 
 void batch_add_token(Batch *b, u32 id) {
     b->symbols[b->used] = id;
     add_piece(b, 1);
-}
-
-typedef int32_t Four __attribute__((vector_size(16), aligned(4)));
-
-INLINE Four lesser(Four a, Four b) { return b ^ ((a ^ b) & (a < b)); }
-
-INLINE int32_t least(const int32_t *candidates, u32 count) {
-    const Four *some = (const Four *)candidates;
-    Four best = *some;
-    for (u32 done = 0; done < count; done += 16, some += 4)
-        best = lesser(best, lesser(lesser(some[0], some[1]), lesser(some[2], some[3])));
-    best = lesser(best, (Four){best[2], best[3], best[0], best[1]});
-    return lesser(best, (Four){best[1], best[0], best[3], best[2]})[0];
-}
-
-/* In each round every piece makes one merge, and then all the new pairs are looked up at once. */
-void batch_merge(const Merges *m, Batch *b) {
-    struct { u64 pair; u32 slot; uint16_t at, position; } asked[BATCH_ROOM + 2];
-    u32 *symbols = b->symbols, busy[BATCH_ROOM / 16], left = 0, count = 0;
-#define ASK(first, a, b) asked[count] = (typeof(*asked)){pair_of(symbols[first + a], symbols[first + b]), 0, first + a, a}
-    for (u32 n = 0; n < b->count; n++) {
-        for (u32 i = 0; i + 1 < b->pieces[n].size; i++, count++) ASK(b->pieces[n].first, i, i + 1);
-        busy[left] = n, left += b->pieces[n].size > 1;
-    }
-    while (left) {
-        for (u32 i = 0; i < count; i++) {
-            asked[i].slot = slot_of(m, asked[i].pair, m->shifts[bucket_of(m, asked[i].pair)]);
-            __builtin_prefetch(m->pairs + asked[i].slot);
-        }
-        for (u32 i = 0; i < count; i++) {
-            u64 rank = m->pairs[asked[i].slot].key ^ asked[i].pair << RANK_BITS;
-            u32 found = -(u32)(rank < NO_MERGE); /* with no branch */
-            b->results[asked[i].at] = m->pairs[asked[i].slot].result;
-            b->candidates[asked[i].at] = ((rank | ~found) & NO_MERGE) << 8 | asked[i].position;
-        }
-        u32 still = count = 0;
-        for (u32 i = 0; i < left; i++) {
-            const u32 first = b->pieces[busy[i]].first, size = b->pieces[busy[i]].size;
-            int32_t *candidates = b->candidates + first, best = least(candidates, size);
-            if (best >= NO_CANDIDATE) continue;
-            const u32 at = best & 255;
-            u64 *alive = &b->pieces[busy[i]].alive, after = *alive & ~(u64)1 << at;
-            const u64 before = *alive & (((u64)1 << at) - 1);
-            candidates[at] = candidates[__builtin_ctzll(after)] = NO_CANDIDATE;
-            *alive ^= after & -after;
-            after &= after - 1;
-            symbols[first + at] = b->results[first + at];
-            const u32 next = __builtin_ctzll(after ? after : 1), previous = 63 - __builtin_clzll(before | 1);
-            ASK(first, at, next), count += after != 0;
-            ASK(first, previous, at), count += before != 0;
-            busy[still++] = busy[i];
-        }
-        left = still;
-    }
 }
 
 u8 *batch_put(const Merges *m, const Batch *b, u32 piece, u8 *to) {
@@ -216,14 +147,7 @@ static u8 *merge_spans(const Merges *m, const u8 *text, size_t size, size_t span
     return to;
 }
 
-u8 *merge(const Merges *m, const u8 *text, size_t size, u8 *to) {
-    if (size <= FEW) {
-        Batch batch;
-        batch.count = batch.used = 0;
-        batch_add(m, &batch, text, size);
-        batch_merge(m, &batch);
-        return batch_put(m, &batch, 0, to);
-    }
+u8 *merge_long(const Merges *m, const u8 *text, size_t size, u8 *to) {
     for (size_t span = SPAN;; span *= 8) {
         int again = 0;
         u8 *end = merge_spans(m, text, size, span, to, &again);
@@ -233,58 +157,63 @@ u8 *merge(const Merges *m, const u8 *text, size_t size, u8 *to) {
 
 /* ---- Building the table ---- */
 
-/* Finds a shift that puts each pair of one bucket in a free slot. `next` links its rows. */
-static int place_bucket(Merges *m, const u32 *rows, const u32 *next, u32 first) {
-    for (u32 shift = 0; shift <= UINT16_MAX; shift++) {
-        u32 row = first;
-        for (; row != UINT32_MAX; row = next[row]) {
-            u64 pair = pair_of(rows[4 * row], rows[4 * row + 1]);
-            u32 slot = slot_of(m, pair, shift);
-            if (m->pairs[slot].key != UINT64_MAX) break;
-            m->pairs[slot].key = pair << RANK_BITS | rows[4 * row + 2];
-            m->pairs[slot].result = rows[4 * row + 3];
-            m->shifts[bucket_of(m, pair)] = shift;
-        }
-        if (row == UINT32_MAX) return 0;
-        for (u32 undo = first; undo != row; undo = next[undo])
-            m->pairs[slot_of(m, pair_of(rows[4 * undo], rows[4 * undo + 1]), shift)].key = UINT64_MAX;
+/* Finds a shift that puts each of a bucket's pairs in a slot that is not taken, and takes those. */
+static int find_shift(const Merges *m, const u64 *pairs, u32 count, u8 *taken) {
+    for (int shift = 0; shift <= UINT16_MAX; shift++) {
+        u32 done = 0;
+        for (u32 slot; done < count && !taken[slot = slot_of(m, pairs[done], shift)]; done++) taken[slot] = 1;
+        if (done == count) return shift;
+        while (done--) taken[slot_of(m, pairs[done], shift)] = 0;
     }
     return -1;
 }
 
 /* Rows are (left, right, rank, result). The fullest buckets go first, while there is most room. */
 static int place_merges(Merges *m, const u32 *rows, u32 count) {
-    u32 *sizes = calloc(2 * m->buckets + count, 4), most = 0;
-    if (!sizes) return -1;
-    u32 *firsts = sizes + m->buckets, *next = firsts + m->buckets;
-    memset(firsts, 0xff, 4 * m->buckets);
-    memset(m->pairs, 0xff, 12 * m->slots);
-    for (u32 row = 0; row < count; row++) {
-        u32 bucket = bucket_of(m, pair_of(rows[4 * row], rows[4 * row + 1]));
-        next[row] = firsts[bucket];
-        firsts[bucket] = row;
-        most = ++sizes[bucket] > most ? sizes[bucket] : most;
-    }
-    int failed = 0;
+    u64 *pairs = calloc(8 * (size_t)count + 4 * (m->buckets + 1) + m->slots, 1); /* by bucket */
+    if (!pairs) return -1;
+    u32 *starts = (u32 *)(pairs + count), most = 0;
+    u8 *taken = (u8 *)(starts + m->buckets + 1);
+    const u32 *row, *end = rows + 4 * (size_t)count;
+    for (row = rows; row < end; row += 4) starts[bucket_of(m, pair_of(row[0], row[1]))]++;
+    for (u32 n = 0; n < m->buckets; n++) most = starts[n] > most ? starts[n] : most;
+    for (u32 n = 0; n < m->buckets; n++) starts[n + 1] += starts[n];
+    for (row = rows; row < end; row += 4) pairs[--starts[bucket_of(m, pair_of(row[0], row[1]))]] = pair_of(row[0], row[1]);
+    int shift = 0;
     for (u32 size = most; size; size--)
-        for (u32 bucket = 0; bucket < m->buckets && !failed; bucket++)
-            failed = sizes[bucket] == size && place_bucket(m, rows, next, firsts[bucket]);
-    free(sizes);
-    return failed;
+        for (u32 n = 0; n < m->buckets && shift >= 0; n++)
+            if (starts[n + 1] - starts[n] == size) m->shifts[n] = shift = find_shift(m, pairs + starts[n], size, taken);
+    free(pairs);
+    memset(m->pairs, 0xff, 12 * m->slots);
+    for (row = rows; row < end && shift >= 0; row += 4) {
+        const u64 pair = pair_of(row[0], row[1]);
+        m->pairs[slot_of(m, pair, m->shifts[bucket_of(m, pair)])] = (typeof(*m->pairs)){pair << RANK_BITS | row[2], row[3]};
+    }
+    return shift < 0;
 }
 
 size_t merges_size(Merges *m, u32 count) {
     m->slots = count + count / 6 + 16;
     m->buckets = count / 4 + 1;
-    return 12 * m->slots + 2 * m->buckets;
+    return 128 * sizeof *m->ascii_pairs + 12 * m->slots + 2 * m->buckets;
+}
+
+static void place_ascii(Merges *m) {
+    for (u8 code = 0; code < 128; code++) to_symbols(m, &code, 1, m->ascii_symbols + code, NULL);
+    for (int left = 0; left < 128; left++)
+        for (int right = 0; right < 128; right++) {
+            u32 slot, rank = find_merge(m, m->ascii_symbols[left], m->ascii_symbols[right], &slot);
+            m->ascii_pairs[left][right] = (typeof(**m->ascii_pairs)){rank << 8, m->pairs[slot].result};
+        }
 }
 
 int merges_build(Merges *m, void *memory, const u32 *rows, u32 count) {
-    m->pairs = memory;
+    m->ascii_pairs = memory;
+    m->pairs = (void *)(m->ascii_pairs + 128);
     m->shifts = (uint16_t *)(m->pairs + m->slots);
     for (int attempt = 1; attempt <= 16; attempt++) {
         m->seed = fold(attempt, attempt) | 1;
-        if (!place_merges(m, rows, count)) return 0;
+        if (!place_merges(m, rows, count)) return place_ascii(m), 0;
     }
     return -1;
 }

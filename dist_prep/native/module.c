@@ -3,7 +3,7 @@
 #include <Python.h>
 #include <sys/mman.h>
 
-#include "native.h"
+#include "cache.h"
 
 #define HUGE_PAGE (2 << 20)
 #define MOST_VIEWS 16
@@ -61,7 +61,7 @@ static PyObject *finish_call(KernelObject *self, Views *views, Py_ssize_t result
     Kernel *k = &self->kernel;
     if (k->scratch_size > KEPT_SCRATCH) free(k->scratch), k->scratch = NULL, k->scratch_size = 0;
     if (!self->failure[0]) return release(views, result < 0 ? PyErr_NoMemory() : PyLong_FromSsize_t(result));
-    memset(k->shorts, 0, cache_size()); /* it may hold units that were split without their classes */
+    cache_clear(k->cache, 1); /* it may hold units that were split without their classes */
     PyErr_Restore(self->failure[0], self->failure[1], self->failure[2]);
     self->failure[0] = NULL;
     return release(views, NULL);
@@ -90,15 +90,9 @@ static PyObject *Kernel_encode(KernelObject *self, PyObject *args) {
     const Py_ssize_t count = v[1].len / 8, size = total_size(v);
     if (size < 0 || v[4].len != v[1].len || v[3].len < room_for(k, size, count))
         return refuse(&views, "a buffer has the wrong size");
-    Call call = {0};
-    int64_t *lengths = v[4].buf;
-    u8 *to = v[3].buf;
+    u8 *to;
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; to && i < count; i++) {
-        u8 *end = encode_text(k, &call, (const u8 *)v[0].buf + starts[i], stops[i] - starts[i], to);
-        lengths[i] = !end || call.gave_up ? -1 : (end - to) / k->merges.width;
-        to = end && call.gave_up ? to : end;
-    }
+    to = encode_texts(k, v[0].buf, starts, stops, count, v[4].buf, v[3].buf);
     Py_END_ALLOW_THREADS
     return finish_call(self, &views, to ? (to - (u8 *)v[3].buf) / k->merges.width : -1);
 }
@@ -122,7 +116,7 @@ static PyObject *Kernel_classes_in(KernelObject *self, PyObject *args) {
 
 static int build(KernelObject *self, const Py_buffer *merges) {
     Kernel *k = &self->kernel;
-    size_t size = cache_size() + (1 << SPANNED_BITS) / 8 + merges_size(&k->merges, merges->len / 16) + 2 * HUGE_PAGE;
+    size_t size = kernel_size(k, merges->len / 16) + 2 * HUGE_PAGE;
     u8 *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     if (memory == MAP_FAILED) return -1;
 #ifdef MADV_HUGEPAGE
@@ -130,12 +124,8 @@ static int build(KernelObject *self, const Py_buffer *merges) {
 #endif
     self->mapping = memory, self->mapping_size = size;
     memory += -(uintptr_t)memory % HUGE_PAGE;
-    cache_place(k, memory);
-    literals_prepare(k->literals), literals_prepare(k->literals + 1);
-    k->spanned = memory += cache_size();
-    note_spans(k, &k->whole.pieces);
-    if (self->views.each[5].len && vocabulary_build(&k->whole, k->whole.pieces, self->views.each[5].buf)) return -1;
-    return merges_build(&k->merges, memory + (1 << SPANNED_BITS) / 8, merges->buf, merges->len / 16);
+    const Py_buffer *whole_ids = self->views.each + 5;
+    return kernel_prepare(k, memory, merges->buf, merges->len / 16, whole_ids->len ? whole_ids->buf : NULL);
 }
 
 static PyObject *Kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {

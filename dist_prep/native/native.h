@@ -55,12 +55,12 @@ INLINE u8 *put_token(u8 *to, u32 id, int width) {
 
 /* ---- vocabulary.c: finding a piece by its bytes ---- */
 
-typedef struct { u32 tag, id, start, size; } Slot;
+typedef struct { u64 tag; u32 id, start; } Slot;
 typedef struct { Strings pieces; Slot *slots; size_t mask; } Vocabulary;
 
 int vocabulary_build(Vocabulary *, Strings pieces, const u32 *ids); /* NULL: their numbers */
-int64_t vocabulary_find(const Vocabulary *, const u8 *text, size_t size);
-void vocabulary_prefetch(const Vocabulary *, const u8 *text, size_t size);
+u64 vocabulary_tag(const Vocabulary *, const u8 *text, size_t size); /* also fetches its slot */
+int64_t vocabulary_find(const Vocabulary *, const u8 *text, u64 tag);
 u32 *vocabulary_splits(const Vocabulary *, size_t *count);
 
 /* ---- merge.c: BPE itself ---- */
@@ -76,6 +76,9 @@ typedef struct {
     uint16_t *shifts;
     struct __attribute__((packed, aligned(4))) { u64 key; u32 result; } *pairs; /* key: left, right, rank */
     u64 buckets, slots, seed;
+    /* Half of all look-ups are of two ASCII characters, so those have a plain table. */
+    u32 ascii_symbols[128];
+    struct { int32_t candidate; u32 result; } (*ascii_pairs)[128];
 } Merges;
 
 #define NO_SYMBOL 0xffffffff
@@ -84,19 +87,20 @@ int merges_build(Merges *, void *memory, const u32 *rows, u32 count);
 
 /* Short pieces that are merged side by side, so that they wait for memory together. */
 #define FEW 64           /* the most bytes in each; for more, a heap beats a linear search */
-#define BATCH_ROOM 2048  /* symbols; each piece takes a multiple of 16 */
+#define BATCH_ROOM 4096  /* symbols; each piece takes a multiple of 16 */
+typedef struct { u64 pair; u32 slot; uint16_t at, position; } Asked;
 typedef struct {
-    u32 count, used;
+    u32 count, used, asking;
     struct { u32 first, size; u64 alive; } pieces[BATCH_ROOM / 16];
     u32 symbols[BATCH_ROOM], results[BATCH_ROOM];
-    int32_t candidates[BATCH_ROOM];
+    int32_t candidates[BATCH_ROOM + 16];
+    Asked asked[BATCH_ROOM + 2]; /* the pairs whose candidates are not known yet */
 } Batch;
 
 void batch_add(const Merges *, Batch *, const u8 *text, size_t size);
 void batch_add_token(Batch *, u32 id);
-void batch_merge(const Merges *, Batch *);
 u8 *batch_put(const Merges *, const Batch *, u32 piece, u8 *to);
-u8 *merge(const Merges *, const u8 *text, size_t size, u8 *to); /* NULL if memory runs out */
+u8 *merge_long(const Merges *, const u8 *text, size_t size, u8 *to); /* NULL if memory runs out */
 
 /* ---- patterns.c: the pre-tokenizers. encoders/patterns.py has the same numbers ---- */
 
@@ -130,10 +134,10 @@ typedef struct Kernel {
     u8 *spanned;         /* see `is_spanned` */
     const Step *steps;
     size_t step_count;
-    u8 ascii_groups[128], cuts_after[16], cuts_ahead[16]; /* see vector_loops.h */
+    u8 ascii_groups[128], cuts_after[16], cuts_ahead[16]; /* see cut_loops.h */
     const u32 *classes;                                   /* by code point */
     void (*classify)(struct Kernel *, u32 code);          /* fills in more of them */
-    void *shorts, *longs;
+    struct Cache *cache;
     u8 *scratch;
     size_t scratch_size;
 } Kernel;
@@ -146,17 +150,19 @@ INLINE u32 class_of(Kernel *k, u32 code) {
 /* A unit is either text that the pre-tokenizer has still to split, or part of one of its pieces. */
 enum { UNSPLIT = 0x40, MERGEABLE = 0 };
 
-size_t cache_size(void);
-void cache_place(Kernel *, u8 *memory);
-u8 *emit(Kernel *, const u8 *text, const size_t *edges, size_t count, int kind, u8 *to);
+typedef int16_t Edge; /* a place, from a window's start */
+
 u8 *split_and_encode(Kernel *, const u8 *text, size_t size, int at_end, u8 *to);
 size_t split_sizes(Kernel *, const u8 *text, size_t size, u8 *sizes); /* of a short unit's pieces */
 u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
-#define SPANNED_BITS 21
-void note_spans(Kernel *, const Strings *pieces);
-void literals_prepare(Literals *);
-typedef struct { int gave_up; } Call;
-u8 *encode_text(Kernel *, Call *, const u8 *text, size_t size, u8 *to);
+u8 *encode_long(Kernel *, const u8 *unit, size_t size, int kind, u8 *to);
+
+/* `memory` holds zeros. `whole_ids`, unless NULL, are the ids of `whole.pieces`. */
+size_t kernel_size(Kernel *, u32 merge_count);
+int kernel_prepare(Kernel *, u8 *memory, const u32 *merge_rows, u32 merge_count, const u32 *whole_ids);
+/* Each text's count of tokens goes to `lengths`: -1 if the text is left to the library. */
+u8 *encode_texts(Kernel *, const u8 *data, const int64_t *starts, const int64_t *stops, size_t count,
+                 int64_t *lengths, u8 *to);
 
 /* ---- json.c ---- */
 
@@ -166,7 +172,6 @@ typedef struct { Strings names; const int32_t *parents, *wanted; } Fields;
 /* Gives each field's kind, start and stop in `*out`, which it moves on. 0 if it is not sure. */
 int extract(const Fields *, const u8 *line, const u8 *end, const u8 *limit, const u8 *base,
             u8 **out, int64_t *found);
-int is_utf8(const u8 *text, size_t size);
 
 /* ---- vector.c: the loops that have a version for each kind of CPU ---- */
 
@@ -175,8 +180,13 @@ typedef struct {
     /* From after a string's opening quote to after its closing one; NULL if it is not plain JSON.
      * Reads may reach up to `limit`. Unless `*to` is NULL, the string's value goes there. */
     const u8 *(*read_string)(const u8 *at, const u8 *end, const u8 *limit, u8 **to);
-    /* Adds the places in [from, stop) where the pre-tokenizer is sure to cut. Returns the count. */
-    size_t (*find_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size, size_t *edges);
+    /* Give the places in [from, stop) where the pre-tokenizer is sure to cut, and those that no
+     * merge crosses. They return the count. */
+    size_t (*pattern_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size, Edge *edges);
+    size_t (*pair_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size, Edge *edges);
+    /* The tokens of `count` units. Those that the cache lacks come with `settle`. */
+    u8 *(*emit)(Kernel *, const u8 *window, const Edge *edges, size_t count, int kind, u8 *to);
+    void (*merge_batch)(const Merges *, Batch *);
 } Vector;
 
 extern const Vector *vector;

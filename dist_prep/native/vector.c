@@ -1,10 +1,14 @@
-/* Builds vector_loops.h once for each kind of CPU, from three operations, and chooses at run time.
+/* Builds vector_loops.h once for each kind of CPU, from five operations, and chooses at run time.
  *
  *   bits(v)            a bit for each byte of a comparison's result
  *   lookup16(t, v)     t[byte], for bytes below 16
  *   lookup128(t, v)    t[byte], for bytes below 128; anything for others
+ *   same(a, b)         whether two keys are equal
+ *   least16(n)         the least of 16 numbers
  */
-#include "native.h"
+#include "cache.h"
+#include "pairs.h"
+#include "spans.h"
 
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -36,6 +40,8 @@ static int take_escaped(const u8 **at, const u8 *end) {
 static const u8 UNESCAPED[256] = {['"'] = '"', ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
                                   ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
 static const u8 GROUP_BITS[16] = {1, 2, 4, 8, 16, 32, 64, 128};
+typedef Edge Eight __attribute__((vector_size(16)));
+static Eight places_of_bits[256];
 
 #define PATH portable
 #define TARGET
@@ -51,6 +57,12 @@ INLINE V NAMED(lookup128)(const u8 *table, V v) {
     return v;
 }
 INLINE V NAMED(lookup16)(const u8 *table, V v) { return NAMED(lookup128)(table, v & 15); }
+INLINE int NAMED(same)(Key a, Key b) { return !((a[0] ^ b[0]) | (a[1] ^ b[1])); }
+INLINE int32_t NAMED(least16)(const int32_t *some) {
+    int32_t least = *some;
+    for (int i = 1; i < 16; i++) least = some[i] < least ? some[i] : least;
+    return least;
+}
 #include "vector_loops.h"
 
 #if defined(__x86_64__)
@@ -70,6 +82,13 @@ TARGET INLINE V NAMED(lookup128)(const u8 *table, V v) {
         found |= NAMED(lookup16)(table + row, v) & (V)(rows == (u8)row);
     return found;
 }
+TARGET INLINE int NAMED(same)(Key a, Key b) { return _mm_testz_si128((__m128i)(a ^ b), (__m128i)(a ^ b)); }
+TARGET INLINE int32_t NAMED(least16)(const int32_t *some) {
+    __m256i eight = _mm256_min_epi32(_mm256_loadu_si256((const __m256i *)some), _mm256_loadu_si256((const __m256i *)some + 1));
+    __m128i four = _mm_min_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    four = _mm_min_epi32(four, _mm_shuffle_epi32(four, 0x4e));
+    return _mm_cvtsi128_si32(_mm_min_epi32(four, _mm_shuffle_epi32(four, 0xb1)));
+}
 #include "vector_loops.h"
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -87,12 +106,19 @@ INLINE V NAMED(lookup128)(const u8 *table, V v) {
     uint8x16_t low = vqtbl4q_u8(vld1q_u8_x4(table), (uint8x16_t)v);
     return (V)vqtbx4q_u8(low, vld1q_u8_x4(table + 64), (uint8x16_t)(v - 64));
 }
+INLINE int NAMED(same)(Key a, Key b) { return !vmaxvq_u32((uint32x4_t)(a ^ b)); }
+INLINE int32_t NAMED(least16)(const int32_t *some) {
+    return vminvq_s32(vminq_s32(vminq_s32(vld1q_s32(some), vld1q_s32(some + 4)), vminq_s32(vld1q_s32(some + 8), vld1q_s32(some + 12))));
+}
 #include "vector_loops.h"
 #endif
 
 const Vector *vector = &loops_portable;
 
 void choose_vector(int portable) {
+    for (int bits = 0; bits < 256; bits++)
+        for (int place = 0, count = 0; place < 8; place++)
+            if (bits >> place & 1) places_of_bits[bits][count++] = place;
     vector = &loops_portable;
 #if defined(__x86_64__)
     if (!portable && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))

@@ -1,42 +1,52 @@
 /* A hash table from a piece's bytes to its number, and the pairs of pieces that spell a third. */
 #include "native.h"
 
-INLINE u64 hash_of(const u8 *text, size_t size) {
-    u64 hash = size, word = 0;
-    for (; size >= 8; text += 8, size -= 8) hash = fold(hash, (memcpy(&word, text, 8), word));
-    for (word = 0; size--;) word = word << 8 | text[size];
-    return fold(hash, word);
+#define HASHED ((u64)1 << 63)
+
+/* Up to seven bytes are their own tag, with their count. A longer piece has its size and a hash. */
+INLINE u64 tag_of(const u8 *text, size_t size) {
+    u64 hash = size, word;
+    if (size >= 8) {
+        for (size_t at = 0; at + 8 < size; at += 8) hash = fold(hash, (memcpy(&word, text + at, 8), word));
+        return HASHED | size << 24 | fold(hash, (memcpy(&word, text + size - 8, 8), word)) >> 40;
+    }
+    u32 low, high;
+    if (size >= 4) return memcpy(&low, text, 4), memcpy(&high, text + size - 4, 4), size << 56 | (u64)high << 8 * (size - 4) | low;
+    return size ? size << 56 | text[0] | text[size / 2] << 8 | text[size - 1] << 16 : 0;
 }
 
-/* An empty slot has the size 0. */
-INLINE Slot *slot_for(const Vocabulary *v, const u8 *text, size_t size, u32 *tag) {
-    u64 hash = hash_of(text, size);
-    for (*tag = hash >> 32;; hash++) {
-        Slot *slot = v->slots + (hash & v->mask);
-        if (!slot->size || (slot->tag == *tag && slot->size == size && !memcmp(v->pieces.data + slot->start, text, size)))
+INLINE u64 home_of(u64 tag) { return fold(tag, 0); }
+
+/* An empty slot has the tag 0. */
+INLINE Slot *slot_for(const Vocabulary *v, const u8 *text, u64 tag) {
+    for (u64 at = home_of(tag);; at++) {
+        Slot *slot = v->slots + (at & v->mask);
+        if (!slot->tag || (slot->tag == tag && (tag < HASHED || !memcmp(v->pieces.data + slot->start, text, (tag - HASHED) >> 24))))
             return slot;
     }
 }
 
+u64 vocabulary_tag(const Vocabulary *v, const u8 *text, size_t size) {
+    const u64 tag = tag_of(text, size);
+    __builtin_prefetch(v->slots + (home_of(tag) & v->mask));
+    return tag;
+}
+
+int64_t vocabulary_find(const Vocabulary *v, const u8 *text, u64 tag) {
+    const Slot *slot = slot_for(v, text, tag);
+    return slot->tag ? (int64_t)slot->id : -1;
+}
+
 int vocabulary_build(Vocabulary *v, Strings pieces, const u32 *ids) {
+    const int64_t *bounds = pieces.bounds;
     for (v->pieces = pieces, v->mask = 15; v->mask < 2 * pieces.count;) v->mask = 2 * v->mask + 1;
-    if (pieces.bounds[pieces.count] >> 32 || !(v->slots = calloc(v->mask + 1, sizeof *v->slots))) return -1;
+    if (bounds[pieces.count] >> 32 || !(v->slots = calloc(v->mask + 1, sizeof *v->slots))) return -1;
     for (size_t n = 0; n < pieces.count; n++) {
-        u32 tag, start = pieces.bounds[n], size = pieces.bounds[n + 1] - start;
-        Slot *slot = slot_for(v, pieces.data + start, size, &tag);
-        *slot = (Slot){tag, ids ? ids[n] : n, start, size};
+        if (n + 8 < pieces.count) vocabulary_tag(v, pieces.data + bounds[n + 8], bounds[n + 9] - bounds[n + 8]);
+        const u64 tag = tag_of(pieces.data + bounds[n], bounds[n + 1] - bounds[n]);
+        *slot_for(v, pieces.data + bounds[n], tag) = (Slot){tag, ids ? ids[n] : n, bounds[n]};
     }
     return 0;
-}
-
-int64_t vocabulary_find(const Vocabulary *v, const u8 *text, size_t size) {
-    u32 tag;
-    const Slot *slot = slot_for(v, text, size, &tag);
-    return slot->size ? (int64_t)slot->id : -1;
-}
-
-void vocabulary_prefetch(const Vocabulary *v, const u8 *text, size_t size) {
-    __builtin_prefetch(v->slots + (hash_of(text, size) & v->mask));
 }
 
 /* Rows of (left, right, whole), as numbers of pieces. The caller frees them. */
@@ -47,12 +57,12 @@ u32 *vocabulary_splits(const Vocabulary *v, size_t *count) {
         const u8 *text = pieces->data + pieces->bounds[n];
         const int64_t *following = pieces->bounds + (n + 1 < pieces->count ? n + 1 : n);
         for (int64_t at = following[0] + 1; at < following[1]; at++) {
-            vocabulary_prefetch(v, pieces->data + at, following[1] - at);
-            vocabulary_prefetch(v, pieces->data + following[0], at - following[0]);
+            vocabulary_tag(v, pieces->data + at, following[1] - at);
+            vocabulary_tag(v, pieces->data + following[0], at - following[0]);
         }
         for (size_t size = pieces->bounds[n + 1] - pieces->bounds[n], cut = 1; cut < size; cut++) {
-            int64_t right = vocabulary_find(v, text + cut, size - cut); /* the likelier to fail */
-            int64_t left = right < 0 ? -1 : vocabulary_find(v, text, cut);
+            int64_t right = vocabulary_find(v, text + cut, tag_of(text + cut, size - cut)); /* the likelier to fail */
+            int64_t left = right < 0 ? -1 : vocabulary_find(v, text, tag_of(text, cut));
             if (left >= 0) *next++ = left, *next++ = right, *next++ = n;
         }
     }

@@ -17,15 +17,14 @@ from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPSHandler, OpenerDirector, Request, build_opener
 
-from dist_prep.errors import DistPrepError, require
+from dist_prep.errors import DistPrepError, conflict, require
 from dist_prep.storage import store
 from dist_prep.storage.paths import full_urls
-from dist_prep.storage.store import Status
+from dist_prep.storage.store import TAGGED, Status
 
 T = TypeVar("T")
 TRIES = 9  # with about 13 s of waiting between them
 FOLDER = Status("folder", 0, 0, None)
-TAGGED = 1 << 62  # set in an `mtime_ns` that is the hash of an ETag
 _CREDENTIALS = {
     "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION (or, for a public bucket, "
     "AWS_SKIP_SIGNATURE=true)",
@@ -36,10 +35,6 @@ _CREDENTIALS = {
 _REFUSED = re.compile(r"\b40[13] (Forbidden|Unauthorized|Client)|Denied|Unauthenticated|GatedRepo")
 _NO_CREDENTIALS = re.compile(r"latest/api/token|computeMetadata|metadata/identity|must be specif")
 _LASTING = re.compile(r"\b(30\d|40[05]|41[0-6]) [A-Z]|[Rr]edirect|builder error|not supported")
-
-
-class ConflictError(DistPrepError):
-    """An object is not in the state that a conditional write expected."""
 
 
 def _status(size: int, version: object) -> Status:
@@ -61,7 +56,7 @@ def _fault(url: str, error: Exception, last: bool) -> Exception | None:
     if isinstance(error, FileNotFoundError) or re.match(r"\w*NotFoundError", text):
         return FileNotFoundError(errno.ENOENT, "No such object", url)
     if re.match("PreconditionError|AlreadyExistsError", text):
-        return ConflictError(f"{url}: another job has written it meanwhile. Run this one again.")
+        return conflict(url)
     advice = f"Set {_CREDENTIALS[scheme]}." if scheme in _CREDENTIALS else "Has its link expired?"
     if _NO_CREDENTIALS.search(text):
         return DistPrepError(f"{url}: no credentials were found. {advice}")

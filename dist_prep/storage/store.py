@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+TAGGED = 1 << 62  # set in an `mtime_ns` that is the hash of an ETag
+
 
 class Status(NamedTuple):
     kind: Literal["file", "folder", "other"]

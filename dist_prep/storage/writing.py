@@ -2,22 +2,28 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dist_prep.errors import conflict
 from dist_prep.storage import store
 from dist_prep.storage.files import File, remove, replace_file, sync_folder, write_file
 from dist_prep.storage.paths import is_url
-from dist_prep.storage.servers import ConflictError, ask
 
 _PART = 32 << 20  # of a multipart upload, which may have 10,000
 
 
+def _ask(url: str, request: Callable[[Any, str], object]) -> None:
+    from dist_prep.storage.servers import ask  # a local job does without its slow imports
+
+    ask(url, request)
+
+
 def put(path: str, data: bytes) -> None:
     if is_url(path):
-        ask(path, lambda server, key: server.store.put(key, data))
+        _ask(path, lambda server, key: server.store.put(key, data))
     else:
         replace_file(path, data)
 
@@ -26,7 +32,7 @@ def place(staged: str, path: str) -> None:
     """Move a finished and synced local file."""
     if is_url(path):
         options = {"chunk_size": _PART, "max_concurrency": 4}
-        ask(path, lambda server, key: server.store.put(key, Path(staged), **options))
+        _ask(path, lambda server, key: server.store.put(key, Path(staged), **options))
         remove(staged)
     else:
         os.replace(staged, path)
@@ -35,7 +41,7 @@ def place(staged: str, path: str) -> None:
 def duplicate(source: str, path: str, staged: str) -> None:
     """Give a file a second name; where there are no links, copy it by way of `staged`."""
     if is_url(path):
-        ask(path, lambda server, key: server.store.copy(source.split("/", 3)[3], key))
+        _ask(path, lambda server, key: server.store.copy(source.split("/", 3)[3], key))
         return
     try:
         os.link(source, staged)
@@ -50,7 +56,7 @@ def duplicate(source: str, path: str, staged: str) -> None:
 def delete(paths: Iterable[str]) -> None:
     def one(path: str) -> None:
         with suppress(FileNotFoundError):
-            ask(path, lambda server, key: server.store.delete(key)) if is_url(path) else remove(
+            _ask(path, lambda server, key: server.store.delete(key)) if is_url(path) else remove(
                 path
             )
 
@@ -63,10 +69,6 @@ def current(path: str) -> bytes | None:
         return store.read(path)
     except FileNotFoundError:
         return None
-
-
-def conflict(path: str) -> ConflictError:
-    return ConflictError(f"{path}: another job has written it meanwhile. Run this one again.")
 
 
 def commit(path: str, data: bytes, expected: bytes | None, staged: str) -> None:
@@ -86,7 +88,7 @@ def commit(path: str, data: bytes, expected: bytes | None, staged: str) -> None:
         server.store.put(key, data, mode=mode)
 
     if is_url(path):
-        return ask(path, request)
+        return _ask(path, request)
     if current(path) != expected:
         raise conflict(path)
     write_file(staged, data)

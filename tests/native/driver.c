@@ -34,17 +34,15 @@ static void read_kernel(Kernel *k) {
     const u32 *numbers = next(), *rows = next(), count = size / 16;
     m->vocab_size = numbers[0], m->unknown = numbers[1], m->width = numbers[2], k->prefix = numbers[3];
     m->byte_ids = next_or_null(), m->char_ids = next_or_null(), k->pair_cuts = next();
-    k->whole.pieces = next_strings(), k->whole_ids = next();
-    for (Literals *set = k->literals; set < k->literals + 2; set++)
-        set->texts = next_strings(), set->ids = next(), literals_prepare(set);
+    k->whole.pieces = next_strings();
+    const u32 *whole_ids = next_or_null();
+    for (Literals *set = k->literals; set < k->literals + 2; set++) set->texts = next_strings(), set->ids = next();
     k->steps = next(), k->step_count = size / sizeof(Step);
     const u8 *tables = next();
     memcpy(k->ascii_groups, tables, 128);
     memcpy(k->cuts_after, tables + 128, 16), memcpy(k->cuts_ahead, tables + 144, 16);
     k->classes = next(), k->classify = unclassified;
-    cache_place(k, calloc(cache_size(), 1));
-    if (k->whole.pieces.count && vocabulary_build(&k->whole, k->whole.pieces)) abort();
-    if (merges_build(m, calloc(merges_size(m, count), 1), rows, count)) abort();
+    if (kernel_prepare(k, calloc(kernel_size(k, count), 1), rows, count, whole_ids)) abort();
 }
 
 int main(void) {
@@ -61,10 +59,10 @@ int main(void) {
         u8 *out = text;
         const u8 *line = lines.data + lines.bounds[n], *end = lines.data + lines.bounds[n + 1];
         if (extract(&fields, line, end, lines.data + total, text, &out, found) && found[0] == STRING) {
-            Call call = {0};
+            int64_t count;
             sizes[0] = found[2];
-            sizes[1] = encode_text(&kernel, &call, text, found[2], tokens) - tokens;
-            if (call.gave_up) abort();
+            sizes[1] = encode_texts(&kernel, text, found + 1, found + 2, 1, &count, tokens) - tokens;
+            if (count * kernel.merges.width != sizes[1]) abort();
         }
         fwrite(sizes, 8, 2, stdout);
         if (sizes[0] >= 0) fwrite(text, 1, sizes[0], stdout), fwrite(tokens, 1, sizes[1], stdout);

@@ -8,7 +8,7 @@ from typing import Any
 
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.manifest import InputFacts, Options, TokenizerFacts, read_manifest, read_run
-from dist_prep.storage.servers import TAGGED
+from dist_prep.storage.store import TAGGED
 
 Described = dict[str, Any]  # a setting's value by its flag, or an input's stamp by its name
 _FLAGS = {

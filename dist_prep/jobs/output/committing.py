@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dist_prep.errors import DistPrepError
+from dist_prep.errors import DistPrepError, conflict
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import (
     SHARD_ENDING,
@@ -66,7 +66,7 @@ class Commit:
         there = set(strays)
         for prefix, manifest in manifests.items():
             if writing.current(prefix + ".json") != self._found[prefix]:
-                raise writing.conflict(prefix + ".json")  # before anything else is touched
+                raise conflict(prefix + ".json")  # before anything else is touched
             for shard in manifest.shards:
                 for path in (prefix + shard.suffix + ending for ending in shard.endings):
                     if shard.origins_checksum and path not in there:

@@ -1,0 +1,53 @@
+/* The cache: two fixed-size tables with the key and the tokens inline, and the misses that wait.
+ *
+ * A miss only leaves a gap in the output. When many have gathered, from any number of texts, they
+ * are merged together and the gaps are opened for their tokens.
+ */
+#pragma once
+#include "native.h"
+
+#define SHORT_BITS 18 /* 2^18 lines of two entries: 16 MB */
+#define LONG_BITS 16  /* 2^16 entries: 8 MB */
+#define MOST_MISSES 192
+#define MOST_GAPS 512
+#define RECENT 2048
+
+/* A key's last byte is its length and its kind, and a value's is its tokens' size in the output.
+ * A Short keeps a token of four bytes in three. */
+typedef u64 Key __attribute__((vector_size(16)));
+typedef struct { Key key; u8 value[16]; } Short;
+typedef struct { Key key[4]; u8 value[64]; } Long;
+
+typedef struct {
+    Key key[4];      /* it starts with the text */
+    Short *line;     /* NULL for a unit that is too long for one */
+    Long *entry;     /* unless NULL, where it may be among the Longs */
+    u32 first, last; /* its pieces in the batch */
+    u32 start, size; /* of its tokens */
+} Miss;
+
+typedef struct { u8 *place; int64_t *size; const Miss *miss; } Gap;
+
+typedef struct Cache {
+    Short shorts[1 << SHORT_BITS][2];
+    Long longs[1 << LONG_BITS];
+    Miss misses[MOST_MISSES];
+    Gap gaps[MOST_GAPS];
+    u8 recent[RECENT]; /* by a hash, the miss that a unit may repeat */
+    u32 miss_count, gap_count;
+    int64_t *size;  /* of the current text's tokens, to which its gaps will add */
+    int64_t opened; /* the bytes of all the gaps that have been filled */
+    Batch batch;
+    u8 tokens[MOST_MISSES * FEW * 3 * 4 + PADDING];
+    /* By length: what to keep of 16 bytes, and by kind what to add. 16 stands for any more, and
+     * gives a key that no entry has. */
+    struct { Key keep, add; } key_parts[2][17];
+} Cache;
+
+INLINE Short *line_of(Cache *cache, Key key) {
+    return cache->shorts[(key[0] * 0x9e3779b97f4a7c15u + key[1] * 0xd6e8feb86659fd93u) >> (64 - SHORT_BITS)];
+}
+
+void cache_clear(Cache *, int used);
+u8 *leave_gap(Kernel *, const u8 *unit, size_t size, Key key, Short *line, u8 *to);
+u8 *settle(Kernel *, u8 *to);

@@ -1,0 +1,34 @@
+/* Finding a pair of symbols in the perfect hash. */
+#pragma once
+#include "native.h"
+
+#define SYMBOL_BITS 21
+#define RANK_BITS 22
+#define NO_MERGE 0x3fffff /* the rank of a pair that never merges */
+/* A candidate is rank << 8 | position, so the least one is the best and, among equals, leftmost. */
+#define NO_CANDIDATE (NO_MERGE << 8)
+
+INLINE u64 pair_of(u32 left, u32 right) {
+    return (u64)left << SYMBOL_BITS | right;
+}
+
+INLINE u32 bucket_of(const Merges *m, u64 pair) {
+    return (pair * m->seed >> 32) * m->buckets >> 32;
+}
+
+INLINE u32 slot_of(const Merges *m, u64 pair, u64 shift) {
+    return ((pair * m->seed ^ shift << 20) * 0xbf58476d1ce4e5b9u >> 32) * m->slots >> 32;
+}
+
+/* The rank of a pair. If it has one, it merges to m->pairs[*slot].result. */
+INLINE u32 find_merge(const Merges *m, u32 left, u32 right, u32 *slot) {
+    u64 pair = pair_of(left, right);
+    *slot = slot_of(m, pair, m->shifts[bucket_of(m, pair)]);
+    u64 rank = m->pairs[*slot].key ^ pair << RANK_BITS;
+    return rank < NO_MERGE ? rank : NO_MERGE;
+}
+
+/* The question about two neighbours in the piece that starts at `first`. */
+INLINE Asked ask(const Batch *b, u32 first, u32 left, u32 right) {
+    return (Asked){pair_of(b->symbols[first + left], b->symbols[first + right]), 0, first + left, left};
+}
