@@ -1,7 +1,7 @@
 """tokenizer.json, on `tokenizers` 0.x or 1.x."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -31,6 +31,26 @@ _EOS = ("</s>", "<eos>", "[EOS]", "<|endoftext|>", "<|end_of_text|>", "<|im_end|
 def _load(spec: dict[str, Any]) -> Any:
     tokenizer = tokenizers.Tokenizer.from_str(orjson.dumps(spec).decode())
     return tokenizer.compile() if _COMPILES else tokenizer
+
+
+def _spec(data: bytes) -> dict[str, Any]:
+    """The file's settings, less those that would cut, pad or randomize a document."""
+    spec: dict[str, Any] = {"added_tokens": []} | orjson.loads(data)
+    spec["truncation"] = spec["padding"] = None
+    if "dropout" in spec["model"]:
+        spec["model"]["dropout"] = None
+    return spec
+
+
+@lru_cache(1)
+def _library(data: bytes, hidden: frozenset[str], parse_specials: bool) -> Any:
+    """From 1.0, each call says whether special tokens are parsed, so one load serves both ways."""
+    spec = _spec(data)
+    _hide_specials(spec, set(hidden))
+    tokenizer = _load(spec)
+    if not parse_specials:
+        tokenizer.encode_special_tokens = True
+    return tokenizer
 
 
 @cache
@@ -89,7 +109,7 @@ class HuggingFace(Tokenizer):
 
     def __init__(self, files: TokenizerFiles, parse_specials: bool) -> None:
         self._files, self._data, self._parse_specials = files, files.data, parse_specials
-        spec = self._spec()
+        spec = _spec(files.data)
         added, model = spec["added_tokens"], spec["model"]
         specials, vocab = [token["content"] for token in added if token["special"]], model["vocab"]
         self._is_bpe = model.get("type", "BPE" if "merges" in model else "") == "BPE"
@@ -109,25 +129,12 @@ class HuggingFace(Tokenizer):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        spec = self._spec()
-        _hide_specials(spec, set(self._hidden))
         with loading(self._files):
-            tokenizer = _load(spec)
-        if not _COMPILES:
-            tokenizer.encode_special_tokens = not self._parse_specials
-        return tokenizer
-
-    def _spec(self) -> dict[str, Any]:
-        """The file's settings, less those that would cut, pad or randomize a document."""
-        spec: dict[str, Any] = {"added_tokens": []} | orjson.loads(self._data)
-        spec["truncation"] = spec["padding"] = None
-        if "dropout" in spec["model"]:
-            spec["model"]["dropout"] = None
-        return spec
+            return _library(self._data, frozenset(self._hidden), _COMPILES or self._parse_specials)
 
     @cached_property
     def _whole(self) -> Any:
-        return _load(self._spec()) if self._hidden else self._tokenizer
+        return _load(_spec(self._data)) if self._hidden else self._tokenizer
 
     def token_id(self, spelling: str) -> int | None:
         if spelling in self._added:
@@ -159,7 +166,7 @@ class HuggingFace(Tokenizer):
     def fast_engine(self) -> tuple[str, Engine]:
         if not self._is_bpe:
             raise Unsupported("the fast engines run only BPE models")
-        spec, self._unused_spec = self._unused_spec or self._spec(), None
+        spec, self._unused_spec = self._unused_spec or _spec(self._data), None
         try:
             model = hf_kernel.model_of(spec, self._added, self.vocab_size, self._parse_specials)
             return kernel.NAME, kernel.Kernel(model, self.encode_if_room, _ask)

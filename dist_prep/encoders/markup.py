@@ -158,34 +158,28 @@ class Markup:
         self, texts: Texts, encoded: Tokens, spans: Mapping[int, Spans]
     ) -> tuple[Array, list[int]]:
         """1 for each token with a byte in its text's spans; and the texts where that is unknown."""
-        (pieces, sizes, special), (tokens, lengths) = self._pieces, encoded
-        widths, firsts = sizes[tokens], edges(lengths)
-        bounds, spelled = (
-            edges(widths),
-            gather(pieces.data, pieces.starts[tokens], widths).tobytes(),
-        )
+        (pieces, sizes, special), firsts = self._pieces, edges(encoded[1])
+        tokens = encoded[0].astype(np.intp)
+        bounds = edges(widths := sizes.take(tokens))
+        spelled = np.empty(bounds[-1], np.uint8)
+        gather(pieces.data, pieces.starts.take(tokens), widths, spelled)
         starts, views, places, unknown = bounds[firsts].tolist(), list(texts.views()), [], []
-        marked = np.flatnonzero(special[tokens])
-        cuts, ranges = (
-            np.column_stack([bounds[marked], bounds[marked + 1]]).ravel().tolist(),
-            (2 * marked.searchsorted(firsts)).tolist(),
-        )
         for at, some in spans.items():
             if not len(views[at]):
                 continue
-            own, base = spelled[starts[at] : starts[at + 1]], starts[at]
+            own, base = spelled[starts[at] : starts[at + 1]].tobytes(), starts[at]
             found: list[int] | None = [place for span in some for place in span]
-            if own != bytes(views[at]):
-                inner = sorted(
-                    {0, len(own), *(cut - base for cut in cuts[ranges[at] : ranges[at + 1]])}
-                )
-                found = self._moved(texts[at], found or [], own, inner)
+            if own != views[at].tobytes():
+                added = firsts[at] + np.flatnonzero(special[tokens[firsts[at] : firsts[at + 1]]])
+                cuts = (bounds[np.append(added, added + 1)] - base).tolist()
+                found = self._moved(texts[at], found or [], own, sorted({0, len(own), *cuts}))
             elif not own.isascii():
                 text = texts[at]
                 found = [len(text[:place].encode()) for place in found or ()]
             unknown += [at] * (found is None)
             places += [base + place for place in found or ()]
-        steps = np.zeros(len(tokens) + 1, np.int32)
-        np.add.at(steps, bounds.searchsorted(places[::2], "right") - 1, 1)
-        np.add.at(steps, bounds.searchsorted(places[1::2]), -1)
-        return (steps[:-1].cumsum() > 0).view(np.uint8), unknown
+        mask = np.zeros(len(tokens), np.uint8)
+        runs = bounds.searchsorted(places[::2], "right") - 1, bounds.searchsorted(places[1::2])
+        for start, stop in zip(*(each.tolist() for each in runs), strict=True):
+            mask[start:stop] = 1
+        return mask, unknown

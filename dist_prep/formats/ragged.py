@@ -36,7 +36,9 @@ def gather(values: Array, starts: Array, sizes: Array, out: Array | None = None)
         slices = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         np.concatenate([values[:0], *(values[start:stop] for start, stop in slices)], out=out)
         return out
-    native.c.gather(as_bytes(values), starts * out.itemsize, sizes * out.itemsize, as_bytes(out))
+    if out.itemsize > 1:
+        starts, sizes = starts * out.itemsize, sizes * out.itemsize
+    native.c.gather(as_bytes(values), starts.ravel(), sizes.ravel(), as_bytes(out))
     return out
 
 

@@ -23,7 +23,8 @@ DATE = "2024-07-26"  # what Llama's templates print when they are given none
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
 _SLOT = "\U0010fff2"
 _HIDDEN = 0x10FF00  # and up: stands for the first character of a special token's spelling in data
-Skeleton = tuple[list[str], list[tuple[int, int]]]  # literals; places as (slots before, characters)
+# Literals with a slot between each two, and places as (slots before, characters of literals).
+Skeleton = tuple[list[str], list[tuple[int, int]]]
 
 
 def chat_identity(setup: dict[str, Any]) -> str:
@@ -103,19 +104,21 @@ class Chat:
         except (Rejected, MaskUnknown):
             return None
         places = [(n := text.count(_SLOT, 0, at), at - n) for span in spans for at in span]
-        return (text.split(_SLOT), places) if text.count(_SLOT) == len(roles) else None
+        parts = re.split(f"({_SLOT})", text)
+        return (parts, places) if text.count(_SLOT) == len(roles) else None
 
-    def _quickly(self, messages: Messages, text: str) -> Spans | None:
+    def _quickly(self, roles: tuple[str, ...], contents: list[str], text: str) -> Spans | None:
         """If the rendering is just the skeleton with the contents in it, trimmed or not."""
-        if not (skeleton := self._skeleton(tuple(each["role"] for each in messages))):
+        if not (skeleton := self._skeleton(roles)):
             return None
-        (literals, places), contents = skeleton, [each["content"] for each in messages]
+        parts, places = skeleton[0].copy(), skeleton[1]
         for _ in range(2):
-            if "".join(map(str.__add__, literals, contents)) + literals[-1] == text:
+            parts[1::2] = contents
+            if "".join(parts) == text:
                 before = list(accumulate(map(len, contents), initial=0))
-                found = [before[slots] + at for slots, at in places]
-                return list(zip(found[::2], found[1::2], strict=True))
-            contents = [each.strip() for each in contents]
+                found = iter([before[slots] + at for slots, at in places])
+                return list(zip(found, found, strict=True))
+            contents = list(map(str.strip, contents))
         return None
 
     def _conversation(self, messages: Messages, tools: Any) -> tuple[str, Spans, Spans]:
@@ -124,15 +127,14 @@ class Chat:
             self._templates.get("tool_use" if tools else "default") or self._templates["default"]
         )
         shown = text = template.render(messages, tools)
-        plain = not tools and all(len(m) == 2 and type(m.get("content")) is str for m in messages)
-        data = (
-            "\0".join(m["role"] + "\0" + m["content"] for m in messages)
-            if plain
-            else repr([messages, tools])
-        )
+        roles = tuple([each["role"] for each in messages])
+        contents: list[Any] = [each.get("content") if len(each) == 2 else None for each in messages]
+        plain = not tools and set(map(type, contents)) == {str}
+        data = "\0".join([*roles, *contents]) if plain else repr([messages, tools])
         guards, spans = [], None
         if self._specials.search(data):
             messages, tools = self._hidden(messages), self._hidden(tools)
+            plain = False
             text = template.render(messages, tools)
             if text.translate(self._show) != shown:
                 raise MaskUnknown("the template acts on a special token that a message spells")
@@ -141,7 +143,7 @@ class Chat:
             ]
         if self._train_on == "all":
             return shown, [(0, len(text))], guards
-        spans = self._quickly(messages, text) if plain else None
+        spans = self._quickly(roles, contents, text) if plain else None
         spans = template.turns(messages, tools, text) if spans is None else spans
         return shown, spans[-1:] if self._train_on == "last" else spans, guards
 

@@ -25,6 +25,7 @@ from dist_prep.recipe.functions import Function
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.where import Where
 
+_PYTHON_SLOWNESS = 8  # of a recipe that runs Python code on each record, roughly
 _UNALIGNED = Fault(
     Reason.MASK_UNKNOWN,
     "its mask cannot be known, since the tokenizer changes the text",
@@ -148,6 +149,12 @@ class Recipe:
             self._compose = Paired(first.prompt, first.key, first.train_on or "")
         elif chat:
             self._compose = Chat(chat, first, encoder, self._markup)
+
+    @property
+    def check_cost(self) -> int:
+        """What the encoder's check takes, as bytes of input that could be done meanwhile."""
+        in_python = self._split or isinstance(self._compose, Chat | Mapped)
+        return self.encoder.check_cost // (_PYTHON_SLOWNESS if in_python else 1)
 
     @cached_property
     def _markup(self) -> Markup:

@@ -7,7 +7,8 @@ from datetime import datetime
 from types import BuiltinMethodType
 from typing import Any
 
-from jinja2 import TemplateSyntaxError
+from jinja2 import TemplateSyntaxError, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
@@ -18,8 +19,23 @@ _OF_A_DICT = frozenset(dir(dict))
 _FORMATTING = ("format", "format_map")  # the sandbox puts its own in their place
 
 
+class _Generator(CodeGenerator):
+    """A message's own field is read with no call, as the sandbox would read it."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if node.attr in _OF_A_DICT or not isinstance(node.node, nodes.Name):
+            super().visit_Getattr(node, frame)
+            return
+        name = repr(node.attr)
+        self.write(f"(held[{name}] if type(held := ")
+        self.visit(node.node, frame)
+        self.write(f") is dict and {name} in held else environment.getattr(held, {name}))")
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     """The same rules, not applied anew at each attribute and call: that is most of the time."""
+
+    code_generator_class = _Generator
 
     def __init__(self) -> None:
         super().__init__(

@@ -152,7 +152,15 @@ def test_a_turn_ends_with_the_second_of_two_closing_tokens():
     assert [text[a:b] for a, b in spans] == ["One<stop><end>", "Two<stop><end>"]
 
 
-@pytest.mark.parametrize("source", ["{{ messages[0].clear() }}", "{{ messages.__class__.mro() }}"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ messages[0].clear() }}",
+        "{% for message in messages %}{{ message.clear() }}{% endfor %}",
+        "{{ messages.__class__.mro() }}",
+        "{{ 'a'.upper() }}{{ '{0.__class__.__name__}'.format(messages) }}",
+    ],
+)
 def test_the_sandbox_holds_on_every_rendering(source):
     template = ChatTemplate(source, {}, "2024-07-26", re.compile("<s>"))
     for _ in range(2):

@@ -69,7 +69,7 @@ def tokenize(
     One rank on each host checks the engine against the library, and is given less else to do.
     """
     comm, encoder = work.comm, setup.recipe.encoder
-    busy = (np.array(work.host_leaders) == np.arange(comm.size)) * encoder.check_cost
+    busy = (np.array(work.host_leaders) == np.arange(comm.size)) * setup.recipe.check_cost
     phase, read = Phase(comm, "encode", plan.chunks.size_of(missing)), plan.reader()
     skip_errors, numbered = setup.settings.on_error == "skip", setup.settings.exchanges
     with lines_placed(comm), phase:
