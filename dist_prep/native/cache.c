@@ -90,7 +90,7 @@ static u32 encode_some(Kernel *k, Miss **misses, u32 count, u32 *used) {
         room -= needed, miss->first = listed, miss->last = listed + some;
         for (u32 i = 0; i < some; text += sizes[i++], listed++) {
             pieces[listed].text = text, pieces[listed].size = sizes[i];
-            pieces[listed].tag = unsplit && k->whole.slots ? vocabulary_tag(&k->whole, text, sizes[i]) : 0;
+            pieces[listed].tag = unsplit && k->whole.slots && sizes[i] > 1 ? vocabulary_tag(&k->whole, text, sizes[i]) : 0;
         }
     }
     batch->count = batch->used = batch->asking = 0;

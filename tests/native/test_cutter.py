@@ -1,5 +1,6 @@
 """The kernel's cuts against the libraries' regular expressions. Also run under the sanitizers."""
 
+import json
 import random
 from itertools import pairwise
 
@@ -39,7 +40,9 @@ def test_other_spellings(pattern):
 def test_a_dollar_in_a_tokenizer_json_is_left_to_a_library():
     tokenizer = fuzzed_tokenizer("gpt2", steps=[split(patterns.CL100K), BYTES])
     with pytest.raises(Unsupported, match="end of any line"):
-        hf_kernel.model_of(tokenizer._spec(), tokenizer.specials, tokenizer.vocab_size, True)
+        hf_kernel.model_of(
+            json.loads(tokenizer._data), tokenizer.specials, tokenizer.vocab_size, True
+        )
 
 
 @pytest.mark.parametrize("name", ["added", "nfc", "tiktoken GPT2"])
@@ -53,6 +56,24 @@ def test_a_unit_of_many_spans(bits):
     tokenizer, rng = fuzzed_tokenizer("gpt2"), random.Random(0)
     text = "".join(rng.choice(bits) * rng.choice([1, 1, 2, 99]) for _ in range(2500))
     assert not differing(kernel_of(tokenizer), tokenizer, [text])
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama3"])
+def test_texts_that_end_around_the_edge_of_a_window(name, either_path):
+    tokenizer, sizes = fuzzed_tokenizer(name), [*range(4094, 4100), *range(8191, 8196)]
+    texts = [(bits * size)[:size] for bits in ("as a1", "as", "a" * 70 + " ") for size in sizes]
+    assert not differing(kernel_of(tokenizer), tokenizer, texts)
+
+
+def test_a_text_that_is_left_to_the_library_among_misses_that_wait():
+    tokenizer = fuzzed_tokenizer(
+        "added", steps=[BYTES | {"use_regex": True, "add_prefix_space": True}]
+    )
+    texts = [text + "  \n" * (n % 3 == 1) + text for n, text in enumerate(random_texts(1, 60))]
+    engine, left = kernel_of(tokenizer), []
+    engine._reference = lambda some: left.extend(some) or tokenizer.encode(some)
+    assert not differing(engine, tokenizer, texts)[:1]
+    assert 20 <= len(left) < len(texts)
 
 
 def test_merges_that_reach_from_the_far_end_of_a_unit():

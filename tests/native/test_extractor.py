@@ -89,6 +89,17 @@ def test_random_lines(either_path):
     assert sure > 200
 
 
+def test_utf8_is_judged_as_python_does_at_every_place_in_a_block(either_path):
+    edges = b"A\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xe1\xed\xf0\xf4\xf5"
+    runs = [bytes([a, b]) + b"\x80" * more for a in edges for b in edges for more in range(4)]
+    pads = [(before, after) for before in (0, 1, *range(28, 34), 61, 62, 63) for after in (0, 40)]
+    texts = [b"a" * before + run + b"z" * after for run in runs for before, after in pads]
+    batch = batch_of([b'{"text": "%s"}' % text for text in texts])
+    ((kinds, _),) = extract_fields(batch.data, batch.starts, batch.stops, ("text",))
+    sound = [text.decode(errors="ignore").encode() == text for text in texts]
+    assert (kinds == Kind.STRING).tolist() == sound and any(sound)
+
+
 def test_ordinary_records_need_no_parser(monkeypatch):
     monkeypatch.setattr("dist_prep.inputs.batch.parse", None)
     lines = [
