@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+_CONVERSATIONS = ("messages", "conversations")
 _NEVER_TEXT = re.compile(
     r"(^|[_.])(id|uuid|url|uri|path|file|date|time|timestamp|created|version|hash|source|lang)$",
     re.IGNORECASE,
@@ -62,6 +63,8 @@ def missing_key(key: str, found: Sequence[str], texts: Sequence[str]) -> Fault:
     cause = f"no key {json.dumps(key)} (found {shown or 'none'})"
     likely = (name for name in texts if name.isprintable() and not _NEVER_TEXT.search(name))
     remedy = "Name the field with the text in --key; if this file is not data, --exclude it"
-    if (guess := next(likely, None)) and len(guess) < 60:
+    if turns := next((name for name in _CONVERSATIONS if name in found and key == "text"), None):
+        remedy = f"For conversations, pass --chat {turns}; or name a field with text in --key"
+    elif (guess := next(likely, None)) and len(guess) < 60:
         remedy = f"Pass --key{'=' if guess.startswith('-') else ' '}{shlex.quote(guess)}"
     return Fault(Reason.MISSING_KEY, cause, remedy)

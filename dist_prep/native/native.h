@@ -1,6 +1,6 @@
 /* What the C files share. Only module.c knows Python; the rest works on plain buffers.
  *
- *   chunk bytes --json.c--> texts --encode.c--> stretches --cut--> units --cache.c--> tokens
+ *   chunk bytes --json.c--> texts --encode.c--> stretches --cut--> units --cache--> tokens
  *
  * Every BPE tokenizer has places that no merge crosses. The units between them are short and
  * repeat, so they are looked up in a cache, and only a miss runs patterns.c and merge.c.
@@ -14,7 +14,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define LIKELY(x) __builtin_expect(!!(x), 1)
 #define PADDING 128 /* texts, keys and tokens are copied in whole blocks, past their ends */
-#define WINDOW 4096 /* bytes that are cut, hashed and prefetched at a time */
+#define WINDOW 4096 /* bytes that are cut at a time */
 #define CODE_POINTS 0x110000
 #define SPACE_MARK 0x2581 /* SentencePiece's space, which is held as a plain one */
 

@@ -134,7 +134,7 @@ class Chat:
         guards, spans = [], None
         if self._specials.search(data):
             messages, tools = self._hidden(messages), self._hidden(tools)
-            plain = False
+            plain = False  # `contents` are no longer those of the text
             text = template.render(messages, tools)
             if text.translate(self._show) != shown:
                 raise MaskUnknown("the template acts on a special token that a message spells")

@@ -16,6 +16,7 @@ def run(source, out, *flags, **options):
 @pytest.mark.parametrize(
     ("records", "said", "unsaid"),
     [
+        ([{"messages": [], "source": "a"}], "--chat messages", "--key source"),
         (
             [{"a; echo $(x)": "words"}, {"text": "a"}],
             "Pass --key 'a; echo $(x)', or pass --on",

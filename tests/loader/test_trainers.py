@@ -44,8 +44,9 @@ def test_a_run_on_two_processes_resumes_on_one_in_each_trainer(tmp_path):
     second = samples(
         sh(sys.executable, "-m", "tests.loader.in_hosts", "on_one", tmp_path, env=env).stdout
     )
+    valid_rows = len(plain(tmp_path / "a_valid", seq_len=32, epochs=1))
     for host in ("trainer", "accelerate", "lightning"):
-        for run, steps in (first, [0, 1]), (second, [2, 3]):
+        for run, steps, ranks in (first, [0, 1], 2), (second, [2, 3], 1):
             trained = {
                 step: ids
                 for (each, kind, step), ids in run.items()
@@ -56,7 +57,9 @@ def test_a_run_on_two_processes_resumes_on_one_in_each_trainer(tmp_path):
                 ids for (each, kind, _), ids in run.items() if (each, kind) == (host, "valid")
             ]
             assert checked, host
-            assert all(0 in ids for ids in checked), host
+            # Trainer goes through all the rows, and the other two stop after one batch.
+            wanted = list(range(valid_rows if host == "trainer" else 2 * ranks))
+            assert all([n for n in ids if n >= 0] == wanted for ids in checked), (host, checked)
 
 
 def plain(source, **options):
