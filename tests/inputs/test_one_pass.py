@@ -1,6 +1,7 @@
 """`encode` reads its input once: the index is a by-product, and tables enter as buffers."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow
@@ -9,7 +10,10 @@ from pyarrow import parquet
 
 from dist_prep import IndexedJSONL, encode
 from dist_prep.formats.jsonl_index import GRAIN
+from dist_prep.formats.ragged import split_lines
+from dist_prep.inputs.batch import Place, line_batch
 from dist_prep.inputs.readers import BOM
+from dist_prep.jobs.encode.indexes import index_entries
 from dist_prep.jobs.encode.parts import Parts
 from tests.helpers import MISTRAL, documents, expected, jsonl, on_ranks, real_texts, write_jsonl
 
@@ -38,6 +42,7 @@ def write_awkward(folder):
         "bom-crlf": BOM + plain.replace(b"\n", b"\r\n"),
         "unended": plain[:-1],
         "blank-across": with_at_marks(b"\n" * 200, 100),
+        "blank-across-several": record(100) + b" \n" * 2 * GRAIN + plain,
         "blank-over-limit": with_at_marks(b" " * 2 * LIMIT + b"\n", 100),
         "over-limit-unended": plain + record(GRAIN + 100)[:-1],
         **{f"over-limit-{n}": with_at_marks(huge, n) for n in (0, 1, len(huge) - 1, len(huge))},
@@ -90,6 +95,21 @@ def test_the_index_equals_a_scans_after_a_resume(tmp_path, out, monkeypatch, cap
         encode(tmp_path / "in", out, **OPTIONS)
     assert "kept 25 of" in caplog.text
     check_indexes(paths)
+
+
+def test_the_marks_inside_a_huge_record_take_one_pass():
+    scanned = []
+
+    class Watched(bytes):
+        def count(self, what, start=0, stop=None):
+            scanned.append(len(range(len(self))[start:stop]))
+            return super().count(what, start, stop)
+
+    data = Watched(record(20 * GRAIN))
+    batch = line_batch(None, 0, 1, data, *split_lines(data)[:2], len(data))
+    marks, _ = index_entries(replace(batch, end=Place(1, 1)))
+    assert marks[1:].tolist() == [[0, 0]] + [[1, 0]] * 19
+    assert len(data) <= sum(scanned) <= 2 * len(data)
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -34,21 +34,19 @@ def index_entries(batch: Batch) -> list[Bytes]:
         (batch.data, batch.starts) if isinstance(batch, LineBatch) else (b"", np.zeros(1, np.int64))
     )
     newlines, records = batch.end.lines - batch.start.lines, batch.end.records - batch.start.records
-    marks = []
-    for grain in reversed(range(first, stop)):
-        at = grain * GRAIN - batch.byte
+    marks, whole = list[tuple[int, int]](), len(data) == batch.cost
+    for at in range(first * GRAIN - batch.byte, stop * GRAIN - batch.byte, GRAIN):
         begun = int(starts.searchsorted(at))
-        if begun:  # count on from the last record that began before it
-            before = (
-                batch.lines[begun - 1]
-                - 1
-                - batch.start.lines
-                + data.count(b"\n", starts[begun - 1], at)
-            )
+        record = records - len(batch) + begun
+        if whole and marks and marks[-1][0] == record:  # inside a huge record, from the last mark
+            before = marks[-1][1] + data.count(b"\n", at - GRAIN, at)
+        elif begun:  # from the last record that began before it
+            before = batch.lines[begun - 1] - 1 - batch.start.lines
+            before += data.count(b"\n", starts[begun - 1], at)
         else:
-            before = newlines - (data.count(b"\n", at) if len(data) == batch.cost else 1)
-        marks.append((records - len(batch) + begun, before))
-    return [np.array([(first, len(marks)), *marks[::-1]], np.int64), starts + batch.byte]
+            before = newlines - (data.count(b"\n", at) if whole else 1)
+        marks.append((record, before))
+    return [np.array([(first, len(marks)), *marks], np.int64), starts + batch.byte]
 
 
 def _pieces(done: Finished, item: Input, path: str, records_before: int) -> Iterator[Write]:
