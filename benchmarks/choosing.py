@@ -18,6 +18,7 @@ from benchmarks.common import (
     encode,
     in_turn,
     note,
+    once_if_slow,
     records,
     run,
     write_texts,
@@ -27,9 +28,9 @@ from tests.recipe.chat_reference import MAKERS, ask
 
 
 def conversations(path):
-    """A quarter of the corpus, in messages of 500 characters, up to eight to a conversation."""
+    """The corpus, in messages of 500 characters, up to eight to a conversation."""
     with path.open("wb") as file:
-        for text in (record["text"] for record in itertools.islice(records(), 0, None, 4)):
+        for text in (record["text"] for record in records()):
             for start in range(0, len(text) - 500, 4000):
                 pieces = [text[at : at + 500] for at in range(start, start + 4000, 500)]
                 turns = zip(itertools.cycle(["user", "assistant"]), filter(str.strip, pieces))
@@ -39,14 +40,14 @@ def conversations(path):
 
 def chat():
     """--chat on 2 ranks against datasets.map with apply_chat_template on 2 processes"""
-    source, names = derived("chats.jsonl", conversations), ["smollm2", "qwen3"]
+    source, names = derived("conversations.jsonl", conversations), ["smollm2", "qwen3"]
     flags = "--chat", "messages", "--on-error", "skip"  # SmolLM2 drops some bytes
     ask(WORK, [], names)
     for name in names:
         peer = [sys.executable, ROOT / "benchmarks" / "chat_peer.py", source, WORK / name, WORK]
         results = in_turn(
             ours=partial(encode, source, *flags, tokenizer=WORK / name),
-            peer=partial(run, *peer, env={"PYTHONPATH": str(MAKERS)}),
+            peer=once_if_slow(partial(run, *peer, env={"PYTHONPATH": str(MAKERS)})),
         )
         compare(
             f"{name}'s template; the peer makes no mask", *results.values(), source.stat().st_size

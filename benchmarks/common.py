@@ -40,6 +40,7 @@ PEERS = ROOT / "benchmarks" / "peers.py"
 PEER_PYTHON = CACHE / "peers" / "bin" / "python"
 BIN = Path(sys.executable).parent
 ROUNDS = int(os.environ.get("ROUNDS", 3))
+TIMED_ONCE = 5  # seconds
 
 
 @dataclass
@@ -101,6 +102,18 @@ def in_turn(rounds=ROUNDS, **contenders):
         for name, contender in contenders.items():
             results[name].append(contender())
     return results
+
+
+def once_if_slow(peer):
+    """A slow peer is not run again in later rounds."""
+    slow = []
+
+    def unless_slow():
+        result = slow[0] if slow else peer()
+        slow[:] = [result] * (result.seconds > TIMED_ONCE)
+        return result
+
+    return unless_slow
 
 
 def seconds(result):

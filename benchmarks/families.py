@@ -17,12 +17,12 @@ from benchmarks.common import (
     in_turn,
     median,
     note,
+    once_if_slow,
+    peak,
     records,
     run,
     write_texts,
 )
-
-TIMED_ONCE = 5  # seconds: a slower peer is not run again in later rounds
 
 
 def kinds():
@@ -50,18 +50,16 @@ def cpu(results):
 
 
 def side_by_side(label, source, ours, peer):
-    slow = []
-
-    def unless_slow():
-        result = slow[0] if slow else peer()
-        slow[:] = [result] * (result.seconds > TIMED_ONCE)
-        return result
-
-    both = in_turn(ours=ours, peer=unless_slow).values()
-    label += " (peer timed once)" * len(slow)
+    both = in_turn(ours=ours, peer=once_if_slow(peer)).values()
     size = source.stat().st_size
     compare(f"{label}, {size / 1e6:.0f} MB", *both, size)
-    note("", " vs ".join(f"{median(side):.2f} s wall, {cpu(side):.2f} s CPU" for side in both))
+    note(
+        "",
+        " vs ".join(
+            f"{median(side):.2f} s wall, {cpu(side):.2f} s CPU, {peak(side):.0f} MB"
+            for side in both
+        ),
+    )
 
 
 def release():

@@ -21,6 +21,7 @@ from benchmarks.common import (
     encode,
     in_turn,
     note,
+    once_if_slow,
     records,
     run,
     write_texts,
@@ -63,7 +64,8 @@ def gpt2():
     size, sample_size = CORPUS.stat().st_size, sum(p.stat().st_size for p in sample.iterdir())
     compare("against a bare fastokens loop (0.8x is 1.25x its time)", *results.values(), size)
     results = in_turn(
-        ours=lambda: encode(CORPUS, tokenizer=GPT2), trove=lambda: run(*trove, env=ONE_THREAD)
+        ours=lambda: encode(CORPUS, tokenizer=GPT2),
+        trove=once_if_slow(lambda: run(*trove, env=ONE_THREAD)),
     )
     compare(
         "against datatrove, on 29 MB with tokenizers 0.23", *results.values(), size, sample_size

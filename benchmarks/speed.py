@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import sentencepiece
@@ -11,14 +12,13 @@ from benchmarks.common import (
     CORPUS,
     KINDS,
     MISTRAL,
-    PEER_PYTHON,
     PEERS,
     WORK,
     compare,
     encode,
     in_turn,
     note,
-    peak,
+    once_if_slow,
     phase_seconds,
     records,
     run,
@@ -65,19 +65,9 @@ def kernel():
 
 def command():
     """the whole command on 2 ranks, index and sync included"""
-    arguments, size = [CORPUS, WORK / "peer", MISTRAL], CORPUS.stat().st_size
-
-    def ours():
-        return encode(CORPUS)
-
-    results = in_turn(
-        ours=ours, plain=lambda: run(sys.executable, PEERS, "sentencepiece", *arguments)
-    )
-    compare("against a 2-process sentencepiece script", *results.values(), size)
-    giga = [PEER_PYTHON, PEERS, "gigatoken", *arguments]
-    results = in_turn(5, ours=ours, giga=lambda: run(*giga, env={"RAYON_NUM_THREADS": "2"}))
-    compare("against gigatoken on 2 threads", *results.values(), size)
-    note("peak memory", f"{peak(results['ours']):.0f} MB a rank vs {peak(results['giga']):.0f} MB")
+    script = partial(run, sys.executable, PEERS, "sentencepiece", CORPUS, WORK / "peer", MISTRAL)
+    results = in_turn(ours=partial(encode, CORPUS), plain=once_if_slow(script))
+    compare("against a 2-process sentencepiece script", *results.values(), CORPUS.stat().st_size)
 
 
 def shapes():
