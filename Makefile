@@ -53,7 +53,8 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint test-lowest .venv/makers/ready $(WEED)
+test: .venv/test
+	$(MAKE) -j3 lint test-lowest .venv/makers/ready $(WEED)
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/encoders/test_tokenizers.py \
 	  -k 'not llama3 and not xlmr and not preset'

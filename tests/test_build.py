@@ -19,7 +19,9 @@ def test_native_tests_under_address_and_undefined_behaviour_sanitizers(source):
     assert " passed" in sh(*command, env=env, timeout=230).stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "sdist", "git", "no compiler"])
+@pytest.mark.parametrize(
+    "origin", ["wheel", pytest.param("sdist", marks=pytest.mark.slow), "git", "no compiler"]
+)
 def test_installed_outside_the_checkout(source, tmp_path, corpus, out, origin):
     target, env = tmp_path / "site", {"CC": "false"} if origin == "no compiler" else {}
     what = source
