@@ -249,8 +249,9 @@ class TableReader:
             file = self._open_parquet(metadata=self._parquet.metadata, read_dictionary=repeated)
             for look in islice(file.iter_batches(1, [number], self._columns, use_threads=False), 1):
                 longest = max(map(_longest_repeated, look.columns))
-                at_worst = 4 * BATCH_BYTES // (longest + 1)  # were every row to hold the longest
-                step = min(step, max(at_worst, 8) if longest < BATCH_BYTES else 1)
+                step = min(
+                    step, max(BATCH_BYTES // (longest + 1), 8 if longest < BATCH_BYTES else 1)
+                )
         return cast(
             Iterator[Any],
             self._parquet.iter_batches(step, [number], self._columns, use_threads=False),
