@@ -117,7 +117,7 @@ def _find(
     count = int(done.total["keys"][key][split][0]) + (old.documents if old else 0)
     folder = os.path.join(work.spill_folder(), f"dedup-{os.urandom(4).hex()}")
     # Sorting a bucket copies its rows a few times, so each exchange gets a part of the budget.
-    cost, memory = count * (ITEM_COST + _CLAIM.itemsize), max(setup.settings.memory // 4, 1 << 16)
+    cost, memory = count * (ITEM_COST + _CLAIM.itemsize), max(setup.settings.memory // 2, 1 << 16)
     by_hash = (_items(rows["hash"][:, 0] >> np.uint64(2), rows) for rows in claims())
     buckets = reorder(phase, by_hash, positions=1 << 62, cost=cost, memory=memory, folder=folder)
     by_place = (_items(rows["place"], rows) for each in buckets for rows in _verdicts(each))
