@@ -18,8 +18,9 @@ from dist_prep.loader import Loader
 BATCH = 2
 
 
-def report(kind, step, batch):
-    os.write(1, f"\nsamples {kind} {step} {batch['sample_ids'].tolist()}\n".encode())
+def report(host, kind, step, batch):
+    """One write, so that the processes' lines do not run into each other."""
+    os.write(1, f"\n{host} {kind} {step} {batch['sample_ids'].tolist()}\n".encode())
 
 
 def loss_of(model, batch):
@@ -34,11 +35,11 @@ def with_trainer(model, train, valid, args, accumulation):
 
     class Reporting(LoaderTrainer):
         def training_step(self, model, inputs, *rest):
-            report("train", self.state.global_step, inputs)
+            report(args.host, "train", self.state.global_step, inputs)
             return super().training_step(model, inputs, *rest)
 
         def prediction_step(self, model, inputs, *rest, **options):
-            report("valid", self.state.global_step, inputs)
+            report(args.host, "valid", self.state.global_step, inputs)
             return super().prediction_step(model, inputs, *rest, **options)
 
     settings = TrainingArguments(
@@ -73,13 +74,13 @@ def with_accelerate(model, train, valid, args, accumulation):
     for step in range(done, args.steps):
         for _ in range(accumulation):
             with accelerator.accumulate(model):
-                report("train", step, batch := next(batches))
+                report(args.host, "train", step, batch := next(batches))
                 accelerator.backward(loss_of(model, batch))
                 optimizer.step()
                 optimizer.zero_grad()
         if step % 2:
             with torch.no_grad():
-                report("valid", step + 1, batch := next(iter(validation)))
+                report(args.host, "valid", step + 1, batch := next(iter(validation)))
                 accelerator.print("validation loss", loss_of(model, batch).item())
             accelerator.save_state(f"{args.folder}/{step + 1}")
     accelerator.end_training()
@@ -97,11 +98,11 @@ def with_lightning(model, train, valid, args, accumulation):
             self.model = model
 
         def training_step(self, batch):
-            report("train", self.global_step, batch)
+            report(args.host, "train", self.global_step, batch)
             return loss_of(self.model, batch)
 
         def validation_step(self, batch):
-            report("valid", self.global_step, batch)
+            report(args.host, "valid", self.global_step, batch)
 
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters())

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import sys
 import warnings
 
@@ -45,13 +44,8 @@ def settings(folder, **options):
     return TrainingArguments(folder, use_cpu=True, save_strategy="no", disable_tqdm=True, **options)
 
 
-def first_half(folder, host):
-    example(host, folder, 2, **mix(folder, 1, 0))
-
-
 def second_half(folder):
     for host in HOSTS:
-        print("\nhost", host, flush=True)
         with pytest.raises(DistPrepError, match="seed"):
             example(host, folder, 4, seed=1, **mix(folder, 1, 0))
         sources = set()
@@ -173,8 +167,7 @@ def on_two(folder):
     dealt_again(folder)
     save_raw_text(folder)
     for host in ("trainer", "lightning", "accelerate"):
-        os.write(1, f"\nhost {host}\n".encode())
-        first_half(folder, host)
+        example(host, folder, 2, **mix(folder, 1, 0))
 
 
 def on_one(folder):

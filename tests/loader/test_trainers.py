@@ -25,11 +25,10 @@ def build(prefix, count, seed, masked=False):
 
 
 def samples(output):
-    found, host = defaultdict(list), None
-    for line in output.splitlines():
-        host = line[5:] if line.startswith("host ") else host
-        if match := re.fullmatch(r"samples (\w+) (\d+) (.*)", line):
-            found[host, match[1], int(match[2])] += json.loads(match[3])
+    """The ranks print in any order, so each line says all that there is to know about it."""
+    found = defaultdict(list)
+    for host, kind, step, ids in re.findall(r"^(\w+) (train|valid) (\d+) (.*)$", output, re.M):
+        found[host, kind, int(step)] += json.loads(ids)
     return {key: sorted(ids) for key, ids in found.items()}
 
 
