@@ -184,6 +184,22 @@ def test_more_copies_of_one_text_than_fit_in_memory(tmp_path, out):
     assert (summary.documents, summary.skipped) == (2, {"duplicate": 2999})
 
 
+def test_a_long_list_has_bad_records_and_duplicates_in_the_order_of_their_lines(tmp_path, out):
+    rows = [{"text": str(n % 50)} if n % 1000 else {} for n in range(1, 60_000)]
+    folder, firsts = write(tmp_path, rows, 'é"', ()), {}
+    encode(folder, out, tokenizer=MISTRAL, dedup=True, holdout=0.3, on_error="skip")
+    lines = out.with_suffix(".skipped.jsonl").read_text().splitlines()
+    listed = list(map(json.loads, lines))
+    assert lines == list(map(json.dumps, listed))
+    wanted = [
+        (line, f'the same text as é"0.jsonl:{firsts[row["text"]]}' if row else None)
+        for line, row in enumerate(rows, 1)
+        if not row or firsts.setdefault(row["text"], line) != line
+    ]
+    found = [(e["line"], e["cause"] if e["reason"] == "duplicate" else None) for e in listed]
+    assert found == wanted
+
+
 def test_a_budget_leaves_the_rest_of_the_corpus_unread(tmp_path, out):
     folder = write(tmp_path, records(800))
     (folder / "z.jsonl").write_text('{"text": "a"}\n{broken\n')

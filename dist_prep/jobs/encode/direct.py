@@ -22,7 +22,8 @@ from dist_prep.formats.ragged import edges
 from dist_prep.jobs.encode.note import read_checked, update_note, write_checked
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup, digest
-from dist_prep.jobs.encode.tally import SPLITS, skip_lines, stream_of, usable
+from dist_prep.jobs.encode.skip_list import skip_lines
+from dist_prep.jobs.encode.tally import SPLITS, stream_of, usable
 from dist_prep.jobs.output.publishing import SKIPPED
 from dist_prep.jobs.output.shards import ShardWriter
 from dist_prep.jobs.output.workspace import Workspace

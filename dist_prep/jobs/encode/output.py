@@ -1,6 +1,5 @@
 """From the chunks in parts to stored datasets: in input order, or through the exchange."""
 
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,7 +9,6 @@ import numpy as np
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
 from dist_prep.cluster.scattered import runs_of, sums_before
-from dist_prep.cluster.shared import write_shared
 from dist_prep.formats import documents
 from dist_prep.formats.documents import HEADER_BYTES, Documents, Extent
 from dist_prep.formats.items import ITEM_COST, Items
@@ -20,13 +18,12 @@ from dist_prep.jobs.encode.budget import over_budget, runs_within
 from dist_prep.jobs.encode.finished import Finished
 from dist_prep.jobs.encode.plan import record_order
 from dist_prep.jobs.encode.setup import Setup
-from dist_prep.jobs.encode.tally import SPLITS, skip_lines, stream_of
+from dist_prep.jobs.encode.skip_list import stage_skips
+from dist_prep.jobs.encode.tally import SPLITS, stream_of
 from dist_prep.jobs.exchange import Bucket, reorder
 from dist_prep.jobs.output.parallel_merge import Run, Stored, merge_runs
-from dist_prep.jobs.output.publishing import SKIPPED
 from dist_prep.jobs.output.shards import by_shard, write_shards
 from dist_prep.jobs.output.workspace import Workspace
-from dist_prep.storage.files import Write, write_file
 
 
 def _runs_in_order(comm: Communicator, done: Finished, key: int, split: str) -> list[Run]:
@@ -89,42 +86,6 @@ def _runs_reordered(
             bucket.discard()
 
 
-def _stage_skips(work: Workspace, setup: Setup, done: Finished, key: int) -> None:
-    name = setup.recipe.keys[key]
-    path = work.staged(setup.settings.prefixes[name] + SKIPPED)
-    listing = np.flatnonzero(done.held.tallies["keys"]["listed"][:, key]).tolist()
-
-    old_inputs = setup.old[setup.settings.datasets[0]].inputs if setup.old else []
-
-    def texts(at: int) -> Iterator[bytes]:
-        item, before = setup.catalog.name(int(done.inputs[at])), int(done.lines[at])
-        payloads = done.parts.read(done.held.places[at], stream_of(key, "skips"))
-        entries = [tuple(entry) for each in payloads for entry in json.loads(each.tobytes())]
-        for stream in done.duplicates.keys() & {stream_of(key, split) for split in SPLITS}:
-            for _, line, _, first, first_line in done.duplicates[stream].of(at).tolist():
-                original = old_inputs[first].name if first < 0 else setup.catalog.name(first)
-                cause = f"the same text as {original}:{first_line}"
-                entries.append((line - before, Reason.DUPLICATE.label, cause))
-        yield skip_lines(sorted(entries), item, before, name)
-
-    def pieces() -> Iterator[Write]:
-        for at in listing:
-            offset = int(starts[at, 0])
-            for text in texts(at):
-                yield path, offset, text
-                offset += len(text)
-
-    sizes = np.zeros((len(done.inputs), 1), np.int64)
-    with Phase(work.comm, "merge") as phase:
-        if work.comm.rank == 0:
-            write_file(path)
-        for at in listing:
-            sizes[at] = sum(map(len, texts(at)))
-            phase.tick()
-    starts = sums_before(work.comm, done.held.chunks, sizes)
-    write_shared(phase, pieces(), serial=work.serial or work.remote)
-
-
 def _stored(
     work: Workspace, setup: Setup, prefix: str, runs: list[Run], total: Extent, step: int
 ) -> Stored:
@@ -160,6 +121,6 @@ def store_datasets(work: Workspace, setup: Setup, done: Finished) -> dict[str, S
                         raise over_budget(budget)
                 stored[prefix] = _stored(work, setup, prefix, runs, total, step)
         if tally["listed"]:
-            _stage_skips(work, setup, done, key)
+            stage_skips(work, setup, done, key)
     done.parts.close()
     return stored

@@ -1,7 +1,5 @@
 """What a finished chunk holds: its streams in a part, and its counts. Every count is an int64."""
 
-import json
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,12 +65,3 @@ def counts_of(tally: Any, documents: int) -> Counts:
     records, skipped = int(tally["records"]), dropped(tally)
     elsewhere = records - documents - sum(skipped.values())
     return Counts(records, elsewhere, skipped, int(tally["repaired"]))
-
-
-def skip_lines(entries: Iterable[Sequence[Any]], item: str, before: int, key: str) -> bytes:
-    """Entries of (line, reason, cause), as the list of skipped records has them."""
-    found = (
-        {"input": item, "line": before + line, "key": key, "reason": reason, "cause": cause}
-        for line, reason, cause in entries
-    )
-    return "".join(json.dumps(entry) + "\n" for entry in found).encode()
