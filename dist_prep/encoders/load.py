@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from dist_prep.encoders import spm_model, vocabularies
@@ -162,7 +162,7 @@ def _with_neighbours(
 ) -> bytes:
     """A folder or a hub id means all its files, as in transformers. A file means itself."""
     try:
-        whole = configured(data, config, partial(_config, locate))
+        whole = configured(data, config, cache(partial(_config, locate)))
     except (ValueError, LookupError, TypeError, AttributeError, InputError) as error:
         if is_file:
             return data

@@ -4,8 +4,6 @@
 /* A short unit with many tokens has a Short under this changed key, and is kept as a Long. */
 static const Key MANY = {0, (u64)0x80 << 56};
 
-INLINE int same(Key a, Key b) { return !((a[0] ^ b[0]) | (a[1] ^ b[1])); }
-
 INLINE int same_long(const Key *a, const Key *b) {
     return same((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]), (Key){0});
 }
@@ -13,8 +11,7 @@ INLINE int same_long(const Key *a, const Key *b) {
 /* A miss's length and kind. */
 INLINE int label_of(const Miss *miss) { return miss->key[miss->line ? 0 : 3][1] >> 56; }
 
-void cache_clear(Cache *c, int used) {
-    if (used) memset(c, 0, sizeof *c);
+void cache_prepare(Cache *c) {
     for (int unsplit = 0; unsplit < 2; unsplit++)
         for (u64 length = 0; length <= 16; length++) {
             memset(&c->key_parts[unsplit][length].keep, 0xff, length % 16);

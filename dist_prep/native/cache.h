@@ -44,10 +44,12 @@ typedef struct Cache {
     struct { Key keep, add; } key_parts[2][17];
 } Cache;
 
+INLINE int same(Key a, Key b) { return !((a[0] ^ b[0]) | (a[1] ^ b[1])); }
+
 INLINE Short *line_of(Cache *cache, Key key) {
     return cache->shorts[(key[0] * 0x9e3779b97f4a7c15u + key[1] * 0xd6e8feb86659fd93u) >> (64 - SHORT_BITS)];
 }
 
-void cache_clear(Cache *, int used);
+void cache_prepare(Cache *); /* in zeroed memory */
 u8 *leave_gap(Kernel *, const u8 *unit, size_t size, Key key, Short *line, u8 *to);
 u8 *settle(Kernel *, u8 *to);

@@ -181,7 +181,7 @@ size_t kernel_size(Kernel *k, u32 merge_count) {
 }
 
 int kernel_prepare(Kernel *k, u8 *memory, const u32 *merge_rows, u32 merge_count, const u32 *whole_ids) {
-    cache_clear(k->cache = (Cache *)memory, 0);
+    cache_prepare(k->cache = (Cache *)memory);
     literals_prepare(k->literals), literals_prepare(k->literals + 1);
     k->spanned = memory + sizeof(Cache);
     note_spans(k, &k->whole.pieces);

@@ -61,7 +61,7 @@ static PyObject *finish_call(KernelObject *self, Views *views, Py_ssize_t result
     Kernel *k = &self->kernel;
     if (k->scratch_size > KEPT_SCRATCH) free(k->scratch), k->scratch = NULL, k->scratch_size = 0;
     if (!self->failure[0]) return release(views, result < 0 ? PyErr_NoMemory() : PyLong_FromSsize_t(result));
-    cache_clear(k->cache, 1); /* it may hold units that were split without their classes */
+    cache_prepare(memset(k->cache, 0, sizeof(Cache))); /* it may hold units that were split without their classes */
     PyErr_Restore(self->failure[0], self->failure[1], self->failure[2]);
     self->failure[0] = NULL;
     return release(views, NULL);

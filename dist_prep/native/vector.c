@@ -57,7 +57,7 @@ INLINE V NAMED(lookup128)(const u8 *table, V v) {
     return v;
 }
 INLINE V NAMED(lookup16)(const u8 *table, V v) { return NAMED(lookup128)(table, v & 15); }
-INLINE int NAMED(same)(Key a, Key b) { return !((a[0] ^ b[0]) | (a[1] ^ b[1])); }
+INLINE int NAMED(same)(Key a, Key b) { return same(a, b); }
 INLINE int32_t NAMED(least16)(const int32_t *some) {
     int32_t least = *some;
     for (int i = 1; i < 16; i++) least = some[i] < least ? some[i] : least;
