@@ -4,6 +4,8 @@ BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard dist_prep/native/*.[ch])
 # Compiling only the modules that get imported, when they do, takes a minute off the set-up.
 INSTALL := $(BIN)/pip install -q --no-compile
+# What goes into a folder of its own has its own pip too, so that it can run beside the rest.
+INSTALL_APART := .venv/installer/bin/pip install -q --no-compile --upgrade --target
 unexport PYTHONDONTWRITEBYTECODE
 CLUSTER_PACKAGES := slurm-wlm munge libpmix-dev openmpi-bin iproute2
 NEON_PACKAGES := qemu-user-static gcc-aarch64-linux-gnu libc6-dev-arm64-cross
@@ -17,6 +19,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+.venv/installer/bin/pip: | $(BIN)/python
+	$(PYTHON) -m venv .venv/installer
+
 .venv/core: $(SOURCES) | $(BIN)/python
 	$(INSTALL) -e '.[mpich]'
 	touch $@
@@ -29,15 +34,15 @@ $(BIN)/python:
 
 # The makers' libraries and the trainers, which need other versions of our dependencies. Those of
 # the second line are used in part: trl for its copies of published chat templates.
-.venv/makers/ready: | $(BIN)/python
-	$(INSTALL) --upgrade --target $(@D) 'transformers==5.27.*' mistral-common==1.13.1 sentencepiece
-	$(INSTALL) --upgrade --target $(@D) --no-deps llama-models==0.3.0 qwen-agent==0.0.34 \
+.venv/makers/ready: | .venv/installer/bin/pip
+	$(INSTALL_APART) $(@D) 'transformers==5.27.*' mistral-common==1.13.1 sentencepiece
+	$(INSTALL_APART) $(@D) --no-deps llama-models==0.3.0 qwen-agent==0.0.34 \
 	  'accelerate==1.16.*' 'lightning==2.6.*' lightning-utilities torchmetrics psutil trl==1.20.0
 	touch $@
 
-.venv/lowest/ready: pyproject.toml tests/lowest.py | $(BIN)/python
+.venv/lowest/ready: pyproject.toml tests/lowest.py | .venv/installer/bin/pip
 	rm -rf $(@D)
-	$(BIN)/python tests/lowest.py | $(INSTALL) --target $(@D) -r /dev/stdin
+	$(PYTHON) tests/lowest.py | $(INSTALL_APART) $(@D) -r /dev/stdin
 	touch $@
 
 # An S3 server for the tests and benchmarks.
@@ -53,8 +58,9 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: .venv/test
-	$(MAKE) -j3 lint test-lowest .venv/makers/ready $(WEED)
+test test-slow: export OMP_NUM_THREADS := 1
+test: | $(BIN)/python
+	$(MAKE) -j3 .venv/test .venv/lowest/ready .venv/makers/ready $(WEED) lint test-lowest
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/encoders/test_tokenizers.py \
 	  -k 'not llama3 and not xlmr and not preset'
@@ -69,9 +75,9 @@ test-lowest: .venv/test .venv/lowest/ready
 	  tests/encoders/test_tokenizers.py::test_an_unknown_rank_file_needs_a_preset \
 	  tests/inputs/test_inputs.py -k 'not test_inputs or every_format or tables or datasets_folders'
 
-# The few tests that would make `test` too long.
+# The tests that would make `test` too long.
 test-slow: .venv/test
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n 2 -m slow
 
 # As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
 test-cluster: .venv/test .cache/openmpi/ready

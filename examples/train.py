@@ -42,4 +42,5 @@ for batch in itertools.islice(loader, max(last_step - state["step"], 0)):
         print(f"step {state['step']} loss {mean:.6f}", flush=True)
 
 dcp.save(state, checkpoint_id=folder / f"step-{state['step']:08d}")
+dist.barrier()
 dist.destroy_process_group()

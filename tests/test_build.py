@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.helpers import BIN, MISTRAL, documents, expected, real_texts, sh
+from tests.marks import slow
 from tests.sanitized import copy_source, sanitized_pytest
 
 
@@ -15,13 +16,12 @@ def source(tmp_path):
 
 
 def test_native_tests_under_address_and_undefined_behaviour_sanitizers(source):
-    command, env = sanitized_pytest(source, "tests/native")
+    # That normalizer is the library's, and changes nothing in the C.
+    command, env = sanitized_pytest(source, "tests/native", "-k", "not nmt_nfkc")
     assert " passed" in sh(*command, env=env, timeout=230).stdout
 
 
-@pytest.mark.parametrize(
-    "origin", ["wheel", pytest.param("sdist", marks=pytest.mark.slow), "git", "no compiler"]
-)
+@pytest.mark.parametrize("origin", ["wheel", slow("sdist"), slow("git"), "no compiler"])
 def test_installed_outside_the_checkout(source, tmp_path, corpus, out, origin):
     target, env = tmp_path / "site", {"CC": "false"} if origin == "no compiler" else {}
     what = source

@@ -14,6 +14,7 @@ from dist_prep.formats.jsonl_index import GRAIN
 from dist_prep.inputs import indexed_jsonl, indexing
 from dist_prep.jobs.index import run_index
 from tests.helpers import jsonl, names, on_ranks, real_texts, tool, write_jsonl
+from tests.marks import slow
 
 BOM = b"\xef\xbb\xbf"
 AWKWARD = BOM + b'{"a":1}\r\n\n \t\r\n  {"b":"\xc3\xa9"}\n\n{}\n   \n{"c":3}'
@@ -52,7 +53,7 @@ def build_afresh(comm, groups):
     return found
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 7])
+@pytest.mark.parametrize("ranks", [slow(2), 3, 7])
 def test_same_index_on_any_ranks_with_a_boundary_at_every_byte(tmp_path, ranks):
     # Padding either end moves each rank's boundary over every byte of the awkward text.
     pads = range(len(AWKWARD) + 1) if ranks < 7 else range(0, len(AWKWARD), 9)

@@ -32,6 +32,7 @@ from tests.helpers import (
     tool,
     write_jsonl,
 )
+from tests.marks import slow
 
 BAD = b'{"text": "one"}\n\n{"content": "x"}\n{"text": ""}\nnot json\n{"text": 7}\n{"text": "two"}'
 
@@ -63,7 +64,7 @@ def encode_cases(comm, cases, folder):
     return found
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 7])
+@pytest.mark.parametrize("ranks", [slow(2), 3, slow(7)])
 def test_same_bytes_on_any_ranks_and_merge_mode(tmp_path, corpus, ranks):
     (tmp_path / "bad.jsonl").write_bytes(b"\xef\xbb\xbf" + BAD)
     one = write_jsonl(tmp_path / "one.jsonl", ["fewer records than ranks"])

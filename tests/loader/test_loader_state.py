@@ -158,6 +158,7 @@ def through_dcp(comm, sources, folder):
     return found
 
 
+@pytest.mark.slow
 def test_rescaling_through_torch_distributed_checkpoint(sources, tmp_path):
     import torch.distributed.checkpoint as dcp
 
