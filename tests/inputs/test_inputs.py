@@ -365,6 +365,15 @@ def test_awkward_tables(tmp_path, out):
     assert max(map(len, Reading(("text",), NO_LIMIT, None).open(item).piece(0, 1, 1, int))) < 12
 
 
+def test_one_long_text_does_not_make_all_the_batches_of_a_table_tiny(tmp_path):
+    texts = ["long " * 60_000, *real_texts(1000, 1500)]
+    parquet.write_table(table(texts), tmp_path / "a.parquet")
+    item = list_inputs(OneProcess(), [str(tmp_path / "a.parquet")])[0]
+    batches = list(Reading(("text",), NO_LIMIT, None).open(item).piece(0, 1, 1, int))
+    assert [row["text"] for batch in batches for row in batch.values()] == texts
+    assert 1 < len(batches) < 6
+
+
 @pytest.mark.parametrize("ending", ["gz", "zst"])
 def test_a_file_that_compresses_very_well_is_still_cut_evenly(tmp_path, ending):
     data = jsonl(["the same prompt again " * 40] * 20_000)

@@ -252,10 +252,21 @@ class TableReader:
                 step = min(
                     step, max(BATCH_BYTES // (longest + 1), 8 if longest < BATCH_BYTES else 1)
                 )
-        return cast(
-            Iterator[Any],
-            self._parquet.iter_batches(step, [number], self._columns, use_threads=False),
+        return self._joined(
+            self._parquet.iter_batches(step, [number], self._columns, use_threads=False)
         )
+
+    def _joined(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """A step allows for the longest text in every row, so most batches come out tiny."""
+        apart = not self._columns or "dictionary" in str(self._schema)  # its codes could overflow
+        for first in batches:
+            some, size, rows = [first], first.get_total_buffer_size(), len(first)
+            while not apart and size < BATCH_BYTES // 2 and rows < _MOST_ROWS // 2:
+                if (more := next(batches, None)) is None:
+                    break
+                some.append(more)
+                size, rows = size + more.get_total_buffer_size(), rows + len(more)
+            yield self._arrow.concat_batches(some) if some[1:] else first
 
     def _refuse_huge_pages(self, column: Any, row: int) -> None:
         """A large page of ordinary texts is decoded, as far as memory allows."""
