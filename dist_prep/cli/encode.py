@@ -148,9 +148,8 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
     yield row("records", summary.records)
     yield row("documents", summary.documents)
     yield row("skipped", by_reason(summary.skipped))
-    yield row(
-        "tokens", f"{summary.tokens:,}, one for {preview['bytes_per_token']:.2f} bytes of input"
-    )
+    density = f", one for {preview['bytes_per_token']:.2f} bytes of input"
+    yield row("tokens", f"{summary.tokens:,}" + density * bool(summary.tokens))
     yield row("disk", f"{preview['disk'] / 1e6:,.1f} MB; a merge needs as much again while it runs")
     yield row(
         "time", f"{preview['core_seconds']:,.1f} s of encoding on one core ({summary.engine})"

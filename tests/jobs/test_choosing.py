@@ -276,6 +276,21 @@ def test_a_changed_function_is_other_work_and_is_never_imported_by_name(tmp_path
     assert manifest(out)["options"]["map"].startswith("f ")
 
 
+def test_a_dry_run_names_a_field_that_it_never_saw(tmp_path, out):
+    command = "encode", write(tmp_path, records(20)), "-o", out, "--tokenizer", MISTRAL, "--dry-run"
+    wrong, right = (tool(*command, "--where", f"{name} > 1") for name in ("scor", "score"))
+    assert "scor, which no record of the sample has (found text, score" in wrong.stderr
+    assert "bytes of input" not in wrong.stdout
+    assert "bytes of input" in right.stdout and "warning" not in right.stderr
+
+
+def test_a_rerun_on_more_inputs_offers_append(tmp_path, out):
+    old, new = (write(tmp_path, records(4), name, ()) for name in ("old", "new"))
+    encode(old, out, tokenizer=MISTRAL)
+    with pytest.raises(DistPrepError, match=r"a new input.*pass --append"):
+        encode([old, new], out, tokenizer=MISTRAL)
+
+
 def test_a_dry_run_writes_nothing(tmp_path, out):
     folder = write(tmp_path, records(300))
     before = set(tmp_path.rglob("*"))

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError
@@ -40,14 +41,22 @@ def _fields_found(setup: Setup) -> str:
     return ", ".join(list(dict.fromkeys(name for each in records for name in names(each, "")))[:40])
 
 
+def unseen_field(setup: Setup, seen: Array, among: str) -> str | None:
+    """What to say if `seen`, the count of records with each field of --where, has a zero."""
+    if not (where := setup.recipe.where) or seen.all():
+        return None
+    return (
+        f"--where names the field {where.fields[seen.argmin()]}, which no {among} has "
+        f"(found {_fields_found(setup) or 'none'}). Mend it; a text needs quotation marks."
+    )
+
+
 def _judge(setup: Setup, total: Any) -> None:
     for notice in setup.recipe.encoder.notices():
         log.warning("%s", notice)
-    if (where := setup.recipe.where) and not total["seen"].all() and total["records"]:
-        raise InputError(
-            f"--where names the field {where.fields[total['seen'].argmin()]}, which no record has "
-            f"(found {_fields_found(setup) or 'none'}). Mend it; a text needs quotation marks."
-        )
+    filtered = setup.recipe.where and total["records"]
+    if filtered and (fault := unseen_field(setup, total["seen"], "record")):
+        raise InputError(fault)
     if count := int(total["unaligned"]):
         log.warning(
             "the keys' datasets do not match document for document: %d record(s) are skipped or "

@@ -3,6 +3,7 @@
 Some of the input is read, to learn how much text its bytes hold. A part of that is encoded.
 """
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -18,10 +19,12 @@ from dist_prep.inputs.batch import Batch, LineBatch
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.appending import for_append
+from dist_prep.jobs.encode.checks import unseen_field
 from dist_prep.jobs.encode.job import Summary
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
 
+log = logging.getLogger(__name__)
 _FILES, _READ, _ENCODED = 64, 768 << 20, 96 << 20  # the last two in bytes of text
 
 
@@ -57,6 +60,7 @@ def _estimate(setup: Setup) -> Summary:
     s, recipe, catalog, started = setup.settings, setup.recipe, setup.catalog, time.monotonic()
     total, first, encoded, busy = Counter[str](), None, 0, 0.0
     rate = min(_ENCODED / max(min(int((catalog.sizes * catalog.expansions).sum()), _READ), 1), 1)
+    seen = np.zeros(len(recipe.where.fields) if recipe.where else 0, np.int64)
     for _, share, batches in _sample(setup, lambda _: None):
         found, cost, read, taken = Counter[str](), 0, 0, 0
         for batch in batches:
@@ -65,6 +69,8 @@ def _estimate(setup: Setup) -> Summary:
                 continue
             taken, began = taken + weight, time.monotonic()
             for outcome in recipe.apply(batch, skip_errors=s.on_error == "skip"):
+                if outcome.seen:
+                    seen += outcome.seen
                 kept = outcome.kept
                 train = kept if outcome.held_out is None else kept & ~outcome.held_out
                 sizes = np.diff(outcome.documents.bounds()[2])
@@ -93,6 +99,8 @@ def _estimate(setup: Setup) -> Summary:
         total.update(
             {name: round(count * scale) for name, count in (found | {"bytes": taken}).items()}
         )
+    if encoded and (fault := unseen_field(setup, seen, "record of the sample")):
+        log.warning("%s", fault)
     part = min((s.options.count or np.inf) / max(total["records"], 1), 1)
     part = min((s.options.max_tokens or np.inf) / max(total["tokens"], 1), part)
     counts: dict[str, Any] = {name: round(count * part) for name, count in total.items()}

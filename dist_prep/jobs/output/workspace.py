@@ -38,8 +38,9 @@ _OBSOLETE = ".obsolete"
 
 def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
     since = f", and since it was written {'; '.join(changes)}" if changes else ""
+    grown = " If only new inputs were added, pass --append." * bool(changes)
     return DistPrepError(
-        f"{path}: exists{since}. Pass --overwrite to replace it, or choose another -o."
+        f"{path}: exists{since}. Pass --overwrite to replace it, or choose another -o.{grown}"
     )
 
 
