@@ -61,7 +61,7 @@ TARGET static size_t NAMED(pair_cuts)(Kernel *k, const u8 *text, size_t from, si
         for (int i = 0; i < SIZE; i++) {
             uint16_t two;
             memcpy(&two, window + block + i - 1, 2);
-            ((volatile u8 *)found)[block + i] = table[two]; /* a compiler's vectors are slower here */
+            found[block + i] = table[two];
         }
     Edge *next = edges;
     for (size_t i = 0; i < length; i += SIZE) {
