@@ -47,7 +47,7 @@ MOMENTS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KILLS", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KILLS", len(MOMENTS)))))
 def test_killed_at_a_random_moment(tmp_path, seed):
     rng, phase = random.Random(seed), list(MOMENTS)[seed % 5]
     source = write_jsonl(tmp_path / "in" / "data.jsonl", real_texts(1500))

@@ -41,7 +41,7 @@ def test_rows_are_the_same_on_any_topology_and_through_any_chain_of_resumes(sour
     wanted = take([loader(**options)], 384)
     assert list(wanted) == list(range(384))
     found, states = {}, None
-    for world, workers in [(4, 0), (3, 2), (6, 0), (1, 2), (2, 0), (2, 0), (3, 0), (1, 0)]:
+    for world, workers in [(4, 2), (3, 0), (6, 0), (1, 2), (2, 0), (2, 2), (3, 2), (1, 0)]:
         loaders = ranks(world, num_workers=workers, batch_size=1 + world % 3, **options)
         for each in loaders if states else ():
             each.load_state_dict(json.loads(json.dumps(states)))
