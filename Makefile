@@ -14,7 +14,7 @@ WEED := .cache/seaweedfs/bin/weed
 FUZZ_SECONDS ?= 600
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-lowest test-slow test-cluster test-readers test-neon fuzz soak wheel lint bench exact clean
+.PHONY: demo test test-lowest test-slow test-seaweedfs test-cluster test-readers test-neon fuzz soak wheel lint bench exact clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -45,7 +45,7 @@ $(BIN)/python:
 	$(PYTHON) tests/lowest.py | $(INSTALL_APART) $(@D) -r /dev/stdin
 	touch $@
 
-# An S3 server for the tests and benchmarks.
+# A real S3 server, for test-seaweedfs and the benchmarks.
 $(WEED):
 	micromamba create -q -y -p $(CURDIR)/.cache/seaweedfs -c conda-forge 'seaweedfs=4.18'
 
@@ -60,7 +60,7 @@ lint: .venv/test
 
 test test-slow: export OMP_NUM_THREADS := 1
 test: | $(BIN)/python
-	$(MAKE) -j3 .venv/test .venv/lowest/ready .venv/makers/ready $(WEED) lint test-lowest
+	$(MAKE) -j3 .venv/test .venv/lowest/ready .venv/makers/ready lint test-lowest
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	PYTHONPATH=.venv/tokenizers-0 $(BIN)/pytest -q -n 2 tests/encoders/test_tokenizers.py \
 	  -k 'not llama3 and not xlmr and not preset'
@@ -78,6 +78,10 @@ test-lowest: .venv/test .venv/lowest/ready
 # The tests that would make `test` too long.
 test-slow: .venv/test
 	$(BIN)/pytest -q -n 2 -m slow
+
+# The bucket tests on a real object store, in place of the mock. It needs micromamba.
+test-seaweedfs: .venv/test $(WEED)
+	S3_SERVER=seaweedfs $(BIN)/pytest -q -n 2 tests/storage
 
 # As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
 test-cluster: .venv/test .cache/openmpi/ready

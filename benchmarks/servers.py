@@ -1,4 +1,4 @@
-"""An S3 server and a proxy that misbehaves, both on loopback. The tests use them too."""
+"""Two S3 servers and a proxy that misbehaves, all on loopback. The tests use them too."""
 
 import asyncio
 import os
@@ -6,15 +6,18 @@ import random
 import re
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 
 from benchmarks.common import CACHE
 
 WEED = CACHE / "seaweedfs" / "bin" / "weed"
 BUCKET = "data"
+_REFUSALS = {"throttle": b"503 Slow Down", "fail": b"500 Internal Error", "deny": b"403 Forbidden"}
 
 
 def s3_environment(port):
@@ -51,31 +54,19 @@ def _free_ports(count):
 
 
 @contextmanager
-def seaweedfs(folder):
-    """Yields the port of a new server that has the bucket BUCKET."""
-    if not WEED.exists():
-        raise RuntimeError(f"{WEED} is missing. Run `make .cache/seaweedfs/bin/weed`.")
-    parts = ("s3", "master", "volume", "filer")
-    names = [f"{part}.port{kind}" for kind in ("", ".grpc") for part in parts]
-    ports = dict(zip(names, _free_ports(len(names)), strict=True))
-    port, env = ports["s3.port"], os.environ | s3_environment(ports["s3.port"])
-    command = [WEED, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
-    command += ["-master.telemetry=false", "-volume.max=50", "-master.volumeSizeLimitMB=512"]
-    command += ["-s3.port.iceberg=0"]
-    command += [f"-{name}={number}" for name, number in ports.items()]
-    master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
+def _serving(command, port, folder, make_bucket):
+    """Runs an S3 server, and waits until it takes an object into the bucket BUCKET."""
+    env = os.environ | s3_environment(port)
     with open(folder / "log", "wb") as log:
         server = subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + 90
         while True:
             if server.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError("SeaweedFS did not start:\n" + (folder / "log").read_text())
+                raise RuntimeError("the server did not start:\n" + (folder / "log").read_text())
             with suppress(Exception):
                 socket.create_connection(("127.0.0.1", port)).close()
-                create = f"s3.bucket.create -name {BUCKET}\n".encode()
-                shell = [WEED, "shell", master]
-                subprocess.run(shell, input=create, capture_output=True, timeout=20, check=False)
+                make_bucket()
                 bucket_at(port).put("ready", b"yes")
                 break
             time.sleep(0.2)
@@ -83,6 +74,40 @@ def seaweedfs(folder):
     finally:
         server.kill()
         server.wait()
+
+
+def moto(folder):
+    """A context that gives the port of a new mock of S3, which pip can install."""
+    (port,) = _free_ports(1)
+
+    def make_bucket():
+        with closing(HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
+            connection.request("PUT", f"/{BUCKET}")
+            connection.getresponse().read()
+
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    return _serving(command, port, folder, make_bucket)
+
+
+def seaweedfs(folder):
+    """A context that gives the port of a new SeaweedFS, which is a real object store."""
+    if not WEED.exists():
+        raise RuntimeError(f"{WEED} is missing. Run `make .cache/seaweedfs/bin/weed`.")
+    parts = ("s3", "master", "volume", "filer")
+    names = [f"{part}.port{kind}" for kind in ("", ".grpc") for part in parts]
+    ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    command = [WEED, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
+    command += ["-master.telemetry=false", "-volume.max=50", "-master.volumeSizeLimitMB=512"]
+    command += ["-s3.port.iceberg=0"]
+    command += [f"-{name}={number}" for name, number in ports.items()]
+    master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
+
+    def make_bucket():
+        create = f"s3.bucket.create -name {BUCKET}\n".encode()
+        shell = [WEED, "shell", master]
+        subprocess.run(shell, input=create, capture_output=True, timeout=20, check=False)
+
+    return _serving(command, ports["s3.port"], folder, make_bucket)
 
 
 class Proxy:
@@ -135,8 +160,7 @@ class Proxy:
                 fault = self._random.choice(self.faults) if chosen else None
                 self.counts.update({"requests": 1, "up": len(body), fault: 1})
                 await asyncio.sleep(self.delay)
-                if fault in ("throttle", "fail"):
-                    status = b"503 Slow Down" if fault == "throttle" else b"500 Internal Error"
+                if status := _REFUSALS.get(fault):
                     to_client.write(b"HTTP/1.1 %b\r\ncontent-length: 0\r\n\r\n" % status)
                 elif fault != "stall":
                     to_server.write(head + body)

@@ -3,14 +3,15 @@ from contextlib import ExitStack
 
 import pytest
 
-from benchmarks.servers import BUCKET, Proxy, bucket_at, s3_environment, seaweedfs
+from benchmarks.servers import BUCKET, Proxy, bucket_at, moto, s3_environment, seaweedfs
 from dist_prep.storage import servers
 from tests.sharding import write_inputs
 
 
 @pytest.fixture(scope="session")
 def s3_port(tmp_path_factory):
-    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as port:
+    server = {"moto": moto, "seaweedfs": seaweedfs}[os.environ.get("S3_SERVER", "moto")]
+    with server(tmp_path_factory.mktemp("s3")) as port:
         yield port
 
 

@@ -6,6 +6,7 @@ import gzip
 import json
 import lzma
 import multiprocessing
+import os
 import tarfile
 import time
 import zipfile
@@ -15,6 +16,7 @@ import pytest
 from backports import zstd
 from pyarrow import parquet
 
+from benchmarks.servers import Proxy, s3_environment
 from dist_prep import DistPrepError, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.jobs.export import ExportSettings, run_export
@@ -132,8 +134,12 @@ def test_an_object_that_changes_between_resumes(bucket, source):
         encode(bucket / "in", bucket / "out/web", **SHARDED)
 
 
-def test_each_mistake_has_its_message(bucket, source, out):
+def test_each_mistake_has_its_message(bucket, s3_port, source, out, request):
     url, wrong = bucket.upload(source), {"AWS_SECRET_ACCESS_KEY": "not-the-key"}
+    if os.environ.get("S3_SERVER") != "seaweedfs":  # the mock takes any key
+        guard = Proxy(s3_port, share=1, faults=["deny"]).__enter__()
+        request.addfinalizer(guard.__exit__)
+        wrong = s3_environment(guard.port) | wrong
     for paths, env, words in [
         ((url, out), wrong, "refuses access"),
         (("s3://absent/in", out), {}, "no such bucket"),
