@@ -140,7 +140,8 @@ def manifest(prefix):
 
 
 def names(folder):
-    return sorted(os.listdir(folder))
+    """All but the receipts, which tests/jobs/test_neighbours.py looks after."""
+    return sorted(name for name in os.listdir(folder) if not name.endswith(".dist_prep"))
 
 
 def one_error(result, *words):

@@ -10,6 +10,7 @@ from dist_prep.cli.flags import Parser, add_dataset, add_ranks
 from dist_prep.cli.report import by_reason, row, shown, table
 from dist_prep.cli.terminal import one_line
 from dist_prep.errors import UsageError, require
+from dist_prep.storage import store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
     from dist_prep.cluster.comm import Communicator
 
+_PLOT_MARK = "dist-prep info --plot"
 SUMMARY = "describe a dataset"
 EXAMPLE = "out/web"
 _INPUTS_SHOWN = 10
@@ -132,7 +134,14 @@ def _plot(facts: "dict[str, Any]", prefix: str, path: str) -> None:
     axes.set(xlabel="length in tokens", ylabel="documents")
     axes.set_title(f"{os.path.basename(prefix)}: {facts['tokens']:,} tokens", parse_math=False)
     axes.tick_params("x", labelrotation=60)
+    kind = os.path.splitext(path)[1].lower()
+    if not kind:
+        path, kind = path + ".png", ".png"
+    if os.path.lexists(path) and _PLOT_MARK.encode() not in store.read(path, 1 << 22):
+        raise UsageError(f"--plot {path}: exists, and is no plot of ours. Choose another name.")
+    # These formats can say who made them, so that a later plot may replace this one.
+    marked = {"metadata": {"Creator": _PLOT_MARK}} if kind in (".png", ".svg", ".pdf") else {}
     try:
-        figure.savefig(path, dpi=120)
+        figure.savefig(path, dpi=120, **marked)
     except ValueError as error:
         raise UsageError(f"--plot {path}: {error}.") from None

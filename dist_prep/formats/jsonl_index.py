@@ -73,8 +73,7 @@ def line_pieces(path: str, source_size: int, record: int, bounds: Array) -> Iter
 
 
 def is_ours(file: File) -> bool:
-    """An empty file is what a crash may leave of ours."""
-    return file.read(0, len(MAGIC)) in (MAGIC, b"")
+    return file.read(0, len(MAGIC)) == MAGIC
 
 
 def fresh_records(file: File, stamp: Stamp) -> int | None:

@@ -6,10 +6,8 @@ identity, so that adding one changes neither for the jobs that do not use it.
 
 import json
 import re
-import types
-import typing
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -18,6 +16,7 @@ import numpy as np
 from dist_prep.arrays import DType
 from dist_prep.errors import check_version, damaged
 from dist_prep.formats.documents import Extent
+from dist_prep.formats.stored_json import build, dump, stated
 from dist_prep.storage import store
 
 FORMAT = "dist_prep"
@@ -179,6 +178,10 @@ class Manifest:
     def masked(self) -> bool:
         return bool(self.shards[0].mask_checksum)
 
+    @property
+    def is_held_out(self) -> bool:
+        return self.options is not None and self.options.split == "valid"
+
     def holding(self, shards: list[Shard], **others: Any) -> "Manifest":
         documents, sequences, tokens = (sum(each.size[n] for each in shards) for n in range(3))
         sizes: dict[str, Any] = {"documents": documents, "sequences": sequences, "tokens": tokens}
@@ -203,13 +206,7 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         newer = self.masked or any(each.origins_checksum for each in self.shards)
-        return _dump({"format": FORMAT, "version": 1 + newer, **stated(self)})
-
-
-def stated(value: Any) -> dict[str, Any]:
-    """A dataclass's fields, less the optional ones that have their default."""
-    found = ((each, getattr(value, each.name)) for each in fields(value))
-    return {each.name: item for each, item in found if item != each.default}
+        return dump({"format": FORMAT, "version": 1 + newer, **stated(self)})
 
 
 def other_tokenizer(named: Mapping[str, TokenizerFacts | None]) -> tuple[str, str] | None:
@@ -217,33 +214,6 @@ def other_tokenizer(named: Mapping[str, TokenizerFacts | None]) -> tuple[str, st
     known = [(name, facts) for name, facts in named.items() if facts]
     others = (name for name, facts in known if not facts.is_same_tokenizer(known[0][1]))
     return next(((known[0][0], name) for name in others), None)
-
-
-def _dump(value: dict[str, Any]) -> bytes:
-    return json.dumps(value, indent=1, default=stated).encode() + b"\n"
-
-
-def _build(kind: Any, value: Any, where: str) -> Any:
-    """`value` as the annotated type `kind`; a ValueError says what does not fit."""
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return None if value is None else _build(inner[0], value, where)
-    stored: Any = dict if is_dataclass(kind) else list if origin is tuple else origin or kind
-    if type(value) is not stored:
-        raise ValueError(f"{where} is missing or has the wrong type")
-    if origin in (list, tuple):
-        return origin(_build(inner[0], item, where) for item in value)
-    if origin is dict:
-        return {name: _build(inner[1], item, name) for name, item in value.items()}
-    if is_dataclass(kind):
-        wanted = (each for each in fields(kind) if each.name in value or each.default is MISSING)
-        parts = {
-            each.name: _build(each.type, value.get(each.name, ...), each.name) for each in wanted
-        }
-        return cast(Any, kind)(**parts)
-    if isinstance(value, int) and not where.endswith("seed") and not 0 <= value < 1 << 62:
-        raise ValueError(f"{where} is {value}")
-    return value
 
 
 def _well_named(shards: list[Shard]) -> bool:
@@ -257,13 +227,18 @@ def _well_named(shards: list[Shard]) -> bool:
     )
 
 
+def is_manifest(path: str) -> bool:
+    """Another tool's file, or the corpus itself, may have a manifest's name."""
+    head = store.read(path, 4096)
+    return any(mark in head for mark in _MARKS)
+
+
 def read_manifest(prefix: str) -> Manifest | None:
     """None if there is no manifest of ours."""
     path = prefix + ".json"
     try:
-        head = store.read(path, 4096)
-        if not any(mark in head for mark in _MARKS):
-            return None  # another tool's file, or the corpus itself, under the same name
+        if not is_manifest(path):
+            return None
         data = store.read(path)
     except FileNotFoundError:
         return None
@@ -271,8 +246,8 @@ def read_manifest(prefix: str) -> Manifest | None:
         raw = json.loads(data)
         if type(raw) is not dict or raw.get("format") != FORMAT:
             raise ValueError("it does not name its format")
-        check_version(path, _build(int, raw.get("version"), "version"), VERSION)
-        manifest: Manifest = _build(Manifest, raw, "the manifest")
+        check_version(path, build(int, raw.get("version"), "version"), VERSION)
+        manifest: Manifest = build(Manifest, raw, "the manifest")
         total = [sum(shard.size[n] for shard in manifest.shards) for n in range(3)]
         if total != [manifest.documents, manifest.sequences, manifest.tokens]:
             raise ValueError("its shards do not add up to its totals")
@@ -287,12 +262,22 @@ def read_manifest(prefix: str) -> Manifest | None:
     return manifest
 
 
+def holdout_of(prefix: str) -> str | None:
+    """The prefix of the documents that were held out from a dataset, if they stand beside it."""
+    train = read_manifest(prefix)
+    valid = read_manifest(prefix + "_valid") if train else None
+    if not (train and valid and valid.is_held_out):
+        return None
+    was_split = train.options is not None and train.options.holdout is not None
+    return prefix + "_valid" if was_split or train.inputs == valid.inputs else None
+
+
 def shard_suffix(number: int) -> str:
     return f"-{number:05d}"
 
 
 def run_bytes(facts: dict[str, Any]) -> bytes:
-    return _dump({"format": FORMAT + ".run", "version": _RUN_VERSION, **facts})
+    return dump({"format": FORMAT + ".run", "version": _RUN_VERSION, **facts})
 
 
 def read_run(prefix: str) -> dict[str, Any]:
@@ -301,4 +286,5 @@ def read_run(prefix: str) -> dict[str, Any]:
         facts = json.loads(store.read(prefix + ".run.json"))
     except (FileNotFoundError, ValueError):
         return {}
-    return facts if type(facts) is dict and facts.get("version") == _RUN_VERSION else {}
+    is_ours = type(facts) is dict and facts.get("format") == FORMAT + ".run"
+    return facts if is_ours and facts.get("version") == _RUN_VERSION else {}

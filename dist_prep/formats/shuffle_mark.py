@@ -1,29 +1,29 @@
-"""The extended attribute on a shuffle's output. JSONL has no room to say which job wrote it.
+"""How a shuffle's output is known for what it is, since JSONL has no room to say so.
 
-It is a convenience: where the file system has no such attributes, a file simply has no mark.
+Its receipt tells. The outputs of release 2e5837b have an extended attribute instead, which names
+their job and their first and last input.
 """
 
 import json
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 
-_NAME = "user.dist_prep.shuffle"
+from dist_prep.formats import receipt
+from dist_prep.formats.receipt import Receipt
+
+_ATTRIBUTE = "user.dist_prep.shuffle"
 
 
-def write(path: str, final: str, job: str, sources: Sequence[str]) -> None:
-    """Mark the file at `path`, which is to become `final`, with its job and some of its inputs."""
-    relative = [os.path.relpath(os.path.realpath(each), os.path.dirname(final)) for each in sources]
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.setxattr(path, _NAME, json.dumps([job, *relative]).encode())
-
-
-def read(path: str) -> tuple[str | None, list[str]]:
-    """(the job, the inputs' paths)."""
+def read(path: str, size: int) -> Receipt | None:
+    """The receipt of the file at `path`, if a shuffle wrote it and it still has its size."""
+    name = os.path.basename(path)
+    if found := receipt.read_receipt(receipt.of_file(path)):
+        return found if found.files.get(name) == size else None
     if sys.platform == "linux":
         with suppress(OSError, ValueError, TypeError):
-            job, *relative = json.loads(os.getxattr(path, _NAME))
-            return job, [os.path.join(os.path.dirname(path), each) for each in relative]
-    return None, []
+            job, *inputs = json.loads(os.getxattr(path, _ATTRIBUTE))
+            paths = {each: os.path.join(os.path.dirname(path), each) for each in inputs}
+            sizes = {n: os.path.getsize(p) if os.path.exists(p) else 0 for n, p in paths.items()}
+            return Receipt({name: size}, job, sizes)
+    return None

@@ -42,6 +42,7 @@ from dist_prep.inputs.readers import (
 )
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute, common_folder, is_url, without_secrets
+from dist_prep.storage.signed import is_signed
 from dist_prep.storage.store import Status
 
 log = logging.getLogger(__name__)
@@ -50,9 +51,6 @@ Found = tuple[str, Status]
 
 _BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
-_IN_WORK_FOLDER = re.compile(
-    r"lock(-posix)?$|ready(-[0-9a-f]{12})?$|job\.json|shard-[0-9a-f]{32}|part-[0-9a-f]{12}-|tmp-[0-9a-f]{12}"
-)
 _OUR_ENDINGS = re.compile(
     r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"
 )
@@ -89,7 +87,7 @@ def is_text_data(path: str) -> bool | None:
 def _is_ours(path: str) -> bool:
     """Whether this is an index, a dataset's file or a work folder that we made."""
     if path.endswith(".work") and store.is_folder(path):
-        return all(map(_IN_WORK_FOLDER.match, store.children(path)))
+        return all(map(is_signed, store.children(path)))
     if path.endswith(".idx") and store.find(path[:-4]):
         return True
     manifest = _OUR_ENDINGS.sub(".json", path)
@@ -112,7 +110,9 @@ def _is_copy(path: str, found: Container[object]) -> bool:
     if is_url(path):
         return False
     with suppress(OSError):
-        sources = [store.stat(each) for each in shuffle_mark.read(path)[1]]
+        mark = shuffle_mark.read(path, store.stat(path).size)
+        names = (mark and mark.shuffled_from) or {}
+        sources = [store.stat(os.path.join(os.path.dirname(path), each)) for each in names]
         return bool(sources) and all(each.identity in found for each in sources)
     return False
 
@@ -350,7 +350,8 @@ class Finder:
             for rule in self._rules[key]:
                 if why := rule("/".join(parts[depth:])):
                     return why
-        if parts[-1].endswith(".work") and _is_ours(os.path.join(root, *parts)):
+        is_work = parts[-1].endswith(".work") and _is_ours(os.path.join(root, *parts))
+        if is_work or is_signed(parts[-1]):
             return "made by dist_prep"
         why = why_not_entered(parts[-1])  # whether other files are data is for `accept` to say
         if why == "hidden" and not store.is_folder(path) and self._choice.names("/".join(parts)):

@@ -37,6 +37,7 @@ from dist_prep.inputs.readers import BOM
 from dist_prep.storage.files import File, Write, claim, remove
 from dist_prep.storage.paths import cache_folder, is_url
 from dist_prep.storage.readable import Readable
+from dist_prep.storage.signed import signed
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +155,7 @@ class Draft:
 
     def __init__(self, path: str, item: Input) -> None:
         self._path, self._item = path, item
-        claimed = claim(path + ".partial")
+        claimed = claim(f"{path}.{signed('draft')}.partial")
         if claimed and claimed[1]:
             self.file = claimed[0]
             self.file.resize(0)

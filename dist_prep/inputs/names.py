@@ -15,7 +15,7 @@ _NOT_DATA = {
     "bookkeeping": (
         r"(readme|license|licence|copying|notice|changelog|(md5|sha\d+)sums?)(\.txt)?"
         r"|_(success|metadata|common_metadata|spark_metadata|delta_log|change_data)"
-        r"|_(committed|started)_.*|(dataset_infos?|dataset_dict|index)\.json"
+        r"|_(committed|started)_.*|(dataset_infos?|dataset_dict|index)\.json|.*\.dist_prep"
         r"|.*\.(md|py|lock|crc|md5|sha256|info)"
     ),
     "indexes or tokens": r".*\.(idx|bin|src|mask|npy|run\.json|skipped\.jsonl)",

@@ -1,7 +1,6 @@
 """Writing tokens that the user's own code made."""
 
 import os
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,14 +14,14 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.encoders.encoder import token_type
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 from dist_prep.errors import DistPrepError, UsageError, check_choice
-from dist_prep.formats import documents, lit, part
+from dist_prep.formats import documents, lit, part, receipt
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.manifest import Counts, InputFacts, Manifest, TokenizerFacts
 from dist_prep.formats.shard_files import files_for
 from dist_prep.jobs.options import as_output
 from dist_prep.jobs.output import publishing
 from dist_prep.jobs.output.parallel_merge import Run, merge_runs
-from dist_prep.jobs.output.workspace import Workspace, already_there
+from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage.files import File, write_file
 from dist_prep.storage.paths import StrPath
 
@@ -89,22 +88,19 @@ class PackedDatasetBuilder:
             )
         return ids.astype(self._dtype)
 
-    def _old_chunks(self) -> list[str]:
-        folder, name = os.path.split(self._prefix)
-        ours = re.compile(re.escape(name) + r"_\d{10}\.bin").fullmatch
-        return [os.path.join(folder, each) for each in sorted(filter(ours, os.listdir(folder)))]
-
     def __enter__(self) -> Self:
         if os.getpid() != self._pid:
             raise DistPrepError(_ONE_PROCESS)
         with ExitStack() as stack:
-            work = stack.enter_context(Workspace(OneProcess(), self._prefix))
-            old = (
-                self._old_chunks() if self._chunk_size else publishing.existing_files(self._prefix)
-            )
-            if old and not self._overwrite:
-                raise already_there(old[0])
-            if not self._chunk_size:
+            prefix = self._prefix
+            record = receipt.of_chunks(prefix) if self._chunk_size else prefix + ".json"
+            work = stack.enter_context(Workspace(OneProcess(), prefix, [record]))
+            if not self._overwrite:
+                publishing.refuse_existing(work)
+            if self._chunk_size:
+                work.ownership.check([record, lit.chunk_path(prefix, 0)])
+            else:
+                publishing.check_room(work, [prefix], files_for(), sharded=False)
                 os.mkdir(work.spill_folder())
                 self._part = part.PartWriter(os.path.join(work.spill_folder(), "part"), bytes(16))
                 stack.callback(self._part.file.close)
@@ -190,9 +186,18 @@ class PackedDatasetBuilder:
                         f"{self._prefix}: no tokens were added, so nothing is written."
                     )
                 if self._chunk_size:
-                    work.publish(self._old_chunks(), overwrite=self._overwrite)
+                    self._publish_chunks(work)
                 else:
                     self._publish(work)
+
+    def _publish_chunks(self, work: Workspace) -> None:
+        paths = [lit.chunk_path(work.staged(self._prefix), n) for n in range(self._chunks)]
+        # The reader would take any chunk that follows ours for a part of this output.
+        work.ownership.check([lit.chunk_path(self._prefix, self._chunks)])
+        sizes = {os.path.basename(path): os.path.getsize(path) for path in paths}
+        listing = receipt.Receipt(sizes, eod=self._eod)
+        write_file(work.staged(receipt.of_chunks(self._prefix)), listing.to_bytes())
+        work.publish(overwrite=self._overwrite)
 
     def _publish(self, work: Workspace) -> None:
         def read() -> Iterator[Documents]:
@@ -221,4 +226,4 @@ class PackedDatasetBuilder:
         inputs = [InputFacts(f"(builder of {os.path.basename(prefix)})", "builder", 0, "")]
         manifest = Manifest(self._dtype.name, *size, self._facts, None, counts, *stored, inputs)
         run = {"tokenizer": self._source}
-        publishing.publish(work, [prefix], {prefix: manifest}, run, overwrite=self._overwrite)
+        publishing.publish(work, {prefix: manifest}, run, overwrite=self._overwrite)

@@ -32,7 +32,7 @@ from dist_prep.jobs.options import SHARD_BYTES, as_output, parse_size
 from dist_prep.jobs.output import publishing
 from dist_prep.jobs.output.committing import Commit
 from dist_prep.jobs.output.parallel_merge import Run, merge_runs
-from dist_prep.jobs.output.publishing import SKIPPED
+from dist_prep.jobs.output.records import SKIPPED, manifests_of
 from dist_prep.jobs.output.shards import by_shard, write_shards
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.jobs.verify import check_blocks
@@ -243,17 +243,15 @@ def run_merge(
         if work.remote:
             commits[0].publish({output: manifest}, run)
         else:
-            publishing.publish(work, [output], {output: manifest}, run, overwrite=overwrite)
+            publishing.publish(work, {output: manifest}, run, overwrite=overwrite)
 
-    with Workspace(comm, output, merge=merge) as work:
+    with Workspace(comm, output, manifests_of([output]), merge=merge) as work:
         with Phase(comm, "plan"):
             commits = [Commit(work, [output])] if work.remote and comm.rank == 0 else []
         if not overwrite:
-            on_root(
-                comm,
-                "plan",
-                partial(publishing.refuse_existing, [output], sharded=bool(shard_bytes)),
-            )
+            on_root(comm, "plan", partial(publishing.refuse_existing, work))
+        sharded = bool(shard_bytes)
+        on_root(comm, "plan", lambda: publishing.check_room(work, [output], files, sharded=sharded))
         # New checksums must not vouch for old damage.
         check_blocks(comm, [each for each in datasets if each.manifest], ids=False)
         if work.remote:

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import xxhash
@@ -15,8 +16,8 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import write_shared
-from dist_prep.errors import DistPrepError, InputError, UsageError, check_choice
-from dist_prep.formats import jsonl_index, shuffle_mark
+from dist_prep.errors import InputError, UsageError, check_choice
+from dist_prep.formats import jsonl_index, receipt, shuffle_mark
 from dist_prep.formats.items import ITEM_COST, Items
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.ragged import edges
@@ -39,10 +40,11 @@ from dist_prep.jobs.options import (
     as_root,
     parse_size,
 )
-from dist_prep.jobs.output.workspace import Workspace, already_there, same_folder
+from dist_prep.jobs.output.publishing import replacement_test
+from dist_prep.jobs.output.workspace import Workspace, already_there
 from dist_prep.permutation import Permutation
-from dist_prep.storage.files import File, Write
-from dist_prep.storage.paths import StrPath
+from dist_prep.storage.files import File, Write, write_file
+from dist_prep.storage.paths import StrPath, is_url, real
 
 
 @dataclass(frozen=True)
@@ -78,44 +80,57 @@ def _stamp(file: File) -> Stamp:
     return Stamp(now.size, now.mtime_ns, jsonl_index.sample_hash(file, now.size))
 
 
-def _finished(settings: ShuffleSettings, job: str) -> tuple[int, int] | None:
+def _inputs_from(output: str, catalog: Catalog) -> dict[str, int]:
+    """The inputs' sizes, by their paths from the output's folder."""
+    folder, real_folder = os.path.dirname(output), cache(real)
+
+    def relative(path: str) -> str:
+        parent, name = os.path.split(path)
+        return path if is_url(path) else os.path.relpath(f"{real_folder(parent)}/{name}", folder)
+
+    return {relative(item.path): item.stamp.size for item in catalog}
+
+
+def _finished(
+    work: Workspace, settings: ShuffleSettings, catalog: Catalog, job: str
+) -> tuple[int, int] | None:
     """(records, size) if this job has run already. Refuses to replace what it must not."""
     output, index = settings.output, settings.output + ".idx"
-    if os.path.isfile(index):
-        with File(index) as file:
-            if not jsonl_index.is_ours(file):
-                raise DistPrepError(f"{index}: is another tool's. Remove it, or choose another -o.")
-            if not settings.overwrite and shuffle_mark.read(output)[0] == job:
-                stamp = _stamp(File(output))
-                if (records := jsonl_index.fresh_records(file, stamp)) is not None:
-                    return records, stamp.size
-    if os.path.lexists(output) and not settings.overwrite:
-        inputs, _, seed = (shuffle_mark.read(output)[0] or "").partition(" ")
-        changes = [f"--seed was {seed}, and is {settings.seed}"] * (
-            seed not in ("", str(settings.seed))
-        )
-        changes += ["the inputs or their mtimes have changed"] * (not job.startswith(inputs))
-        raise already_there(output, changes)
-    return None
+    work.ownership.check([output, index, receipt.of_file(output)])
+    if settings.overwrite or not os.path.isfile(output):
+        return None
+    mark = shuffle_mark.read(output, os.path.getsize(output))
+    old_job = (mark and mark.job) or ""
+    old_inputs = (mark and mark.shuffled_from) or {}
+    in_place = old_inputs.keys() <= _inputs_from(output, catalog).keys()
+    if old_job == job and in_place and os.path.isfile(index):
+        stamp = _stamp(File(output))
+        if (records := jsonl_index.fresh_records(File(index), stamp)) is not None:
+            work.settle_unchanged()
+            return records, stamp.size
+    inputs, _, seed = old_job.partition(" ")
+    changes = []
+    if seed not in ("", str(settings.seed)):
+        changes.append(f"--seed was {seed}, and is {settings.seed}")
+    if not job.startswith(inputs) or not in_place:
+        changes.append("the inputs, their folder or their mtimes have changed")
+    raise already_there(output, changes)
 
 
 def run_shuffle(comm: Communicator, settings: ShuffleSettings) -> ShuffleSummary:
     """Collective."""
     started, output = time.monotonic(), settings.output
     comm.seconds.clear()
-    names = os.path.basename(output), os.path.basename(output) + ".idx"
-
-    def is_output(path: str) -> bool:
-        return os.path.basename(path) in names and same_folder(path, output)
-
+    record = receipt.of_file(output)
+    is_output = replacement_test([record], [output, output + ".idx"])
     catalog = list_inputs(
         comm, settings.inputs, settings.data_root, is_output, reading=settings.reading
     )
     members = members_chosen(catalog, settings.reading)
     chosen = xxhash.xxh3_64_hexdigest(members.encode()) if members else ""
     job = f"{catalog.digest()}{chosen} {settings.seed}"
-    with Workspace(comm, output, settings.scratch, settings.merge) as work:
-        found = on_root(comm, "prepare", lambda: _finished(settings, job))
+    with Workspace(comm, output, [record], settings.scratch, settings.merge) as work:
+        found = on_root(comm, "prepare", lambda: _finished(work, settings, catalog, job))
         records, size = found or with_sound_indexes(
             comm, lambda: _write(work, settings, catalog, job)
         )
@@ -182,11 +197,15 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
         File(path + ".idx", "create").resize(jsonl_index.offset_place(size, records))
 
     def publish() -> None:
-        shuffle_mark.write(path, s.output, job, [catalog[0].path, catalog[len(catalog) - 1].path])
+        listing = receipt.Receipt(
+            {os.path.basename(path): size}, job, _inputs_from(s.output, catalog)
+        )
+        write_file(receipt.of_file(path), listing.to_bytes())
         with File(path) as file, File(path + ".idx", "write") as index:
             index.write(0, jsonl_index.header(_stamp(file), records))
             index.sync()
-        work.publish([s.output + ".idx"], overwrite=s.overwrite)
+        # With no shuffled file in place, only an old index or receipt can be in the way.
+        work.publish(overwrite=s.overwrite or not os.path.exists(s.output))
 
     on_root(comm, "write", create)
     phase = Phase(comm, "write", size)

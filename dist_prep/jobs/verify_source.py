@@ -64,7 +64,9 @@ def verify_source(
         recipe = recorded_recipe(dataset, files, map)
         choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
         keys = fields_read([options])
-        reading = Reading(keys, NO_LIMIT, index_dir, options.text_unit, choice, bool(options.map))
+        reading = Reading(
+            keys, NO_LIMIT, index_dir, options.text_unit, choice, whole=bool(options.map)
+        )
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
             item, line = dataset.origins_of(number, number + 1)[0].tolist()

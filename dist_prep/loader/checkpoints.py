@@ -3,16 +3,17 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from dist_prep.errors import DistPrepError, damaged, whole_number
 from dist_prep.loader.loader import Loader
-from dist_prep.loader.state import needs_all_ranks
+from dist_prep.loader.state import SHARED, needs_all_ranks
 from dist_prep.storage.files import remove, replace_file
 from dist_prep.storage.paths import StrPath, absolute
+
+_STATE_START = json.dumps({SHARED: "{"}).encode().removesuffix(b'"}')
 
 
 class Checkpoints:
@@ -45,7 +46,7 @@ class Checkpoints:
         # Only now that the resume stands are later saves given up. Each rank removes its share.
         for later, ranks, path in list(self._saves()):
             for rank in range(loader.rank, ranks if later > self.step else 0, loader.world_size):
-                remove(os.path.join(path, f"rank-{rank}.json"))
+                _remove_state(os.path.join(path, f"rank-{rank}.json"))
 
     def _saves(self) -> Iterator[tuple[int, int, str]]:
         """(step, world size, folder)."""
@@ -68,12 +69,20 @@ class Checkpoints:
         folder = os.path.join(self._folder, f"step-{self.step:08d}-on-{loader.world_size}")
         os.makedirs(folder, exist_ok=True)
         data = json.dumps(loader.state_dict()).encode()
-        replace_file(os.path.join(folder, f"rank-{loader.rank}.json"), data)
+        path = os.path.join(folder, f"rank-{loader.rank}.json")
+        if os.path.lexists(path) and not _is_state(path):
+            raise DistPrepError(
+                f"{path}: is not a loader's state. Move it, or choose another folder."
+            )
+        replace_file(path, data)
         if loader.rank == 0:
             kept = sorted(step for step in self._complete() if step <= self.step)[-self._keep :]
-            for step, _, old in list(self._saves()):
+            for step, ranks, old in list(self._saves()):
                 if len(kept) == self._keep and step < kept[0]:
-                    shutil.rmtree(old, ignore_errors=True)
+                    for rank in range(ranks):
+                        _remove_state(os.path.join(old, f"rank-{rank}.json"))
+                    with suppress(OSError):  # the user may keep the model's files there too
+                        os.rmdir(old)
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._loader:
@@ -81,6 +90,17 @@ class Checkpoints:
             yield batch
             if self.step % self._every == 0:
                 self.save()
+
+
+def _is_state(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(len(_STATE_START)) == _STATE_START
+    return False
+
+
+def _remove_state(path: str) -> None:
+    if _is_state(path):
+        remove(path)
 
 
 def _read(path: str) -> Any:

@@ -98,6 +98,21 @@ def children(folder: str) -> list[str]:
     return sorted(names, key=os.fsencode)
 
 
+def files_under(folder: str) -> Iterator[str]:
+    """The paths of all the files below a folder, relative to it."""
+    with listed_once():
+        names = children(folder) if is_folder(folder) else []
+        paths = {name: os.path.join(folder, name) for name in names}
+        inner = {
+            name for name, path in paths.items() if is_folder(path) and not os.path.islink(path)
+        }
+    for name in names:
+        if name in inner:
+            yield from (f"{name}/{each}" for each in files_under(paths[name]))
+        else:
+            yield name
+
+
 def _remote_matches(base: str, parts: list[str]) -> Iterator[str]:
     if not parts:
         yield from [base] if find(base) else ()

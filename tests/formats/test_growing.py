@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from dist_prep.arrays import as_bytes
 from dist_prep.formats import documents as packets
-from dist_prep.formats import manifest as manifests
 from dist_prep.formats.documents import COLUMNS, Documents, Per
-from dist_prep.formats.manifest import Options, stated
+from dist_prep.formats.manifest import Options
 from dist_prep.formats.ragged import edges
+from dist_prep.formats.stored_json import build, stated
 
 
 @given(
@@ -43,4 +43,4 @@ def test_an_optional_field_is_left_out_at_its_default():
 
     assert stated(Later.of()) == stated(Options.of())
     for value in Later.of(), Later.of(novelty=3):
-        assert manifests._build(Later, stated(value), "") == value
+        assert build(Later, stated(value), "") == value

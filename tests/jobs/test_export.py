@@ -42,9 +42,8 @@ def exported(prefix, kind, comm=None, name="export", **options):
 
 
 def contents(folder):
-    return {
-        str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.rglob("*")) if p.is_file()
-    }
+    paths = (path for path in sorted(folder.rglob("*")) if path.name != ".dist_prep")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths if path.is_file()}
 
 
 def wanted(before=(1,), after=(2,)):
@@ -299,7 +298,7 @@ def test_whole_or_absent_and_never_over_other_files(web, monkeypatch):
         export.run_export(OneProcess(), ExportSettings(str(web), "lit", str(folder)))
     export.run_export(OneProcess(), ExportSettings(str(web), "lit", f"{folder}/", overwrite=True))
     assert names(folder) == ["web_0000000000.bin"]
-    with pytest.raises(DistPrepError, match="not part of this export"):
+    with pytest.raises(DistPrepError, match="no record of exporting"):
         export.run_export(
             OneProcess(), ExportSettings(str(web), "lit", str(web.parent), overwrite=True)
         )
@@ -309,7 +308,7 @@ def test_another_datasets_export_and_the_working_directory_are_kept(web, tmp_pat
     folder, _ = exported(web, "arrow")
     with PackedDatasetBuilder(web.with_name("code"), tokenizer=MISTRAL) as builder:
         builder.add([1, 100, 2])
-    with pytest.raises(DistPrepError, match="not part of this export"):
+    with pytest.raises(DistPrepError, match="holds an export of web"):
         exported(web.with_name("code"), "arrow", overwrite=True)
     files = contents(exported(web.with_name("code"), "olmo", eod_id=2)[0])
     assert files["part-0-00000.npy"] == struct.pack("<3H", 1, 100, 2)  # its own EOD is not doubled

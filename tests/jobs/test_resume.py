@@ -269,7 +269,7 @@ def test_a_mistyped_flag_costs_no_work(interrupt, kept, out, caplog):
 @pytest.mark.parametrize("change", [(b"corpus", b"corpse"), (b"[", b"[7, "), (b"{", b"")])
 def test_a_damaged_note_blocks_nothing(interrupt, kept, out, change):
     interrupt()
-    note = Path(f"{out}.work") / "job.json"
+    note = next(Path(f"{out}.work").glob("job-*"))
     note.write_bytes(note.read_bytes().replace(*change))
     assert kept() == 6
 

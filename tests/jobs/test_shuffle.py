@@ -148,7 +148,7 @@ def test_the_command_and_its_reruns(corpus):
     with pytest.raises(DistPrepError, match="would overwrite this input"):
         shuffle(output, output, overwrite=True, comm=OneProcess())
     Path(f"{output}.idx").write_bytes(b"theirs")
-    with pytest.raises(DistPrepError, match="another tool's"):
+    with pytest.raises(DistPrepError, match="no record of writing it"):
         shuffle(corpus, output, overwrite=True)
 
 

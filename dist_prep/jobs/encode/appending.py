@@ -14,13 +14,12 @@ from dist_prep.cluster.phase import on_root
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import Counts, Generation, Manifest, read_manifest, read_run
-from dist_prep.inputs.faults import Reason
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
 from dist_prep.jobs.encode.changes import describe_settings, input_changes, settings_changes
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.options import SHARD_BYTES
 from dist_prep.jobs.output.committing import Commit
-from dist_prep.jobs.output.publishing import SKIPPED
+from dist_prep.jobs.output.records import SKIPPED, listed_skips
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage import store
 from dist_prep.storage.files import remove, replace_stream
@@ -112,7 +111,7 @@ def _added(a: Counts, b: Counts) -> Counts:
 
 def _join_skips(work: Workspace, prefix: str, old: Manifest) -> None:
     """The old list may be longer than the old counts, if an append was killed."""
-    listed = sum(old.counts.skipped.get(each.label, 0) for each in Reason if each.is_listed)
+    listed = listed_skips(old)
     staged = work.staged(prefix + SKIPPED)
 
     def lines() -> Iterator[bytes]:

@@ -17,18 +17,21 @@ from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.documents import Documents
-from dist_prep.formats.manifest import Shard, stated
+from dist_prep.formats.manifest import Shard
 from dist_prep.formats.ragged import edges
-from dist_prep.jobs.encode.note import read_checked, update_note, write_checked
+from dist_prep.formats.stored_json import stated
+from dist_prep.jobs.encode.note import update_note
 from dist_prep.jobs.encode.plan import Plan
-from dist_prep.jobs.encode.setup import Setup, digest
+from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.skip_list import skip_lines
 from dist_prep.jobs.encode.tally import SPLITS, stream_of, usable
-from dist_prep.jobs.output.publishing import SKIPPED
+from dist_prep.jobs.output.notes import digest, read_checked, write_checked
+from dist_prep.jobs.output.records import SKIPPED
 from dist_prep.jobs.output.shards import ShardWriter
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage import store
 from dist_prep.storage.files import write_stream
+from dist_prep.storage.signed import signed
 
 
 class DirectShards:
@@ -55,7 +58,7 @@ class DirectShards:
         pieces = self._edges[unit : unit + 2] - plan.chunks.firsts[first]
         numbers = [unit + self._setup.first_shard(each) for each in self._prefixes.values()]
         key = digest(self._job, plan.keys[first : last + 1].tolist(), pieces.tolist(), numbers)
-        return os.path.join(self._work.shared, "shard-" + key.hex())
+        return os.path.join(self._work.shared, signed("shard-" + key.hex()))
 
     def _sound(self, unit: int) -> dict[str, Any] | None:
         record, setup = read_checked(self._record(unit)), self._setup

@@ -36,9 +36,11 @@ from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
 from dist_prep.jobs.encode.tokenize import tokenize
 from dist_prep.jobs.output import publishing
-from dist_prep.jobs.output.committing import Commit
+from dist_prep.jobs.output.committing import Commit, first_shard_names
 from dist_prep.jobs.output.parallel_merge import Stored
+from dist_prep.jobs.output.records import manifests_of
 from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.storage.signed import signed
 
 log = logging.getLogger(__name__)
 
@@ -66,16 +68,19 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
     started = time.monotonic()
     comm.seconds.clear()
     setup = None if settings.from_stdin else set_up(comm, settings)
-    with Workspace(comm, settings.output, settings.scratch, settings.merge) as work:
+    records = manifests_of(settings.datasets)
+    with Workspace(comm, settings.output, records, settings.scratch, settings.merge) as work:
         commit = None
         with Phase(comm, "prepare"):
             if comm.rank == 0 and (settings.shard_input or settings.append):
                 commit = Commit(work, settings.datasets)
         setup = setup or _set_up_on_stdin(work, settings)
         setup = for_append(comm, setup) if settings.append else setup
-        found = on_root(comm, "prepare", partial(_written_already, setup))
+        found = on_root(comm, "prepare", partial(_written_already, work, setup))
         manifests = found or with_sound_indexes(comm, partial(_write, work, setup, commit))
         seconds = {**comm.seconds, "total": time.monotonic() - started}
+        if found:
+            on_root(comm, "clean", work.settle_unchanged)
         discard_parts(work)
     summary = _summary(setup, manifests, seconds, bool(found)) if comm.rank == 0 else None
     return cast(Summary, comm.broadcast(summary))
@@ -83,11 +88,11 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
 
 def _set_up_on_stdin(work: Workspace, s: EncodeSettings) -> Setup:
     name = "stdin" if s.dataset is None else "dataset"
-    copy = os.path.join(work.folder, f"tmp-{work.token}-input", name)
+    copy = os.path.join(work.folder, signed(f"tmp-{work.token}-input"), name)
     with Phase(work.comm, "read") as phase:
         if work.comm.rank == 0:
             if not s.overwrite and not s.append:
-                publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size))
+                publishing.refuse_existing(work)
             log.info("reading %s; if this run stops, it cannot resume", name)
             os.mkdir(os.path.dirname(copy))
             if s.dataset is None:
@@ -147,17 +152,23 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str,
     return finished.total, store_datasets(work, setup, finished)
 
 
-def _written_already(setup: Setup) -> dict[str, Manifest] | None:
+def _written_already(work: Workspace, setup: Setup) -> dict[str, Manifest] | None:
+    """The manifests, if there is nothing to do. Refuses to go on if something is in the way."""
     s = setup.settings
     if setup.old:
-        return None if len(setup.catalog) else setup.old
-    if s.overwrite:
+        if not len(setup.catalog):
+            return setup.old
+        for prefix, manifest in setup.old.items():
+            work.ownership.check(first_shard_names(prefix, manifest).values())
         return None
-    found = publishing.finished(s.datasets, setup.identity)
-    if not found and not publishing.was_committing(s.datasets[0], setup.identity):
-        changes = changes_since(s.datasets[0], setup.described(), setup.described_inputs())
-        publishing.refuse_existing(s.datasets, sharded=bool(s.shard_size), changes=changes)
-    return found
+    if not s.overwrite:
+        if found := publishing.finished(s.datasets, setup.identity):
+            return found
+        if not publishing.was_committing(s.datasets[0], setup.identity):
+            changes = changes_since(s.datasets[0], setup.described(), setup.described_inputs())
+            publishing.refuse_existing(work, changes)
+    publishing.check_room(work, s.datasets, s.files, sharded=bool(s.shard_size))
+    return None
 
 
 def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, noun: str) -> None:

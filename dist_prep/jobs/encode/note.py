@@ -1,6 +1,5 @@
 """The note that a run leaves for the next: its settings, its inputs, and where its parts are."""
 
-import json
 import logging
 import os
 from contextlib import suppress
@@ -8,28 +7,16 @@ from typing import Any
 
 from dist_prep.errors import DistPrepError
 from dist_prep.jobs.encode.changes import input_changes, settings_changes
-from dist_prep.jobs.encode.setup import Setup, digest
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.output.notes import read_checked, write_checked
 from dist_prep.jobs.output.workspace import Workspace
-from dist_prep.storage import store, writing
+from dist_prep.storage.signed import signed
 
 log = logging.getLogger(__name__)
 
 
-def read_checked(path: str) -> dict[str, Any] | None:
-    """None if it is missing or damaged."""
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        found = json.loads(store.read(path))
-        if digest(found["note"]).hex() == found["checksum"]:
-            return dict(found["note"])
-    return None
-
-
-def write_checked(path: str, note: dict[str, Any]) -> None:
-    writing.put(path, json.dumps({"checksum": digest(note).hex(), "note": note}).encode())
-
-
 def _path(work: Workspace) -> str:
-    return os.path.join(work.shared, "job.json")
+    return os.path.join(work.shared, signed("job"))
 
 
 def read_note(work: Workspace) -> dict[str, Any]:

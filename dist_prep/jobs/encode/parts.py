@@ -4,7 +4,6 @@ An old part is read by one rank, on a host that can see it. A chunk that is dama
 no host can see, is simply missing, and is done again.
 """
 
-import glob
 import os
 from array import array
 from collections import defaultdict
@@ -25,21 +24,21 @@ from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import as_numbers, usable
 from dist_prep.jobs.output.workspace import Workspace
-from dist_prep.storage import store, writing
+from dist_prep.storage import writing
 from dist_prep.storage.files import File, remove
+from dist_prep.storage.signed import signed, signed_paths
 
 
 def _own_parts(work: Workspace) -> str:
     """How the names of this rank's parts in this run begin."""
-    return os.path.join(work.scratch, f"part-{work.token}-{work.comm.rank:05d}-")
+    return f"part-{work.token}-{work.comm.rank:05d}-"
 
 
 def _list_parts(folders: list[str]) -> list[str]:
     found = []
     for folder in folders:
         with suppress(OSError):
-            names = os.listdir(folder)
-            found += [os.path.join(folder, name) for name in names if name.startswith("part-")]
+            found += signed_paths(folder, "part")
     return found
 
 
@@ -48,10 +47,9 @@ def discard_parts(work: Workspace) -> None:
     noted = on_root(work.comm, "clean", lambda: read_note(work)["folders"])
     folders = sorted({*noted, work.scratch} - {work.folder})
     with Phase(work.comm, "clean"):
-        for path in (
-            glob.glob(glob.escape(_own_parts(work)) + "*") if work.scratch != work.folder else ()
-        ):
-            remove(path)
+        for path in _list_parts([work.scratch]) if work.scratch != work.folder else ():
+            if os.path.basename(path).startswith(_own_parts(work)):
+                remove(path)
     with Phase(work.comm, "clean"):
         if work.leads_host:
             for path in _list_parts(folders + [work.folder] * (work.comm.rank == 0 or work.remote)):
@@ -60,8 +58,7 @@ def discard_parts(work: Workspace) -> None:
                 with suppress(OSError):
                     os.rmdir(folder)
         if work.comm.rank == 0:
-            names = (n for n in store.children(work.shared) if n.startswith(("job.json", "shard-")))
-            writing.delete(os.path.join(work.shared, name) for name in names)
+            writing.delete(signed_paths(work.shared, "job", "shard"))
 
 
 class Held(NamedTuple):
@@ -145,7 +142,8 @@ class Parts:
 
     def _own(self) -> part.PartWriter:
         if self._writer is None:
-            self._paths.append(_own_parts(self._work) + os.urandom(3).hex())
+            name = signed(_own_parts(self._work) + os.urandom(3).hex())
+            self._paths.append(os.path.join(self._work.scratch, name))
             self._writer = part.PartWriter(self._paths[-1], self._job)
         return self._writer
 

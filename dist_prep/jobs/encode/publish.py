@@ -53,5 +53,5 @@ def publish_datasets(
     if commit and s.shard_input:
         commit.publish(manifests, run)
     else:
-        publishing.publish(work, s.datasets, manifests, run, overwrite=s.overwrite)
+        publishing.publish(work, manifests, run, overwrite=s.overwrite)
     return manifests

@@ -1,12 +1,10 @@
 """What a run has in hand before it touches its output: the inputs, the recipe and its identity."""
 
-import json
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-import xxhash
 
 from dist_prep import __version__
 from dist_prep.arrays import DType
@@ -14,13 +12,15 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_chat_setup, read_tokenizer
-from dist_prep.formats.manifest import Manifest, stated
+from dist_prep.formats.manifest import Manifest
+from dist_prep.formats.stored_json import stated
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.readers import FORMATS, TAR, TEXT, ZIP
 from dist_prep.inputs.survey import list_inputs, members_chosen
 from dist_prep.jobs.encode.changes import Described, describe_inputs, describe_settings
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.tally import chunk_tally
+from dist_prep.jobs.output.notes import digest
 from dist_prep.jobs.output.publishing import output_test
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat import DATE, chat_identity
@@ -29,10 +29,6 @@ from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
 
 log = logging.getLogger(__name__)
-
-
-def digest(*values: object) -> bytes:
-    return xxhash.xxh3_128_digest(json.dumps(values, sort_keys=True).encode())
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from dist_prep.inputs.faults import Reason
 from dist_prep.jobs.encode.finished import Finished
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import SPLITS, stream_of
-from dist_prep.jobs.output.publishing import SKIPPED
+from dist_prep.jobs.output.records import SKIPPED
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.storage.files import Write, write_file
 

@@ -1,20 +1,24 @@
 """The export job. Each file is a pure function of the dataset, so any rank can write any."""
 
 import os
-import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.formats import receipt
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import read_run
+from dist_prep.formats.manifest import holdout_of, read_run
 from dist_prep.formats.megatron import NARROW_VOCAB
+from dist_prep.formats.receipt import Receipt, read_receipt
 from dist_prep.jobs.export.accessory import Accessory
 from dist_prep.jobs.export.fms import Arrow
+from dist_prep.jobs.export.folders import Folder, make_room, publish
 from dist_prep.jobs.export.lit import Lit
 from dist_prep.jobs.export.llmc import Llmc
 from dist_prep.jobs.export.nanotron import Nanotron
@@ -22,15 +26,11 @@ from dist_prep.jobs.export.olmo import Olmo
 from dist_prep.jobs.export.streaming import Litdata, Mds
 from dist_prep.jobs.export.token_stream import TokenStream
 from dist_prep.jobs.export.trainer import Request, Trainer
-from dist_prep.jobs.export.upload import files_under, upload
 from dist_prep.jobs.options import as_output
 from dist_prep.jobs.output.workspace import Workspace
 from dist_prep.jobs.verify import check_blocks
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
-from dist_prep.storage import store, writing
-from dist_prep.storage.files import sync_folder
-from dist_prep.storage.paths import common_folder
 
 
 @dataclass(frozen=True)
@@ -62,18 +62,18 @@ TRAINERS: dict[str, type[Trainer]] = {
     "llmc": Llmc,
     "olmo": Olmo,
 }
-_BY_LIBRARIES: dict[str, type[Trainer]] = {"litdata": Litdata, "mds": Mds}
+_ALL_TRAINERS: dict[str, type[Trainer]] = TRAINERS | {"litdata": Litdata, "mds": Mds}
 
 
 def _request(dataset: Dataset, s: ExportSettings) -> Request:
     facts, eod = dataset.manifest and dataset.manifest.tokenizer, s.eod_id
     if not dataset.size.tokens:
         raise DistPrepError(f"{dataset.prefix}: holds no tokens.")
-    if dataset.masked and not TRAINERS[s.format].carries_mask:
+    if dataset.masked and not _ALL_TRAINERS[s.format].carries_mask:
         able = " or ".join(name for name, each in TRAINERS.items() if each.carries_mask)
         raise DistPrepError(
-            f"{dataset.prefix}: has a loss mask, which the format {s.format} cannot hold. Use "
-            f"--format {able}."
+            f"{dataset.prefix}: has a loss mask, which the readers of the format {s.format} do "
+            f"not use, so they would train on every token. Use --format {able}, or the loader."
         )
     if facts and facts.eod is not None:
         if eod not in (None, facts.eod):
@@ -99,21 +99,29 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     return Request(name, s.seq_len, s.shards, vocab_size, stored, eod, s.tokenizer or tokenizer)
 
 
-def _check_folder(folder: str, trainer: Trainer, overwrite: bool) -> None:
-    """An export replaces the whole folder, so that must hold nothing else."""
-    if os.path.lexists(folder) and not os.path.isdir(folder):
-        raise DistPrepError(f"{folder}: is not a folder. Choose another -o.")
-    if common_folder([folder, os.getcwd()]) == folder:
-        raise UsageError(f"{folder}: holds the working directory. Give -o a new folder.")
-    ours = re.compile(trainer.NAMES.replace("NAME", re.escape(trainer.request.name)))
-    for name in files_under(folder):
-        if not ours.fullmatch(name):
-            raise DistPrepError(
-                f"{folder}: holds {os.path.basename(name)}, which is not part of this export. Use "
-                "a new folder."
-            )
-        if not overwrite:
-            raise DistPrepError(f"{folder}: holds an export. Pass --overwrite to replace it.")
+def _requests(s: ExportSettings, output: str) -> list[tuple[Dataset, Request, str]]:
+    """The dataset and any holdout of it, each with what is asked and the folder to write."""
+    dataset = Dataset(s.prefix)
+    request = _request(dataset, s)
+    if dataset.manifest and dataset.manifest.is_held_out:
+        return [(dataset, replace(request, role="valid"), output)]
+    if not (holdout := holdout_of(dataset.prefix)):
+        return [(dataset, request, output)]
+    valid = Dataset(holdout)
+    for_valid = replace(_request(valid, s), role="valid", shards=None)
+    if _ALL_TRAINERS[s.format].holds_validation:
+        second = valid, replace(for_valid, name=request.name), output
+    else:  # its reader takes a whole folder
+        second = valid, for_valid, output + "_valid"
+    return [(dataset, replace(request, role="train"), output), second]
+
+
+def _records(output: str) -> list[str]:
+    """An old holdout goes with its export, since it could overlap the next one."""
+    beside = receipt.of_folder(output + "_valid")
+    found = read_receipt(beside)
+    is_holdout = found is not None and found.holdout_of == os.path.basename(output)
+    return [receipt.of_folder(output), *([beside] if is_holdout else [])]
 
 
 def _cut(comm: Communicator, trainer: Trainer) -> list[int]:
@@ -136,63 +144,73 @@ def _cut(comm: Communicator, trainer: Trainer) -> list[int]:
     return [*(spare + steps)[:-1].tolist(), count]
 
 
+def _planned(comm: Communicator, kind: str, dataset: Dataset, request: Request) -> Trainer:
+    trainer = _ALL_TRAINERS[kind](request)
+    trainer.stream = TokenStream(comm, dataset, request.stored, trainer.marks(), trainer.dtype())
+    trainer.check(comm)
+    trainer.cuts = _cut(comm, trainer)
+    return trainer
+
+
+def _write(phase: Phase, trainer: Trainer, folder: Folder) -> Array:
+    """Returns the documents and tokens of each file. Collective."""
+    comm, dataset = phase.comm, trainer.stream.dataset
+    sizes = np.zeros((len(trainer.cuts) - 1, 2), np.int64)
+    if on_root(comm, "plan", lambda: bool(dataset.origins())):
+        check_blocks(comm, [dataset], ids=False)  # the export will have no checksums
+    with phase:
+        os.makedirs(folder.staged, exist_ok=True)
+        for number in range(comm.rank, len(sizes), comm.size):
+            sizes[number] = trainer.write(folder.staged, number, phase.tick)
+            folder.send()
+    trainer.listed = {n: each for some in comm.gather(trainer.listed) for n, each in some.items()}
+    folder.sent = {name: size for some in comm.gather(folder.sent) for name, size in some.items()}
+    return comm.reduce(sizes)
+
+
 def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
     """Collective."""
     started, output = time.monotonic(), as_output(s.output, folder=True, buckets=True)
+    requests = on_root(comm, "plan", partial(_requests, s, output))
+    trainers = [_planned(comm, s.format, dataset, request) for dataset, request, _ in requests]
+    paths, main = [path for _, _, path in requests], trainers[0]
+    records = on_root(comm, "plan", partial(_records, output))
+    records = list(dict.fromkeys([*records, *map(receipt.of_folder, paths)]))
+    phase = Phase(comm, "write", sum(t.stream.size * t.stream.dtype.itemsize for t in trainers))
+    with Workspace(comm, output, records) as work:
+        folders = {path: Folder(work, path) for path in paths}
 
-    def prepare() -> tuple[Dataset, Request]:
-        return (dataset := Dataset(s.prefix)), _request(dataset, s)
-
-    dataset, request = on_root(comm, "plan", prepare)
-    trainer = (TRAINERS | _BY_LIBRARIES)[s.format](request)
-    trainer.stream = stream = TokenStream(
-        comm, dataset, request.stored, trainer.marks(), trainer.dtype()
-    )
-    trainer.cuts = _cut(comm, trainer)
-    sizes = np.zeros((len(trainer.cuts) - 1, 2), np.int64)
-    with Workspace(comm, output) as work:
-        folder, phase = (
-            work.staged(output),
-            Phase(comm, "write", stream.size * stream.dtype.itemsize),
-        )
-
-        folder, unfinished = folder + f"-{comm.rank}" * work.remote, work.shared + "/unfinished"
-
-        def create() -> None:
-            _check_folder(output, trainer, s.overwrite or store.is_file(unfinished))
+        def prepare() -> None:
+            make_room(work, list(folders.values()), main.request.name, overwrite=s.overwrite)
             work.warn_if_short(phase.total, 0)
-            if work.remote:  # a bucket cannot swap folders, so no old file may stay among the new
-                writing.put(unfinished, b"")
-                writing.delete(f"{output}/{name}" for name in files_under(output))
-            else:
-                os.mkdir(folder)
 
-        def publish() -> None:
-            trainer.finish(folder, sizes)
-            if work.remote:
-                upload(folder, output)
-                return writing.delete([unfinished])
-            for parent, _, _ in os.walk(folder):
-                sync_folder(parent)
-            _check_folder(output, trainer, s.overwrite)
-            return work.publish([], overwrite=s.overwrite)
+        def finish() -> None:
+            # The training set comes last, since its list of files may name the holdout's too.
+            for trainer, path, each in reversed(list(zip(trainers, paths, sizes, strict=True))):
+                trainer.finish(folders[path].staged, each)
+            padding = {name: n for trainer in trainers for name, n in trainer.padding().items()}
+            for path, folder in reversed(folders.items()):
+                validates = None if path == output else os.path.basename(output)
+                facts = Receipt(
+                    folder.sent,
+                    dataset=main.request.name,
+                    eod=main.request.eod,
+                    holdout_of=validates,
+                    padding=padding or None,
+                )
+                folder.finish(facts)
+            publish(work, overwrite=s.overwrite)
 
-        on_root(comm, "plan", create)
-        if on_root(comm, "plan", lambda: bool(dataset.origins())):
-            check_blocks(comm, [dataset], ids=False)  # the export will have no checksums
-        with phase:
-            os.makedirs(folder, exist_ok=True)
-            for number in range(comm.rank, len(sizes), comm.size):
-                sizes[number] = trainer.write(folder, number, phase.tick)
-                if work.remote:
-                    upload(folder, output)
-        sizes = comm.reduce(sizes)
-        trainer.listed = {
-            n: each for some in comm.gather(trainer.listed) for n, each in some.items()
-        }
-        on_root(comm, "publish", publish)
+        on_root(comm, "plan", prepare)
+        sizes = [_write(phase, t, folders[path]) for t, path in zip(trainers, paths, strict=True)]
+        on_root(comm, "publish", finish)
     seconds = {**comm.seconds, "total": time.monotonic() - started}
-    notes = list(trainer.notes(sizes))
-    if not request.stored.after and stream.size > dataset.size.tokens:
-        notes.append(f"the documents had no EOD, so each was given the id {request.eod}")
-    return ExportSummary(len(sizes), stream.size, stream.dtype.name, notes, seconds)
+    stream, notes = main.stream, list(main.notes(sizes[0]))
+    if not main.request.stored.after and stream.size > stream.dataset.size.tokens:
+        notes.append(f"the documents had no EOD, so each was given the id {main.request.eod}")
+    for holdout in trainers[1:]:
+        notes.append(
+            f"the validation set is the holdout, {holdout.stream.size:,} tokens, in {paths[1]}"
+        )
+        notes += holdout.validation_notes()
+    return ExportSummary(len(sizes[0]), stream.size, stream.dtype.name, notes, seconds)

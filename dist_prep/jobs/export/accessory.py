@@ -12,22 +12,30 @@ from dist_prep.storage.files import write_stream
 
 
 class Accessory(Trainer):
-    NAMES = r"NAME_\d{5,}\.pkl|PretrainMetaPacked\.json"
+    holds_validation = True
 
     def marks(self) -> Marks:
         return Marks((), self._eod())
 
     def token_cuts(self) -> list[int]:
-        rows, usual = (
-            -(-self.stream.size // self.request.seq_len),
-            (1 << 24) // self.request.seq_len + 1,
-        )
-        training = rows - min(usual, -(-rows // 100))
-        return [
-            row * self.request.seq_len for row in [*self._even(0, training, usual, "rows"), rows]
-        ]
+        length = self.request.seq_len
+        rows, usual = -(-self.stream.size // length), (1 << 24) // length + 1
+        if self.request.role == "valid":
+            cuts = [0, rows]
+        elif self.request.role == "train":
+            cuts = self._even(0, rows, usual, "rows")
+        else:
+            training = rows - min(usual, -(-rows // 100))
+            cuts = [*self._even(0, training, usual, "rows"), rows]
+        return [row * length for row in cuts]
+
+    @property
+    def _holdout_name(self) -> str:
+        return f"{self.request.name}_valid.pkl"
 
     def _name(self, number: int) -> str:
+        if self.request.role == "valid":
+            return self._holdout_name
         return f"{self.request.name}_{number:05d}.pkl"
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
@@ -36,10 +44,19 @@ class Accessory(Trainer):
         return 0, self._span(number)
 
     def finish(self, folder: str, sizes: Array) -> None:
-        accessory.write_meta(folder, [self._name(number) for number in range(len(sizes))])
+        names = [self._name(number) for number in range(len(sizes))]
+        if self.request.role == "train":
+            names.append(self._holdout_name)
+        accessory.write_meta(folder, names)
+
+    def padding(self) -> dict[str, int]:
+        return {self._name(len(self.cuts) - 2): self.cuts[-1] - self.stream.size}
 
     def notes(self, sizes: Array) -> Iterator[str]:
         yield f"the tail is {self.cuts[-1] - self.stream.size:,} pad tokens (id 0) in the last row"
-        rows = sizes[-1, 1] // self.request.seq_len
-        yield f"the last file, {rows:,} rows, is the validation set and is never trained on"
-        yield self._dealing(len(sizes) - 1)
+        if self.request.role is None:
+            rows = sizes[-1, 1] // self.request.seq_len
+            yield f"the last file, {rows:,} rows, is the validation set and is never trained on"
+            yield self._dealing(len(sizes) - 1)
+        elif self.request.role == "train":
+            yield self._dealing(len(sizes))

@@ -16,8 +16,6 @@ from dist_prep.recipe.marks import Marks
 
 
 class Arrow(DocumentTrainer):
-    NAMES = r"NAME/NAME_\d{5,}\.arrow|meta/combined_counts\.csv"
-
     def __init__(self, request: Request) -> None:
         # The trainer reads its counts as text, so even a quoted CR would come back as a newline.
         super().__init__(replace(request, name=request.name.replace("\r", "_")))

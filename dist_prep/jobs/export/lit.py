@@ -15,8 +15,6 @@ from dist_prep.storage.files import write_stream
 
 
 class Lit(Trainer):
-    NAMES = r"NAME_\d{10}\.bin"
-
     def dtype(self) -> DType:
         return np.dtype("<u2" if self.request.vocab_size < NARROW_VOCAB else "<i4")
 
@@ -24,7 +22,7 @@ class Lit(Trainer):
         block = self.request.seq_len + 1
         rows = -(-self.stream.size // block)
         files = self._files(rows, lit.ROWS, "rows")
-        self._fill = self.request.eod or 0
+        (self._fill,) = self._eod()
         return [n * -(-rows // files) * block for n in range(files + 1)]
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
@@ -35,7 +33,7 @@ class Lit(Trainer):
 
     def notes(self, sizes: Array) -> Iterator[str]:
         fill = self.cuts[-1] - self.stream.size
-        yield f"the tail is {fill:,} fill tokens (id {self._fill}), which the reader serves as data"
+        yield f"the tail is {fill:,} fill tokens (id {self._fill}), which TinyLlama trains on"
         yield self._dealing(len(sizes))
         yield "TinyLlama takes 8 files at a time: for it, --shards must be 8 x ranks x workers"
         yield "LitGPT since February 2024 does not read this format: for it, use --format litdata"

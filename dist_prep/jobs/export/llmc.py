@@ -1,4 +1,4 @@
-"""llm.c and modded-nanogpt: EOT in front, and a first file that validates."""
+"""llm.c and modded-nanogpt: EOT in front, and files for training and for validation."""
 
 import os
 from collections.abc import Iterator
@@ -12,32 +12,50 @@ from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_stream
 
 _NANOGPT_VALIDATION = 10_485_760
+_FILE_TOKENS = 10**8
 
 
 class Llmc(Trainer):
-    NAMES = r"NAME_(val|train)_\d{6}\.bin"
+    holds_validation = True
 
     def marks(self) -> Marks:
         return Marks(self._eod())
 
     def token_cuts(self) -> list[int]:
-        validation = min(10**8, -(-self.stream.size // 100))
-        return [0, *self._even(validation, self.stream.size, 10**8, "tokens")]
+        size = self.stream.size
+        if self.request.role:
+            return self._even(0, size, _FILE_TOKENS, "tokens")
+        validation = min(_FILE_TOKENS, -(-size // 100))
+        return [0, *self._even(validation, size, _FILE_TOKENS, "tokens")]
+
+    def _name(self, number: int) -> str:
+        role = self.request.role
+        if role == "valid" or (role is None and number == 0):
+            return f"{self.request.name}_val_{number:06d}.bin"
+        first = 1 if role == "train" else 0  # as llm.c's own script counts them
+        return f"{self.request.name}_train_{first + number:06d}.bin"
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
-        name = f"{self.request.name}_{'train' if number else 'val'}_{number:06d}.bin"
+        name = self._name(number)
         header = flat.llmc_header(self.stream.dtype, self._span(number))
         write_stream(os.path.join(folder, name), chain([header], self._tokens(number, tick)))
         return 0, self._span(number)
 
+    def validation_notes(self) -> Iterator[str]:
+        if self.stream.size <= _NANOGPT_VALIDATION:
+            yield f"modded-nanogpt needs {_NANOGPT_VALIDATION:,} validation tokens"
+
     def notes(self, sizes: Array) -> Iterator[str]:
-        yield f"the first file, {sizes[0, 1]:,} tokens, is the validation set; there is no fill"
+        needs = {"GPT-2's ids": (self.request.vocab_size, self.request.eod) == (50257, 50256)}
+        if self.request.role is None:
+            yield f"the first file, {sizes[0, 1]:,} tokens, is the validation set; there is no fill"
+            needs = {
+                "two training files (pass --shards 2)": len(sizes) > 2,
+                f"{_NANOGPT_VALIDATION:,} validation tokens": sizes[0, 1] > _NANOGPT_VALIDATION,
+            } | needs
+        elif self.request.role == "train":
+            needs = {"two training files (pass --shards 2)": len(sizes) > 1} | needs
         yield "the reader leaves out less than one global batch at each file's end"
-        needs = {
-            "two training files (pass --shards 2)": len(sizes) > 2,
-            f"{_NANOGPT_VALIDATION:,} validation tokens": sizes[0, 1] > _NANOGPT_VALIDATION,
-            "GPT-2's ids": (self.request.vocab_size, self.request.eod) == (50257, 50256),
-        }
         if lacking := [need for need, met in needs.items() if not met]:
             yield f"modded-nanogpt cannot train on this: it needs {', and '.join(lacking)}"
         if self.stream.dtype.itemsize > 2:

@@ -13,9 +13,6 @@ from dist_prep.storage.files import write_file, write_stream
 
 
 class Nanotron(DocumentTrainer):
-    NAMES = r"(\d+_)?NAME\.ds(\.index|\.metadata|\.loss)?"
-    carries_mask = True
-
     def marks(self) -> Marks:
         if self.request.tokenizer is None or "|" in self.request.tokenizer:
             raise UsageError(
@@ -32,7 +29,6 @@ class Nanotron(DocumentTrainer):
         path = os.path.join(folder, f"{number:0{digits}d}_{self.request.name}.ds")
         size = self._write_tokens(path, number, tick)
         write_stream(path + ".index", (ends.astype("<u8") for _, _, ends in self._bounds(number)))
-        self._write_mask(path + ".loss", number)
         self._metadata(path, size[1])
         return size
 
@@ -41,8 +37,6 @@ class Nanotron(DocumentTrainer):
 
     def notes(self, sizes: Array) -> Iterator[str]:
         yield f"the tokenizer is named {self.request.tokenizer!r}; there is no fill"
-        if self.stream.dataset.masked:
-            yield "the loss mask is in the .ds.loss files; check that your reader uses them"
         yield self._windows(sizes, self.request.seq_len + 1)
 
         folder, configs = self.request.tokenizer or "", ("tokenizer_config.json", "config.json")

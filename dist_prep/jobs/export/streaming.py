@@ -75,7 +75,6 @@ class _Streaming(Trainer):
 
 
 class Litdata(_Streaming):
-    NAMES = r"chunk-0-\d+\.bin|index\.json"
     entries, extra = "chunks", 1
 
     def library(self) -> Any:
@@ -101,7 +100,6 @@ class Litdata(_Streaming):
 
 
 class Mds(_Streaming):
-    NAMES = r"shard\.\d{5,}\.mds|index\.json"
     entries = "shards"
 
     def library(self) -> Any:

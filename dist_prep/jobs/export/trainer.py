@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from dist_prep.arrays import Array, DType
+from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import UsageError
 from dist_prep.formats.ragged import edges
@@ -27,6 +28,8 @@ class Request:
     stored: Marks
     eod: int | None
     tokenizer: str | None
+    # Its side of a holdout. With none, a format that needs a validation file cuts one from it.
+    role: Literal["train", "valid"] | None = None
 
 
 class Trainer(ABC):
@@ -34,7 +37,7 @@ class Trainer(ABC):
 
     by_document = False
     carries_mask = False
-    NAMES: str  # a pattern for all that it writes, below the folder; NAME is the dataset's
+    holds_validation = False  # whether the validation set lies in the training set's folder
     stream: TokenStream
     cuts: list[int]
 
@@ -48,6 +51,9 @@ class Trainer(ABC):
 
     def dtype(self) -> DType:
         return np.dtype("<u2" if self.request.vocab_size <= 1 << 16 else "<u4")
+
+    def check(self, comm: Communicator) -> None:  # noqa: B027
+        """Refuse a stream that the trainer would read wrongly. Collective."""
 
     def token_cuts(self) -> list[int]:
         """For files of whole documents, the cuts then move to the documents' edges."""
@@ -63,6 +69,14 @@ class Trainer(ABC):
     @abstractmethod
     def notes(self, sizes: Array) -> Iterator[str]:
         """The tail, and what the trainer's reader would leave out."""
+
+    def validation_notes(self) -> Iterator[str]:
+        """What is to be said of a holdout that is exported with its dataset."""
+        return iter(())
+
+    def padding(self) -> dict[str, int]:
+        """By file, the tokens at its end that cannot be told from data, and are not data."""
+        return {}
 
     def _eod(self) -> tuple[int]:
         if self.request.eod is None:

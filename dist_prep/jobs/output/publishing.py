@@ -1,10 +1,8 @@
-"""The files that make up a dataset: which are there already, and writing the last of them."""
+"""Whether a dataset may be written at a prefix, and writing the last of its files."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from itertools import compress
+from functools import cache
 from typing import Any
 
 import xxhash
@@ -13,62 +11,42 @@ from dist_prep import __version__
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import (
-    SHARD_ENDING,
-    SHARD_SUFFIX,
     Manifest,
-    read_manifest,
     read_run,
     run_bytes,
     shard_suffix,
 )
-from dist_prep.jobs.output.workspace import Workspace, already_there, same_folder
-from dist_prep.storage import store
+from dist_prep.formats.shard_files import ShardFile
+from dist_prep.jobs.output.records import SKIPPED, listed_by, manifests_of
+from dist_prep.jobs.output.trainer_caches import refuse_stale_caches
+from dist_prep.jobs.output.workspace import Workspace, already_there
 from dist_prep.storage.files import write_file
-from dist_prep.storage.paths import is_url
+from dist_prep.storage.paths import real
 
-SKIPPED = ".skipped.jsonl"
 _ENDINGS = (".idx", ".bin", ".json", ".src", ".run.json", SKIPPED)
 
 
+def replacement_test(records: Sequence[str], names: Iterable[str]) -> Callable[[str], bool]:
+    """A test for whether a job would replace a file: one of its old output, or one of `names`."""
+
+    @cache
+    def replaced() -> set[str]:
+        return set(map(real, [*listed_by(records), *names]))
+
+    real_folder = cache(real)  # a job may have a million inputs
+
+    def test(path: str) -> bool:
+        folder, name = os.path.split(path)
+        direct = os.path.join(real_folder(folder), name)
+        return (real(path) if os.path.islink(path) else direct) in replaced()
+
+    return test
+
+
 def output_test(prefixes: Sequence[str]) -> Callable[[str], bool]:
-    """A test for whether datasets at `prefixes`, all in one folder, could write a path."""
-    names = "|".join(re.escape(os.path.basename(prefix)) for prefix in prefixes)
-    endings = "|".join(map(re.escape, _ENDINGS))
-    pattern = re.compile(rf"({names})({endings}|{SHARD_SUFFIX}{SHARD_ENDING})")
-    return lambda path: (
-        bool(pattern.fullmatch(os.path.basename(path))) and same_folder(path, prefixes[0])
-    )
-
-
-def _is_holdout_of(prefix: str) -> bool:
-    """Whether `PREFIX_valid` was held out by the run that wrote, or once wrote, `prefix`."""
-    with suppress(DistPrepError):
-        if (
-            (valid := read_manifest(prefix + "_valid"))
-            and valid.options
-            and valid.options.split == "valid"
-        ):
-            if run := read_run(prefix + "_valid"):
-                return os.path.basename(prefix) in run.get("datasets", ())
-            return (train := read_manifest(prefix)) is not None and train.inputs == valid.inputs
-    return False
-
-
-def existing_files(prefix: str) -> list[str]:
-    """All that a new dataset at `prefix` replaces. An old holdout could overlap the new one."""
-    paths = [prefix + ending for ending in _ENDINGS]
-    with suppress(DistPrepError):
-        if manifest := read_manifest(prefix):
-            paths += [
-                prefix + each.suffix + end for each in manifest.shards for end in each.endings
-            ]
-    paths += existing_files(prefix + "_valid") if _is_holdout_of(prefix) else []
-    paths = list(dict.fromkeys(paths))
-    return list(compress(paths, store.each(_exists, paths, remote=is_url(prefix))))
-
-
-def _exists(path: str) -> bool:
-    return store.is_file(path) if is_url(path) else os.path.lexists(path)
+    """The same test, for a job that writes datasets."""
+    names = [prefix + ending for prefix in prefixes for ending in _ENDINGS]
+    return replacement_test(manifests_of(prefixes), names)
 
 
 def manifest_hash(manifest: Manifest) -> str:
@@ -102,12 +80,19 @@ def finished(prefixes: Sequence[str], job: str) -> dict[str, Manifest] | None:
     return manifests or None
 
 
-def refuse_existing(prefixes: Sequence[str], *, sharded: bool, changes: Sequence[str] = ()) -> None:
-    for prefix in prefixes:
-        first_shard = prefix + shard_suffix(0) + ".idx"
-        for path in existing_files(prefix) + [first_shard] * sharded:
-            if _exists(path):
-                raise already_there(path, changes)
+def check_room(
+    work: Workspace, prefixes: Sequence[str], files: Sequence[ShardFile], *, sharded: bool
+) -> None:
+    """Refuse at the start what publishing would refuse at the end, as far as that is known."""
+    shards = [prefix + (shard_suffix(0) if sharded else "") for prefix in prefixes]
+    names = [prefix + ending for prefix in prefixes for ending in _ENDINGS]
+    work.ownership.check(names + [file.path(shard) for shard in shards for file in files])
+    refuse_stale_caches(shards)
+
+
+def refuse_existing(work: Workspace, changes: Sequence[str] = ()) -> None:
+    if old := work.ownership.listed():
+        raise already_there(min(old, key=lambda path: not path.endswith(".idx")), changes)
 
 
 def _check_staged(prefix: str) -> None:
@@ -131,17 +116,16 @@ def run_facts(work: Workspace, prefixes: Iterable[str], run: dict[str, Any]) -> 
 
 def publish(
     work: Workspace,
-    prefixes: Sequence[str],
     manifests: dict[str, Manifest],
     run: dict[str, Any],
     *,
     overwrite: bool,
 ) -> None:
-    """Add the manifests to the staged files, and replace what is at `prefixes`. Rank 0 only."""
+    """Add the manifests to the staged files, and replace the old output. Rank 0 only."""
     facts = run_facts(work, manifests, run)
     for prefix, manifest in manifests.items():
         write_file(work.staged(prefix + ".json"), manifest.to_bytes())
         write_file(work.staged(prefix + ".run.json"), run_bytes(facts))
         _check_staged(work.staged(prefix))
-    old = [path for prefix in prefixes for path in existing_files(prefix)]
-    work.publish(old, overwrite=overwrite)
+        refuse_stale_caches([prefix + shard.suffix for shard in manifest.shards])
+    work.publish(overwrite=overwrite)

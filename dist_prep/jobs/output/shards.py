@@ -24,7 +24,6 @@ from dist_prep.formats.origins import BLOCK
 from dist_prep.formats.shard_files import INDEX, ShardFile
 from dist_prep.jobs.output.parallel_merge import MOST_SEQUENCES
 from dist_prep.jobs.output.workspace import Workspace
-from dist_prep.storage import writing
 from dist_prep.storage.files import File
 
 _IN_MEMORY = 16 << 20  # of each part of the index, whose place is known only at the end
@@ -60,7 +59,7 @@ class _Summed:
 class ShardWriter:
     def __init__(self, work: Workspace, dtype: DType, files: Sequence[ShardFile]) -> None:
         stem = os.path.join(work.stage, "shard-" + os.urandom(8).hex())
-        self._dtype, self._size = dtype, Extent()
+        self._work, self._dtype, self._size = work, dtype, Extent()
         self._files = {file: _Summed(file.path(stem)) for file in files}
         self._source = _Summed(stem + ".src", origins.checksum_place(0, 0))
         self._index = [SpooledTemporaryFile(_IN_MEMORY, dir=work.stage) for _ in range(3)]  # noqa: SIM115
@@ -100,10 +99,11 @@ class ShardWriter:
         tag = xxhash.xxh3_64_hexdigest("".join(sums.values()).encode())[:8]
         shard = Shard(f"{shard_suffix(number)}-{tag}", *self._size, **sums)
         staged = {"." + file.name: out for file, out in files.items()} | {".src": source}
-        for ending in reversed(shard.endings):
-            with staged[ending].file as done:
+        for out in staged.values():
+            with out.file as done:
                 done.sync()
-            writing.place(done.path, prefix + shard.suffix + ending)
+        name = prefix + shard.suffix
+        self._work.place({name + end: staged[end].file.path for end in reversed(shard.endings)})
         return shard
 
 

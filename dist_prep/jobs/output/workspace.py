@@ -7,6 +7,9 @@ from then on, this run or the next moves them into place, every `.idx` last. So 
 Locks only spare a second job its work, since they do not hold on every file system. What keeps two
 jobs apart is this: a job that starts renames the folders of any other, and every change to the
 output is a rename into or out of the job's own folder. So the earlier job can change nothing more.
+
+The user may have a folder of this name too. All that we put there has a signed name, and nothing
+else in it is touched. Outside it, `Ownership` says what may be replaced.
 """
 
 import errno
@@ -17,7 +20,7 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -27,9 +30,11 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import on_nfs
 from dist_prep.errors import DistPrepError
+from dist_prep.jobs.output.ownership import Claim, Ownership
 from dist_prep.storage import store, writing
 from dist_prep.storage.files import File, claim, remove, sync_folder
-from dist_prep.storage.paths import is_url, real
+from dist_prep.storage.paths import is_url
+from dist_prep.storage.signed import signed, signed_paths
 
 log = logging.getLogger(__name__)
 VISIBLE_SECONDS = 5.0  # NFS clients may take a moment to see a new folder
@@ -44,8 +49,15 @@ def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
     )
 
 
-def same_folder(path: str, other: str) -> bool:
-    return real(os.path.dirname(path)) == real(os.path.dirname(other))
+def _files_at(path: str) -> list[str]:
+    """The files that would be lost with this name."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        return [os.path.join(path, name) for name in store.files_under(path)]
+    return [path]
+
+
+def _temporary(folder: str) -> str:
+    return os.path.join(folder, signed("tmp-" + os.urandom(6).hex()))
 
 
 def _take_away(path: str, own: str) -> None:
@@ -70,14 +82,14 @@ def comes_into_view(folder: str) -> bool:
 
 def what_it_cannot_do(folder: str) -> str | None:
     """Try the two things that staging needs and that a mounted bucket may refuse."""
-    trial, step = os.path.join(folder, "tmp-" + os.urandom(6).hex()), "write a file out of order"
+    trial, renamed, step = _temporary(folder), _temporary(folder), "write a file out of order"
     try:
         os.mkdir(trial)
         with File(os.path.join(trial, "file"), "create") as file:
             file.write(1, b"b")
             file.write(0, b"a")
         step = "rename a folder"
-        os.rename(trial, trial + "-renamed")
+        os.rename(trial, renamed)
     except OSError as error:
         refused = errno.EPERM, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV, errno.EMFILE
         if error.errno in refused and (error.errno != errno.EMFILE or "rename" in step):
@@ -85,7 +97,7 @@ def what_it_cannot_do(folder: str) -> str | None:
         if error.errno != errno.ENOENT:  # a job that is starting has swept it away
             raise
     finally:
-        for each in (trial, trial + "-renamed"):
+        for each in (trial, renamed):
             shutil.rmtree(each, ignore_errors=True)
     return None
 
@@ -94,14 +106,21 @@ class Workspace:
     """A collective context manager. Names that start with `tmp-` do not outlive a run.
 
     For an output in a bucket, `folder` is on each host's own disk, and only `shared` is beside it.
+    `records` are the paths of the manifests or receipts of what the job writes.
     """
 
     def __init__(
-        self, comm: Communicator, output: str, scratch: str | None = None, merge: str = "auto"
+        self,
+        comm: Communicator,
+        output: str,
+        records: Sequence[str],
+        scratch: str | None = None,
+        merge: str = "auto",
     ) -> None:
         self.comm, self.output, self._merge = comm, output, merge
         self.folder = self.scratch = self.shared = output + ".work"
         self.remote = is_url(output)
+        self.ownership = Ownership(self.shared, records)
         if scratch or self.remote:
             name = "dist-prep-" + xxhash.xxh3_64_hexdigest(os.fsencode(output))
             name += f"-{os.getuid()}" * self.remote
@@ -115,6 +134,7 @@ class Workspace:
         comm = self.comm
         try:
             self.token, self.serial = on_root(comm, "prepare", self._open)
+            self.ownership.known = on_root(comm, "prepare", self.ownership.look)
             hosts = comm.gather(socket.gethostname())
             leaders = {host: rank for rank, host in reversed(list(enumerate(hosts)))}
             self.host_leaders: list[int] = comm.broadcast([leaders[host] for host in hosts])
@@ -136,7 +156,11 @@ class Workspace:
 
     @property
     def stage(self) -> str:
-        return os.path.join(self.folder, "tmp-" + self.token)
+        return os.path.join(self.folder, signed("tmp-" + self.token))
+
+    @property
+    def _ready(self) -> str:
+        return os.path.join(self.folder, signed("ready-" + self.token))
 
     @property
     def leads_host(self) -> bool:
@@ -147,7 +171,7 @@ class Workspace:
         while True:
             os.makedirs(self.folder, exist_ok=True)
             with suppress(FileNotFoundError):  # a job that was just ending removed the folder
-                claimed = claim(os.path.join(self.folder, name), posix=name != "lock")
+                claimed = claim(os.path.join(self.folder, signed(name)), posix=name != "lock")
                 if claimed is None:
                     raise DistPrepError(
                         f"{self.output}: another job is writing this output. "
@@ -172,9 +196,9 @@ class Workspace:
         self._staging = True
         File(os.path.join(self.stage, _OBSOLETE), "create").close()
         self._sweep(self.folder, lambda name: self.token not in name)
-        while left := [name for name in os.listdir(self.folder) if name.startswith("ready")]:
+        while left := signed_paths(self.folder, "ready"):
             with suppress(FileNotFoundError):
-                self._finish_publishing(os.path.join(self.folder, left[0]))
+                self._finish_publishing(left[0])
         return self.token, self._merge == "serial" or (
             self._merge == "auto" and on_nfs(self.folder)
         )
@@ -193,13 +217,11 @@ class Workspace:
 
     @staticmethod
     def _sweep(folder: str, chosen: Callable[[str], bool]) -> None:
-        with suppress(FileNotFoundError):
-            for name in os.listdir(folder):
-                if name.startswith("tmp-") and chosen(name):
-                    with suppress(FileNotFoundError):  # first all at once, then file by file
-                        doomed = os.path.join(folder, "tmp-" + os.urandom(6).hex())
-                        os.rename(os.path.join(folder, name), doomed)
-                        shutil.rmtree(doomed, ignore_errors=True)
+        for path in signed_paths(folder, "tmp"):
+            if chosen(os.path.basename(path)):
+                with suppress(FileNotFoundError):  # first all at once, then file by file
+                    os.rename(path, doomed := _temporary(folder))
+                    shutil.rmtree(doomed, ignore_errors=True)
 
     def warn_if_short(self, output: int, temporaries: int) -> None:
         """Compare the bytes that the job may need with what is free, as rank 0 sees it."""
@@ -217,44 +239,51 @@ class Workspace:
 
     def spill_folder(self) -> str:
         """A folder for this rank's temporaries. Its user makes it."""
-        return os.path.join(self.scratch, f"tmp-{self.token}-{self.comm.rank}")
+        return os.path.join(self.scratch, signed(f"tmp-{self.token}-{self.comm.rank}"))
 
-    def publish(self, obsolete: Sequence[str], *, overwrite: bool) -> None:
-        """Give the staged files their final names, and remove `obsolete` ones. Rank 0 only."""
+    def place(self, staged: Mapping[str, str]) -> None:
+        """Give files their final names ahead of the commit. `staged` has each by that name."""
+        self.ownership.claim_new({path: os.path.getsize(file) for path, file in staged.items()})
+        for path, file in staged.items():
+            writing.place(file, path)
+
+    def publish(self, *, overwrite: bool) -> None:
+        """Replace the old output by the staged files. Rank 0 only."""
         parent, names = os.path.dirname(self.output), set(os.listdir(self.stage)) - {_OBSOLETE}
-        for name in sorted(names):
+        old = {os.path.relpath(path, parent).split("/")[0] for path in self.ownership.listed()}
+        self.ownership.look()
+        for name in sorted(names | old):
             target = os.path.join(parent, name)
-            if os.path.isfile(target) and not overwrite:
-                raise already_there(target)
-            if os.path.isdir(target) and not os.path.isdir(self.staged(name)):
+            if name in names and os.path.isdir(target) and not os.path.isdir(self.staged(name)):
                 raise DistPrepError(f"{target}: is a folder. Move it, or choose another -o.")
-        gone = [
-            name
-            for name in map(os.path.basename, filter(os.path.isfile, obsolete))
-            if name not in names
-        ]
+            self.ownership.check(_files_at(target))
+        if not overwrite and names & old:
+            raise already_there(os.path.join(parent, min(names & old)))
+        self.ownership.retire()
         with File(os.path.join(self.stage, _OBSOLETE), "write") as listing:
-            listing.write(0, json.dumps(gone).encode())
+            listing.write(0, json.dumps(sorted(old - names)).encode())
             listing.sync()
         sync_folder(self.stage)
         self._finish_publishing(self.stage)
         self._staging = False
+        self.settle(self.ownership.claims())
 
     def _finish_publishing(self, committed: str) -> None:
         """Safe to repeat after a kill at any step."""
-        ready, parent = (
-            os.path.join(self.folder, "ready-" + self.token),
-            os.path.dirname(self.output),
-        )
+        ready, parent = self._ready, os.path.dirname(self.output)
         os.rename(committed, ready)
         sync_folder(self.folder)
         names = sorted((n for n in os.listdir(ready) if not n.startswith(_OBSOLETE)), reverse=True)
         if names:
             gone = []
             with suppress(FileNotFoundError, ValueError, TypeError):  # at worst, old files stay
-                gone = list(
-                    map(os.path.basename, json.loads(store.read(os.path.join(ready, _OBSOLETE))))
-                )
+                listed = json.loads(store.read(os.path.join(ready, _OBSOLETE)))
+                gone = list(map(os.path.basename, listed))
+            # Since a kill, the user may have put files of their own under these names.
+            ours = self.ownership.look()
+            gone = [n for n in gone if ours.issuperset(_files_at(os.path.join(parent, n)))]
+            for name in names:
+                self.ownership.check(_files_at(os.path.join(parent, name)))
             indexes = [name for name in names if name.endswith(".idx")]
             for name in indexes + sorted(gone, key=lambda name: not name.endswith(".idx")):
                 _take_away(os.path.join(parent, name), ready)
@@ -269,18 +298,43 @@ class Workspace:
         shutil.rmtree(ready)
 
     def delete(self, paths: Iterable[str]) -> None:
-        """Remove files of the output."""
+        """Remove those of some files that are ours."""
+        ours = [path for path in paths if path in self.ownership.known]
         if self.remote:
-            writing.delete(paths)
-        for path in () if self.remote else paths:
-            _take_away(path, self.stage)
+            writing.delete(ours)
+        elif ours:
+            own = self.stage
+            if not self._staging:  # the stage has been published, and is gone
+                own = os.path.join(self.folder, signed(f"tmp-{self.token}-old"))
+                os.makedirs(own, exist_ok=True)
+            for path in ours:
+                _take_away(path, own)
+        self.ownership.known.difference_update(ours)
+
+    def settle(self, claims: Mapping[str, Claim | None]) -> None:
+        """Remove these claims, and those of their files that no output needs. Rank 0 only."""
+        leftovers = self.ownership.leftovers(claims.values())
+        self.ownership.known.update(leftovers)
+        self.delete(leftovers)
+        writing.delete(claims)
+
+    def settle_unchanged(self) -> None:
+        """For a job that found its output complete: finish what a killed run left to clear."""
+        claims = self.ownership.claims()
+        if self.remote:  # with no lock, new files that no record lists may be a running job's
+            claims = {
+                path: claim
+                for path, claim in claims.items()
+                if not claim or claim.retired or not self.ownership.leftovers([claim])
+            }
+        self.settle(claims)
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         # No collectives: a guard has just brought all ranks here, or the job is being aborted.
         if (
             isinstance(error, DistPrepError)
             and self._taken_over()
-            and not os.path.isdir(self.folder + "/ready-" + self.token)
+            and not os.path.isdir(self._ready)
         ):
             error.args = (
                 f"{self.output}: another job has started on this output, and locks do not hold "

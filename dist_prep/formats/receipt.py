@@ -1,0 +1,63 @@
+"""A receipt: the record of an output that has no manifest, such as an export or a shuffled file.
+
+It says which files dist_prep wrote, and so which ones a later job may replace. It also keeps the
+facts that those files have no room for.
+"""
+
+import json
+import os
+from dataclasses import dataclass
+
+from dist_prep.errors import check_version, damaged
+from dist_prep.formats.stored_json import build, dump, stated
+from dist_prep.storage import store
+
+ENDING = ".dist_prep"
+FORMAT = "dist_prep.receipt"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """All paths are relative to the receipt's folder."""
+
+    files: dict[str, int]  # their sizes
+    job: str | None = None  # the identity of the job that wrote them
+    shuffled_from: dict[str, int] | None = None  # the sizes of a shuffle's inputs
+    dataset: str | None = None  # the name of the dataset that an export was made from
+    eod: int | None = None  # the id that ends an export's documents, even if it is not stored
+    holdout_of: str | None = None  # the folder of the export that this one validates
+    padding: dict[str, int] | None = None  # by file, the tokens at its end that are not data
+
+    def to_bytes(self) -> bytes:
+        return dump({"format": FORMAT, "version": VERSION, **stated(self)})
+
+
+def of_folder(folder: str) -> str:
+    """The path of an export's receipt. It is hidden, so that no trainer's glob takes it."""
+    return os.path.join(folder, ENDING)
+
+
+def of_file(path: str) -> str:
+    return path + ENDING
+
+
+def of_chunks(prefix: str) -> str:
+    """The path for a builder's lit chunks, whose reader takes all that starts with `prefix`."""
+    folder, name = os.path.split(prefix)
+    return os.path.join(folder, f".{name}{ENDING}")
+
+
+def read_receipt(path: str) -> Receipt | None:
+    """None if there is no receipt of ours."""
+    if not store.is_file(path) or FORMAT.encode() not in store.read(path, 64):
+        return None
+    try:
+        raw = json.loads(store.read(path))
+        check_version(path, build(int, raw["version"], "version"), VERSION)
+        receipt: Receipt = build(Receipt, raw, "the receipt")
+        if any(os.path.isabs(name) or ".." in name.split("/") for name in receipt.files):
+            raise ValueError("it lists a file outside its folder")
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(path, str(error)) from None
+    return receipt

@@ -1,0 +1,82 @@
+"""The folders that an export fills: checking them, staging their files, and publishing them.
+
+On a disk a staged folder is renamed into place whole. A bucket cannot do that, so there the old
+files go first, each new file is sent when it is finished, and the receipt comes last.
+"""
+
+import os
+from dataclasses import replace
+
+from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.formats import receipt
+from dist_prep.formats.receipt import Receipt
+from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.storage import store
+from dist_prep.storage.files import sync_folder, write_file
+from dist_prep.storage.paths import common_folder
+
+
+class Folder:
+    def __init__(self, work: Workspace, path: str) -> None:
+        self._work, self.path = work, path
+        # Ranks on one host share a stage, and each sends all that it finds in its folder.
+        self.staged = work.staged(path) + (f"-{work.comm.rank}" if work.remote else "")
+        self.sent: dict[str, int] = {}  # the sizes of the files that this rank sent to a bucket
+
+    def check(self, dataset: str) -> None:
+        """An export replaces the whole folder, so that must hold nothing but this dataset's export."""
+        if os.path.lexists(self.path) and not os.path.isdir(self.path):
+            raise DistPrepError(f"{self.path}: is not a folder. Choose another -o.")
+        if common_folder([self.path, os.getcwd()]) == self.path:
+            raise UsageError(f"{self.path}: holds the working directory. Give -o a new folder.")
+        old = receipt.read_receipt(receipt.of_folder(self.path))
+        if old and old.dataset != dataset:
+            raise DistPrepError(f"{self.path}: holds an export of {old.dataset}. Use a new folder.")
+        for name in store.files_under(self.path):
+            if os.path.join(self.path, name) not in self._work.ownership.known:
+                raise DistPrepError(
+                    f"{self.path}: holds {name}, which dist_prep has no record of exporting. Use a "
+                    "new folder, or remove this one yourself."
+                )
+
+    def _staged_sizes(self) -> dict[str, int]:
+        names = store.files_under(self.staged)
+        return {name: os.path.getsize(os.path.join(self.staged, name)) for name in names}
+
+    def send(self) -> None:
+        """In a bucket, give what this rank has staged so far its final name."""
+        if self._work.remote and (sizes := self._staged_sizes()):
+            self._work.place({f"{self.path}/{name}": f"{self.staged}/{name}" for name in sizes})
+            self.sent |= sizes
+
+    def finish(self, facts: Receipt) -> None:
+        """Add the receipt. `facts` lists what all ranks have sent. Rank 0 only."""
+        files = facts.files | self._staged_sizes()
+        self.send()
+        listing = replace(facts, files=dict(sorted(files.items())))
+        write_file(receipt.of_folder(self.staged), listing.to_bytes())
+        self.send()
+        for parent, _, _ in os.walk(self.staged):
+            sync_folder(parent)
+
+
+def make_room(work: Workspace, folders: list[Folder], dataset: str, *, overwrite: bool) -> None:
+    """Rank 0 only."""
+    for folder in folders:
+        folder.check(dataset)
+    if not overwrite and (old := work.ownership.listed()):
+        folder_with_export = os.path.dirname(min(old, key=len))
+        raise DistPrepError(
+            f"{folder_with_export}: holds an export. Pass --overwrite to replace it."
+        )
+    if work.remote:
+        work.delete(path for path in work.ownership.retire() if path.endswith(receipt.ENDING))
+        work.settle(work.ownership.claims())
+
+
+def publish(work: Workspace, *, overwrite: bool) -> None:
+    """Rank 0 only."""
+    if work.remote:
+        work.settle(work.ownership.claims())
+    else:
+        work.publish(overwrite=overwrite)

@@ -1,0 +1,117 @@
+"""Which files a finished output consists of, according to its own record.
+
+A record is a dataset's manifest, or the receipt of another output. A name alone never counts.
+"""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from dist_prep.errors import DistPrepError
+from dist_prep.formats import jsonl_index, receipt, shuffle_mark
+from dist_prep.formats.manifest import Manifest, is_manifest, read_manifest, read_run
+from dist_prep.inputs.faults import Reason
+from dist_prep.storage import store
+from dist_prep.storage.paths import is_url
+
+SKIPPED = ".skipped.jsonl"
+Sizes = dict[str, int]  # by path
+
+
+def manifests_of(prefixes: Iterable[str]) -> list[str]:
+    return [prefix + ".json" for prefix in prefixes]
+
+
+def _size(path: str) -> int | None:
+    """A link counts as a file, even if it leads nowhere."""
+    if is_url(path):
+        found = store.find(path)
+        return found.size if found and found.kind == "file" else None
+    if os.path.isfile(path):
+        return os.path.getsize(path)
+    return 0 if os.path.islink(path) else None
+
+
+def sizes_of(paths: Iterable[str]) -> Sizes:
+    """The sizes of those files that exist."""
+    paths = list(paths)
+    sizes = store.each(_size, paths, remote=any(map(is_url, paths)))
+    return {path: size for path, size in zip(paths, sizes, strict=True) if size is not None}
+
+
+def still_there(written: Sizes) -> Sizes:
+    """Those of some files that exist with the size that they were written with."""
+    return {path: size for path, size in sizes_of(written).items() if size == written[path]}
+
+
+def listed_skips(manifest: Manifest) -> int:
+    """How many lines a dataset's list of skipped records has."""
+    return sum(manifest.counts.skipped.get(each.label, 0) for each in Reason if each.is_listed)
+
+
+def dataset_paths(prefix: str, manifest: Manifest) -> list[str]:
+    """All the files that a manifest stands for, itself first."""
+    endings = [".json", ".run.json"]
+    if not manifest.shards[0].origins_checksum:
+        endings.append(".src")
+    if listed_skips(manifest) and not manifest.is_held_out:
+        endings.append(SKIPPED)
+    endings += [shard.suffix + ending for shard in manifest.shards for ending in shard.endings]
+    return [prefix + ending for ending in endings]
+
+
+def has_holdout(prefix: str) -> bool:
+    """Whether `PREFIX_valid` was held out by the run that wrote, or once wrote, `prefix`."""
+    with suppress(DistPrepError):
+        valid = read_manifest(prefix + "_valid")
+        if valid and valid.is_held_out:
+            if run := read_run(prefix + "_valid"):
+                return os.path.basename(prefix) in run.get("datasets", ())
+            train = read_manifest(prefix)
+            return train is not None and train.inputs == valid.inputs
+    return False
+
+
+def _dataset_files(prefix: str) -> Sizes:
+    paths = []
+    if store.is_file(prefix + ".json") and is_manifest(prefix + ".json"):
+        paths.append(prefix + ".json")
+        with suppress(DistPrepError):  # a damaged manifest vouches only for itself
+            if manifest := read_manifest(prefix):
+                paths = dataset_paths(prefix, manifest)
+    paths = [path for path in paths if path != prefix + ".run.json"]
+    if read_run(prefix):  # this file is optional, so it must speak for itself
+        paths.append(prefix + ".run.json")
+    # An old holdout goes with its dataset, since it could overlap the next one.
+    return sizes_of(paths) | (_dataset_files(prefix + "_valid") if has_holdout(prefix) else {})
+
+
+def _receipt_files(path: str) -> Sizes:
+    found = {}
+    if listing := receipt.read_receipt(path):
+        folder = os.path.dirname(path)
+        written = {os.path.join(folder, name): size for name, size in listing.files.items()}
+        found = sizes_of([path]) | still_there(written)
+    # A shuffled file's index speaks for itself, and is built again whenever it is stale.
+    shuffled = path.removesuffix(receipt.ENDING)
+    if not is_url(path):
+        for name, size in sizes_of([shuffled]).items():
+            if shuffle_mark.read(name, size):
+                found[name] = size
+        if store.is_file(index := shuffled + ".idx") and store.read(index, 8) == jsonl_index.MAGIC:
+            found |= sizes_of([index])
+    return found
+
+
+def listed_by(records: Iterable[str]) -> Sizes:
+    """The files that exist and that these records list, with the records themselves."""
+    found: Sizes = {}
+    with store.listed_once():
+        for record in records:
+            if is_url(record):
+                store.children(os.path.dirname(record))  # one request in place of one for each file
+            if record.endswith(receipt.ENDING):
+                found |= _receipt_files(record)
+            else:
+                found |= _dataset_files(record.removesuffix(".json"))
+    return found
