@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from benchmarks.make_corpus import fetch_tokenizers
 from tests.helpers import TOKENIZERS, real_texts, share_tokenizers, write_jsonl
 from tests.loading import write_sources
+from tests.team import Alone, team
 
 settings.register_profile(
     "seeded",
@@ -44,3 +45,23 @@ def corpus(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out" / "web"
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory, whose own name is that of no split."""
+    (folder := tmp_path / "here").mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _three_ranks(_real_tokenizers):
+    with team(3) as three:
+        yield three
+
+
+@pytest.fixture(params=[1, 3], ids=["1 rank", "3 ranks"])
+def ranks(request, here):
+    """Runs jobs in an empty working directory: in this process, and again on real ranks."""
+    return Alone() if request.param == 1 else request.getfixturevalue("_three_ranks")

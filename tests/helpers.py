@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -12,9 +13,10 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import pytest
 import sentencepiece
 
-from dist_prep import TokenDataset
+from dist_prep import DistPrepError, TokenDataset
 from dist_prep.encoders import encoder
 
 ROOT = Path(__file__).parent.parent
@@ -22,6 +24,7 @@ BIN = Path(sys.executable).parent
 TOKENIZERS = ROOT / ".cache" / "tokenizers"
 MISTRAL = TOKENIZERS / "mistral" / "tokenizer.model"
 T5 = TOKENIZERS / "t5" / "spiece.model"
+SMOLLM2 = TOKENIZERS / "smollm2"
 STABLE = (".bin", ".idx", ".json", ".src")
 FOREIGN = [
     "Größe, déjà vu – „Straße“ für Öl",
@@ -149,3 +152,26 @@ def one_error(result, *words):
     errors = [line for line in result.stderr.splitlines() if "error:" in line]
     assert len(errors) == 1 and "Traceback" not in result.stderr, result.stderr
     assert all(word in errors[0] for word in words), errors[0]
+
+
+def write(name, data):
+    """Bytes or a text as they are, and a list of texts or records as JSONL."""
+    if isinstance(data, list):
+        records = ({"text": each} if isinstance(each, str) else each for each in data)
+        data = "".join(json.dumps(record) + "\n" for record in records)
+    (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def texts_of(prefix="out/web"):
+    return processor().decode(documents(prefix))
+
+
+def numbered(count, word="text"):
+    return [f"{word} {n}" for n in range(count)]
+
+
+def refusal(*words):
+    """A context in which a job must stop with these words, in this order."""
+    return pytest.raises(DistPrepError, match="(?s)" + ".*".join(map(re.escape, words)))

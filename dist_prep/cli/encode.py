@@ -8,6 +8,7 @@ from dist_prep.cli.flags import (
     Parser,
     add_inputs,
     add_output,
+    add_quoting,
     add_shards,
     add_shuffling,
     idle_flags,
@@ -53,6 +54,7 @@ def add_flags(parser: Parser) -> None:
     add("--on-error", choices=["fail", "skip"], help="at a bad record (default: fail)")
     files = parser.add_argument_group("which files")
     add_inputs(files)
+    add_quoting(files)
     files.add_argument(
         "--text-unit",
         choices=["file", "paragraph", "line"],
@@ -113,6 +115,11 @@ def add_flags(parser: Parser) -> None:
     output = parser.add_argument_group("the output")
     add = output.add_argument
     add("--append", action="store_true", help="add the inputs that the dataset does not have yet")
+    add(
+        "--assume",
+        choices=["unchanged", "new"],
+        help="your word on an input that cannot be told from one that the dataset holds",
+    )
     add(
         "--shard-input", metavar="SIZE", help="write one pair for each SIZE of input, with no merge"
     )

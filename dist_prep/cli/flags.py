@@ -39,6 +39,14 @@ def add_inputs(parser: Flags) -> None:
     add_ranks(parser)
 
 
+def add_quoting(parser: Flags) -> None:
+    parser.add_argument(
+        "--quoting",
+        choices=["on", "off"],
+        help="whether quotation marks enclose the fields of CSV and TSV, or are text",
+    )
+
+
 def add_output(parser: Flags, metavar: str, meaning: str) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar=metavar, help=meaning)

@@ -32,9 +32,11 @@ def _tokenizer(flags: dict[str, Any]) -> TokenizerSource:
     if kind in BERT:
         lowercase = kind == "BertWordPieceLowerCase"
         default = f"google-bert/bert-large-{'uncased' if lowercase else 'cased'}"
-        return TokenizerSource(vocab or default, lowercase=lowercase)
+        return TokenizerSource(vocab or default, lowercase=lowercase, alone=bool(vocab))
     if kind == "GPT2BPETokenizer":
-        return TokenizerSource(vocab or "openai-community/gpt2", merges=flags.get("merge_file"))
+        return TokenizerSource(
+            vocab or "openai-community/gpt2", merges=flags.get("merge_file"), alone=bool(vocab)
+        )
     if "tokenizer_model" not in flags:
         raise UsageError(f"--tokenizer-type {kind} needs --tokenizer-model.")
     if vocab and kind in HUGGING_FACE:

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable
 
-from dist_prep.cli.flags import Parser, add_inputs, add_merge_mode, add_output, add_shuffling
+from dist_prep.cli.flags import (
+    Parser,
+    add_inputs,
+    add_merge_mode,
+    add_output,
+    add_quoting,
+    add_shuffling,
+)
 from dist_prep.cli.report import row, shown, timing
 from dist_prep.cli.terminal import human_bytes
 
@@ -19,6 +26,7 @@ PARALLEL = True
 
 def add_flags(parser: Parser) -> None:
     add_inputs(parser)
+    add_quoting(parser)
     add_output(parser, "OUT.jsonl", "write this file and its index")
     add_shuffling(parser)
     parser.add_argument(

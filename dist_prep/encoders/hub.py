@@ -1,16 +1,12 @@
 """A model's files on the Hugging Face Hub, or in its cache."""
 
-import logging
 import re
 from collections.abc import Callable
 from functools import cache
 
 from dist_prep.errors import InputError
 
-log = logging.getLogger(__name__)
 Locate = Callable[[str], str | None]  # from a file's name to its path, if it exists
-# Few models need these, so a cache that was filled for the others seldom knows of them.
-_MINOR = ("added_tokens.json", "special_tokens_map.json", "config.json")
 
 
 def is_hub_id(name: str) -> bool:
@@ -28,19 +24,15 @@ def on_hub(model: str) -> Locate:
     def not_cached(name: str) -> None:
         """Only the hub can say that a file is absent, though the cache remembers if it did.
 
-        Going on to the next name could pick another tokenizer than a run with a network would.
+        Going on to the next name could give other ids than a run with a network would.
         """
         if try_to_load_from_cache(repo, name, revision=revision) is not None:
             return
-        if name not in _MINOR:
-            raise InputError(
-                f"{model}: no such file or folder, the Hugging Face Hub is out of reach, and its "
-                f"cache neither has {name} nor knows that the model lacks it. Check the name; run "
-                "once with a network and without HF_HUB_OFFLINE; or name a local folder or file."
-            ) from None
-        log.warning(
-            "%s: the hub is out of reach and %s is not cached, so it counts as absent", model, name
-        )
+        raise InputError(
+            f"{model}: no such file or folder, the Hugging Face Hub is out of reach, and its "
+            f"cache neither has {name} nor knows that the model lacks it. Check the name; run "
+            "once with a network and without HF_HUB_OFFLINE; or name a local folder or file."
+        ) from None
 
     @cache
     def locate(name: str) -> str | None:

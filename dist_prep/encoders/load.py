@@ -1,10 +1,10 @@
 """Finding a tokenizer's files, telling their kind by content, and opening them."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -16,9 +16,8 @@ from dist_prep.encoders.hub import Locate, is_hub_id, on_hub
 from dist_prep.encoders.presets import choose_preset
 from dist_prep.encoders.tekken import is_tekken
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.manifest import PUBLISHED_FORMS
+from dist_prep.formats.manifest import PUBLISHED_FORMS, TokenizerFacts
 
-log = logging.getLogger(__name__)
 # In a model folder, the first of these is the tokenizer. tokenizer.json leads, because it alone
 # has the added tokens and the model's own numbering.
 _NAMES = (
@@ -45,7 +44,7 @@ class TokenizerSource:
     preset: str | None = None
     merges: str | None = None  # for a vocab.json, if not the merges.txt beside it
     lowercase: bool | None = None  # for a vocab.txt, if its files are not to decide
-    alone: bool = False  # without what a model's other files add, as release 0.1 read it
+    alone: bool = False  # without what a model's other files add, as older datasets may have it
 
 
 def _in_folder(folder: str) -> Locate:
@@ -113,6 +112,15 @@ def _find(name: str) -> tuple[str, str, Locate]:
     raise InputError(f"{name}: holds no tokenizer that can be reached. It takes {_KINDS}.")
 
 
+def read_known_tokenizer(source: TokenizerSource, facts: TokenizerFacts | None) -> TokenizerFiles:
+    """The form of a tokenizer that made a dataset: with its model's other files, or without."""
+    if facts:
+        with suppress(InputError):
+            if (alone := read_tokenizer(replace(source, alone=True))).made(facts):
+                return alone
+    return read_tokenizer(source)
+
+
 def read_tokenizer(source: TokenizerSource) -> TokenizerFiles:
     name, path, locate = _find(source.name)
     data = _read(path)
@@ -146,7 +154,8 @@ def read_tokenizer(source: TokenizerSource) -> TokenizerFiles:
         return TokenizerFiles(name, "sentencepiece", data, None, bos, eos)
     if source.lowercase is not None and not is_json:
         config |= {"do_lower_case": source.lowercase}
-    if not source.alone:
+    # A file with a name of its own is not the one that the model's other files speak of.
+    if not source.alone and os.path.basename(path) in _NAMES:
         data = _with_neighbours(name, data, locate, config, is_file)
     files = TokenizerFiles(name, "tokenizers", data, None, bos, eos)
     if (
@@ -160,25 +169,20 @@ def read_tokenizer(source: TokenizerSource) -> TokenizerFiles:
 def _with_neighbours(
     name: str, data: bytes, locate: Locate, config: dict[str, Any], is_file: bool
 ) -> bytes:
-    """A folder or a hub id means all its files, as in transformers. A file means itself."""
+    """A folder or a hub id means all its files, as in transformers. A file could mean either."""
     try:
         whole = configured(data, config, cache(partial(_config, locate)))
-    except (ValueError, LookupError, TypeError, AttributeError, InputError) as error:
-        if is_file:
-            return data
-        if isinstance(error, InputError):
-            raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
             f"{name}: its tokenizer's files do not fit together ({type(error).__name__}: {error}). "
-            "Fetch them again, or name the one file to use."
+            "Fetch them again, or copy the one file to use to another folder."
         ) from None
     if is_file and whole != data:
-        log.warning(
-            "%s is used by itself, but the files beside it add tokens or change options. For the "
-            "ids of transformers, name its folder",
-            name,
+        raise InputError(
+            f"{name}: the files beside it add tokens or change options, so by itself it may give "
+            "other ids than its model. Name its folder; or, for its own ids, copy it elsewhere."
         )
-    return data if is_file else whole
+    return whole
 
 
 def open_tokenizer(files: TokenizerFiles, parse_specials: bool) -> Tokenizer:

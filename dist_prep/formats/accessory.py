@@ -11,6 +11,7 @@ import numpy as np
 
 from dist_prep.arrays import Array, Bytes
 from dist_prep.errors import FormatError
+from dist_prep.formats import receipt
 from dist_prep.storage.files import write_file
 
 
@@ -43,6 +44,15 @@ class _PlainData(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         """A pickle can run code only through a class or function, so it gets none."""
         raise ValueError(f"it refers to {module}.{name}")
+
+
+def without_padding(path: str, tokens: Array) -> Array:
+    """An export's receipt says how much there is. Accessory's own script pads each file with 0."""
+    folder, name = os.path.split(path)
+    listing = receipt.read_receipt(receipt.of_folder(folder))
+    if listing and listing.files.get(name) == os.path.getsize(path):
+        return tokens[: len(tokens) - (listing.padding or {}).get(name, 0)]
+    return tokens[: len(tokens) - int((tokens[::-1] != 0).argmax())] if tokens.any() else tokens[:0]
 
 
 def read_tokens(path: str) -> Array:

@@ -4,6 +4,7 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, SupportsIndex, overload
@@ -14,7 +15,8 @@ from dist_prep.arrays import Array, DType
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats import origins
 from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.manifest import Manifest, read_manifest, read_run, shard_suffix
+from dist_prep.formats.input_records import InputRecord, read_input_records
+from dist_prep.formats.manifest import InputFacts, Manifest, read_manifest, shard_suffix
 from dist_prep.formats.megatron import Pair
 from dist_prep.formats.ragged import slabs
 from dist_prep.formats.shard_files import MASK, Sidecar, files_for
@@ -289,21 +291,16 @@ class Dataset:
 
     def input_paths(self, data_root: str | None) -> list[str]:
         """Each input's path: under `data_root`, or else where its run found it."""
-        names = self.input_names()
-        roots = [os.path.dirname(self.prefix)]
-        if self.origins():
-            try:
-                roots = [
-                    str(root or "")
-                    for root, count in read_run(self.prefix)["roots"]
-                    for _ in range(count)
-                ]
-            except (KeyError, TypeError, ValueError):
-                roots = []
-        if data_root or len(roots) < len(names):  # an unfinished append may have left more
-            roots = [data_root or ""] * len(names)
-        encoded = (os.fsdecode(name.encode("utf-8", "surrogateescape")) for name in names)
-        return [os.path.join(root, name) for root, name in zip(roots, encoded, strict=False)]
+        if self.manifest and self.origins():
+            records = read_input_records(self.prefix, self.manifest)
+        else:
+            records = [self.as_own_input()]
+        return [(replace(each, root=data_root) if data_root else each).path for each in records]
+
+    def as_own_input(self) -> InputRecord:
+        """What stands for the inputs of a pair that has no origins."""
+        name, size = os.path.basename(self.prefix) + ".bin", self.size.tokens * self.dtype.itemsize
+        return InputRecord(InputFacts(name, "megatron", size, ""), os.path.dirname(self.prefix))
 
 
 class TokenDataset:

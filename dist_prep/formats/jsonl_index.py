@@ -36,9 +36,14 @@ class Stamp:
     sample: int
 
 
+def is_hashed_whole(size: int) -> bool:
+    """Whether `sample_hash` covers every byte of a file of this size."""
+    return size <= _SAMPLES * _SAMPLE_BYTES
+
+
 def sample_hash(file: Readable, size: int) -> int:
     """A hash of a small file, or of evenly spaced samples of a large one, ends included."""
-    if size <= _SAMPLES * _SAMPLE_BYTES:
+    if is_hashed_whole(size):
         return xxhash.xxh3_64_intdigest(file.read(0, size))
     places = (n * (size - _SAMPLE_BYTES) // (_SAMPLES - 1) for n in range(_SAMPLES))
     return xxhash.xxh3_64_intdigest(b"".join(file.read_many(places, _SAMPLE_BYTES)))

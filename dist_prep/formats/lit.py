@@ -1,5 +1,6 @@
 """`LITPKDS` chunks, for lit-gpt and TinyLlama: a little-endian header, then tokens."""
 
+import re
 import struct
 
 import numpy as np
@@ -39,3 +40,33 @@ class Chunk:
     def tokens(self, start: int, stop: int) -> Array:
         offset = _HEADER.size + start * self._dtype.itemsize
         return self._file.read_array(offset, stop - start, self._dtype)
+
+    def last_run(self) -> tuple[int, int]:
+        """Its last token, and how many times in a row that stands at its end."""
+        last = int(self.tokens(self.size - 1, self.size)[0])
+        stop, step = self.size, 16
+        while stop:
+            start = max(stop - step, 0)
+            if len(others := np.flatnonzero(self.tokens(start, stop) != last)):
+                return last, self.size - (start + int(others[-1]) + 1)
+            stop, step = start, min(16 * step, 1 << 20)
+        return last, self.size
+
+
+def fill_of(path: str, chunk: Chunk) -> int:
+    """How many tokens at a chunk's end only fill it up. The format does not store that.
+
+    A writer fills the end of its series of chunks with one separator. The first of that run is
+    kept, since it may be the one that ends the last document.
+    """
+    if not chunk.size:
+        return 0
+    token, run = chunk.last_run()
+    if run == 1:
+        return 0
+    if numbered := re.fullmatch(r"(.*)_(\d{10})\.bin", path, re.DOTALL):
+        following = chunk_path(numbered[1], int(numbered[2]) + 1)
+        after = Chunk(following) if store.is_file(following) else None
+        if after and after.size and after.last_run() != (token, after.size):
+            return 0  # the text goes on
+    return run if run == chunk.size else run - 1

@@ -93,6 +93,8 @@ class Options:
     chat_date: str | None = None  # what the template is told that today is
     train_on: str | None = None
     prompt: str | None = None  # its key; `key` holds the completion
+    holdout_key: str | None = None  # of several keys, the one whose text decides a record's side
+    quoting: str | None = None  # "on" or "off", if the user said whether CSV fields are quoted
 
     @classmethod
     def of(cls, key: str = "text", **chosen: Any) -> "Options":

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.errors import InputError
@@ -64,6 +65,16 @@ class Batch(ABC):
         error.item, error.offset, error.line, error.cause = self.input, self.offset, line, cause
         return error
 
+    def opening(self) -> int:
+        """A hash of the input's first record, if this batch has it, and otherwise 0."""
+        if not len(self) or self.records[0] or self.offset:
+            return 0
+        first = self.take(np.arange(len(self)) == 0)
+        return xxhash.xxh3_64_intdigest(first._as_bytes()) >> 2
+
+    def _as_bytes(self) -> bytes:
+        return ascii(self.values()).encode()
+
     @abstractmethod
     def columns(self, keys: Sequence[str]) -> list[Column]: ...
 
@@ -90,6 +101,9 @@ class LineBatch(Batch):
     def take(self, chosen: Array) -> Self:
         names = ("records", "lines", "starts", "stops")
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
+
+    def _as_bytes(self) -> bytes:
+        return b"".join(self.raw()).strip()
 
     def raw(self) -> list[bytes]:
         data = self.data

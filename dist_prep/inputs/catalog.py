@@ -114,9 +114,10 @@ class Catalog:
                 setattr(some, name, column[numbers])
         return some
 
-    def digest(self) -> str:
-        """Changes when any input does."""
+    def digest(self, mtimes: Sequence[int] | None = None) -> str:
+        """Changes when any input does. With `mtimes`, it is what it would be if they had those."""
+        times = self.mtimes if mtimes is None else np.array(mtimes, np.int64)
         hasher = xxhash.xxh3_128(self._names)
-        for column in (self._edges, self.sizes, self.mtimes, self.samples):
+        for column in (self._edges, self.sizes, times, self.samples):
             hasher.update(column.data)
         return hasher.hexdigest()

@@ -136,16 +136,26 @@ class ChunkReader:
             self._catalog[later].open().expect()
         self._expected = stop
 
-    def read(self, chunk: int, tick: Tick) -> Iterator[Batch]:
+    def _locate(self, chunk: int) -> tuple[Reader, int, int]:
+        """The reader of a chunk's input, the chunk's place in that input, and their number."""
         chunks = self._chunks
         number = int(chunks.firsts.searchsorted(chunk, "right")) - 1
         if self._reader is None or self._reader.item.number != number:
             limit = self._limits.get(number, NO_LIMIT)
             self._reader = self._reading.open(self._catalog[number], limit)
-        piece, pieces = chunk - int(chunks.firsts[number]), int(chunks.counts[number])
+        return self._reader, chunk - int(chunks.firsts[number]), int(chunks.counts[number])
+
+    def checksum(self, chunk: int, tick: Tick) -> int:
+        """The chunk's share of its input's checksum."""
+        reader, piece, pieces = self._locate(chunk)
+        return reader.checksum(piece, pieces, int(self._chunks.steps[reader.item.number]), tick)
+
+    def read(self, chunk: int, tick: Tick) -> Iterator[Batch]:
+        reader, piece, pieces = self._locate(chunk)
+        chunks, number = self._chunks, reader.item.number
         if self._catalog.remote and (chunks.streamed[number] or pieces - piece <= 4):
             self._expect_after(number)
-        for batch in self._reader.piece(piece, pieces, int(chunks.steps[number]), tick):
+        for batch in reader.piece(piece, pieces, int(chunks.steps[number]), tick):
             yield batch
             tick(batch.cost)
         tick(0)

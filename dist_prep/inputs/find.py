@@ -1,23 +1,23 @@
 """From the user's files, folders, globs and meta files to one ordered list. Rank 0 does this.
 
 Every file of a folder is either taken or reported as left out. Where a folder could be read in
-two ways, that is an error. For files that were named one by one, it is a warning.
+two ways, that is an error. Files that are named one by one get their folder's rules too, since a
+shell's * names them without asking.
 """
 
-import glob
 import json
 import logging
 import os
 import re
-import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from dist_prep.errors import InputError
-from dist_prep.formats import shuffle_mark
-from dist_prep.inputs.layouts import Rule, rules_for, rules_for_named, several_splits
+from dist_prep.inputs import conflicts
+from dist_prep.inputs.layouts import Rule, rules_for
 from dist_prep.inputs.names import (
     ALL_FILES,
     Choice,
@@ -27,7 +27,6 @@ from dist_prep.inputs.names import (
     why_not_entered,
 )
 from dist_prep.inputs.readers import (
-    ARROW,
     BOM,
     CSV,
     HEAD_BYTES,
@@ -55,6 +54,8 @@ _OUR_ENDINGS = re.compile(
     r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"
 )
 _DESCRIPTOR = re.compile(r"/dev/(stdin|fd/\d+)|/proc/self/fd/\d+")
+_ABOUT_THE_DATA = re.compile(r"_|readme|licen[cs]e|changelog|dataset_", re.I)
+_DESCRIPTIONS = "descriptions of the data"
 _UNKNOWN = "not known to be data"
 _OTHER_SPLIT = "of another split"
 _SECOND = "not JSONL or tables, as other files are; --include takes them"
@@ -105,16 +106,18 @@ def _identity(path: str, status: Status) -> object:
     return status.identity or path
 
 
-def _is_copy(path: str, found: Container[object]) -> bool:
-    """Whether a file is the output of a shuffle of other files that were found."""
-    if is_url(path):
-        return False
-    with suppress(OSError):
-        mark = shuffle_mark.read(path, store.stat(path).size)
-        names = (mark and mark.shuffled_from) or {}
-        sources = [store.stat(os.path.join(os.path.dirname(path), each)) for each in names]
-        return bool(sources) and all(each.identity in found for each in sources)
-    return False
+def _family(path: str) -> str:
+    """The folder whose layout speaks for a named file: its own, or the top of its Hive table."""
+    folder = os.path.dirname(absolute(path))
+    while "=" in os.path.basename(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _may_be_text(path: str) -> bool:
+    """Whether a file that is usually bookkeeping could also be part of a corpus."""
+    name = os.path.basename(path)
+    return name.lower().endswith((".md", ".py")) and not _ABOUT_THE_DATA.match(name)
 
 
 def _fixed_part(pattern: str) -> str:
@@ -140,41 +143,11 @@ def _unpacked_head(path: str) -> bytes:
     return head
 
 
-def _warn_of_stale(paths: Iterable[str]) -> None:
-    """The shell's * names the files that a folder's layout would leave out."""
-    folders = defaultdict(list)
-    for path in paths:
-        folders[os.path.dirname(path)].append(path)
-    for folder, named in folders.items():
-        with suppress(InputError, OSError):
-            for rule in rules_for_named(folder, store.children(folder)):
-                stale = {path: why for path in named if (why := rule(os.path.basename(path)))}
-                if stale:
-                    path, why = next(iter(stale.items()))
-                    log.warning(
-                        "reading all that was named, but %d file(s), such as %s, are %s. Name "
-                        "their folder to leave them out",
-                        *(len(stale), path, why),
-                    )
-
-
-def _exclusion(root: str, twins: tuple[str, str], found: list[Found]) -> str:
-    """A pattern that leaves out one of the twins, and no file that lacks a twin."""
-    endings = defaultdict(set)
-    for path, _ in found:
-        stem = format_named(path)[0]
-        endings[path[len(stem) :]].add(stem)
-    dropped, kept = (path[len(format_named(path)[0]) :] for path in reversed(twins))
-    for one, other in ((dropped, kept), (kept, dropped)):
-        if one and endings[one] <= endings[other] and sum(e.endswith(one) for e in endings) == 1:
-            return "*" + one
-    return glob.escape(twins[1][len(root) :].strip("/"))
-
-
 class Finder:
     """Yields each file with its `stat`. `accept` picks among the files of folders and globs.
 
     `resolve` may turn a name, such as a dataset's prefix, into the file that stands for it.
+    `label` turns a file's path and the telling part of it into the path that names its split.
     """
 
     def __init__(
@@ -185,11 +158,14 @@ class Finder:
         *,
         choice: Choice = ALL_FILES,
         keys: Sequence[str] = (),
+        label: Callable[[str, str], str] = lambda path, below: below,
     ) -> None:
+        self._label = label
         self._data_root, self._accept, self._resolve = data_root, accept, resolve
         self._choice, self._keys = choice, keys
         self._rules: dict[tuple[str, ...], list[Rule]] = {}  # by a folder's parts
         self._shared = 0  # how many leading parts the names of all inputs have in common
+        self._doubtful: list[Found] = []  # left out of the current folder, though they may be data
         self.meta_files: list[str] = []
         self.left_out: dict[str, list[str]] = defaultdict(list)  # by reason
 
@@ -205,19 +181,10 @@ class Finder:
                     "which would repeat its records. Name each file once."
                 )
             found[identity] = path, status
-        named = set(map(absolute, patterns))
-        copy = "shuffled copies of other inputs"
-        taken = self._sift(
-            found.values(),
-            lambda path: copy if path not in named and _is_copy(path, found) else None,
-        )
+        taken = self._without_shuffled_copies(found)
         if taken and len(patterns) + len(self.meta_files) > 1:
-            _warn_of_stale(path for path, _ in taken if path in named)
-            root = common_folder(os.path.dirname(path) for path, _ in taken)
-            try:
-                self._refuse_repeats(root, taken)
-            except InputError as error:
-                log.warning("reading all that was named, but %s", error)
+            taken = self._one_kind_in_each_folder(taken, set(map(absolute, patterns)))
+            self._refuse_repeats(common_folder(os.path.dirname(path) for path, _ in taken), taken)
         for why, paths in self.left_out.items():
             level = logging.WARNING if why in (_UNKNOWN, _SECOND) else logging.INFO
             log.log(level, "left out %d file(s), such as %s: %s", len(paths), paths[0], why)
@@ -227,20 +194,62 @@ class Finder:
         if not patterns:
             raise InputError("no input was given.")
         shared = _shared_parts(patterns) if self._choice.split else 0
+        families = Counter(map(_family, patterns))
+        layouts = cache(lambda folder: rules_for(folder, store.children(folder), self._choice))
+        named = set(patterns)
         for pattern in patterns:
-            self._shared = shared
-            # The shell's * matches bookkeeping too.
-            name = os.path.basename(pattern.rstrip("/"))
-            why = why_not_data(name) if len(patterns) > 1 and not self._resolve(pattern) else None
-            if (
-                why
-                and re.match(r"_|readme|licen[cs]e|dataset_", name, re.I)
-                and not self._choice.names(name)
-                and (why_not_entered(name) or not store.is_folder(pattern))
-            ):
+            self._shared, family, why = shared, _family(pattern), None
+            if len(patterns) > 1 and not self._resolve(pattern):
+                why = self._why_not_by_name(pattern, named)
+                if not why and families[family] > 1 and store.find(pattern):
+                    below = absolute(pattern)[len(family) :].strip("/")
+                    why = next(filter(None, (rule(below) for rule in layouts(family))), None)
+            if why:
                 self.left_out[why].append(pattern)
             else:
                 yield from self._expand(pattern, several=len(patterns) > 1)
+
+    def _why_not_by_name(self, pattern: str, named: Container[str]) -> str | None:
+        """For one of several names: the shell's * matches bookkeeping and backups too."""
+        name = os.path.basename(pattern.rstrip("/"))
+        if self._choice.names(name) or _may_be_text(name) or not store.find(pattern):
+            return None
+        if store.is_folder(pattern):
+            why = why_not_entered(name)
+        elif _BACKUP.search(name) and _BACKUP.sub("", pattern) in named:
+            why = "backups of other inputs"
+        else:
+            why = why_not_data(name)
+        return None if why in ("hidden", "indexes or tokens") else why
+
+    def _without_shuffled_copies(self, found: dict[object, Found]) -> list[Found]:
+        if len(found) < 2 or self._choice.takes_all:
+            return list(found.values())
+        namesakes = Counter(
+            (os.path.basename(path), status.size) for path, status in found.values()
+        )
+        taken = []
+        for path, status in found.values():
+            if conflicts.is_shuffled_copy(path, status.size, found, namesakes):
+                self.left_out["shuffled copies of other inputs"].append(path)
+            else:
+                taken.append((path, status))
+        return taken
+
+    def _one_kind_in_each_folder(self, found: list[Found], named: Container[str]) -> list[Found]:
+        """Where their folder would leave out named files for their kind, ask the user."""
+        choice = self._choice
+        folders = defaultdict[str, dict[int, list[str]]](lambda: defaultdict(list))
+        for path, _ in found:
+            if path in named and not choice.names(path):
+                folders[os.path.dirname(path)][self._standing(path)].append(path)
+        descriptions = set[str]()
+        for by_standing in folders.values():
+            if 0 in by_standing and 1 in by_standing and not choice.takes_all:
+                raise conflicts.mixed_kinds(by_standing[0][0], by_standing[1][0])
+            if len(by_standing) > 1:
+                descriptions.update(by_standing[2])
+        return self._sift(found, lambda path: _DESCRIPTIONS if path in descriptions else None)
 
     def _sift(self, found: Iterable[Found], why: Rule) -> list[Found]:
         taken = []
@@ -280,6 +289,7 @@ class Finder:
             if not matches:
                 raise InputError(f"{pattern}: no such file or folder{listed}. Check the path.")
             self._rules.clear()  # some remember what they have seen
+            self._doubtful = []
             root, before = pattern if status else _fixed_part(pattern), set(self.left_out)
             found = self._settled(root, list(self._matched(root, matches)))
             if not found and not (several and self._choice != ALL_FILES):
@@ -369,6 +379,11 @@ class Finder:
             why = self._choice.rejects(below)
             if not why and not self._choice.names(below) and not (verdict := self._accept(path)):
                 why = _UNKNOWN if verdict is None else why_not_data(name) or "bookkeeping"
+                is_backup = _BACKUP.search(name)
+                if (verdict is None and not is_backup) or (
+                    _may_be_text(name) and name.endswith(".md")
+                ):
+                    self._doubtful.append((path, status))
             yield from self._sift([(path, status)], lambda _: why)
         elif (status.identity or path) not in above:
             for name in store.children(path):
@@ -392,54 +407,42 @@ class Finder:
 
     def _settled(self, root: str, found: list[Found]) -> list[Found]:
         """One folder's or glob's files, less those that the others show not to be wanted."""
-        choice, skip = self._choice, len(root)
-        standing = {
-            path: self._standing(path) for path, _ in found if not choice.names(path[skip:])
-        }
-        best = min(standing.values(), default=0)
-        whys = (None, _SECOND, "descriptions of the data")
-        found = self._sift(
-            found, lambda path: whys[each] if (each := standing.get(path, 0)) > best else None
-        )
-        if choice.split and any(
-            split_of(path[skip:]) or choice.takes_split(path[skip:]) for path, _ in found
-        ):
-            found = self._sift(
-                found, lambda path: None if choice.takes_split(path[skip:]) else _OTHER_SPLIT
-            )
-        elif choice.split and not any(
-            map(choice.takes_split, (os.path.basename(root.rstrip("/")), self._telling(root, 1)))
-        ):
-            found = self._sift(
-                found,
-                lambda path: None if format_named(path)[1] in (TAR, ZIP) else _OTHER_SPLIT,
-            )
+        choice = self._choice
+        below = {path: path[len(root) :] for path, _ in found}
+        standing = {path: self._standing(path) for path in below if not choice.names(below[path])}
+        best = max(min(standing.values(), default=0), 1 if choice.takes_all else 0)
+        whys = {path: (None, _SECOND, _DESCRIPTIONS)[n] for path, n in standing.items() if n > best}
+        displaced = [each for each in found if whys.get(each[0]) == _SECOND]
+        found = self._sift(found, whys.get)
+        self._refuse_outweighed(root, found, displaced)
+        if choice.split:
+            found = self._of_split(root, found)
         self._refuse_repeats(root, found)
         return found
 
+    def _refuse_outweighed(self, root: str, taken: list[Found], displaced: list[Found]) -> None:
+        if self._accept is is_text_data and not self._choice.include:
+            displaced = displaced + self._doubtful
+        lost, kept = (sum(status.size for _, status in some) for some in (displaced, taken))
+        if taken and lost > kept:
+            largest = max(displaced, key=lambda each: each[1].size)[0]
+            raise conflicts.outweighed(root or ".", largest, lost, kept)
+
+    def _of_split(self, root: str, found: list[Found]) -> list[Found]:
+        takes = self._choice.takes_split
+        labels = {path: self._label(path, path[len(root) :]) for path, _ in found}
+        if any(split_of(path[len(root) :]) or takes(label) for path, label in labels.items()):
+            return self._sift(found, lambda path: None if takes(labels[path]) else _OTHER_SPLIT)
+        if takes(os.path.basename(root.rstrip("/"))) or takes(self._telling(root, 1)):
+            return found
+        archives = (TAR, ZIP)  # their members may name it
+        return self._sift(
+            found, lambda path: None if format_named(path)[1] in archives else _OTHER_SPLIT
+        )
+
     def _refuse_repeats(self, root: str, found: list[Found]) -> None:
-        """Refuse a file beside a packed or converted copy of it, and a mix of splits."""
-        stems: dict[str, str] = {}
-        splits: dict[str | None, str] = {}
-        for path, _ in found:
-            stem, named = format_named(path)
-            if (
-                named
-                and (other := stems.setdefault(stem, path)) != path
-                and not self._choice.takes_both(other[len(root) :], path[len(root) :])
-            ):
-                example = shlex.quote(_exclusion(root, (other, path), found))
-                both = "by naming them" if self._choice.include else "with --include '*'"
-                raise InputError(
-                    f"{other} and {path} may hold the same records. Leave one out, as with "
-                    f"--exclude {example}, or take both {both}."
-                )
-            if self._accept is is_text_data or (named and named is not ARROW):  # not token files
-                splits.setdefault(split_of(path[len(root) :]), path)
-        if self._choice.split is None and len(splits) > 1:
-            names = sorted(filter(None, splits))
-            if "train" in names and len(names) > 1:
-                raise several_splits(root or ".", names)
-            if names != ["train"]:
-                example = splits[next(name for name in names if name != "train")]
-                log.warning("%s is named like held-out data; --exclude leaves it out", example)
+        paths = [path for path, _ in found]
+        conflicts.refuse_twins(root, paths, self._choice)
+        if self._choice.split is None:
+            labels = {path: self._label(path, path[len(root) :]) for path in reversed(paths)}
+            conflicts.refuse_mixed_splits(root or ".", {split_of(labels[p]): p for p in labels})

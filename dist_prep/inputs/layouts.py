@@ -8,12 +8,13 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote
 
 from dist_prep.errors import InputError
-from dist_prep.inputs.names import ALL_FILES, Choice
+from dist_prep.inputs.conflicts import several_splits
+from dist_prep.inputs.names import ALL_FILES, Choice, why_not_data
 from dist_prep.storage import store
 
 Rule = Callable[[str], str | None]
@@ -67,14 +68,6 @@ def _dataset_dict(folder: str, names: set[str], choice: Choice) -> Rule | None:
     if len(splits) > 1 and choice == ALL_FILES:
         return _only_one_of(splits, several_splits(folder, splits))
     return None
-
-
-def several_splits(folder: str, splits: Sequence[str]) -> InputError:
-    likely = "train" if "train" in splits else splits[0]
-    return InputError(
-        f"{folder}: holds the splits {', '.join(splits)}. Pass --split {shlex.quote(likely)} for "
-        "one of them, or --split all to mix them."
-    )
 
 
 def _hub_cache(folder: str, names: set[str], choice: Choice) -> Rule | None:
@@ -134,6 +127,30 @@ def _dolma(folder: str, names: set[str], choice: Choice) -> Rule | None:
     return lambda path: "attributes of the documents" if path.partition("/")[0] in mirrors else None
 
 
+def _datatrove(folder: str, names: set[str], choice: Choice) -> Rule | None:
+    """Its filters write what they reject to `removed/`, beside `output/` or `deduped_output/`."""
+    if "removed" not in names or not store.is_folder(os.path.join(folder, "removed")):
+        return None
+    if choice.takes_all or any("removed" in each for each in choice.include + choice.exclude):
+        return None
+    if any(name.endswith("output") for name in names):
+        why = "documents that a filter removed"
+        return lambda path: why if path.partition("/")[0] == "removed" else None
+    error = InputError(
+        f"{folder}: holds the folder removed, which may hold documents that a filter rejected. "
+        "Leave it out with --exclude removed, or take it too with --include '*'."
+    )
+    seen = set[bool]()
+
+    def rule(path: str) -> None:
+        if not why_not_data(top := path.partition("/")[0]):
+            seen.add(top == "removed")
+        if len(seen) > 1:
+            raise error
+
+    return None if choice.include else rule
+
+
 def _databricks(folder: str, names: set[str], choice: Choice) -> Rule | None:
     commits = {name for name in names if re.fullmatch(r"_committed_\d+", name)}
     removed = {
@@ -152,7 +169,7 @@ def _databricks(folder: str, names: set[str], choice: Choice) -> Rule | None:
 def _refuse_table(folder: str, kind: str) -> InputError:
     return InputError(
         f"{folder}: is {kind}, so its files may hold rows that were replaced or deleted. Write its "
-        "live rows to a new folder as plain Parquet, or name the files to read."
+        "live rows to a new folder as plain Parquet, or list the files to read in a meta file."
     )
 
 
@@ -200,17 +217,11 @@ _LAYOUTS = (
     _hub_cache,
     _hub_configs,
     _dolma,
+    _datatrove,
     _databricks,
     _delta,
     _other_tables,
 )
-
-
-def rules_for_named(folder: str, names: Iterable[str]) -> list[Rule]:
-    """The rules that tell a stale file from a live one beside it."""
-    present = set(names)
-    layouts = _datasets, _databricks, _delta
-    return [rule for layout in layouts if (rule := layout(folder, present, ALL_FILES))]
 
 
 def rules_for(folder: str, names: Iterable[str], choice: Choice) -> list[Rule]:

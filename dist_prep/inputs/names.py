@@ -27,6 +27,7 @@ _SPLITS = {
     "test": ("test", "testing", "eval", "evaluation"),
 }
 _SPLIT_NAMES = {word: name for name, words in _SPLITS.items() for word in words}
+_BESIDE_A_SPLIT = ("set", "data", "dataset", "split", "part", "copy")  # as in `Test set.txt`
 
 
 @lru_cache(64)  # a walk asks about each name several times in a row
@@ -56,8 +57,16 @@ def is_side_file(head: bytes, keys: Sequence[str]) -> bool:
     return False
 
 
+def _is_title(name: str) -> bool:
+    """Whether a text file's name is a phrase, as in `The night train.txt`."""
+    stem = re.fullmatch(r"(.* .*)\.te?xt(\.\w+)?", name)
+    words = re.findall(r"[^\W\d_]+", stem[1]) if stem else []
+    return any(word not in _SPLIT_NAMES and word not in _BESIDE_A_SPLIT for word in words)
+
+
 def _words(path: str) -> list[str]:
-    return re.split(r"[-._ =/\d]+", path.lower())
+    parts = (part for part in path.lower().split("/") if not _is_title(part))
+    return re.split(r"[-._ =/\d]+", "/".join(parts))
 
 
 def split_of(path: str) -> str | None:
@@ -84,6 +93,11 @@ class Choice:
     def of(cls, split: str | None, *patterns: str | Iterable[str]) -> "Choice":
         return cls(split, *((each,) if isinstance(each, str) else tuple(each) for each in patterns))
 
+    @property
+    def takes_all(self) -> bool:
+        """Whether the user has asked for every data file, whatever stands beside it."""
+        return "*" in self.include
+
     def includes(self, path: str) -> bool:
         return any(_matches(path, each) for each in self.include)
 
@@ -100,7 +114,7 @@ class Choice:
 
     def takes_both(self, path: str, twin: str) -> bool:
         """Whether two forms of one file are asked for. A folder's name does not say that."""
-        return "*" in self.include or (
+        return self.takes_all or (
             self.names(path)
             and self.names(twin)
             and any(_matches(path, each) != _matches(twin, each) for each in self.include)

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.encoders.encoder import token_type
+from dist_prep.encoders.base import TokenizerFiles
+from dist_prep.encoders.encoder import Encoder, Policy, token_type
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 from dist_prep.errors import DistPrepError, UsageError, check_choice
 from dist_prep.formats import documents, lit, part, receipt
@@ -33,6 +34,14 @@ _ONE_PROCESS = (
 )
 
 
+def _eos_of(files: TokenizerFiles) -> int | None:
+    try:
+        return Encoder(files, Policy(engine="reference")).facts.eod
+    except UsageError as error:
+        problem = str(error).rpartition("). ")[0]
+        raise UsageError(f"{problem}). Pass eod_id=, or no_eod=True.") from None
+
+
 class PackedDatasetBuilder:
     """Writes documents to a dataset, or with `format="lit"` to `PREFIX_0000000000.bin` and on.
 
@@ -41,7 +50,8 @@ class PackedDatasetBuilder:
 
     Nothing appears under a final name unless the block ends normally. `eod_id` is put after each
     document that lacks it, and fills the last lit chunk. Give `tokenizer` in place of `vocab_size`,
-    and the dataset records it, so that `merge`, `show` and the loader can use it.
+    and the dataset records it, so that `merge`, `show` and the loader can use it. Its EOS is then
+    the default `eod_id`, unless `no_eod` is set.
     """
 
     def __init__(
@@ -54,18 +64,26 @@ class PackedDatasetBuilder:
         format: str = "dist_prep",
         chunk_size: int = 2049 * lit.ROWS,
         overwrite: bool = False,
+        no_eod: bool = False,
     ) -> None:
         check_choice("format", format, "dist_prep", "lit")
-        self._prefix, self._eod, self._overwrite = as_output(prefix), eod_id, overwrite
+        if no_eod and eod_id is not None:
+            raise UsageError("eod_id and no_eod contradict each other. Give one.")
+        self._prefix, self._overwrite = as_output(prefix), overwrite
         self._facts, self._source = None, None
         if tokenizer is not None:
             files = read_tokenizer(TokenizerSource(os.fspath(tokenizer)))
             vocab_size, self._source = open_tokenizer(files, False).vocab_size, files.source
+            if eod_id is None and not no_eod:
+                eod_id = _eos_of(files)
             self._facts = TokenizerFacts(
                 files.sha256, vocab_size, None, eod_id, "text", False, same_as=files.same_as
             )
         if not vocab_size or not 0 < vocab_size <= 2**31 or chunk_size < 1:
             raise UsageError("give a tokenizer or a vocab_size, and a chunk_size of 1 or more.")
+        if format == "lit" and eod_id is None:
+            raise UsageError('format="lit" fills its last chunk with the EOD. Pass eod_id=.')
+        self._eod = eod_id
         self._vocab_size, self._dtype = vocab_size, token_type("auto", vocab_size)
         self._tail = self._checked([] if eod_id is None else [eod_id], "eod_id")
         self._chunk_size = chunk_size if format == "lit" else 0
@@ -178,7 +196,7 @@ class PackedDatasetBuilder:
             if work and kind is None:
                 if self._chunk_size:
                     self._held.append(
-                        np.full(-self._waiting % self._chunk_size, self._eod or 0, self._dtype)
+                        np.full(-self._waiting % self._chunk_size, self._eod, self._dtype)
                     )
                 self._flush(work)
                 if not self._chunks and not self._size.tokens:

@@ -4,11 +4,11 @@ import json
 import logging
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +18,20 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats.dataset import Dataset, narrowed, overlaps
 from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.input_records import InputRecord, as_run_facts, read_input_records
 from dist_prep.formats.manifest import (
     Counts,
     InputFacts,
     Manifest,
+    Options,
     TokenizerFacts,
     other_tokenizer,
     read_run,
 )
 from dist_prep.formats.shard_files import MASK, files_for
+from dist_prep.inputs.names import Choice, split_of
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
+from dist_prep.inputs.token_splits import TokenSplits
 from dist_prep.jobs.options import SHARD_BYTES, as_output, parse_size
 from dist_prep.jobs.output import publishing
 from dist_prep.jobs.output.committing import Commit
@@ -43,8 +47,27 @@ from dist_prep.storage.paths import common_folder, is_absolute, is_url, real
 log = logging.getLogger(__name__)
 
 
-def _open(prefixes: Sequence[str], output: str) -> list[Dataset]:
-    datasets, seen = [Dataset(prefix) for prefix in prefixes], set[str]()
+def _of_split(datasets: list[Dataset], split: str | None) -> list[Dataset]:
+    """Held-out documents join the others only if the user says so."""
+    root, splits = common_folder(os.path.dirname(each.prefix) for each in datasets), TokenSplits()
+    labels = [splits.of_dataset(each.prefix, each.prefix[len(root) :]) for each in datasets]
+    if split:
+        takes = Choice(split).takes_split
+        return [each for each, label in zip(datasets, labels, strict=True) if takes(label)]
+    examples = {split_of(label): each.prefix for each, label in zip(datasets, labels, strict=True)}
+    if len(examples) > 1:
+        held_out = next(prefix for name, prefix in examples.items() if name != "train")
+        raise DistPrepError(
+            f"{held_out}: is held-out data, and others are of another split. Pass --split train to "
+            "leave it out, or --split all to mix them."
+        )
+    return datasets
+
+
+def _open(prefixes: Sequence[str], output: str, split: str | None) -> list[Dataset]:
+    datasets, seen = _of_split([Dataset(prefix) for prefix in prefixes], split), set[str]()
+    if not datasets:
+        raise DistPrepError(f"no dataset is of the split {split}. Check --split, or drop it.")
     is_output = publishing.output_test([output])
     for index in (shard + ".idx" for dataset in datasets for shard in dataset.shards):
         if is_output(index):
@@ -86,59 +109,58 @@ def _tokenizer(datasets: list[Dataset]) -> TokenizerFacts | None:
 class _Inputs(NamedTuple):
     """The inputs of all the datasets, in order. A pair with no origins is its own input."""
 
-    facts: list[InputFacts]
+    records: list[InputRecord]
     firsts: list[int]  # each dataset's first
-    roots: list[list[object]]  # as `.run.json` has them
+
+    @property
+    def facts(self) -> list[InputFacts]:
+        return [each.facts for each in self.records]
 
 
 def _inputs(datasets: list[Dataset]) -> _Inputs:
     """Names are made relative to one root again, so that files of different folders stay apart."""
-    facts, firsts, paths = list[InputFacts](), [0], list[str]()
+    records, firsts = list[InputRecord](), [0]
     for dataset in datasets:
-        size = dataset.size.tokens * dataset.dtype.itemsize
-        own = [InputFacts(dataset.input_names()[0], "megatron", size, "")]
-        facts += dataset.manifest.inputs if dataset.manifest and dataset.origins() else own
-        firsts.append(len(facts))
-        paths += dataset.input_paths(None)
-    known = [os.path.dirname(path) for path in paths if is_absolute(path)]
-    root, roots = common_folder(known), list[str | None]()
-    for number, path in enumerate(paths):
-        roots.append(root if is_absolute(path) else None)
-        if roots[-1]:
-            name = os.fsencode(path[len(os.path.join(root, "")) :]).decode(
-                "utf-8", "surrogateescape"
-            )
-            facts[number] = replace(facts[number], name=name)
-    return _Inputs(facts, firsts, [[each, len(list(same))] for each, same in groupby(roots)])
+        if dataset.manifest and dataset.origins():
+            records += read_input_records(dataset.prefix, dataset.manifest)
+        else:
+            records.append(dataset.as_own_input())
+        firsts.append(len(records))
+    root = common_folder(os.path.dirname(each.path) for each in records if is_absolute(each.path))
+
+    def under_root(record: InputRecord) -> InputRecord:
+        if not is_absolute(record.path):
+            return record
+        below = record.path[len(os.path.join(root, "")) :]
+        name = os.fsencode(below).decode("utf-8", "surrogateescape")
+        return replace(record, facts=replace(record.facts, name=name), root=root or None)
+
+    return _Inputs(list(map(under_root, records)), firsts)
 
 
-def _warn_of_overlaps(datasets: list[Dataset], inputs: _Inputs) -> None:
-    options = [each.manifest.options if each.manifest else None for each in datasets]
-    held = [
-        d.prefix
-        for d, each in zip(datasets, options, strict=True)
-        if each and each.split == "valid"
-    ]
-    if 0 < len(held) < len(datasets):
-        log.warning("%s is held-out data, which this mixes with training data", ", ".join(held))
-    seen: dict[object, int] = {}
-    repeats = []
-    for number, each in enumerate(options):
-        for item in inputs.facts[inputs.firsts[number] : inputs.firsts[number + 1]] if each else ():
-            assert each
-            if (
-                item.size
-                and (
-                    first := seen.setdefault((item.size, item.sample, each.key, each.split), number)
-                )
-                != number
-            ):
-                repeats.append((item.name, datasets[first].prefix, datasets[number].prefix))
-    if repeats:
-        message = (
-            "%d input(s) went into two of the datasets, so documents repeat: %s is in %s and %s"
-        )
-        log.warning(message, len(repeats), *repeats[0])
+def _share_records(one: Options, other: Options) -> bool:
+    """Whether two datasets that were made from one input surely hold some of the same texts."""
+    if any(getattr(one, name) != getattr(other, name) for name in ("key", "map", "text_template")):
+        return False
+    if one.holdout and other.holdout and one.split != other.split:
+        return False
+    return one.where == other.where or one.where is None or other.where is None
+
+
+def _refuse_repeats(datasets: list[Dataset], inputs: _Inputs) -> None:
+    users = defaultdict[object, list[tuple[str, Options]]](list)  # by an input's contents
+    for dataset, (start, stop) in zip(datasets, pairwise(inputs.firsts), strict=True):
+        if not dataset.manifest or not (options := dataset.manifest.options):
+            continue
+        for record in inputs.records[start:stop]:
+            earlier = users[record.facts.size, record.facts.sample]
+            for prefix, others in earlier if record.facts.size else ():
+                if prefix != dataset.prefix and _share_records(options, others):
+                    raise DistPrepError(
+                        f"{record.facts.name}: went into both {prefix} and {dataset.prefix}, so "
+                        "documents would repeat. Leave one out, or pass --allow-repeats."
+                    )
+            earlier.append((dataset.prefix, options))
 
 
 def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
@@ -146,7 +168,9 @@ def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
     for dataset, first in zip(datasets, inputs.firsts, strict=False):
         if not dataset.origins() or not store.find(path := dataset.prefix + SKIPPED):
             continue
-        names = {old: inputs.facts[n].name for n, old in enumerate(dataset.input_names(), first)}
+        names = {
+            old: inputs.records[n].facts.name for n, old in enumerate(dataset.input_names(), first)
+        }
         for line in as_file(blocks_of(InOrder(store.open_file(path)))):
             try:
                 entry = json.loads(line)
@@ -178,14 +202,17 @@ def run_merge(
     shard_size: str | None = None,
     merge: str = "auto",
     overwrite: bool = False,
+    split: str | None = None,
+    allow_repeats: bool = False,
 ) -> tuple[Extent, dict[str, float]]:
     """Returns the result's size and the seconds by phase. Collective."""
     started, output = time.monotonic(), as_output(output, buckets=True)
     shard_bytes = None if shard_size is None else parse_size("--shard-size", shard_size)
-    datasets = on_root(comm, "plan", partial(_open, prefixes, output))
+    datasets = on_root(comm, "plan", partial(_open, prefixes, output, split))
     tokenizer = on_root(comm, "plan", partial(_tokenizer, datasets))
     inputs = on_root(comm, "plan", partial(_inputs, datasets))
-    on_root(comm, "plan", partial(_warn_of_overlaps, datasets, inputs))
+    if not allow_repeats:
+        on_root(comm, "plan", partial(_refuse_repeats, datasets, inputs))
     starts = list(accumulate((each.size for each in datasets), Extent.plus, initial=Extent()))
     dtype = np.dtype("<u2" if all(np.can_cast(each.dtype, "<u2") for each in datasets) else "<i4")
 
@@ -235,7 +262,7 @@ def run_merge(
         if same and same.chat:  # the options hold the template's hash, so any copy will do
             chats = (read_run(each.prefix).get("chat") for each in datasets)
             run["chat"] = next(filter(None, chats), None)
-        run["roots"] = inputs.roots
+        run |= as_run_facts(inputs.records)
         if not write_stream(
             skipped := work.staged(output + SKIPPED), _skip_lists(datasets, inputs)
         ):

@@ -60,6 +60,7 @@ class ShuffleSettings:
     merge: str
 
     def __post_init__(self) -> None:
+        check_choice("--quoting", self.reading.quoting or "on", "on", "off")
         check_choice("--merge", self.merge, "auto", "parallel", "serial")
         if self.output.lower().endswith((".gz", ".zst", ".xz", ".bz2", ".parquet", ".idx")):
             raise UsageError(
@@ -128,7 +129,7 @@ def run_shuffle(comm: Communicator, settings: ShuffleSettings) -> ShuffleSummary
     )
     members = members_chosen(catalog, settings.reading)
     chosen = xxhash.xxh3_64_hexdigest(members.encode()) if members else ""
-    job = f"{catalog.digest()}{chosen} {settings.seed}"
+    job = f"{catalog.digest()}{chosen}{settings.reading.quoting or ''} {settings.seed}"
     with Workspace(comm, output, [record], settings.scratch, settings.merge) as work:
         found = on_root(comm, "prepare", lambda: _finished(work, settings, catalog, job))
         records, size = found or with_sound_indexes(
@@ -244,6 +245,7 @@ def shuffle(
     exclude: str | Sequence[str] = (),
     max_record_size: int | str = MAX_RECORD,
     merge: str = "auto",
+    quoting: str | None = None,
 ) -> ShuffleSummary:
     """Write the records of `inputs`, shuffled, to the JSONL file `output`, and index it.
 
@@ -264,6 +266,7 @@ def shuffle(
             as_folder(index_dir),
             choice=Choice.of(split, include, exclude),
             serial=merge == "serial",
+            quoting=quoting,
         ),
         as_root(data_root),
         overwrite,

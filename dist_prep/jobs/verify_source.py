@@ -65,7 +65,13 @@ def verify_source(
         choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
         keys = fields_read([options])
         reading = Reading(
-            keys, NO_LIMIT, index_dir, options.text_unit, choice, whole=bool(options.map)
+            keys,
+            NO_LIMIT,
+            index_dir,
+            options.text_unit,
+            choice,
+            whole=bool(options.map),
+            quoting=options.quoting,
         )
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):

@@ -49,6 +49,8 @@ class Collator:
             "position_ids": positions,
             "sample_ids": numbers,
         }
+        if self.shift_labels:  # without this entry, a `transformers` model shifts `labels` again
+            batch["shift_labels"] = labels
         longest = {}
         if self.cu_seqlens:
             bounds = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)

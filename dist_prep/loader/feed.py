@@ -31,7 +31,7 @@ def for_validation(loader: Loader) -> "SizedFeed":
 
 
 class Feed:
-    """If the trainer reads `ahead`, it calls `used` for each batch that it goes on to train on."""
+    """If the trainer reads `ahead`, it calls `used` for the batches that it has trained on."""
 
     def __init__(self, loader: Loader, *, ahead: bool = False) -> None:
         self.loader, self.batch_size, self._ahead = loader, loader._batch_size, ahead
@@ -43,6 +43,8 @@ class Feed:
             sample, cursors = self._places[0]
             loader._move(sample, loader._phases_to(sample), cursors)
             self._places.clear()
+        if loader._finished and not loader._restart:
+            loader._begin_next_pass()
         batches = loader._iterate()
         loader._settle()
         while True:
@@ -52,8 +54,19 @@ class Feed:
             self._places.extend([before] * self._ahead)
             yield batch
 
-    def used(self) -> None:
-        self._places.popleft()
+    @property
+    def unused(self) -> int:
+        """How many batches were read and not yet trained on."""
+        return len(self._places)
+
+    @property
+    def position(self) -> int:
+        """The first sample that has not been trained on."""
+        return self._places[0][0] if self._places else self.loader._sample
+
+    def used(self, batches: int) -> None:
+        for _ in range(batches):
+            self._places.popleft()
 
     def state_dict(self) -> dict[str, str]:
         """Every rank must call it, and each gets the state of all."""

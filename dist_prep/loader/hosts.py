@@ -1,40 +1,78 @@
-"""Noticing that a trainer is reading a loader without its adapter."""
+"""Noticing that a trainer is reading a loader without its adapter, and refusing a wrong resume."""
 
 import sys
 import warnings
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
 
 from dist_prep.errors import UsageError
 
-# By how the name of a module on the call stack begins; the first that is there speaks.
-_HOSTS: dict[str | tuple[str, ...], tuple[str, str]] = {
-    "transformers.trainer": (
-        "Trainer replays a loader's batches on a resume, and does not check its settings",
-        "Use dist_prep.loader.trainer.LoaderTrainer in place of Trainer",
-    ),
-    "accelerate.data_loader": (
-        "accelerate reads a batch ahead, so a resume would lose it or start again",
-        "Use dist_prep.loader.accelerate.prepare(accelerator, loader)",
-    ),
-    ("lightning.pytorch", "pytorch_lightning"): (
-        "Lightning reads a batch ahead, so a resume would lose it or start again",
-        "Pass datamodule=dist_prep.loader.lightning.LoaderModule(loader)",
-    ),
-}
+
+class Host(NamedTuple):
+    modules: tuple[str, ...]  # how the names of its modules begin
+    fault: str
+    fix: str
 
 
-def check_host(world_size: int) -> None:
+_TRAINER = Host(
+    ("transformers.trainer",),
+    "Trainer replays a loader's batches on a resume, and does not check its settings",
+    "Use dist_prep.loader.trainer.LoaderTrainer in place of Trainer",
+)
+_ACCELERATE = Host(
+    ("accelerate.data_loader",),
+    "accelerate reads a batch ahead, so a resume would lose it or start again",
+    "Use dist_prep.loader.accelerate.prepare(accelerator, loader)",
+)
+_LIGHTNING = Host(
+    ("lightning.pytorch", "pytorch_lightning"),
+    "Lightning reads a batch ahead, so a resume would lose it or start again",
+    "Pass datamodule=dist_prep.loader.lightning.LoaderModule(loader)",
+)
+_HOSTS = {"Trainer": _TRAINER, "accelerate": _ACCELERATE, "Lightning": _LIGHTNING}
+SEEK = "To go on from this checkpoint, first call loader.seek(N), where N rows were trained on"
+
+
+def _callers() -> Iterator[tuple[str, FrameType]]:
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        yield str(frame.f_globals.get("__name__")), frame
+
+
+def _lightning_resumes() -> bool:
+    """Whether Lightning is setting up the training data of a run that it took from a checkpoint."""
+    for module, frame in _callers():
+        if module.endswith(".loops.evaluation_loop"):
+            return False
+        if module.startswith(_LIGHTNING.modules) and module.endswith(".loops.fit_loop"):
+            return bool(frame.f_locals["self"].trainer.ckpt_path)
+    return False
+
+
+def wrong_resume(host: str) -> UsageError:
+    known = _HOSTS.get(host, _LIGHTNING)
+    return UsageError(f"{known.fault}. {known.fix}. {SEEK}.")
+
+
+def check_host(world_size: int, *, positioned: bool) -> str | None:
+    """The name of the trainer that is calling, if it reads ahead.
+
+    `positioned` says that the user has put the loader where the run is to go on.
+    """
     if not {"accelerate", "lightning", "pytorch_lightning"} & sys.modules.keys():
-        return
-    modules, frame = [], sys._getframe()
-    while frame.f_back:
-        frame = frame.f_back
-        modules.append(str(frame.f_globals.get("__name__")))
-    for start, (fault, fix) in _HOSTS.items():
-        if any(name.startswith(start) for name in modules):
-            if world_size > 1 and "accelerate.data_loader" in modules:
-                raise UsageError(
-                    "accelerate would deal this rank's rows among the ranks again, and most would "
-                    f"never be read. {fix}."
-                )
-            warnings.warn(f"{fault}. {fix}.", stacklevel=3)
-            return
+        return None
+    modules = [module for module, _ in _callers()]
+    for name, host in _HOSTS.items():
+        if not any(module.startswith(host.modules) for module in modules):
+            continue
+        if world_size > 1 and "accelerate.data_loader" in modules:
+            raise UsageError(
+                "accelerate would deal this rank's rows among the ranks again, and most would "
+                f"never be read. {host.fix}."
+            )
+        if not positioned and _lightning_resumes():
+            raise wrong_resume(name)
+        warnings.warn(f"{host.fault}. {host.fix}.", stacklevel=3)
+        return name
+    return None

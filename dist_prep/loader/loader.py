@@ -15,10 +15,19 @@ from dist_prep.loader import state
 from dist_prep.loader.batches import IGNORE, Collator
 from dist_prep.loader.hosts import check_host
 from dist_prep.loader.mix import Mix
-from dist_prep.loader.packing import PACKINGS, Rows
-from dist_prep.loader.row_readers import CountedRows, Cursor, LaneRows, RowReader, Shape, TokenRows
+from dist_prep.loader.packing import PACKINGS, Rows, has_own_packing, pack
+from dist_prep.loader.row_readers import (
+    CountedRows,
+    Cursor,
+    LaneRows,
+    RowReader,
+    Shape,
+    TokenRows,
+    longer_than,
+)
 from dist_prep.loader.source_names import named_sources, named_weights
-from dist_prep.loader.sources.base import Chunked
+from dist_prep.loader.sources.base import Chunked, Source
+from dist_prep.loader.sources.files import refuse_mixed_paths
 from dist_prep.loader.sources.recognize import open_source
 from dist_prep.loader.stream import Cursors, Location, Sample, Stream
 from dist_prep.loader.topology import check_lanes, has_process_group, topology
@@ -48,7 +57,7 @@ class Loader:
         seq_len: int = 2048,
         batch_size: int = 8,
         seed: int = 0,
-        packing: str = "concat",
+        packing: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         shuffle: bool = True,
@@ -65,7 +74,7 @@ class Loader:
         split_at: int | None = None,
         **source_options: Any,
     ) -> None:
-        check_choice("packing", packing, *PACKINGS)
+        check_choice("packing", packing or "concat", *PACKINGS)
         check_choice("tensors", tensors, "torch", "numpy")
         seed = whole_number("seed", seed, -(1 << 64))
         lanes = whole_number("lanes", LARGE_LANES if lanes == "large" else lanes, 1)
@@ -80,7 +89,9 @@ class Loader:
             split_at = whole_number("split_at", split_at, 0)
         if schedule and epochs is not None:
             raise UsageError("a schedule needs an endless run. Leave out epochs=.")
-        self._shape = Shape(seed, whole_number("seq_len", seq_len, 1), packing, bool(shuffle))
+        self._shape = Shape(
+            seed, whole_number("seq_len", seq_len, 1), packing or "concat", bool(shuffle)
+        )
         self._place = None if rank is world_size is None else topology(rank, world_size)
         self._batch_size, self._workers = (
             whole_number("batch_size", batch_size, 1),
@@ -90,13 +101,26 @@ class Loader:
         self._collator = Collator(self._batch_size, self._shape.seq_len, *how)
         self._tensors, self._restart, self._split_at = tensors, restart, split_at
         self._extended = state.Extension(0, {})
+        self._positioned = False  # whether the user has loaded a state or sought a sample
+        self._read_ahead_by: str | None = None  # a trainer that has no adapter
         self._maps: list[Callable[[Any], Any]] = []
         self._join_torch()
 
-        opened = {
+        named = named_sources(sources)
+        if not isinstance(sources, Mapping) and source_options.get("split") is None:
+            refuse_mixed_paths(list(named.values()))
+        opened: dict[str, Any] = {
             name: each if isinstance(each, Rows) else open_source(each, **source_options)
-            for name, each in named_sources(sources).items()
+            for name, each in named.items()
         }
+        self._given, self._packing_is_given = opened, packing is not None
+        # Unless a packing is given, conversations stay whole.
+        masked = [
+            name for name, each in opened.items() if isinstance(each, Source) and each._masked
+        ]
+        self._kept_whole = [] if packing else masked
+        if len(self._kept_whole) == len(opened):
+            self._shape = replace(self._shape, packing="best-fit")
         tokenizers = {name: each._tokenizer for name, each in opened.items() if each._tokenizer}
         if differing := other_tokenizer(tokenizers):
             raise UsageError(
@@ -108,12 +132,13 @@ class Loader:
             for start, each in sorted(schedule.items())
         }
         self._asked = self._schedule.pop(0, weights), epochs, lanes
-        self._read_from(opened)
+        self._read_from(self._packed({}))
+        self._resumed: set[str] = set()  # the sources that a loaded state had
         self._moves = 0
         self._cursors: Cursors = {}
         self._move(0, [], {})
         for name, reader in self._stream.readers.items():
-            if isinstance(reader, TokenRows) and (notice := reader.cut_notice()):
+            if packing and isinstance(reader, TokenRows) and (notice := reader.cut_notice()):
                 log.warning("%s: %s", name, notice)
         if self._place or has_process_group():
             self._settle()
@@ -135,9 +160,29 @@ class Loader:
     def world_size(self) -> int:
         return self._settle()[1]
 
+    def _packed(self, saved: Mapping[str, str]) -> dict[str, Any]:
+        """The sources, with conversations packed whole unless a `saved` fingerprint says not."""
+        sources = dict(self._given)
+        for name in self._kept_whole if self._shape.packing == "concat" else ():
+            if name not in saved or has_own_packing(saved[name]):
+                sources[name] = pack(sources[name], "best-fit", seq_len=self._shape.seq_len)
+        return sources
+
+    def _refuse_cut_conversations(self) -> None:
+        """Not at the start, since a state that is loaded later may have been saved with cuts."""
+        length = self._shape.seq_len
+        for name in self._kept_whole:
+            source = self._given[name]
+            if name not in self._resumed and (count := longer_than(source, length)):
+                raise UsageError(
+                    f"{name}: {count:,} of {len(source):,} conversations are longer than a row, "
+                    f"and would be cut from their questions. Pass max_length={length} to leave "
+                    'them out, packing="best-fit" to cut them, or a longer seq_len.'
+                )
+
     def _read_from(self, opened: dict[str, Any]) -> None:
         """Work out all that depends on the sources' sizes."""
-        (weights, epochs, lanes), shape, self._opened = self._asked, self._shape, opened
+        (weights, epochs, lanes), shape = self._asked, self._shape
         by_chunk = LaneRows if epochs is None else CountedRows
         readers: dict[str, RowReader] = {
             name: by_chunk(name, shape, each, lanes)
@@ -220,14 +265,24 @@ class Loader:
                 "a Loader inside a DataLoader's workers would repeat rows and lose its state. "
                 "Give the DataLoader num_workers=0 and batch_size=None, and the Loader num_workers."
             )
-        check_host(self.world_size)
+        self._read_ahead_by = check_host(self.world_size, positioned=self._positioned)
         return self._iterate()
 
     def _iterate(self) -> Iterator[Any]:
+        self._refuse_cut_conversations()
         if self._finished or self._restart:  # so that an evaluation pass can be run again
             self._extended = state.Extension(0, {})
             self._move(0, [], {})
         return self._batches()
+
+    def _begin_next_pass(self) -> None:
+        """For training: a finite pass again, in the order of each source's next epochs."""
+        offsets = {}
+        for name, taken in self._stream.counts(self._sample).items():
+            size = self._stream.readers[name].size()
+            offsets[name] = self._extended.offsets.get(name, 0) + -(-taken // size) * size
+        self._extended = state.Extension(0, offsets)
+        self._move(0, [], {})
 
     def _collate(self, samples: list[Sample]) -> dict[str, Any]:
         samples = sorted(samples, key=lambda sample: sample.number)
@@ -281,7 +336,10 @@ class Loader:
         return self._state_at(self._sample, self._cursors)
 
     def _state_at(self, sample: int, cursors: Cursors) -> dict[str, str]:
-        return state.dump(self._identity, sample, self._phases_to(sample), cursors, self._extended)
+        phases = self._phases_to(sample)
+        return state.dump(
+            self._identity, sample, phases, cursors, self._extended, self._read_ahead_by
+        )
 
     def _phases_to(self, sample: int) -> list[Mix]:
         return [each for each in self._stream.phases if each.start <= sample]
@@ -297,23 +355,31 @@ class Loader:
         With `new_seq_len`, the state may be of a run with another seq_len.
         """
         lanes = range(self.rank, self._stream.lanes, self.world_size)
-        before, saved = dict(vars(self)), state.fingerprints(state_dict)
-        moved = {
-            name: self._opened[name]._as_saved(saved[name])
-            for name, fingerprint in self._identity.sources.items()
-            if saved.get(name, fingerprint) != fingerprint
-        }
+        before, saved = dict(vars(self)), state.outline(state_dict)
         try:
-            if moved:
-                self._read_from(self._opened | moved)
+            self._become(saved)
             found = state.load(state_dict, self._identity, lanes, self._tokenizers, new_seq_len)
             self._extended = found.extension
             self._move(found.sample, found.phases, found.cursors)
             if found.seq_len != self._shape.seq_len:
                 self._extend(found.seq_len)
+            self._positioned, self._resumed = True, set(saved.fingerprints)
         except BaseException:
             vars(self).update(before)
             raise
+
+    def _become(self, saved: state.Outline) -> None:
+        """Take on the packing, and the forms of the sources, that a state was saved with."""
+        same_packing = self._packing_is_given or saved.packing in (None, self._shape.packing)
+        if not same_packing and saved.packing in PACKINGS:
+            self._shape = replace(self._shape, packing=str(saved.packing))
+        elif saved.fingerprints.items() <= self._identity.sources.items():
+            return
+        sources = self._packed(saved.fingerprints)
+        for name, fingerprint in saved.fingerprints.items():
+            if name in sources and sources[name].fingerprint() != fingerprint:
+                sources[name] = sources[name]._as_saved(fingerprint)
+        self._read_from(sources)
 
     def _extend(self, before: int) -> None:
         """Go on from a position that was reached with rows of the length `before`."""
@@ -338,6 +404,7 @@ class Loader:
         sample = whole_number("sample_id", sample_id, self._extended.sample)
         sample = sample if self._stream.stop is None else min(sample, self._stream.stop)
         self._move(sample, self._phases_to(sample), {})
+        self._positioned = True
 
     def locate(self, sample_id: int) -> Location:
         """The source, the epoch, and the spans of documents in a row."""

@@ -33,6 +33,11 @@ class Tally(NamedTuple):
     cut: int
 
 
+def has_own_packing(fingerprint: str) -> bool:
+    """Whether a saved fingerprint is that of `Rows`, and not of a bare source."""
+    return " " in fingerprint
+
+
 class Rows(ABC):
     _saved_as: str  # its name in saved states
 

@@ -76,6 +76,11 @@ class NumberedRows(RowReader):
     def read(self, epoch: int, place: int) -> Served: ...
 
 
+def longer_than(source: Source, length: int) -> int:
+    """How many of a source's documents have more tokens than this."""
+    return int(np.count_nonzero(np.diff(source._edges) > length))
+
+
 class TokenRows(NumberedRows):
     def __init__(self, name: str, shape: Shape, source: Source | Rows) -> None:
         super().__init__(name, shape)
@@ -109,7 +114,7 @@ class TokenRows(NumberedRows):
         if isinstance(self._rows, Concat):
             most = f"{min(len(self._rows), len(source)):,} of {len(source):,}"
             return f'packing="concat" cuts up to {most} conversations; "best-fit" cuts fewer'
-        if count := np.count_nonzero(np.diff(source._edges) > length):
+        if count := longer_than(source, length):
             return (
                 f"{count:,} of {len(source):,} conversations are longer than a row and are cut; "
                 f"max_length={length} leaves them out"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from dist_prep.errors import DistPrepError, FormatError, UsageError, check_version
 from dist_prep.formats.manifest import TokenizerFacts
+from dist_prep.loader.hosts import wrong_resume
 from dist_prep.loader.mix import Mix
 from dist_prep.loader.row_readers import Cursor
 from dist_prep.loader.stream import Cursors
@@ -32,7 +33,10 @@ class Identity:
 
 
 class Extension(NamedTuple):
-    """From this sample on, seq_len has been as it is, and each source's rows count from further."""
+    """From this sample on, seq_len has been as it is, and each source's rows count from further.
+
+    The offsets also give each of a trainer's finite passes its own epochs.
+    """
 
     sample: int
     offsets: dict[str, int]
@@ -51,11 +55,18 @@ def _lane_key(lane: int) -> str:
 
 
 def dump(
-    identity: Identity, sample: int, phases: list[Mix], cursors: Cursors, extension: Extension
+    identity: Identity,
+    sample: int,
+    phases: list[Mix],
+    cursors: Cursors,
+    extension: Extension,
+    read_ahead_by: str | None,
 ) -> dict[str, str]:
     listed = [{"start": each.start, "stop": each.stop, "weights": each.weights} for each in phases]
     shared = {"version": 1, "sample": sample, **vars(identity), "phases": listed}
-    if extension.sample:
+    if read_ahead_by:  # a trainer without its adapter, so the position may be past its own
+        shared["read_ahead_by"] = read_ahead_by
+    if extension.sample or extension.offsets:
         shared |= {"version": VERSION, "extension": extension}
     state = {SHARED: json.dumps(shared, sort_keys=True)}
     for lane in next(iter(cursors.values()), ()):
@@ -68,12 +79,20 @@ def needs_all_ranks(state: Mapping[str, Any]) -> bool:
     return len(state) > 1
 
 
-def fingerprints(states: Any) -> dict[str, str]:
-    """Those of a state's sources; none if it is damaged, which `load` explains."""
+class Outline(NamedTuple):
+    """What a loader must know of a state in order to become the loader that saved it."""
+
+    packing: str | None
+    fingerprints: dict[str, str]  # of its sources
+
+
+def outline(states: Any) -> Outline:
+    """It is empty if the state is damaged, which `load` explains."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):
-        first = states if isinstance(states, Mapping) else states[0]
-        return {name: str(each) for name, each in json.loads(first[SHARED])["sources"].items()}
-    return {}
+        shared = json.loads((states if isinstance(states, Mapping) else states[0])[SHARED])
+        fingerprints = {name: str(each) for name, each in shared["sources"].items()}
+        return Outline(str(shared["settings"]["packing"]), fingerprints)
+    return Outline(None, {})
 
 
 def _count(value: object) -> int:
@@ -143,6 +162,8 @@ def load(
             merged |= state
         shared = json.loads(merged[SHARED])
         check_version("the loader's state", _count(shared["version"]), VERSION)
+        if host := shared.get("read_ahead_by"):
+            raise wrong_resume(host)
         sample = _count(shared["sample"])
         old = Identity(**{name: shared[name] for name in vars(identity)})
         seq_len, (since, offsets) = (

@@ -15,7 +15,7 @@ from typing import Any, cast
 from dist_prep.errors import UsageError
 
 Function = Callable[[Any], Any]
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _WRAPPERS = staticmethod | classmethod | type(functools.cache(len))
 
 
@@ -64,7 +64,7 @@ def _of_class(kind: type) -> list[Any]:
     members = vars(kind)
     found = [kind.__qualname__, [each for each in members.values() if type(each) is FunctionType]]
     path = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    if kind.__module__ == "__main__" or (path and not path.startswith(_INSTALLED)):
+    if kind.__module__ == "__main__" or (path and not path.startswith(INSTALLED)):
         plain = str | bytes | int | float | list | tuple | dict | set | frozenset | _WRAPPERS
         plain |= property | functools.cached_property
         named = ((name, each) for name, each in members.items() if not name.startswith("__"))
@@ -93,14 +93,14 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
             for each in codes
             if not source
         ]
-        if not value.__code__.co_filename.startswith(_INSTALLED):
+        if not value.__code__.co_filename.startswith(INSTALLED):
             names = (name for each in codes for name in each.co_names)
             inner += [value.__globals__[name] for name in names if name in value.__globals__]
         inner += [value.__defaults__, value.__kwdefaults__]
         inner += map(_contents, value.__closure__ or ())
     elif isinstance(value, ModuleType):
-        path = getattr(value, "__file__", None) or _INSTALLED[0]
-        inner = [value.__name__, None if path.startswith(_INSTALLED) else _source(path)]
+        path = getattr(value, "__file__", None) or INSTALLED[0]
+        inner = [value.__name__, None if path.startswith(INSTALLED) else _source(path)]
     elif isinstance(value, functools.partial):
         inner = [value.func, value.args, value.keywords]
     elif isinstance(value, _WRAPPERS):

@@ -72,13 +72,12 @@ class Outcome:
 
 
 def _aligned(outcomes: list[Outcome]) -> list[Outcome]:
-    """Each record is kept under every key or none, on the side where the first key puts it."""
+    """Each record is kept under every key or none."""
     everywhere = np.logical_and.reduce([each.kept for each in outcomes])
     return [
         replace(
             each,
             dropped=each.dropped | {Reason.OTHER_KEY: np.flatnonzero(each.kept & ~everywhere)},
-            held_out=outcomes[0].held_out,
         )
         for each in outcomes
     ]
@@ -88,8 +87,8 @@ def count_unaligned(outcomes: list[Outcome]) -> int:
     """The records whose fate is not the same under every key."""
     if len(outcomes) == 1:
         return 0
-    fates = [each.kept * (1 + (0 if each.held_out is None else each.held_out)) for each in outcomes]
-    return int(np.count_nonzero(np.ptp(fates, axis=0)))
+    kept = np.array([each.kept for each in outcomes])
+    return int(np.count_nonzero(kept.any(axis=0) != kept.all(axis=0)))
 
 
 def _by_reason(faults: dict[int, Fault]) -> dict[Reason, Array]:
@@ -105,6 +104,16 @@ def _below(column: Column, fraction: float, seed: int) -> Array:
     return np.array(
         [xxhash.xxh3_64_intdigest(each, seed) < limit for each in column.joined()], bool
     )
+
+
+def _held_out(columns: Sequence[Column], fraction: float) -> Array:
+    """A record has one side under all its keys. The first key that has a text decides."""
+    held_out, decided = _below(columns[0], fraction, 0), columns[0].sizes > 0
+    for column in columns[1:]:
+        if not decided.all():
+            held_out = np.where(decided, held_out, _below(column, fraction, 0))
+            decided = decided | (column.sizes > 0)
+    return held_out
 
 
 def fields_read(options: Sequence[Options]) -> tuple[str, ...]:
@@ -204,6 +213,9 @@ class Recipe:
         except TextError as error:
             raise batch.error(error.at, str(error)) from None
         refuse(list(outcomes[0].faults.items()))
+        if self._options.holdout:
+            held_out = _held_out([each.column for each in texts], self._options.holdout)
+            outcomes = [replace(each, held_out=held_out) for each in outcomes]
         return _aligned(outcomes) if aligned else outcomes
 
     def _outcome(self, text: Composed, sampled_by: Column) -> Outcome:
@@ -225,8 +237,7 @@ class Recipe:
         if options.dedup:
             hashes = b"".join(map(xxhash.xxh3_128_digest, column.joined()))
             documents = documents.having(hash=np.frombuffer(hashes, "V16"))
-        held_out = _below(column, options.holdout, 0) if options.holdout else None
-        return Outcome(documents, dropped, faults, held_out, column.repaired)
+        return Outcome(documents, dropped, faults, None, column.repaired)
 
     def _documents(self, text: Composed) -> tuple[Documents, dict[int, Fault]]:
         """A sequence with no tokens is dropped, and a document with no sequence gets no marks."""

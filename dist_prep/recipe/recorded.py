@@ -8,7 +8,7 @@ import numpy as np
 
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
-from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_known_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import read_run
@@ -30,9 +30,7 @@ def tokenizer_files(dataset: Dataset, given: str | None) -> TokenizerFiles:
         )
     options: dict[str, Any] = {key: run.get(key) for key in ("preset", "merges", "lowercase")}
     try:
-        files = read_tokenizer(TokenizerSource(name, **options))
-        if facts and not files.made(facts):
-            files = read_tokenizer(TokenizerSource(name, **options, alone=True))
+        files = read_known_tokenizer(TokenizerSource(name, **options), facts or None)
     except DistPrepError as error:
         raise (
             error if given else DistPrepError(f"{error} If it has moved, pass --tokenizer.")

@@ -11,6 +11,13 @@ from dist_prep.encoders.load import TokenizerSource, read_tokenizer
 from tests.helpers import MISTRAL, T5
 
 MAIN, OLD = "a" * 40, "b" * 40
+ABSENT = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "config.json",
+]
 
 
 @pytest.fixture
@@ -30,19 +37,18 @@ def repo(tmp_path, monkeypatch):
         (repo / "snapshots" / commit).mkdir(parents=True)
         shutil.copy(model, repo / "snapshots" / commit / "tokenizer.model")
         (repo / ".no_exist" / commit).mkdir(parents=True)
-        for absent in ("tokenizer.json", "tokenizer_config.json"):
+        for absent in ABSENT:
             (repo / ".no_exist" / commit / absent).touch()
     return repo
 
 
 @pytest.mark.parametrize(("revision", "model"), [("", MISTRAL), ("@v1.0", T5), (f"@{OLD}", T5)])
-def test_a_revision_picks_its_files(repo, revision, model, caplog):
+def test_a_revision_picks_its_files(repo, revision, model):
     files = read_tokenizer(TokenizerSource("maker/model" + revision))
     assert (files.source, files.data) == ("maker/model" + revision, model.read_bytes())
-    assert "added_tokens.json is not cached" in caplog.text
 
 
-@pytest.mark.parametrize("unknown", ["tokenizer.json", "tokenizer_config.json"])
+@pytest.mark.parametrize("unknown", ABSENT)
 def test_a_half_filled_cache_picks_no_other_file(repo, unknown):
     (repo / ".no_exist" / MAIN / unknown).unlink()
     with pytest.raises(DistPrepError, match=f"neither has {unknown} nor knows"):

@@ -83,16 +83,16 @@ def test_other_files_give_their_makers_ids():
         assert encoder.eod[0] in ("</s>", "<|end_of_text|>", "<|endoftext|>")
 
 
-def test_a_hash_moves_only_with_the_ids(tmp_path, caplog):
+def test_a_hash_moves_only_with_the_ids(tmp_path):
     def sha256(path):
         return read_tokenizer(TokenizerSource(str(path))).sha256
 
     same = write_folder(tmp_path / "a", "gpt2/tok*", GPT2 | {"added_tokens_decoder": EOT}, {})
     more = write_folder(tmp_path / "b", *FOLDERS["listed"])
     assert sha256(same) == sha256(PATHS["gpt2"]) != sha256(more)
-    assert not caplog.text
-    assert sha256(more / "tokenizer.json") == sha256(same)
-    assert "name its folder" in caplog.text
+    assert sha256(same / "tokenizer.json") == sha256(same)
+    with pytest.raises(DistPrepError, match=r"other ids than its model\. Name its folder"):
+        sha256(more / "tokenizer.json")
 
 
 def test_a_dataset_made_before_a_folders_tokens_counted_still_shows(tmp_path, out):

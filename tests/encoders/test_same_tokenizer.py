@@ -25,7 +25,7 @@ def test_merge_and_the_loader_take_gpt2_in_any_form(tmp_path, out):
     prefixes = [tmp_path / name for name in forms]
     for prefix, path in zip(prefixes, forms.values(), strict=True):
         encode(source, prefix, tokenizer=path, engine="reference")
-    tool("merge", *prefixes, "-o", out, timeout=60)
+    tool("merge", *prefixes, "-o", out, "--allow-repeats", timeout=60)
     assert documents(out) == documents(prefixes[0]) * 3
     assert Loader(prefixes, seq_len=4, tensors="numpy")
     first, *others = (Loader({"a": each}, seq_len=4, tensors="numpy") for each in prefixes)

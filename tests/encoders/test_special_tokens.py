@@ -73,7 +73,7 @@ def test_the_loader_strips_a_template(prefix, bos, eos, before, after):
 
 def test_an_export_moves_a_template(prefix, tmp_path):
     run_export(OneProcess(), ExportSettings(str(prefix), "llmc", str(tmp_path / "x")))
-    files = sorted((tmp_path / "x").iterdir(), reverse=True)  # val, then train
+    files = sorted((tmp_path / "x").glob("*.bin"), reverse=True)  # val, then train
     tokens = np.concatenate([np.fromfile(each, "<u2", offset=1024) for each in files])
     assert tokens.tolist() == [102, *BODIES[0], 102, *BODIES[1]]
 

@@ -129,7 +129,7 @@ def test_any_texts_in_blocks_of_any_size(tmp_path, monkeypatch, name, texts, blo
     monkeypatch.setattr(unpacking, "_READ_BYTES", block)
     monkeypatch.setattr(unpacking, "HEAD_BYTES", 512 if "tar" in name else 8)
     (tmp_path / name).write_bytes(WRITERS[name](texts))
-    assert [text for _, text in read(tmp_path / name)] == texts
+    assert [text for _, text in read(tmp_path / name, quoting="on")] == texts
 
 
 @pytest.mark.parametrize(

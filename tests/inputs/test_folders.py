@@ -10,6 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from dist_prep import DistPrepError, encode
+from dist_prep.formats.manifest import read_run
 from tests.helpers import MISTRAL, documents, expected, jsonl, tool
 
 GOOD, OTHER = ["wanted", "also wanted"], ["unwanted"]
@@ -167,9 +168,10 @@ def test_an_ambiguous_folder_stops_and_gives_the_flag(tmp_path, out, files, word
         assert documents(out) == expected(GOOD)
 
 
-def test_files_that_are_named_are_read_with_a_warning_or_chosen_among(tmp_path, out, caplog):
+def test_files_that_are_named_are_chosen_among(tmp_path, out):
     named = sorted(lay_out(tmp_path, SPLITS).glob("data/*"))
-    assert encode(named, out, tokenizer=MISTRAL).records == 3 and "--split train" in caplog.text
+    with pytest.raises(DistPrepError, match="--split train"):
+        encode(named, out, tokenizer=MISTRAL)
     assert encode(named, f"{out}2", tokenizer=MISTRAL, split="train").records == 2
     assert encode(tmp_path / "data", f"{out}3", tokenizer=MISTRAL, split="all").records == 3
 
@@ -199,14 +201,14 @@ def test_including_a_folder_does_not_settle_its_twins(tmp_path, out):
 
 @pytest.mark.parametrize(
     ("layout", "pattern", "stale"),
-    [("delta", "[no]*.parquet", "never committed"), ("datasets cache", "x/*", "cache-0123")],
+    [("delta", "**/*.parquet", "never committed"), ("datasets cache", "x/*", "cache-0123")],
 )
-def test_stale_files_that_the_shell_names_get_a_warning(
-    tmp_path, out, caplog, layout, pattern, stale
-):
+def test_stale_files_that_the_shell_names_are_left_out(tmp_path, out, layout, pattern, stale):
     named = sorted(lay_out(tmp_path / "d", LAYOUTS[layout]).glob(pattern))
     encode(named, out, tokenizer=MISTRAL)
-    assert re.search(f"WARNING.*{stale}.*Name their folder", caplog.text)
+    encode(tmp_path / "d", f"{out}2", tokenizer=MISTRAL)
+    assert documents(out) == documents(f"{out}2")
+    assert stale in str(read_run(str(out))["left_out"])
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_holdout_keeps_duplicates_together_and_is_stable(tmp_path, out, caplog):
     assert sorted(train + valid) == sorted(expected(texts[:200] * 2)) and 60 < len(valid) < 140
     assert not [ids for ids in valid if ids in train]
     assert (summary.documents, summary.held_out) == (len(train), len(valid))
-    with pytest.raises(DistPrepError, match="its held-out set"):
+    with pytest.raises(DistPrepError, match="splits train, validation"):
         open_source(out.parent)
     encode(write_jsonl(tmp_path / "b", texts), out, tokenizer=MISTRAL, holdout=0.25, overwrite=True)
     assert documents(f"{out}_valid")[: len(valid) // 2] == valid[: len(valid) // 2]
@@ -231,7 +231,7 @@ def test_keys_are_aligned_on_request_and_otherwise_say_so(tmp_path, out, caplog)
     assert "--align-keys" in caplog.text
 
 
-def test_merge_keeps_folders_and_skips_and_warns_of_overlaps(tmp_path, out, caplog):
+def test_merge_keeps_folders_and_skips_and_refuses_overlaps(tmp_path, out, caplog):
     for name in "ab":
         path = write_jsonl(tmp_path / name / "data.jsonl", [*(f"{name} {n}" for n in range(30)), 7])
         encode(path, tmp_path / name, tokenizer=MISTRAL, on_error="skip", holdout=0.3)
@@ -244,5 +244,10 @@ def test_merge_keeps_folders_and_skips_and_warns_of_overlaps(tmp_path, out, capl
         == wanted
     )
     assert not caplog.text
-    run_merge(OneProcess(), [str(out), f"{tmp_path}/a", f"{tmp_path}/b_valid"], f"{out}2")
-    assert "b_valid is held-out" in caplog.text and "a/data.jsonl is in" in caplog.text
+    more = [str(out), f"{tmp_path}/a", f"{tmp_path}/b_valid"]
+    with pytest.raises(DistPrepError, match=r"b_valid: is held-out.*--split all"):
+        run_merge(OneProcess(), more, f"{out}2")
+    with pytest.raises(DistPrepError, match=r"a/data.jsonl: went into both.*--allow-repeats"):
+        run_merge(OneProcess(), more, f"{out}2", split="all")
+    run_merge(OneProcess(), more, f"{out}2", split="train", allow_repeats=True)
+    assert documents(f"{out}2") == documents(out) + documents(tmp_path / "a")

@@ -14,6 +14,7 @@ from dist_prep import DistPrepError, PackedDatasetBuilder, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.jobs import export
 from dist_prep.jobs.export import TRAINERS, ExportSettings, run_export, token_stream
+from dist_prep.loader import open_source
 from tests.helpers import (
     MISTRAL,
     ROOT,
@@ -86,7 +87,8 @@ def test_lit(web):
         == stream + [2] * fill
     )
     assert f"{fill:,} fill tokens" in summary.notes[0] and fill < 8 * 33
-    assert in_our_loader(folder, 8 * size - 1) == (stream + [2] * fill)[1:]
+    assert in_our_loader(folder, len(stream) - 1) == stream[1:]
+    assert sum(open_source(folder).lengths()) == len(stream)
 
 
 def test_accessory(web):
@@ -100,10 +102,13 @@ def test_accessory(web):
     assert joined(joined(files)) == stream + [0] * (-len(stream) % 32)
     assert f"{len(files[-1])} rows, is the validation set" in summary.notes[1]
     meta = folder / "PretrainMetaPacked.json"
-    assert in_our_loader(meta) == joined(joined(files))[1:]
+    for source in (folder, meta):
+        with pytest.raises(DistPrepError, match='Pass split="train"'):
+            in_our_loader(source)
+    assert in_our_loader(meta, split="all") == stream[1:]
     assert in_our_loader(meta, split="train") == joined(joined(files[:-1]))[1:]
-    assert in_our_loader(meta, split="valid") == joined(files[-1])[1:]
-    epoch = take([loader(meta, batch_size=12)], len(joined(files)) // 12 * 12)
+    assert in_our_loader(meta, split="valid") == stream[len(joined(joined(files[:-1]))) + 1 :]
+    epoch = take([loader(meta, batch_size=12, split="all")], len(joined(files)) // 12 * 12)
     assert len({tuple(inputs) for inputs, _, _ in epoch.values()}) > 0.99 * len(epoch)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import warnings
+from functools import partial
 
 import lightning
 import pytest
@@ -120,15 +121,107 @@ def finite_passes(folder):
         assert rest == whole[step:], (step, rest)
 
 
+def readme_loss(folder):
+    model, batch = llama(), next(iter(Loader(f"{folder}/a", seq_len=64, batch_size=8)))
+    output = model(**batch)
+    chances = output.logits.double().softmax(-1).gather(-1, batch["labels"][..., None])
+    assert (batch["labels"][:, :-1] == batch["input_ids"][:, 1:]).all()
+    assert abs(output.loss.item() + chances.log().mean().item()) < 1e-5
+
+
+class Stepping(Counting):
+    """Notes the rows of each optimizer step, and fails in the batch that starts at `fail_at`."""
+
+    def __init__(self, fail_at=None):
+        super().__init__()
+        self.fail_at, self.hooked = fail_at, 0
+
+    def on_before_batch_transfer(self, batch, dataloader_idx):
+        self.hooked += 1
+        return batch
+
+    def training_step(self, batch):
+        if self.fail_at == (self.current_epoch, int(batch["sample_ids"][0])):
+            raise InterruptedError
+        self.seen.append((self.global_step, batch["input_ids"][0, 0].item()))
+        return self.weight.sum()
+
+
+class Fetching(Stepping):
+    def training_step(self, dataloader_iter):
+        return super().training_step(next(dataloader_iter)[0])
+
+
+def rows_39(**options):
+    rows = [[n, n] for n in range(1, 40)]
+    return LoaderModule(Loader(rows, seq_len=2, batch_size=1, packing="pad", **options))
+
+
+def at_step_4(folder, name):
+    saving = lightning.pytorch.callbacks.ModelCheckpoint
+    return [saving(f"{folder}/{name}", "{step}", every_n_train_steps=4, save_top_k=-1)]
+
+
+def start_a_pass_on_two(folder):
+    """Global batches of 4 rows, so a pass has 10 steps."""
+    options = {"max_steps": 4, "accumulate_grad_batches": 2, "devices": 2}
+    fit(Stepping(), None, rows_39(epochs=1), **options, callbacks=at_step_4(folder, "two"))
+
+
+def finish_the_pass(folder, devices, saved_on):
+    options = {"max_epochs": 1, "accumulate_grad_batches": 4 // devices, "devices": devices}
+    path = f"{folder}/{saved_on}/step=4.ckpt"
+    seen = fit(Stepping(), path, rows_39(epochs=1), **options, enable_checkpointing=False)
+    steps = [step for step, _ in seen]
+    assert steps == [4 + n * devices // 4 for n in range(-(-23 // devices))], steps
+
+
+def before_two(folder):
+    options = {"max_steps": 4, "accumulate_grad_batches": 4}
+    fit(Stepping(), None, rows_39(epochs=1), **options, callbacks=at_step_4(folder, "one"))
+
+
+def interrupted_steps(folder):
+    saving = lightning.pytorch.callbacks.OnExceptionCheckpoint
+    options = {"max_steps": 30, "accumulate_grad_batches": 2}
+    for kind in (Stepping, Fetching):
+        for epochs, fail_at in (None, (0, 5)), (1, (0, 4)), (1, (0, 38)), (1, (1, 0)), (1, (1, 3)):
+            whole = fit(kind(), None, rows_39(epochs=epochs), **options, enable_checkpointing=False)
+            own = {"callbacks": [saving(place := f"{folder}/{kind.__name__}{epochs}{fail_at}")]}
+            with pytest.raises(InterruptedError):
+                fit(first := kind(fail_at), None, rows_39(epochs=epochs), **options, **own)
+            path = f"{place}/on_exception.ckpt"
+            rest = fit(kind(), path, rows_39(epochs=epochs), **options, enable_checkpointing=False)
+            trained = [each for each in first.seen if each[0] < first.global_step]
+            assert trained + rest == whole, (kind, epochs, fail_at, trained, rest)
+            assert first.hooked or kind is Fetching
+    first_pass, second = ([row for _, row in whole[at : at + 20]] for at in (0, 39))
+    assert first_pass != second
+
+
 def unadapted(folder):
     def loader():
         return Loader(f"{folder}/a", seq_len=8, batch_size=1)
 
     with pytest.warns(UserWarning, match="accelerate.prepare"):
-        next(iter(Accelerator(cpu=True).prepare(DataLoader(loader(), batch_size=None))))
-    for data in (loader(), DataLoader(loader(), batch_size=None)):
+        next(iter(Accelerator(cpu=True).prepare(DataLoader(ahead := loader(), batch_size=None))))
+    with pytest.raises(DistPrepError, match=r"accelerate\.prepare"):
+        loader().load_state_dict(ahead.state_dict())
+    for name, wrap in {
+        "bare": lambda x: x,
+        "wrapped": partial(DataLoader, batch_size=None),
+    }.items():
         with pytest.warns(UserWarning, match="LoaderModule"):
-            fit(Counting(), None, data, max_steps=1, enable_checkpointing=False)
+            fit(Counting(), None, wrap(loader()), max_steps=4, callbacks=at_step_4(folder, name))
+        path, options = f"{folder}/{name}/step=4.ckpt", {"enable_checkpointing": False}
+        for data in (wrap(loader()), LoaderModule(loader())):
+            with pytest.raises(DistPrepError, match=r"loader\.seek"):
+                fit(Counting(), path, data, max_steps=6, **options)
+        (placed := loader()).seek(4)
+        assert fit(Counting(), path, LoaderModule(placed), max_steps=6, **options) == [
+            (0, 4),
+            (0, 5),
+        ]
     with pytest.warns(UserWarning, match="LoaderTrainer"), contextlib.suppress(Exception):
         Trainer(llama(), settings(folder, max_steps=1), train_dataset=loader()).train()
 
@@ -168,11 +261,21 @@ def on_two(folder):
     save_raw_text(folder)
     for host in ("trainer", "lightning", "accelerate"):
         example(host, folder, 2, **mix(folder, 1, 0))
+    start_a_pass_on_two(folder)
+    finish_the_pass(folder, 2, "one")
 
 
 def on_one(folder):
     second_half(folder)
-    for check in (same_loss, finite_passes, unadapted, resume_raw_text):
+    finish_the_pass(folder, 1, "two")
+    for check in (
+        readme_loss,
+        same_loss,
+        finite_passes,
+        interrupted_steps,
+        unadapted,
+        resume_raw_text,
+    ):
         check(folder)
 
 

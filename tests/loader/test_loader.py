@@ -340,7 +340,7 @@ def test_refusals(sources, tmp_path):
     (tmp_path / "bad.jsonl").write_bytes(b'{"text": "a"}\n' * 20 + b"{\n")
     for options, words in [
         (
-            {"sources": [sources["ours"], tmp_path / "t5"], "tokenizer": None},
+            {"sources": [sources["ours"], tmp_path / "t5"], "split": "all", "tokenizer": None},
             "'ours' and 't5' have different tokenizers",
         ),
         ({"sources": sources["lit"], "packing": "pad"}, "no document boundaries"),

@@ -34,9 +34,18 @@ def root(tmp_path_factory):
 
 
 @pytest.mark.parametrize("path", ["plain", "plain/w", "plain/w-*"])
-def test_split_deals_shards(root, path):
-    train, valid = (read(root / path, split=split) for split in ("train", "valid"))
-    assert train and valid and train + valid == documents(root / "plain/w")
+def test_a_split_takes_no_shard_from_the_training_data(root, path):
+    assert read(root / path, split="train") == documents(root / "plain/w")
+    with pytest.raises(DistPrepError, match="split"):
+        open_source(root / path, split="valid")
+
+
+def test_the_last_entry_of_a_meta_file_validates_if_nothing_else_does(root, tmp_path):
+    shards = sorted(path.stem for path in (root / "plain").glob("w-*.idx"))
+    (meta := tmp_path / "meta.json").write_text(json.dumps(shards))
+    train, valid = (read(meta, data_root=root / "plain", split=each) for each in ("train", "valid"))
+    assert valid == documents(root / "plain" / shards[-1])
+    assert train + valid == documents(root / "plain/w") == read(meta, data_root=root / "plain")
 
 
 def test_some_shards_are_only_themselves(root, tmp_path):
@@ -49,7 +58,7 @@ def test_some_shards_are_only_themselves(root, tmp_path):
 
 @pytest.mark.parametrize("path", ["held", "held/w*", "held/*.idx"])
 def test_held_out_data_is_not_swept_in(root, path):
-    with pytest.raises(DistPrepError, match=r"held-out set \S+w_valid"):
+    with pytest.raises(DistPrepError, match=r'splits train, validation\. Pass split="train"'):
         open_source(root / path)
     assert read(root / path, split="train") == documents(root / "held/w")
     assert read(root / path, split="valid") == documents(root / "held/w_valid")
@@ -58,7 +67,10 @@ def test_held_out_data_is_not_swept_in(root, path):
 def test_held_out_data_may_be_named(root, tmp_path):
     assert read(root / "held/w_valid*") == documents(root / "held/w_valid")
     (meta := tmp_path / "meta.json").write_text(json.dumps(["w", "w_valid"]))
-    assert len(read(meta, data_root=root / "held")) == 60
+    with pytest.raises(DistPrepError, match='split="all"'):
+        open_source(meta, data_root=root / "held")
+    assert len(read(meta, data_root=root / "held", split="all")) == 60
+    assert read(root / "held/w", split="valid") == documents(root / "held/w_valid")
 
 
 @pytest.mark.parametrize("kind", ["nanotron", "olmo"])
@@ -75,7 +87,7 @@ def test_listed_documents_give_the_width(root, tmp_path, kind):
 
 def test_llmc(root, tmp_path):
     folder = export(root / "plain/w", "llmc", tmp_path / "x")
-    with pytest.raises(DistPrepError, match="w_val_000000"):
+    with pytest.raises(DistPrepError, match="splits train, validation"):
         open_source(folder)
     tokens = chain(*read(folder, split="valid"), *read(folder, split="train"))
     assert list(tokens) == [n for each in documents(root / "plain/w") for n in (2, *each[:-1])]

@@ -39,6 +39,7 @@ def test_a_run_on_two_processes_resumes_on_one_in_each_trainer(tmp_path):
     write_jsonl(tmp_path / "raw.jsonl", real_texts(40, 300))
     env = os.environ | {"PYTHONPATH": f"{ROOT}/.venv/makers:{ROOT}", "OMP_NUM_THREADS": "1"}
     launch = BIN / "torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2
+    sh(sys.executable, "-m", "tests.loader.in_hosts", "before_two", tmp_path, env=env)
     first = samples(sh(*launch, "-m", "tests.loader.in_hosts", "on_two", tmp_path, env=env).stdout)
     second = samples(
         sh(sys.executable, "-m", "tests.loader.in_hosts", "on_one", tmp_path, env=env).stdout

@@ -238,7 +238,7 @@ def test_the_stored_masked_dataset_opens():
 @pytest.mark.parametrize("kind", TRAINERS)
 def test_an_export_carries_the_mask_or_refuses(made, tmp_path, kind):
     settings = ExportSettings(str(made), kind, str(tmp_path / "to"), 16, 3, 0, overwrite=True)
-    if not (endings := {"nanotron": (".ds", ".ds.loss"), "olmo": (".npy", ".mask")}.get(kind)):
+    if not (endings := {"olmo": (".npy", ".mask")}.get(kind)):
         with pytest.raises(DistPrepError, match="has a loss mask"):
             run_export(OneProcess(), settings)
         return

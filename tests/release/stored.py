@@ -104,7 +104,8 @@ def run_shuffle(inputs, outputs):
 
 def run_merge(inputs, outputs):
     prefixes = (inputs / name for name in ("shards/web", "pair/web", "two/b"))
-    tool("merge", *prefixes, "-o", outputs / "merged" / "web", "--shard-size", 1000, timeout=60)
+    flags = "--shard-size", 1000, "--allow-repeats"
+    tool("merge", *prefixes, "-o", outputs / "merged" / "web", *flags, timeout=60)
 
 
 def stable_files(folder, prefix=""):

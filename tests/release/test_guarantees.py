@@ -105,7 +105,7 @@ def test_the_builder_syncs_what_it_publishes(web, options):
 
 def test_merge_syncs_what_it_publishes(web):
     prefixes = FIXTURE / "two" / "a", FIXTURE / "shards" / "web"
-    disk.tool_on(disk.watched, "merge", *prefixes, "-o", web, folder=web.parent)
+    disk.tool_on(disk.watched, "merge", *prefixes, "-o", web, "--allow-repeats", folder=web.parent)
 
 
 @pytest.mark.parametrize("name", ["lit", "accessory", "arrow", "nanotron", "llmc", "olmo"])
@@ -219,10 +219,10 @@ def change_input(path, what):
         path.write_text(path.read_text() + '{"text": "more"}\n')
     elif what == "files":
         shutil.copy(path, path.with_name("b.jsonl"))
-    os.utime(path, ns=(MTIME_NS, MTIME_NS + (what == "mtime") * 10**9))
+    os.utime(path, ns=(MTIME_NS, MTIME_NS))
 
 
-@pytest.mark.parametrize("what", ["name", "content", "size", "files", "mtime"])
+@pytest.mark.parametrize("what", ["name", "content", "size", "files"])
 def test_another_input_is_not_already_complete(text, web, what):
     lines = web.with_name("lines.jsonl")
     run(text.parent, web)

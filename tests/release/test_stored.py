@@ -7,13 +7,15 @@ import shutil
 
 import pytest
 
-from dist_prep import IndexedJSONL, TokenDataset
+from dist_prep import DistPrepError, IndexedJSONL, TokenDataset
 from tests.helpers import MISTRAL, documents, expected, tool
 from tests.release import stored
 from tests.release.stored import AFTER, BEFORE, FIXTURE, JOBS, MTIME_NS, next_rows, stable_files
 
 FACTS = json.loads((FIXTURE / "facts.json").read_text())
 LOADERS = json.loads((FIXTURE / "loaders.json").read_text())
+
+UNCHANGED_JOBS = [name for name in JOBS if name != "all/web"]
 
 
 def restore(folder):
@@ -63,7 +65,7 @@ def test_datasets_verify_against_their_source(shared, name):
     assert f"{len(TokenDataset(shared / name))} documents equal" in report
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", UNCHANGED_JOBS)
 def test_a_rerun_is_already_complete(release, name):
     summary, folder = stored.run(name, release, release), os.path.dirname(name)
     assert summary.already_complete
@@ -96,7 +98,17 @@ def test_the_index_of_a_shuffle_is_used_as_it_is(release):
     assert index.stat().st_mtime_ns == MTIME_NS
 
 
-@pytest.mark.parametrize("name", JOBS)
+def test_a_holdout_of_two_keys_keeps_its_first_keys_bytes(release, tmp_path):
+    """The release let the second key choose its own side, so that dataset is not complete."""
+    with pytest.raises(DistPrepError, match="the key that decides the holdout"):
+        stored.run("all/web", release, release)
+    stored.run("all/web", release, tmp_path / "now")
+    now, then = (stable_files(each / "all", "web_text") for each in (tmp_path / "now", FIXTURE))
+    assert now.keys() == then.keys()
+    assert all(now[name] == then[name] for name in now if not name.endswith(".json"))
+
+
+@pytest.mark.parametrize("name", UNCHANGED_JOBS)
 def test_the_same_job_writes_the_same_bytes(shared, tmp_path, name):
     folder, prefix = os.path.split(name)
     assert stored.facts_of(stored.run(name, shared, tmp_path)) == FACTS[name]

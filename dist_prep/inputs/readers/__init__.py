@@ -113,6 +113,9 @@ class Reader(Protocol):
     def piece(self, piece: int, pieces: int, step: int, tick: "Tick") -> Iterator["Batch"]:
         """One of the input's chunks. `tick` is called while the reader passes over others."""
 
+    def checksum(self, piece: int, pieces: int, step: int, tick: "Tick") -> int:
+        """A chunk's share of the input's checksum. It costs least right after `piece`."""
+
     def near(self, lines: Sequence[int], tick: "Tick") -> Iterator["Batch"]:
         """Batches that hold the records at these rising lines, and perhaps others."""
 
@@ -131,6 +134,7 @@ class Reading:
     choice: Choice = ALL_FILES  # among an archive's members
     serial: bool = False  # one rank writes an index
     whole: bool = False  # all of a table's columns are wanted, not just those of `keys`
+    quoting: str | None = None  # "on" or "off"; by default, a CSV file must make it clear
 
     def open(self, item: "Input", limit: int = NO_LIMIT) -> Reader:
         """A reader that stops before record `limit`."""

@@ -5,6 +5,7 @@ A tar has no list of its members, so the rules for a folder are applied as the m
 
 import logging
 import os
+import stat
 import tarfile
 import tempfile
 import zipfile
@@ -14,6 +15,7 @@ from typing import IO, Any, cast
 
 from dist_prep.errors import InputError, require
 from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.conflicts import outweighed, refuse_mixed_splits
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.layouts import DATASETS_CACHE
 from dist_prep.inputs.names import is_side_file, split_of, why_not_data, why_not_entered
@@ -38,8 +40,11 @@ class _Members:
         self._picked_by_folder = picked and not choice.includes(os.path.basename(path))
         self._is_of_split = any(map(choice.takes_split, path.split("/")))
         self._stems: dict[str, str] = {}
-        self._first: dict[object, str] = {}  # an example of each split, and of each rank of format
+        self._first: dict[object, str] = {}  # an example of each kind of member
         self._left_out, self._example = 0, ""
+        self._splits: dict[str | None, str] = {}  # an example of each
+        self._taken = self._displaced = 0  # bytes
+        self._largest_displaced = 0, ""
 
     def _ambiguous(self, kinds: tuple[object, object], flag: str) -> None:
         if all(kind in self._first for kind in kinds):
@@ -57,7 +62,14 @@ class _Members:
         if named and len(self._stems) < _MOST_STEMS:
             self._stems[stem] = name
 
-    def _wanted(self, name: str, head: bytes, found: Format) -> bool:
+    def _displace(self, name: str, size: int) -> bool:
+        """Count a member that may be data and is not read. Returns that it is not wanted."""
+        if not self._choice.include:
+            self._displaced += size
+            self._largest_displaced = max(self._largest_displaced, (size, name))
+        return False
+
+    def _wanted(self, name: str, size: int, head: bytes, found: Format) -> bool:
         choice, split = self._choice, split_of(name)
         *folders, last = name.split("/")
         if choice.rejects(name):
@@ -71,7 +83,7 @@ class _Members:
         if is_cache or why_not_data(last) or any(map(why_not_entered, folders)):
             return choice.names(name)
         if found is JSONL and (not format_named(name)[1] and head[:1] != b"{"):
-            return False
+            return self._displace(name, size)
         if name.lower().endswith(".json") and is_side_file(head, self._reading.keys):
             return False
         if choice.split:
@@ -79,12 +91,9 @@ class _Members:
             inherits = self._is_of_split and split in (None, split_of(choice.split))
             if not inherits and not choice.takes_split(name):
                 return False
-        elif split:
-            self._first.setdefault("train" if split == "train" else "other", name)
-            self._ambiguous(("train", "other"), "--split NAME, or --split all")
-        if not choice.names(name):
+        if not choice.names(name) and not self._reading.choice.takes_all:
             if found.converter and False in self._first:
-                return False
+                return self._displace(name, size)
             self._first.setdefault(bool(found.converter), name)
             self._ambiguous((True, False), "--include GLOB or --exclude GLOB")
         if self._picked_by_folder:
@@ -93,16 +102,20 @@ class _Members:
                 (("included", True), ("included", False)),
                 "--exclude GLOB, since --include also matches a folder above the archive",
             )
+        if not choice.split:
+            self._splits.setdefault(split, name)
+            refuse_mixed_splits(self._path, self._splits)
         self._refuse_twin(name)
+        self._taken += size
         return True
 
     def leave_out(self, name: str) -> None:
         self._left_out, self._example = self._left_out + 1, self._example or name
 
-    def read(self, name: str, file: IO[bytes]) -> Iterator[Converted]:
+    def read(self, name: str, size: int, file: IO[bytes]) -> Iterator[Converted]:
         name, (head, blocks) = name.removeprefix("./"), unpacked(file)
         found = content_format(name, head, self._reading.text_unit)
-        if not self._wanted(name, head, found):
+        if not self._wanted(name, size, head, found):
             self.leave_out(name)
             return
         where, ended = f"{self._path}, in {name}", True
@@ -124,6 +137,8 @@ class _Members:
         yield b"" if ended else b"\n"
 
     def report(self) -> None:
+        if 0 < self._taken < self._displaced:
+            raise outweighed(self._path, self._largest_displaced[1], self._displaced, self._taken)
         if self._left_out:
             message = "%s: left out %d member(s) that are not data or not chosen, such as %s"
             log.info(message, self._path, self._left_out, self._example)
@@ -173,7 +188,9 @@ def convert_tar(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterato
         while member := archive.next():
             cast(Any, archive).members.clear()  # it would keep them all
             if member.isfile():
-                yield from members.read(member.name, cast(IO[bytes], archive.extractfile(member)))
+                yield from members.read(
+                    member.name, member.size, cast(IO[bytes], archive.extractfile(member))
+                )
             elif not member.isdir():
                 members.leave_out(f"{member.name} (a link or device)")
     members.report()
@@ -188,7 +205,9 @@ def convert_zip(file: Any, path: str, reading: Reading) -> Iterator[Converted]:
         for member in archive.infolist():
             if member.flag_bits & 1:
                 raise InputError(f"{path}: is encrypted. Unpack it first.")
-            if not member.is_dir():
+            if stat.S_ISLNK(member.external_attr >> 16):  # Unix keeps its mode in the upper half
+                members.leave_out(f"{member.filename} (a link)")
+            elif not member.is_dir():
                 with archive.open(member) as inner:
-                    yield from members.read(member.filename, inner)
+                    yield from members.read(member.filename, member.file_size, inner)
     members.report()

@@ -57,8 +57,20 @@ def _is_quoted(opening: list[str], delimiter: str) -> bool:
     return True
 
 
+def _quotes_may_be_text(lines: list[str], row: list[str], columns: int) -> bool:
+    """Whether the lines of one TSV row would also be sound if their quotation marks were text."""
+    plain = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
+    if any(len(fields) != columns for fields in plain):
+        return False
+    if len(plain) > 1:
+        return True
+    # A writer that quotes only where it must would have left such a field bare.
+    return any(field and '"' not in field and f'"{field}"' in plain[0] for field in row)
+
+
 def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Converted]:
     most, size, line = reading.max_record, 0, 1
+    row_lines: list[str] = []
 
     def lines() -> Iterator[str]:
         nonlocal size
@@ -81,18 +93,33 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
     spaced = delimiter != "\t" and delimiter + " " in "".join(
         opening[at : at + 1]
     )  # as in `id, text`
-    names, opening = _names("".join(opening[at : at + 1]), delimiter), opening[at + 1 :]
+    header, opening = "".join(opening[at : at + 1]), opening[at + 1 :]
+    names = _names(header, delimiter)
     if twice := [key for key in reading.keys if names.count(key) > 1]:
         raise InputError(f"{path}: has two columns named {twice[0]!r}. Rename one.")
     if at:
         log.info("%s: left out the %d line(s) above its header", path, at)
-    rows = _rows(chain(opening, source), delimiter, _is_quoted(opening, delimiter), spaced)
+    quoted = reading.quoting == "on" if reading.quoting else _is_quoted(opening, delimiter)
+    in_doubt = quoted and not reading.quoting and delimiter == "\t" and '"' not in header
+
+    def remembered() -> Iterator[str]:
+        for each in chain(opening, source):
+            row_lines.append(each)
+            yield each
+
+    rows = _rows(remembered(), delimiter, quoted, spaced)
     least = max((n + 1 for n, name in enumerate(names) if name), default=0)
     line, size = at + 2, 0
     yield b"\n" * (at + 1)
     try:
         for row in rows:
             count = rows.line_num + at + 2 - line
+            if in_doubt and '"' in row_lines[0] and _quotes_may_be_text(row_lines, row, len(names)):
+                raise InputError(
+                    f"{path}:{line}: its quotation marks may enclose a field, or be part of the "
+                    "text. Pass --quoting off if they are text, or --quoting on if they are not."
+                )
+            row_lines.clear()
             if not "".join(row).strip():
                 yield b"\n" * count
             elif len(row) < least or any(row[len(names) :]):
@@ -105,5 +132,6 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
     except csv.Error as error:
         raise InputError(
             f"{path}:{line}: not valid CSV ({error}), so later rows cannot be told apart. Close "
-            "the field's quotation mark, and double any inside it."
+            "the field's quotation mark, and double any inside it; or, if such marks are text, "
+            "pass --quoting off."
         ) from None

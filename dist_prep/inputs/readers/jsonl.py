@@ -14,6 +14,7 @@ from dist_prep.formats.jsonl_index import JsonlIndex, mismatch
 from dist_prep.formats.ragged import BLANK, split_lines
 from dist_prep.inputs.batch import Batch, Place, UnplacedError, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import too_large
 from dist_prep.inputs.indexing import open_index
 from dist_prep.inputs.readers import BATCH_BYTES, BOM, NO_LIMIT, Reading
@@ -27,7 +28,7 @@ class RangeReader:
 
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
         self.item, self._reading, self._limit = item, reading, limit
-        self._file, self._size = item.open(), item.stamp.size
+        self._file, self._size = Checksummed(item.open()), item.stamp.size
 
     @cached_property
     def _index(self) -> JsonlIndex:
@@ -71,10 +72,17 @@ class RangeReader:
                 yield size, self._file.read(at, size)
             at += size
 
+    def _range(self, piece: int, pieces: int, step: int) -> tuple[int, int]:
+        stop = min((piece + 1) * step, self._size) if piece + 1 < pieces else self._size
+        return min(piece * step, self._size), stop
+
+    def checksum(self, piece: int, pieces: int, step: int, tick: Tick) -> int:
+        return self._file.share(*self._range(piece, pieces, step), tick)
+
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
         item, indexed = self.item, self.item.records >= 0
-        start = min(piece * step, self._size)
-        stop = min((piece + 1) * step, self._size) if piece + 1 < pieces else self._size
+        start, stop = self._range(piece, pieces, step)
+        self._file.watch(start, stop)
         first = here = Place(self._index.records_before(start) if indexed else 0)
         at = offset = self._first_line(start, stop, tick)
         if indexed and offset < stop:

@@ -16,6 +16,7 @@ from dist_prep.errors import DistPrepError, InputError
 from dist_prep.formats.ragged import BLANK, split_lines
 from dist_prep.inputs.batch import Batch, Place, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import Fault, too_large
 from dist_prep.inputs.readers import (
     BATCH_BYTES,
@@ -58,7 +59,9 @@ class StreamReader:
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
         self.item, self._max_record, self._limit = item, reading.max_record, limit
         self._line = 0  # of the last record in the batches that are done with
-        self._source, self._reading = InOrder(item.open()), reading
+        self._file = Checksummed(item.open())
+        self._file.watch(0, item.stamp.size)
+        self._source, self._reading = InOrder(self._file), reading
         self._ahead = self._batches()
         self._held: tuple[Batch, Array] | None = None
 
@@ -132,6 +135,10 @@ class StreamReader:
             self._line = int(batch.lines[-1]) if len(batch) else self._line
             tick(0)
         self.item.check_unchanged(self._source.file)
+
+    def checksum(self, piece: int, pieces: int, step: int, tick: Tick) -> int:
+        """The last chunk has it all, since its reader passes through the whole file."""
+        return self._file.share(0, self.item.stamp.size, tick) if piece + 1 == pieces else 0
 
     def near(self, lines: Sequence[int], tick: Tick) -> Iterator[Batch]:
         for batch in self.piece(0, 1, 0, tick):

@@ -16,6 +16,7 @@ from dist_prep.formats.ragged import edges
 from dist_prep.formats.texts import Texts
 from dist_prep.inputs.batch import Batch, Place
 from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import Fault, Reason, missing_key, too_large
 from dist_prep.inputs.json_values import field_of
@@ -25,6 +26,7 @@ from dist_prep.inputs.readers.unpacking import InOrder
 from dist_prep.storage.paths import is_url
 
 _MOST_ROWS = 2048
+_AFTER_FOOTER = 8  # bytes: a Parquet footer's length, and the magic
 _SAFE_PAGE = 512 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _NOT_UTF8 = Fault(Reason.INVALID_UTF8, "the text is not UTF-8", "Write the table again")
@@ -103,6 +105,15 @@ class TableBatch(Batch):
             next((v for v in row if isinstance(v, Fault)), dict(zip(names, row, strict=True)))
             for row in rows
         ]
+
+    def _as_bytes(self) -> bytes:
+        found = []
+        for name in self.rows.schema.names:
+            texts = _as_texts(self.rows.column(name), self.max_record)
+            found.append(
+                self._values(name) if texts is None else list(texts[self.records - self.first])
+            )
+        return ascii(found).encode()
 
     def _values(self, name: str) -> list[Any]:
         """A value over the limit never becomes a Python object."""
@@ -299,6 +310,27 @@ class TableReader:
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
         rows = min(self.rows, self._limit)
         return self.records(rows * piece // pieces, rows * (piece + 1) // pieces, tick)
+
+    def checksum(self, piece: int, pieces: int, step: int, tick: Tick) -> int:
+        file, size, total = Checksummed(self._file), self.item.stamp.size, 0
+        if self.item.format is ARROW:
+            return file.share(size * piece // pieces, size * (piece + 1) // pieces, tick)
+        for start, stop in self._parquet_ranges(piece, pieces):
+            total ^= file.share(min(start, size), min(stop, size), tick)
+        return total
+
+    def _parquet_ranges(self, piece: int, pieces: int) -> Iterator[tuple[int, int]]:
+        """The columns read in the row groups that end in this piece; at last, the footer."""
+        rows = [self.rows * piece // pieces, self.rows * (piece + 1) // pieces]
+        metadata, size = self._parquet.metadata, self.item.stamp.size
+        for number in range(*self._groups[1:].searchsorted(rows, "right")):
+            group = metadata.row_group(number)
+            for column in map(group.column, range(group.num_columns)):
+                if _top_column(column.path_in_schema, self._columns):
+                    start = column.dictionary_page_offset or column.data_page_offset
+                    yield start, start + column.total_compressed_size
+        if piece + 1 == pieces:
+            yield max(size - metadata.serialized_size - _AFTER_FOOTER, 0), size
 
     def records(self, start: int, stop: int, tick: Tick = lambda _: None) -> Iterator[Batch]:
         if not 0 <= self._next_row <= start or (

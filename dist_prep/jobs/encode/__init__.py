@@ -87,6 +87,8 @@ def encode(
     prompt: str | None = None,
     completion: str | None = None,
     dry_run: bool = False,
+    assume: str | None = None,
+    quoting: str | None = None,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 
@@ -131,6 +133,7 @@ def encode(
             holdout=None if holdout is None else float(holdout),
             aligned_with=keys[0] if align_keys and keys else None,
             text_unit=text_unit,
+            quoting=quoting,
             where=where,
             text_template=template,
             sample=None if sample is None else float(sample),
@@ -152,6 +155,7 @@ def encode(
         data_root=as_root(data_root),
         shard_input=None if shard_input is None else parse_size("--shard-input", shard_input, 1024),
         append=append,
+        assume=assume,
         function=map,
         dataset=inputs if is_dataset(inputs) else None,
         chat_template=None if chat_template is None else os.fspath(chat_template),

@@ -6,21 +6,23 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, islice
-from typing import Any
+from itertools import islice
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.input_records import read_input_records
 from dist_prep.formats.manifest import Counts, Generation, Manifest, read_manifest, read_run
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
-from dist_prep.jobs.encode.changes import describe_settings, input_changes, settings_changes
+from dist_prep.jobs.encode.changes import describe_settings, settings_changes
+from dist_prep.jobs.encode.new_inputs import sort_inputs
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.options import SHARD_BYTES
 from dist_prep.jobs.output.committing import Commit
 from dist_prep.jobs.output.records import SKIPPED, listed_skips
 from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.recipe.opened_files import changed_files
 from dist_prep.storage import store
 from dist_prep.storage.files import remove, replace_stream
 
@@ -63,33 +65,14 @@ def _old_datasets(setup: Setup) -> dict[str, Manifest]:
     return old
 
 
-def _new_inputs(setup: Setup, main: Manifest) -> list[int]:
-    """An input is old if its path is; or, as after a move, its name and contents are."""
-    prefix, catalog = setup.settings.datasets[0], setup.catalog
-    paths, mtimes = Dataset(prefix, main).input_paths(None), read_run(prefix).get("mtimes_ns", [])
-    numbers = {path: number for number, path in enumerate(paths)}
-    moved = {(os.path.basename(each.name), each.size, each.sample) for each in main.inputs}
-    new, was, now = [], {}, {}
-    for item, facts in zip(catalog, catalog.facts(), strict=True):
-        if (number := numbers.get(item.path)) is not None:
-            old, mtime = main.inputs[number], item.stamp.mtime_ns
-            was[item.path] = [old.size, old.sample, mtimes[number] if mtimes[number:] else mtime]
-            now[item.path] = [facts.size, facts.sample, mtime]
-        elif (os.path.basename(facts.name), facts.size, facts.sample) not in moved:
-            new.append(item.number)
-    named = {os.path.basename(path): path for path in paths}
-    for item in map(catalog.__getitem__, new):
-        if (gone := named.pop(os.path.basename(item.path), None)) and not store.find(gone):
-            log.warning(
-                "%s counts as new. If it is %s, moved and changed, its old records will repeat",
-                *(item.path, gone),
-            )
-    if changes := input_changes(was, now):
+def _refuse_changed_map_files(setup: Setup) -> None:
+    s = setup.settings
+    changes = changed_files(read_run(s.datasets[0]).get("map_files", {}))
+    if changes and s.assume != "unchanged":
         raise DistPrepError(
-            f"{prefix}: an input that it holds has changed: {'; '.join(changes)}. Restore it or "
-            "leave it out with --exclude; or encode everything again with --overwrite."
+            f"{s.datasets[0]}: --append needs the function that made it, but {changes[0]}. To "
+            "append all the same, pass --assume unchanged; or encode everything with --overwrite."
         )
-    return new
 
 
 def for_append(comm: Communicator, setup: Setup) -> Setup:
@@ -97,9 +80,14 @@ def for_append(comm: Communicator, setup: Setup) -> Setup:
     s = setup.settings
     if not (old := on_root(comm, "prepare", partial(_old_datasets, setup))):
         return setup
-    new = on_root(comm, "prepare", partial(_new_inputs, setup, old[s.datasets[0]]))
+    main = s.datasets[0]
+    records = on_root(comm, "prepare", partial(read_input_records, main, old[main]))
+    inputs = sort_inputs(comm, setup, records)
+    on_root(comm, "prepare", partial(_refuse_changed_map_files, setup))
     s = replace(s, shard_input=s.shard_input or SHARD_BYTES)
-    return Setup(s, setup.catalog.only(new), setup.recipe, old)
+    return replace(
+        setup, settings=s, catalog=setup.catalog.only(inputs.new), old=old, old_inputs=inputs.old
+    )
 
 
 def _added(a: Counts, b: Counts) -> Counts:
@@ -131,9 +119,9 @@ def _some(lines: Iterator[bytes]) -> list[bytes]:
 
 
 def joined(
-    work: Workspace, setup: Setup, commit: Commit, new: dict[str, Manifest], run: dict[str, Any]
-) -> tuple[dict[str, Manifest], dict[str, Any]]:
-    """The manifests and the run's facts for old and new together. Rank 0 only."""
+    work: Workspace, setup: Setup, commit: Commit, new: dict[str, Manifest]
+) -> dict[str, Manifest]:
+    """The manifests for old and new together. Rank 0 only."""
     s, manifests = setup.settings, {}
     main = setup.old[s.datasets[0]]
     for key in s.prefixes:
@@ -163,9 +151,4 @@ def joined(
                 )
     added = new[s.datasets[0]]
     log.info("appending %d document(s) from %d new input(s)", added.documents, len(added.inputs))
-    was, count = read_run(s.datasets[0]), len(main.inputs)
-    roots = [root for root, many in was.get("roots", ()) for _ in range(many)] + [None] * count
-    run["roots"][:0] = [[root, len(list(same))] for root, same in groupby(roots[:count])]
-    mtimes = was.get("mtimes_ns", [])[:count]
-    run["mtimes_ns"] = mtimes + run["mtimes_ns"] * (len(mtimes) == count)
-    return manifests, run
+    return manifests

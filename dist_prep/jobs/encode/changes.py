@@ -19,6 +19,7 @@ _FLAGS = {
     "seed": "the shuffle's seed",
     "sentences": "the language of --split-sentences",
     "aligned_with": "the first of the aligned keys",
+    "holdout_key": "the key that decides the holdout",
     "text_template": "--template",
     "sample_seed": "the sample's seed",
     "chat": "the chat template's hash",
@@ -54,8 +55,10 @@ def _input_change(name: str, old: list[Any] | None, new: list[Any] | None) -> st
         return f"{name} is {'no longer an' if old else 'a new'} input"
     if old[0] != new[0]:
         return f"{name} had {old[0]:,} bytes, and has {new[0]:,}"
-    if old[1] != new[1] or old[2] & new[2] & TAGGED:
+    if old[1] != new[1] or (old[2] or 0) & new[2] & TAGGED:
         return f"{name} has other contents"
+    if old[2] is None:
+        return f"{name} has no recorded mtime"
     before, now = (time.strftime("%F %T", time.localtime(each[2] // 10**9)) for each in (old, new))
     return f"{name} had the mtime {before}, and has {now}"
 

@@ -59,8 +59,8 @@ def _judge(setup: Setup, total: Any) -> None:
         raise InputError(fault)
     if count := int(total["unaligned"]):
         log.warning(
-            "the keys' datasets do not match document for document: %d record(s) are skipped or "
-            "held out under one key but not under another. --align-keys keeps them together",
+            "the keys' datasets do not match document for document: %d record(s) are skipped "
+            "under one key but not under another. --align-keys keeps them together",
             count,
         )
     for key, tally in zip(setup.recipe.keys, total["keys"], strict=True):

@@ -22,6 +22,7 @@ from dist_prep.formats.ragged import edges
 from dist_prep.formats.stored_json import stated
 from dist_prep.jobs.encode.note import update_note
 from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.same_inputs import Contents, added_up
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.skip_list import skip_lines
 from dist_prep.jobs.encode.tally import SPLITS, stream_of, usable
@@ -106,6 +107,7 @@ class DirectShards:
             self._total = np.zeros(self.tally_type.itemsize // 8, "<i8")
             inputs = chunks.input_of(np.arange(start, stop))
             self._input = self._lines = 0
+            self._contents: list[tuple[int, Contents]] = []
             for chunk, item in enumerate((inputs - inputs[0]).tolist(), start):
                 self._input, self._lines = item, self._lines * (item == self._input)
                 yield chunk
@@ -124,6 +126,9 @@ class DirectShards:
     def commit(self, chunk: int, tally: Any) -> None:
         self._total += np.frombuffer(tally.tobytes(), "<i8")
         self._lines += int(tally["lines"])
+        self._contents.append(
+            (self._input, Contents(int(tally["checksum"]), int(tally["opening"])))
+        )
 
     def _finish(self, unit: int) -> None:
         shards = {}
@@ -132,13 +137,24 @@ class DirectShards:
             shards[str(stream)] = stated(
                 writer.finish(prefix, unit + self._setup.first_shard(prefix))
             )
-        record = {"tally": self._total.tolist(), "lines": self._lines, "shards": shards}
+        record: dict[str, Any] = {
+            "tally": self._total.tolist(),
+            "lines": self._lines,
+            "shards": shards,
+        }
+        record["contents"] = [[item, *each] for item, each in added_up(self._contents).items()]
         skips = {str(stream): some for stream, some in self._skips.items()}
         write_checked(self._record(unit), record | {"skips": skips})
         self._done[unit] = record
 
     def finish_writing(self) -> None:
         pass
+
+    def contents(self) -> Iterator[tuple[int, Contents]]:
+        """What this rank's units tell of their inputs."""
+        for unit, record in self._done.items():
+            first = self._inputs(unit)[0]
+            yield from ((first + item, Contents(*each)) for item, *each in record["contents"])
 
     def collect(self) -> tuple[Any, dict[str, list[Shard]]]:
         """The tally and each dataset's shards. It stages the lists of skips. Collective."""

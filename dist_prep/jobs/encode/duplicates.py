@@ -96,25 +96,38 @@ def _verdicts(bucket: Bucket) -> Iterator[Array]:
 
 
 def _find(
-    work: Workspace, setup: Setup, done: Finished, key: int, split: str, prefix: str
-) -> tuple[Verdicts, Array]:
-    """This rank's duplicates in one dataset, and their extent in each of its chunks."""
-    comm, stream, phase = work.comm, stream_of(key, split), Phase(work.comm, "dedup")
-    firsts = edges(done.held.tallies["keys"][split][:, key, 0])
+    work: Workspace, setup: Setup, done: Finished, key: int
+) -> dict[str, tuple[Verdicts, Array]]:
+    """For each side of one key: this rank's duplicates, and their extent in each of its chunks.
+
+    Under a second key, equal texts may fall on both sides of the holdout, so they are done as one.
+    """
+    comm, phase, chunk_count = work.comm, Phase(work.comm, "dedup"), len(done.inputs)
+    prefixes = dict(zip(SPLITS, setup.settings.splits(setup.recipe.keys[key]), strict=False))
+    # The places of this rank's documents run through one side's chunks, and then the other's.
+    firsts = edges(
+        np.concatenate([done.held.tallies["keys"][side][:, key, 0] for side in prefixes])
+    )
     share = max(int(comm.reduce([firsts[-1]], "max")[0]), 1)
-    old, base = setup.old.get(prefix), comm.rank * share
+    old = [
+        Dataset(prefix, setup.old[prefix]) for prefix in prefixes.values() if prefix in setup.old
+    ]
+    base = comm.rank * share
 
     def claims() -> Iterator[Array]:
-        yield from _old_claims(work, Dataset(prefix, old)) if old else ()
+        for dataset in old:
+            yield from _old_claims(work, dataset)
         place = base
-        for batch in done.documents(0, len(done.inputs), stream):
-            rows = _claims(batch["hash"], batch["input"], batch["line"])
-            rows["place"] = np.arange(place, place := place + len(batch))
-            rows["size"] = np.diff(batch.bounds()[1:]).T
-            yield rows
-            phase.tick()
+        for side in prefixes:
+            for batch in done.documents(0, chunk_count, stream_of(key, side)):
+                rows = _claims(batch["hash"], batch["input"], batch["line"])
+                rows["place"] = np.arange(place, place := place + len(batch))
+                rows["size"] = np.diff(batch.bounds()[1:]).T
+                yield rows
+                phase.tick()
 
-    count = int(done.total["keys"][key][split][0]) + (old.documents if old else 0)
+    count = sum(int(done.total["keys"][key][side][0]) for side in prefixes)
+    count += sum(dataset.size.documents for dataset in old)
     folder = os.path.join(work.spill_folder(), f"dedup-{os.urandom(4).hex()}")
     # Sorting a bucket copies its rows a few times, so each exchange gets a part of the budget.
     cost, memory = count * (ITEM_COST + _CLAIM.itemsize), max(setup.settings.memory // 2, 1 << 16)
@@ -129,7 +142,7 @@ def _find(
         memory=memory,
         folder=folder + "-back",
     )
-    lost = np.zeros((len(done.inputs), 3), np.int64)
+    lost = np.zeros((len(prefixes) * chunk_count, 3), np.int64)
     with phase:
         file, end = File(os.path.join(folder, "verdicts"), "create"), 0
         for bucket in returned:
@@ -142,15 +155,19 @@ def _find(
                 end = file.write(end, rows.view(np.uint8))
                 phase.tick()
             bucket.discard()
-    return Verdicts(file, edges(lost[:, 0])), lost
+    bounds, found = edges(lost[:, 0]), {}
+    for number, side in enumerate(prefixes):
+        start, stop = number * chunk_count, (number + 1) * chunk_count
+        found[side] = Verdicts(file, bounds[start : stop + 1]), lost[start:stop]
+    return found
 
 
 def without_duplicates(work: Workspace, setup: Setup, done: Finished) -> Finished:
-    """Equal texts fall on the same side of a holdout, so each side is done alone. Collective."""
+    """Collective."""
     tallies, verdicts = done.held.tallies.copy(), {}
-    for key, name in enumerate(setup.recipe.keys):
-        for split, prefix in zip(SPLITS, setup.settings.splits(name), strict=False):
-            verdicts[stream_of(key, split)], lost = _find(work, setup, done, key, split, prefix)
+    for key in range(len(setup.recipe.keys)):
+        for split, (found, lost) in _find(work, setup, done, key).items():
+            verdicts[stream_of(key, split)] = found
             tallies["keys"][split][:, key] -= lost
             tallies["keys"]["dropped"][Reason.DUPLICATE.label][:, key] += lost[:, 0]
             tallies["keys"]["listed"][:, key] += lost[:, 0]

@@ -13,6 +13,7 @@ from dist_prep.formats import documents
 from dist_prep.formats.documents import Documents, join_documents
 from dist_prep.jobs.encode.parts import Held, Parts
 from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.same_inputs import Contents
 from dist_prep.jobs.encode.tally import total_of
 from dist_prep.storage.files import File
 
@@ -52,6 +53,12 @@ class Finished:
     records: Array  # and the records of all inputs before it
     size: int  # of all ranks' chunks, on disk
     duplicates: dict[int, Verdicts] = field(default_factory=dict)  # by stream
+
+    def contents(self) -> Iterator[tuple[int, Contents]]:
+        """What these chunks tell of their inputs."""
+        tallies = self.held.tallies
+        found = map(Contents, tallies["checksum"].tolist(), tallies["opening"].tolist())
+        return zip(self.inputs.tolist(), found, strict=True)
 
     def documents(self, start: int, stop: int, stream: int) -> Iterator[Documents]:
         """Those of some of these chunks, with their true input, line and record."""

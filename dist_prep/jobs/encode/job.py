@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.manifest import Manifest
+from dist_prep.formats.input_records import read_input_records
+from dist_prep.formats.manifest import Manifest, read_run
 from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
@@ -27,11 +28,18 @@ from dist_prep.jobs.encode.direct import DirectShards
 from dist_prep.jobs.encode.duplicates import without_duplicates
 from dist_prep.jobs.encode.finished import Finished, place_chunks
 from dist_prep.jobs.encode.indexes import write_indexes
+from dist_prep.jobs.encode.map_files import with_epoch
 from dist_prep.jobs.encode.note import expect_new_input
 from dist_prep.jobs.encode.output import store_datasets
 from dist_prep.jobs.encode.parts import Parts, discard_parts
 from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.publish import make_manifests, publish_datasets
+from dist_prep.jobs.encode.same_inputs import (
+    Contents,
+    changed_inputs,
+    from_all_ranks,
+    input_records,
+)
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
 from dist_prep.jobs.encode.tokenize import tokenize
@@ -40,6 +48,7 @@ from dist_prep.jobs.output.committing import Commit, first_shard_names
 from dist_prep.jobs.output.parallel_merge import Stored
 from dist_prep.jobs.output.records import manifests_of
 from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.recipe.opened_files import changed_files
 from dist_prep.storage.signed import signed
 
 log = logging.getLogger(__name__)
@@ -63,6 +72,12 @@ class Summary:
     preview: dict[str, Any] | None = None
 
 
+class _Encoded(NamedTuple):
+    total: Any  # the tally of all chunks
+    stored: dict[str, Stored]  # by prefix
+    contents: dict[int, Contents]  # by input, on rank 0
+
+
 def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
     """Collective."""
     started = time.monotonic()
@@ -76,7 +91,10 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
                 commit = Commit(work, settings.datasets)
         setup = setup or _set_up_on_stdin(work, settings)
         setup = for_append(comm, setup) if settings.append else setup
-        found = on_root(comm, "prepare", partial(_written_already, work, setup))
+        found = _written_already(work, setup)
+        if not found:
+            on_root(comm, "prepare", partial(_check_room, work, setup))
+            setup = with_epoch(work, setup)
         manifests = found or with_sound_indexes(comm, partial(_write, work, setup, commit))
         seconds = {**comm.seconds, "total": time.monotonic() - started}
         if found:
@@ -107,7 +125,7 @@ def _write(work: Workspace, setup: Setup, commit: Commit | None) -> dict[str, Ma
     """Only rank 0 gets the manifests."""
     plan = make_plan(work.comm, setup)
     try:
-        total, stored = (_directly if setup.settings.direct else _by_parts)(work, setup, plan)
+        encoded = (_directly if setup.settings.direct else _by_parts)(work, setup, plan)
     except EngineDiffers as reason:
         setup.recipe.encoder.use_reference(str(reason))
         return _write(work, setup, commit)
@@ -117,11 +135,13 @@ def _write(work: Workspace, setup: Setup, commit: Commit | None) -> dict[str, Ma
     manifests = {}
     with Phase(work.comm, "publish"):
         if work.comm.rank == 0:
-            manifests = publish_datasets(work, setup, make_manifests(setup, total, stored), commit)
+            inputs = input_records(setup, encoded.contents if plan.reads_all else {})
+            manifests = make_manifests(setup, encoded.total, encoded.stored)
+            manifests = publish_datasets(work, setup, manifests, inputs, commit)
     return manifests
 
 
-def _directly(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str, Stored]]:
+def _directly(work: Workspace, setup: Setup, plan: Plan) -> _Encoded:
     shards = DirectShards(work, setup, plan)
     missing = shards.recover()
     counts = len(missing), shards.units, "shards"
@@ -129,10 +149,11 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str,
     tokenize(work, setup, plan, shards, missing)
     total, found = shards.collect()
     check_outcome(work.comm, setup, plan, total)
-    return total, {prefix: Stored(some, "") for prefix, some in found.items()}
+    stored = {prefix: Stored(some, "") for prefix, some in found.items()}
+    return _Encoded(total, stored, from_all_ranks(work.comm, shards.contents()))
 
 
-def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str, Stored]]:
+def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> _Encoded:
     parts = Parts(work, setup, plan)
     missing = parts.recover()
     counts = int(np.diff(missing).sum()), len(plan.chunks), "chunks"
@@ -149,26 +170,51 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> tuple[Any, dict[str,
         finished = finish(missing, None)
     check_outcome(work.comm, setup, plan, finished.total)
     write_indexes(work, plan, finished)
-    return finished.total, store_datasets(work, setup, finished)
+    stored = store_datasets(work, setup, finished)
+    return _Encoded(finished.total, stored, from_all_ranks(work.comm, finished.contents()))
+
+
+def _finished_job(setup: Setup) -> dict[str, Manifest] | None:
+    """The datasets of a run that differed from this one only in its inputs' places and mtimes."""
+    s = setup.settings
+    mtimes = read_run(s.datasets[0]).get("mtimes_ns")
+    if not isinstance(mtimes, list) or not all(isinstance(each, int) for each in mtimes):
+        return None
+    return publishing.finished(s.datasets, setup.identity_at(mtimes))
 
 
 def _written_already(work: Workspace, setup: Setup) -> dict[str, Manifest] | None:
-    """The manifests, if there is nothing to do. Refuses to go on if something is in the way."""
-    s = setup.settings
+    """The manifests, if there is nothing to do. Collective."""
+    comm, s, main = work.comm, setup.settings, setup.settings.datasets[0]
     if setup.old:
-        if not len(setup.catalog):
-            return setup.old
-        for prefix, manifest in setup.old.items():
-            work.ownership.check(first_shard_names(prefix, manifest).values())
+        return None if len(setup.catalog) else setup.old
+    if s.overwrite or not (found := on_root(comm, "prepare", partial(_finished_job, setup))):
         return None
-    if not s.overwrite:
-        if found := publishing.finished(s.datasets, setup.identity):
-            return found
-        if not publishing.was_committing(s.datasets[0], setup.identity):
-            changes = changes_since(s.datasets[0], setup.described(), setup.described_inputs())
+    records = on_root(comm, "prepare", partial(read_input_records, main, found[main]))
+    changed = changed_inputs(comm, setup, dict(enumerate(records)))
+
+    def refuse_changes() -> None:
+        changes = [f"{setup.catalog[number].path} has other contents" for number in changed[:3]]
+        if s.assume != "unchanged":
+            changes += changed_files(read_run(main).get("map_files", {}))[:3]
+        if changes:
             publishing.refuse_existing(work, changes)
+
+    on_root(comm, "prepare", refuse_changes)
+    return found
+
+
+def _check_room(work: Workspace, setup: Setup) -> None:
+    """Refuse to start if something stands where the output is to go."""
+    s = setup.settings
+    for prefix, manifest in setup.old.items():
+        work.ownership.check(first_shard_names(prefix, manifest).values())
+    if setup.old:
+        return
+    if not s.overwrite and not publishing.was_committing(s.datasets[0], setup.identity):
+        changes = changes_since(s.datasets[0], setup.described(), setup.described_inputs())
+        publishing.refuse_existing(work, changes)
     publishing.check_room(work, s.datasets, s.files, sharded=bool(s.shard_size))
-    return None
 
 
 def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, noun: str) -> None:

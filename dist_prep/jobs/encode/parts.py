@@ -58,7 +58,7 @@ def discard_parts(work: Workspace) -> None:
                 with suppress(OSError):
                     os.rmdir(folder)
         if work.comm.rank == 0:
-            writing.delete(signed_paths(work.shared, "job", "shard"))
+            writing.delete(signed_paths(work.shared, "job", "shard", "reads"))
 
 
 class Held(NamedTuple):

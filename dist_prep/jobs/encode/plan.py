@@ -1,6 +1,6 @@
 """Which records a run takes, the chunks that hold them, and what a finished chunk is known by."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,6 @@ import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import Tick
 from dist_prep.formats.manifest import Options
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
@@ -66,16 +65,26 @@ class Plan:
         wanted = self.catalog.accessed_by("bytes") & (self.catalog.sizes >= _WORTH_AN_INDEX)
         return np.asarray(wanted & self.indexing)
 
-    def reader(self) -> Callable[[int, Tick], Iterator[Batch]]:
-        """A function from a chunk to the records that are taken from it."""
-        read = ChunkReader(self.catalog, self.chunks, self.reading, self.limits).read
-        if (firsts := self.firsts) is None:
-            return read
-        order, count = record_order(self.options, int(firsts[-1])), self.options.count
-        return lambda chunk, tick: (
-            batch.take(order(batch.records + firsts[batch.input.number]) < count)
-            for batch in read(chunk, tick)
-        )
+    @property
+    def reads_all(self) -> bool:
+        """Whether every input is read to its end, so that it gets a checksum."""
+        options = self.options
+        return options.reorders or (options.count is None and options.max_tokens is None)
+
+    def reader(self) -> ChunkReader:
+        return ChunkReader(self.catalog, self.chunks, self.reading, self.limits)
+
+    def taken(self, batch: Batch) -> Batch:
+        """Those of a batch's records that --count takes from a shuffle."""
+        if self.firsts is None:
+            return batch
+        positions = self._order(batch.records + self.firsts[batch.input.number])
+        return batch.take(positions < self.options.count)
+
+    @cached_property
+    def _order(self) -> Callable[[Array], Array]:
+        assert self.firsts is not None
+        return record_order(self.options, int(self.firsts[-1]))
 
 
 def make_plan(comm: Communicator, setup: Setup) -> Plan:

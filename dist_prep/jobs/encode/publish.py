@@ -4,8 +4,10 @@ import logging
 from typing import Any
 
 from dist_prep.formats.documents import Extent
-from dist_prep.formats.manifest import Manifest
+from dist_prep.formats.input_records import InputRecord, as_run_facts
+from dist_prep.formats.manifest import Manifest, read_run
 from dist_prep.jobs.encode.appending import joined
+from dist_prep.jobs.encode.map_files import files_read
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import SPLITS, counts_of
 from dist_prep.jobs.output import publishing
@@ -29,7 +31,11 @@ def make_manifests(setup: Setup, total: Any, stored: dict[str, Stored]) -> dict[
 
 
 def publish_datasets(
-    work: Workspace, setup: Setup, manifests: dict[str, Manifest], commit: Commit | None
+    work: Workspace,
+    setup: Setup,
+    manifests: dict[str, Manifest],
+    inputs: list[InputRecord],
+    commit: Commit | None,
 ) -> dict[str, Manifest]:
     s, encoder, catalog = setup.settings, setup.recipe.encoder, setup.catalog
     run = {
@@ -40,13 +46,15 @@ def publish_datasets(
         "lowercase": s.tokenizer.lowercase,
         "engine": encoder.engine,
         "library": encoder.tokenizer.library,
-        "roots": [[None if s.from_stdin else catalog.root, len(catalog)]],
-        "mtimes_ns": catalog.mtimes.tolist(),
+        **as_run_facts(setup.old_inputs + inputs),
         "settings": setup.described(),
         "left_out": catalog.left_out,
     } | ({"chat": setup.recipe.chat} if setup.recipe.chat else {})
+    if setup.opened:
+        earlier = read_run(s.datasets[0]).get("map_files", {}) if setup.old else {}
+        run["map_files"] = earlier | files_read(work)
     if commit and setup.old:
-        manifests, run = joined(work, setup, commit, manifests, run)
+        manifests = joined(work, setup, commit, manifests)
     for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:
         log.warning("--holdout took no document, so %s is not written", prefix)
         del manifests[prefix]

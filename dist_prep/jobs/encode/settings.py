@@ -43,6 +43,7 @@ class EncodeSettings:
     choice: Choice = ALL_FILES
     shard_input: int | None = None
     append: bool = False
+    assume: str | None = None  # the user's word on an input that cannot be told from an old one
     function: str | Function | None = None  # --map
     chat_template: str | None = None
     dataset: Any = None  # a `datasets.Dataset`, which then stands for standard input
@@ -50,6 +51,8 @@ class EncodeSettings:
     def __post_init__(self) -> None:
         options = self.options
         check_choice("--on-error", self.on_error, "fail", "skip")
+        check_choice("--assume", self.assume or "new", "unchanged", "new")
+        check_choice("--quoting", options.quoting or "on", "on", "off")
         check_choice("--dtype", self.dtype, "auto", "uint16", "int32")
         check_choice("--merge", self.merge, "auto", "parallel", "serial")
         check_choice("--engine", self.policy.engine, "auto", "reference")
@@ -57,6 +60,9 @@ class EncodeSettings:
         check_choice("--text-unit", options.text_unit or "file", *TEXT_UNITS)
         if options.count is not None and options.count >= 1 << 62:  # no corpus has so many
             object.__setattr__(self, "options", replace(options, count=None))
+        if len(self.prefixes) > 1 and options.holdout and not options.aligned_with:
+            first = next(iter(self.prefixes))
+            object.__setattr__(self, "options", replace(self.options, holdout_key=first))
         if self.shard_size and (self.shard_input or self.append or is_url(self.output)):
             raise UsageError(
                 "--shard-size does not go with --shard-input, --append or a bucket, since its cuts "
@@ -126,7 +132,8 @@ class EncodeSettings:
     def reading(self) -> Reading:
         keys = () if self.function else fields_read(list(map(self.options_of, self.prefixes)))
         how = self.max_record, self.index_dir, self.options.text_unit, self.choice
-        return Reading(keys, *how, serial=self.merge == "serial", whole=bool(self.function))
+        serial, whole = self.merge == "serial", bool(self.function)
+        return Reading(keys, *how, serial=serial, whole=whole, quoting=self.options.quoting)
 
     def splits(self, key: str) -> list[str]:
         """The prefix of a key's training set, then of its held-out set if there is one."""

@@ -12,6 +12,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_chat_setup, read_tokenizer
+from dist_prep.formats.input_records import InputRecord
 from dist_prep.formats.manifest import Manifest
 from dist_prep.formats.stored_json import stated
 from dist_prep.inputs.catalog import Catalog
@@ -26,6 +27,7 @@ from dist_prep.recipe import sentences
 from dist_prep.recipe.chat import DATE, chat_identity
 from dist_prep.recipe.functions import function_identity, load_function
 from dist_prep.recipe.marks import Marks
+from dist_prep.recipe.opened_files import OpenedFiles
 from dist_prep.recipe.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,9 @@ class Setup:
     catalog: Catalog
     recipe: Recipe
     old: dict[str, Manifest] = field(default_factory=dict)  # what an append adds to, by prefix
+    old_inputs: list[InputRecord] = field(default_factory=list)  # and what that was made from
+    opened: OpenedFiles | None = None  # the files that --map reads
+    map_epoch: str = ""  # see `map_files`
 
     def first_shard(self, prefix: str) -> int:
         last = self.old[prefix].shards[-1].suffix if prefix in self.old else None
@@ -51,7 +56,7 @@ class Setup:
     def work_key(self) -> bytes:
         """Finished work is of use to any run that has the same."""
         layout = str(self.tally_type), self.settings.exchanges
-        return digest(self.rules, self.tools, layout)
+        return digest(self.rules, self.tools, layout, self.map_epoch)
 
     @property
     def rules(self) -> tuple[object, ...]:
@@ -66,10 +71,17 @@ class Setup:
 
     @cached_property
     def identity(self) -> str:
-        """All that decides the output files. Finished runs have stored it, so it must not move."""
+        return self.identity_at(None)
+
+    def identity_at(self, mtimes: list[int] | None) -> str:
+        """All that decides the output files. Finished runs have stored it, so it must not move.
+
+        With `mtimes`, it is the identity that the job had when its inputs had those.
+        """
         s = self.settings
-        later = [s.shard_input, bool(self.old)] * bool(s.shard_input)
-        return digest((self.catalog.digest(), *self.rules), s.on_error, s.shard_size, *later).hex()
+        later = [s.shard_input, bool(self.old)] if s.shard_input else []
+        inputs = self.catalog.digest(mtimes)
+        return digest((inputs, *self.rules), s.on_error, s.shard_size, *later).hex()
 
     @property
     def tools(self) -> tuple[object, ...]:
@@ -132,12 +144,14 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
     files, model = on_root(comm, "load", partial(read_tokenizer, s.tokenizer)), None
     if s.options.sentences:
         model = on_root(comm, "load", partial(sentences.read_model, s.options.sentences))
-    function = chat = None
+    function = chat = opened = None
     if s.function:
-        with Phase(comm, "load"):
+        opened = OpenedFiles()
+        with Phase(comm, "load"), opened.watching():
             function = load_function(s.function)
         identity = on_root(comm, "load", partial(function_identity, function))
         s = replace(s, options=replace(s.options, map=identity))
+        function = opened.watched(function)
     if s.options.chat:
         chat = on_root(comm, "load", partial(read_chat_setup, s.tokenizer, s.chat_template))
         s = replace(s, options=replace(s.options, chat=chat_identity(chat), chat_date=DATE))
@@ -155,4 +169,4 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
             function=function,
             chat=chat,
         )
-    return Setup(s, catalog, recipe)
+    return Setup(s, catalog, recipe, opened=opened)

@@ -34,6 +34,7 @@ def chunk_tally(keys: int, fields: int) -> DType:
     """For a chunk: the records and lines that it spans, those unaligned, and each key's tally."""
     return np.dtype(
         [("records", "<i8"), ("lines", "<i8"), ("unaligned", "<i8"), ("keys", TALLY, (keys,))]
+        + [("checksum", "<i8"), ("opening", "<i8")]  # its share of its input's `Contents`
         + [("seen", "<i8", (fields,))] * bool(fields)  # the records with each field of --where
     )
 

@@ -15,6 +15,7 @@ from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.indexes import index_entries
+from dist_prep.jobs.encode.map_files import MapNotes
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.tally import INDEX_STREAM, stream_of
@@ -70,17 +71,19 @@ def tokenize(
     """
     comm, encoder = work.comm, setup.recipe.encoder
     busy = (np.array(work.host_leaders) == np.arange(comm.size)) * setup.recipe.check_cost
-    phase, read = Phase(comm, "encode", plan.chunks.size_of(missing)), plan.reader()
+    phase, reader = Phase(comm, "encode", plan.chunks.size_of(missing)), plan.reader()
+    map_notes = MapNotes(work, setup)
     skip_errors, numbered = setup.settings.on_error == "skip", setup.settings.exchanges
     with lines_placed(comm), phase:
         if work.leads_host:
             encoder.start_checking()
         for chunk in parts.deal(missing, busy):
             tally = np.zeros(1, parts.tally_type)[0]
-            for whole in read(chunk, phase.tick):
-                batch = (
-                    whole if lines is None else whole.take(whole.lines - whole.start.lines <= lines)
-                )
+            for batch in reader.read(chunk, phase.tick):
+                tally["opening"] ^= batch.opening()
+                batch = plan.taken(batch)
+                if lines is not None:
+                    batch = batch.take(batch.lines - batch.start.lines <= lines)
                 outcomes = setup.recipe.apply(batch, skip_errors=skip_errors)
                 if outcomes[0].seen:
                     tally["seen"] += outcomes[0].seen
@@ -92,5 +95,8 @@ def tokenize(
                     parts.add(INDEX_STREAM, index_entries(batch))
                 tally["records"] = batch.end.records - batch.start.records
                 tally["lines"] = batch.end.lines - batch.start.lines
+            if plan.reads_all:
+                tally["checksum"] = reader.checksum(chunk, phase.tick)
+            map_notes.update()
             parts.commit(chunk, tally)
         parts.finish_writing()

@@ -24,7 +24,7 @@ class Folder:
         self.sent: dict[str, int] = {}  # the sizes of the files that this rank sent to a bucket
 
     def check(self, dataset: str) -> None:
-        """An export replaces the whole folder, so that must hold nothing but this dataset's export."""
+        """An export replaces the whole folder, so that must hold nothing else."""
         if os.path.lexists(self.path) and not os.path.isdir(self.path):
             raise DistPrepError(f"{self.path}: is not a folder. Choose another -o.")
         if common_folder([self.path, os.getcwd()]) == self.path:

@@ -20,7 +20,7 @@ from dist_prep.storage.signed import signed, signed_paths
 
 def not_ours(path: str) -> DistPrepError:
     return DistPrepError(
-        f"{path}: exists, and dist_prep has no record of writing it as part of this output, so "
+        f"{path}: exists, and dist_prep has no record of writing it as it stands, so "
         "not even --overwrite replaces it. Move or remove it, or choose another -o."
     )
 

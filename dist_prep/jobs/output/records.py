@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from dist_prep.errors import DistPrepError
-from dist_prep.formats import jsonl_index, receipt, shuffle_mark
+from dist_prep.formats import jsonl_index, origins, receipt, shuffle_mark
 from dist_prep.formats.manifest import Manifest, is_manifest, read_manifest, read_run
+from dist_prep.formats.shard_files import SHARD_FILES
 from dist_prep.inputs.faults import Reason
 from dist_prep.storage import store
 from dist_prep.storage.paths import is_url
@@ -72,18 +73,36 @@ def has_holdout(prefix: str) -> bool:
     return False
 
 
+def _starts_with(path: str, start: bytes) -> bool:
+    return store.is_file(path) and store.read(path, len(start)) == start
+
+
+def _listed_files(prefix: str, manifest: Manifest) -> Sizes:
+    """Without any file that is not as we wrote it: another may have taken its name since."""
+    found = sizes_of(dataset_paths(prefix, manifest))
+    for shard in manifest.shards:
+        for file in SHARD_FILES:
+            path = file.path(prefix + shard.suffix)
+            if path in found and found[path] != file.size(shard.size, manifest.token_type):
+                del found[path]
+    for path, start in (prefix + ".src", origins.MAGIC), (prefix + SKIPPED, b'{"input": '):
+        if path in found and not _starts_with(path, start):
+            del found[path]
+    return found
+
+
 def _dataset_files(prefix: str) -> Sizes:
-    paths = []
+    found = {}
     if store.is_file(prefix + ".json") and is_manifest(prefix + ".json"):
-        paths.append(prefix + ".json")
+        found = sizes_of([prefix + ".json"])
         with suppress(DistPrepError):  # a damaged manifest vouches only for itself
             if manifest := read_manifest(prefix):
-                paths = dataset_paths(prefix, manifest)
-    paths = [path for path in paths if path != prefix + ".run.json"]
+                found = _listed_files(prefix, manifest)
+    found.pop(prefix + ".run.json", None)
     if read_run(prefix):  # this file is optional, so it must speak for itself
-        paths.append(prefix + ".run.json")
+        found |= sizes_of([prefix + ".run.json"])
     # An old holdout goes with its dataset, since it could overlap the next one.
-    return sizes_of(paths) | (_dataset_files(prefix + "_valid") if has_holdout(prefix) else {})
+    return found | (_dataset_files(prefix + "_valid") if has_holdout(prefix) else {})
 
 
 def _receipt_files(path: str) -> Sizes:
@@ -98,7 +117,7 @@ def _receipt_files(path: str) -> Sizes:
         for name, size in sizes_of([shuffled]).items():
             if shuffle_mark.read(name, size):
                 found[name] = size
-        if store.is_file(index := shuffled + ".idx") and store.read(index, 8) == jsonl_index.MAGIC:
+        if _starts_with(index := shuffled + ".idx", jsonl_index.MAGIC):
             found |= sizes_of([index])
     return found
 

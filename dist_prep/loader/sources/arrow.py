@@ -1,14 +1,22 @@
 """An fms-fsdp Arrow shard as a source."""
 
+import os
+
 from dist_prep.arrays import Array
-from dist_prep.formats import arrow_shard
+from dist_prep.formats import arrow_shard, receipt
 from dist_prep.loader.sources.token_file import FileSource
 
 
 class ArrowShard(FileSource):
+    _lacks_separators = True
+
     def __init__(self, path: str) -> None:
         super().__init__(arrow_shard.Shard, path)
         self._count = len(self._shard)
+        export = os.path.dirname(os.path.dirname(path))
+        listing = receipt.read_receipt(receipt.of_folder(export))
+        if listing and os.path.relpath(path, export) in listing.files:
+            self._eod = listing.eod
 
     @property
     def _shard(self) -> arrow_shard.Shard:

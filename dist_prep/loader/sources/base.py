@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, islice, product
+from itertools import accumulate, chain, islice, product
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Source(ABC):
     _marks_known = False  # whether `_tokenizer` names every BOS and EOS in it
     _prepacked = False  # its "documents" are whole files with no boundaries in them
     _remote = False  # each read waits for a server
+    _lacks_separators = False  # its format leaves it to the loader to end each document
+    _eod: int | None = None  # for such a source, the id that was meant to, if that is recorded
     _masked = False  # some of its tokens are not to be trained on
 
     @abstractmethod
@@ -169,10 +171,13 @@ class Joined(Sliced):
         self._stamp = digest(*(part._stamp for part in parts))
         self._remote = any(part._remote for part in parts)
         self._masked = any(part._masked for part in parts)
+        self._lacks_separators = any(part._lacks_separators for part in parts)
+        self._eod = parts[0]._eod if len({part._eod for part in parts}) == 1 else None
 
     def _earlier(self) -> Iterator[Source]:
         forms = product(*([part, *part._earlier()] for part in self._parts))
-        return map(Joined, islice(forms, 1, 1000))
+        all_at_once = [next(part._earlier(), part) for part in self._parts]
+        return map(Joined, chain([all_at_once], islice(forms, 1, 1000)))
 
     def _mask(self, pieces: Sequence[Piece]) -> Array:
         found = ((*self._find(document), a, b) for document, a, b in pieces)

@@ -53,6 +53,8 @@ class Edits:
 
 
 class Edited(Sliced):
+    without_eos: Edits | None = None  # if its EOS is a default: the edits that were asked for
+
     def __init__(self, inner: Source, edits: Edits) -> None:
         self._inner, self._edits, self._tokenizer = inner, edits, inner._tokenizer
         self._stamp = inner._stamp and digest(inner._stamp, *edits.identity)
@@ -91,6 +93,8 @@ class Edited(Sliced):
 
     def _earlier(self) -> Iterator[Source]:
         yield from map(self._edits.apply, self._inner._earlier())
+        if self.without_eos is not None:  # a state may be older than that default
+            yield self.without_eos.apply(self._inner)
         # Release 0.1 left a template's tokens in. Its runs go on that way.
         if self._tokenizer and not self._tokenizer.template_ids:
             forms = chain([self._inner], self._inner._earlier())

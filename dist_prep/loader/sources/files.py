@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from functools import cache
 
 from dist_prep.arrays import DType
@@ -12,19 +12,30 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.errors import InputError
 from dist_prep.formats import arrow_shard, flat_reader, lit, megatron
 from dist_prep.formats.dataset import Dataset, as_prefix
-from dist_prep.formats.manifest import SHARD_SUFFIX, TAGGED_SUFFIX, other_tokenizer, read_manifest
+from dist_prep.formats.manifest import (
+    SHARD_SUFFIX,
+    TAGGED_SUFFIX,
+    holdout_of,
+    other_tokenizer,
+    read_manifest,
+)
 from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.conflicts import outweighed
 from dist_prep.inputs.find import Finder, is_text_data
+from dist_prep.inputs.names import ALL_FILES, Choice, split_of
 from dist_prep.inputs.survey import refuse_faults, survey
+from dist_prep.inputs.token_splits import TokenSplits
 from dist_prep.loader.sources.arrow import ArrowShard
 from dist_prep.loader.sources.base import Joined, Source
 from dist_prep.loader.sources.flat import FlatFile
-from dist_prep.loader.sources.held_out import choose, held_out
 from dist_prep.loader.sources.lit import LitChunk
 from dist_prep.loader.sources.megatron import DatasetSource
 from dist_prep.loader.sources.pickles import Pickles
+from dist_prep.loader.sources.splits import Label, in_keywords, of_split
+from dist_prep.loader.sources.unfinished import refuse_unfinished, unfinished
 from dist_prep.storage import store
-from dist_prep.storage.paths import absolute, is_url
+from dist_prep.storage.paths import absolute, common_folder, is_url, without_secrets
+from dist_prep.storage.store import Status
 
 log = logging.getLogger(__name__)
 _PAIR, _FLAT, _LIT, _ARROW = "Megatron", "flat token", "LITPKDS", "Arrow token"
@@ -34,6 +45,7 @@ _TEXT = re.compile(
     rb"|\x1f\x8b\x08[\0\x08]|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY|PAR1|ARROW1"
 )
 _UNLISTED = re.compile(TAGGED_SUFFIX + r"\.idx$")  # such a shard counts once a manifest has it
+_TRAINERS_CACHE = re.compile(r"/(index-)?cache/|_indexmap_|_(idx|index)\.npy$")
 Owner = Callable[[str], Dataset | None]  # from a pair's prefix to the set that it is a shard of
 
 
@@ -99,46 +111,110 @@ def _datasets(path: str, prefixes: list[str], owner: Owner) -> list[Source]:
     return list(parts.values())
 
 
-def _without_strays(kinds: dict[str, str], named: Container[str]) -> dict[str, str]:
+def _without_strays(path: str, kinds: dict[str, str], named: Container[str]) -> dict[str, str]:
     """Beside other data, a .npy or a lone .bin is more likely a trainer's cache than tokens."""
     strays = {name for name, kind in kinds.items() if kind == _FLAT and name not in named}
     if not strays or set(kinds.values()) == {_FLAT}:
         return kinds
+    kept = {name: kind for name, kind in kinds.items() if name not in strays}
+    if doubtful := sorted(name for name in strays if not _TRAINERS_CACHE.search(name)):
+        tokens = (name[:-3] + "bin" if name.endswith(".idx") else name for name in kept)
+        lost, taken = (sum(store.stat(name).size for name in some) for some in (doubtful, tokens))
+        if lost > taken:
+            raise outweighed(path, doubtful[0], lost, taken)
     log.warning("left out %d file(s) of another kind, such as %s", len(strays), min(strays))
-    return {name: kind for name, kind in kinds.items() if name not in strays}
+    return kept
 
 
-def open_files(
-    path: str, data_root: str | None, split: str, dtype: DType | None
-) -> Source | Pickles | Catalog:
-    named, owner = set[str](), _owners()
+def _without_uncommitted(
+    kinds: dict[str, str], named: Container[str], owner: Owner
+) -> dict[str, str]:
+    """Shards that no manifest lists are those of a job that is running, or was killed."""
+    kept = dict(kinds)
+    for name in kinds:
+        if _UNLISTED.search(name) and name not in named and not owner(name.removesuffix(".idx")):
+            if not read_manifest(output := _UNLISTED.sub("", name)):
+                raise unfinished(output)
+            log.info("left out %s, which %s does not hold yet, or any more", name, output)
+            del kept[name]
+    return kept
+
+
+def _labeller(kind_of: Callable[[str], str], owner: Owner) -> Label:
+    splits = TokenSplits()
+
+    def label(path: str, below: str) -> str:
+        kind = kind_of(path := absolute(path))
+        if kind == _PAIR:
+            prefix = _UNLISTED.sub("", path) if _UNLISTED.search(path) else as_prefix(path)
+            whole = owner(prefix)
+            return splits.of_dataset(whole.prefix if whole else prefix, below)
+        if kind == "text" and not splits.has_accessory_list(os.path.dirname(path)):
+            return below
+        return splits.of_file(path, below)
+
+    return label
+
+
+def _kind_of(path: str) -> str:
+    return _PAIR if _dataset_index(path) == path else _kind(path)
+
+
+def refuse_mixed_paths(sources: Sequence[object]) -> None:
+    """A list of paths, as a glob gives it, must not mix training data with held-out data."""
+    paths = [
+        absolute(without_secrets(each)) for each in sources if isinstance(each, str | os.PathLike)
+    ]
+    if len(paths) > 1:
+        root, splits = common_folder(map(os.path.dirname, paths)), TokenSplits()
+        labels = {path: splits.of_dataset(as_prefix(path), path[len(root) :]) for path in paths}
+        examples = {split_of(label): path for path, label in labels.items()}
+        if held_out := [
+            path for split, path in examples.items() if split != "train" and len(examples) > 1
+        ]:
+            raise InputError(
+                f"{held_out[0]}: is held-out data, and other sources are of another split. Leave "
+                'it out, or pass split="all" to mix them.'
+            )
+
+
+def _find(
+    path: str, data_root: str | None, split: str | None, owner: Owner
+) -> tuple[dict[str, str], dict[str, Status]]:
+    """The kind and the status of each file to read."""
+    named, kind_of = set[str](), cache(_kind_of)
+    label = _labeller(kind_of, owner)
 
     def resolve(name: str) -> str | None:
         index = _dataset_index(name)
         named.add(absolute(index or name))
         return index
 
+    if split and split_of(split) == "validation" and _dataset_index(path):
+        path = holdout_of(as_prefix(path)) or path
+    is_named = bool(_dataset_index(path)) or store.is_file(path)  # and not a folder or a glob
+    choice = Choice("all" if is_named else split) if split else ALL_FILES
+    finder = Finder(data_root, _is_data, resolve, choice=choice, label=label)
+    found = dict(finder.find([path]))
+    if not _dataset_index(path):
+        refuse_unfinished(path, finder.left_out.get("made by dist_prep", ()))
+    kinds = _without_strays(path, {name: kind_of(name) for name in found}, named)
+    kinds = _without_uncommitted(kinds, named, owner)
+    if is_named:
+        kinds = {name: kinds[name] for name in of_split(path, list(kinds), label, split)}
+    return kinds, found
+
+
+def open_files(
+    path: str, data_root: str | None, split: str | None, dtype: DType | None
+) -> Source | Pickles | Catalog:
+    owner = _owners()
     try:
         with store.listed_once():
-            found = dict(Finder(data_root, _is_data, resolve).find([path]))
-    except InputError as error:  # the loader has none of the flags that choose files
-        advice = r"(Pass --split|Leave one out|Choose, as in|To read a file with).*"
-        raise InputError(
-            re.sub(advice, "Name the files, by a glob or a meta file.", str(error))
-        ) from None
-    kinds = {name: _PAIR if _dataset_index(name) == name else _kind(name) for name in found}
-    kinds = _without_strays(kinds, named)
-    for name in [name for name in kinds if _UNLISTED.search(name) and name not in named]:
-        if not owner(name.removesuffix(".idx")):
-            log.warning("left out %s, which is of a job that has not finished", name)
-            del kinds[name]
-    if split != "all" and list(kinds.values()) == [_PAIR]:  # its shards are the files to deal
-        kinds = {shard + ".idx": _PAIR for shard in Dataset(next(iter(kinds))).shards}
-    datasets = {name: name for name, kind in kinds.items() if kind == _FLAT}
-    for name in (name for name, kind in kinds.items() if kind == _PAIR):
-        whole = owner(prefix := as_prefix(name))
-        datasets[name] = whole.prefix if whole else prefix
-    names = choose(path, list(kinds), held_out(datasets), named, split)
+            kinds, found = _find(path, data_root, split, owner)
+    except InputError as error:
+        raise in_keywords(error) from None
+    names = list(kinds)
     examples = {kinds[name]: name for name in names}
     if len(examples) != 1:
         listed = " and ".join(f"{kind} files ({name})" for kind, name in examples.items())

@@ -1,21 +1,33 @@
 """A LITPKDS chunk as a source."""
 
+from collections.abc import Iterator
+
 from dist_prep.arrays import Array
 from dist_prep.formats import lit
+from dist_prep.loader.sources.base import Source, digest
 from dist_prep.loader.sources.token_file import FileSource
 
 
 class LitChunk(FileSource):
     _prepacked = True
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, with_fill: bool = False) -> None:
         super().__init__(lit.Chunk, path)
+        self._fill = 0 if with_fill else lit.fill_of(path, self._open())
 
     def __len__(self) -> int:
         return 1
 
     def lengths(self) -> list[int]:
-        return [self._open().size]
+        return [self._open().size - self._fill]
+
+    def fingerprint(self) -> str:
+        whole = super().fingerprint()
+        return digest(whole, self._fill) if self._fill else whole
+
+    def _earlier(self) -> Iterator[Source]:
+        if self._fill:  # a state may be older than the rule that leaves it out
+            yield LitChunk(self._path, with_fill=True)
 
     def read(self, document: int, start: int, stop: int) -> Array:
         chunk: lit.Chunk = self._open()

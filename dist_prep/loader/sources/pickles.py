@@ -14,8 +14,9 @@ from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, digest
 
 
 @lru_cache(maxsize=1)
-def _unpickled(path: str, mtime_ns: int) -> Array:
-    return accessory.read_tokens(path)
+def _unpickled(path: str, mtime_ns: int, padded: bool) -> Array:
+    tokens = accessory.read_tokens(path)
+    return tokens if padded else accessory.without_padding(path, tokens)
 
 
 class Pickles(Chunked):
@@ -23,12 +24,18 @@ class Pickles(Chunked):
 
     _prepacked = True
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, *, padded: bool = False) -> None:
+        self._catalog, self._padded = catalog, padded
         self._bytes: list[int] = edges(np.maximum(catalog.sizes, 1)).tolist()
 
     def fingerprint(self) -> str:
-        return digest(self._catalog.sizes.tolist(), self._catalog.samples.tolist())
+        files = self._catalog.sizes.tolist(), self._catalog.samples.tolist()
+        return digest(*files) if self._padded else digest(*files, "without padding")
+
+    def _as_saved(self, fingerprint: str) -> "Pickles":
+        """A state may be older than the rule that leaves the padding out."""
+        earlier = Pickles(self._catalog, padded=True)
+        return earlier if earlier.fingerprint() == fingerprint else self
 
     def chunks(self, lanes: int) -> int:
         return lanes * -(-len(self._catalog) // lanes)
@@ -41,7 +48,7 @@ class Pickles(Chunked):
         for file, low, high in overlaps(self._bytes, *span):
             item, size = self._catalog[file], self._bytes[file + 1] - self._bytes[file]
             item.check_unchanged()
-            tokens = _unpickled(item.path, item.stamp.mtime_ns)
+            tokens = _unpickled(item.path, item.stamp.mtime_ns, self._padded)
             rows = -(-len(tokens) // seq_len)  # cut between rows, so that little is padded
             start, stop = rows * low // size * seq_len, rows * high // size * seq_len
             parts.append(tokens[start : stop + (stop > start or len(parts) > 1)])  # and a label

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
-from dist_prep.encoders.load import TokenizerSource, read_tokenizer
+from dist_prep.encoders.load import TokenizerSource, read_known_tokenizer
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.formats.dataset import TokenDataset
 from dist_prep.formats.flat_reader import as_token_type
@@ -17,7 +18,7 @@ from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.loader.packing import Rows
 from dist_prep.loader.sources.base import Chunked, Listed, Source
-from dist_prep.loader.sources.bos_eos import Edits
+from dist_prep.loader.sources.bos_eos import Edited, Edits
 from dist_prep.loader.sources.files import open_files
 from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.loader.sources.text import RawText, shared_encoder
@@ -27,10 +28,9 @@ from dist_prep.storage.paths import StrPath, absolute, is_url, without_secrets
 
 
 def _read_tokenizer(name: str, tokenizer: str, known: TokenizerFacts | None) -> TokenizerFiles:
-    for alone in (False, True):
-        files = read_tokenizer(TokenizerSource(tokenizer, alone=alone))
-        if not known or files.made(known):
-            return files
+    files = read_known_tokenizer(TokenizerSource(tokenizer), known)
+    if not known or files.made(known):
+        return files
     raise UsageError(f"{name}: was made with another tokenizer than {files.source}.")
 
 
@@ -70,9 +70,9 @@ def open_source(
     source: Any,
     *,
     data_root: StrPath | None = None,
-    split: str = "all",
+    split: str | None = None,
     bos: str = "keep",
-    eos: str = "keep",
+    eos: str | None = None,
     bos_id: int | None = None,
     eos_id: int | None = None,
     min_length: int = 0,
@@ -86,14 +86,14 @@ def open_source(
 ) -> Source | Chunked:
     """A source from a dataset's prefix, a file, a folder, a glob, a meta file, or a sequence.
 
-    `split` "valid" is the last file, and "train" the others, as in LLaMA2-Accessory; where
-    some files are held out, "valid" is those. `dtype` is for token files that do not state theirs.
+    `split` is as `--split` for `encode`. `dtype` is for token files that do not state theirs.
     `bos` and `eos` are "keep", "add" or "strip"; the ids come from `bos_id` and `eos_id`, the
     manifest or `tokenizer`.
     Documents of fewer than `min_length` tokens, or more than `max_length`,
     are left out. Raw text needs `tokenizer`, and gets an EOS unless that is "strip".
+    IBM's Arrow shards store no EOS, so for them the default is "add"; otherwise it is "keep".
     """
-    check_choice("split", split, "all", "train", "valid")
+    eos_is_default, eos = eos is None, eos or "keep"
     check_choice("bos", bos, "keep", "add", "strip")
     check_choice("eos", eos, "keep", "add", "strip")
     check_choice("on_error", on_error, "fail", "skip")
@@ -129,6 +129,16 @@ def open_source(
         )
     if isinstance(opened, Pickles):
         return opened
+    eos_is_default = eos_is_default and not raw and opened._lacks_separators
+    if not raw and eos_id is None and opened._eod is not None:
+        eos_id = opened._eod
+    if eos_is_default:
+        eos = "add"
+        if eos_id is None and tokenizer is None:
+            raise UsageError(
+                f"{name}: these shards store no EOS, so their documents would run together. Pass "
+                'eos_id= or tokenizer=; or eos="keep" to add none.'
+            )
     known = None if raw else opened._tokenizer
     given = None if tokenizer is None else os.fspath(tokenizer)
     template = Marks() if raw or bos == eos == "keep" else opened._template(given)
@@ -171,6 +181,10 @@ def open_source(
         inner,
         max_length and int(max_length),
     )
+    if eos_is_default:
+        edited = Edited(opened, edits)
+        edited.without_eos = replace(edits, eos=None, add_eos=False)
+        return edited
     if not raw:
         return edits.apply(opened)
     assert files

@@ -1,0 +1,50 @@
+"""What `PREFIX.run.json` records of each input, so that a later run can know it again."""
+
+import os
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from dist_prep.formats.manifest import InputFacts, Manifest, read_run
+
+
+@dataclass(frozen=True)
+class InputRecord:
+    """A field is None where the run did not record it."""
+
+    facts: InputFacts
+    root: str | None = None  # the folder that its name is relative to
+    mtime_ns: int | None = None
+    checksum: str | None = None  # see `inputs.checksums`
+    opening: str | None = None  # the hash of its first record
+
+    @property
+    def path(self) -> str:
+        name = os.fsdecode(self.facts.name.encode("utf-8", "surrogateescape"))
+        return os.path.join(self.root or "", name)
+
+
+def _column(values: object, count: int) -> list[Any]:
+    """An unfinished append may have left more entries than the manifest has inputs."""
+    found = values if isinstance(values, list) else []
+    return found[:count] if len(found) >= count else [None] * count
+
+
+def read_input_records(prefix: str, manifest: Manifest) -> list[InputRecord]:
+    run, count = read_run(prefix), len(manifest.inputs)
+    try:
+        roots = [str(root) if root else None for root, many in run["roots"] for _ in range(many)]
+    except (KeyError, TypeError, ValueError):
+        roots = []
+    columns = roots, run.get("mtimes_ns"), run.get("checksums"), run.get("openings")
+    return list(map(InputRecord, manifest.inputs, *(_column(each, count) for each in columns)))
+
+
+def as_run_facts(records: list[InputRecord]) -> dict[str, Any]:
+    roots = groupby(each.root for each in records)
+    return {
+        "roots": [[root, len(list(same))] for root, same in roots],
+        "mtimes_ns": [each.mtime_ns for each in records],
+        "checksums": [each.checksum for each in records],
+        "openings": [each.opening for each in records],
+    }

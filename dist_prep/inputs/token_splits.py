@@ -1,0 +1,54 @@
+"""Which split a file of tokens belongs to. `merge` and the loader both keep the splits apart."""
+
+import json
+import os
+from contextlib import suppress
+from functools import cache
+
+from dist_prep.formats.manifest import read_manifest
+from dist_prep.storage import store
+
+_ACCESSORY_LISTS = ("PretrainMetaPacked.json", "PretrainMeta.json")
+
+
+class TokenSplits:
+    """Gives each file a label: a path in which `names.split_of` finds its split.
+
+    A record decides where there is one, and otherwise the path does. Tokens that are not marked as
+    held out in any way are training data.
+    """
+
+    def __init__(self) -> None:
+        self._last_listed = cache(_last_listed)
+        self._manifest = cache(read_manifest)
+
+    def of_dataset(self, prefix: str, below: str) -> str:
+        """`below` is the part of its path that may name a split."""
+        manifest = self._manifest(prefix)
+        if manifest and manifest.is_held_out:
+            return "valid"
+        if manifest and manifest.options and manifest.options.holdout:
+            below = os.path.dirname(below)  # its own name says less than its manifest does
+        return below + "/train"
+
+    def of_file(self, path: str, below: str) -> str:
+        """LLaMA2-Accessory validates on the last file of its list."""
+        folder, name = os.path.split(path)
+        return (
+            "valid" if os.path.splitext(name)[0] == self._last_listed(folder) else below + "/train"
+        )
+
+    def has_accessory_list(self, folder: str) -> bool:
+        return self._last_listed(folder) is not None
+
+
+def is_accessory_list(path: str) -> bool:
+    return os.path.basename(path) in _ACCESSORY_LISTS
+
+
+def _last_listed(folder: str) -> str | None:
+    for path in (os.path.join(folder, name) for name in _ACCESSORY_LISTS):
+        if store.is_file(path):
+            with suppress(ValueError, LookupError, TypeError):
+                return str(os.path.splitext(json.loads(store.read(path))[-1])[0])
+    return None

@@ -1,0 +1,150 @@
+"""Which inputs of an `--append` are new, which the dataset holds, and which it cannot tell."""
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.errors import DistPrepError
+from dist_prep.formats.input_records import InputRecord
+from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.chunks import ChunkReader, chunks_of
+from dist_prep.inputs.readers import format_named
+from dist_prep.jobs.encode.changes import input_changes
+from dist_prep.jobs.encode.same_inputs import changed_inputs
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.storage import store
+from dist_prep.storage.paths import is_absolute
+
+
+class Sorted(NamedTuple):
+    new: list[int]  # numbers in the catalog
+    old: list[InputRecord]  # all that the dataset holds, with their places and mtimes of today
+
+
+def _stem(path: str) -> str:
+    return os.path.basename(format_named(path)[0])
+
+
+class _Held:
+    """The inputs that a dataset holds, looked up in the ways in which a file may come back."""
+
+    def __init__(self, records: list[InputRecord]) -> None:
+        self.records = records
+        self.by_path = {old.path: place for place, old in enumerate(records)}
+        # By a key, such as a size and a sample; and by that key with the stem of the file's name.
+        self._alike = defaultdict[object, list[int]](list)
+        for place, old in enumerate(records):
+            keys: list[object] = [(old.facts.size, old.facts.sample)]
+            if old.opening:
+                keys.append(old.opening)
+            elif not old.checksum:  # nothing but its name tells what it held
+                keys.append(("named", _stem(old.path)))
+            for key in keys:
+                self._alike[key].append(place)
+                self._alike[key, _stem(old.path)].append(place)
+        self._gone = cache(self._first_gone)
+
+    def _first_gone(self, key: object) -> int | None:
+        """Of the old inputs with this key, one that has left its place."""
+        paths = ((place, self.records[place].path) for place in self._alike.get(key, []))
+        return next(
+            (at for at, path in paths if not is_absolute(path) or not store.find(path)), None
+        )
+
+    def _may_have_become(self, item: Input, key: object) -> int | None:
+        """Of the old inputs with this key, one that has this file's name or has left its place."""
+        if namesakes := self._alike.get((key, _stem(item.path))):
+            in_folder = (
+                n for n in namesakes if item.path.endswith("/" + self.records[n].facts.name)
+            )
+            return next(in_folder, namesakes[0])
+        return self._gone(key)
+
+    def twin(self, item: Input) -> int | None:
+        """An old input that this file may be an exact copy of."""
+        return self._may_have_become(item, (item.stamp.size, f"{item.stamp.sample:016x}"))
+
+    def forerunner(self, item: Input, opening: int) -> InputRecord | None:
+        """An old input that this file may be a longer or an edited form of."""
+        place = self._may_have_become(item, f"{opening:x}")
+        if place is None:
+            place = self._gone(("named", _stem(item.path)))
+        return None if place is None else self.records[place]
+
+
+def _has_changed(prefix: str, changes: list[str]) -> DistPrepError:
+    return DistPrepError(
+        f"{prefix}: an input that it holds has changed: {'; '.join(changes)}. Restore it or "
+        "leave it out with --exclude; or encode everything again with --overwrite."
+    )
+
+
+def _may_repeat(item: Input, old: InputRecord) -> DistPrepError:
+    return DistPrepError(
+        f"{item.path}: looks like a changed copy of {old.path}, which the dataset holds, so "
+        "appending it could repeat records. If its records are all new, pass --assume new. If not, "
+        "leave it out with --exclude, or encode everything again with --overwrite."
+    )
+
+
+def _pair_up(setup: Setup, held: _Held) -> dict[int, int]:
+    """For each input that may be an old one, that one's place among the records."""
+    pairs, was, now = {}, {}, {}
+    for item in setup.catalog:
+        if (place := held.by_path.get(item.path)) is not None:
+            old = held.records[place].facts
+            was[item.path] = [old.size, old.sample, 0]
+            now[item.path] = [item.stamp.size, f"{item.stamp.sample:016x}", 0]
+        else:
+            place = held.twin(item)
+        if place is not None:
+            pairs[item.number] = place
+    if changes := input_changes(was, now):
+        raise _has_changed(setup.settings.datasets[0], changes)
+    return pairs
+
+
+def _refuse_lookalikes(comm: Communicator, setup: Setup, held: _Held, new: list[int]) -> None:
+    """Collective."""
+    catalog = setup.catalog.only(new)
+    chunks = chunks_of(catalog, catalog.sizes)
+    reader = ChunkReader(catalog, chunks, setup.settings.reading, {})
+    with Phase(comm, "compare inputs") as phase:
+        for number in comm.share(len(catalog)):
+            batches = reader.read(int(chunks.firsts[number]), phase.tick)
+            opening = next((batch.opening() for batch in batches if len(batch)), 0)
+            if old := held.forerunner(catalog[number], opening):
+                raise _may_repeat(catalog[number], old)
+
+
+def _found_again(old: InputRecord, item: Input) -> InputRecord:
+    """With its place of today, so that the next append need not read it."""
+    ending = "/" + replace(old, root=None).path
+    if not item.path.endswith(ending):
+        return old
+    return replace(old, root=item.path.removesuffix(ending) or "/", mtime_ns=item.stamp.mtime_ns)
+
+
+def sort_inputs(comm: Communicator, setup: Setup, records: list[InputRecord]) -> Sorted:
+    """`records` are the dataset's. Refuses an input that could be old or new. Collective."""
+    s, catalog, held = setup.settings, setup.catalog, _Held(records)
+    pairs = on_root(comm, "prepare", partial(_pair_up, setup, held))
+    changed = changed_inputs(comm, setup, {n: records[place] for n, place in pairs.items()})
+    with Phase(comm, "prepare"):
+        for number in changed:
+            item, old = catalog[number], records[pairs.pop(number)]
+            if item.path == old.path:
+                raise _has_changed(s.datasets[0], [f"{item.path} has other contents"])
+            if s.assume != "new":
+                raise _may_repeat(item, old)
+    new = [number for number in range(len(catalog)) if number not in pairs]
+    if new and s.assume != "new":
+        _refuse_lookalikes(comm, setup, held, new)
+    updated = list(records)
+    for number, place in pairs.items() if not s.from_stdin else ():
+        updated[place] = _found_again(records[place], catalog[number])
+    return Sorted(new, updated)

@@ -1,0 +1,44 @@
+"""`split=`, which means what `--split` means: held-out files are read only when asked for."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from dist_prep.errors import InputError
+from dist_prep.inputs.conflicts import refuse_mixed_splits
+from dist_prep.inputs.names import Choice, split_of
+from dist_prep.inputs.token_splits import is_accessory_list
+from dist_prep.storage.paths import common_folder
+
+Label = Callable[[str, str], str]  # as for `Finder`
+
+
+def in_keywords(error: InputError) -> InputError:
+    """An error of the commands, with the loader's ways forward in place of their flags."""
+    message = re.sub(r"--split '?([^\s',]+)'? (?=for|to)", r'split="\1" ', str(error))
+    message = message.replace("Leave it out with --exclude, or pass", "Name the others, or pass")
+    flags = r"(Leave (one|it) out|Choose,? (as in|with)|To read a file with|Say which).*--.*"
+    message = re.sub(flags, "Name the files, by a glob or a meta file.", message)
+    return InputError(message.replace("--split", "split="))
+
+
+def of_split(path: str, files: Sequence[str], label: Label, split: str | None) -> list[str]:
+    """Those files that belong to a split. `path` is the prefix or the list that named them."""
+    root = common_folder(map(os.path.dirname, files))
+    labels = {file: label(file, file[len(root) :]) + "/train" for file in files}
+    is_unmarked = all(split_of(each) == "train" for each in labels.values())
+    asks_for_a_side = split is not None and split_of(split) in ("train", "validation")
+    if len(files) > 1 and is_unmarked and (is_accessory_list(path) or asks_for_a_side):
+        labels[files[-1]] = "valid"  # as LLaMA2-Accessory reads its lists
+    if split is None:
+        refuse_mixed_splits(path, {split_of(each): file for file, each in labels.items()})
+        return list(files)
+    takes = Choice(split).takes_split
+    if chosen := [file for file in files if takes(labels[file])]:
+        return chosen
+    if is_unmarked and takes(os.path.basename(root)):
+        return list(files)
+    raise InputError(
+        f"{path}: has nothing of the split {split}. Encode it with --holdout; or list its files in "
+        "a meta file, whose last entry is then the validation set."
+    )
