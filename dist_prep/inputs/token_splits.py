@@ -2,11 +2,13 @@
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
 from dist_prep.formats.manifest import read_manifest
 from dist_prep.storage import store
+from dist_prep.storage.paths import common_folder
 
 _ACCESSORY_LISTS = ("PretrainMetaPacked.json", "PretrainMeta.json")
 
@@ -30,6 +32,12 @@ class TokenSplits:
         if manifest and manifest.options and manifest.options.holdout:
             below = os.path.dirname(below)  # its own name says less than its manifest does
         return below + "/train"
+
+    def of_datasets(self, prefixes: Sequence[str]) -> list[str]:
+        """For datasets that are named together: their names and their own folders may tell."""
+        root = common_folder(map(os.path.dirname, prefixes))
+        belows = ("/".join(prefix[len(root) :].split("/")[-2:]) for prefix in prefixes)
+        return list(map(self.of_dataset, prefixes, belows))
 
     def of_file(self, path: str, below: str) -> str:
         """LLaMA2-Accessory validates on the last file of its list."""

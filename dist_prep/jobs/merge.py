@@ -49,8 +49,7 @@ log = logging.getLogger(__name__)
 
 def _of_split(datasets: list[Dataset], split: str | None) -> list[Dataset]:
     """Held-out documents join the others only if the user says so."""
-    root, splits = common_folder(os.path.dirname(each.prefix) for each in datasets), TokenSplits()
-    labels = [splits.of_dataset(each.prefix, each.prefix[len(root) :]) for each in datasets]
+    labels = TokenSplits().of_datasets([each.prefix for each in datasets])
     if split:
         takes = Choice(split).takes_split
         return [each for each, label in zip(datasets, labels, strict=True) if takes(label)]

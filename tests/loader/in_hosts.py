@@ -259,10 +259,10 @@ def resume_raw_text(folder):
 def on_two(folder):
     dealt_again(folder)
     save_raw_text(folder)
-    for host in ("trainer", "lightning", "accelerate"):
-        example(host, folder, 2, **mix(folder, 1, 0))
     start_a_pass_on_two(folder)
     finish_the_pass(folder, 2, "one")
+    for host in ("trainer", "lightning", "accelerate"):
+        example(host, folder, 2, **mix(folder, 1, 0))
 
 
 def on_one(folder):

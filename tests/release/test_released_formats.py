@@ -8,6 +8,7 @@ import pytest
 
 from dist_prep import IndexedJSONL, encode
 from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.receipt import Receipt, read_receipt
 from dist_prep.inputs import indexing
 from tests.helpers import MISTRAL, ROOT, documents, processor, stored
 from tests.loading import loader, take
@@ -52,3 +53,9 @@ def test_loader_state_v1_and_the_order_of_a_seed(v1, packing):
     assert [inputs for inputs, _, _ in take([fresh], 16).values()] == saved["inputs"]
     resumed.load_state_dict(saved["state after 6"])
     assert [inputs for inputs, _, _ in take([resumed], 10).values()] == saved["inputs"][6:]
+
+
+def test_a_receipt_of_version_1_opens():
+    path = ROOT / "tests" / "fixtures" / "v1" / "export.dist_prep"
+    wanted = Receipt({"web_00000.pkl": 40}, dataset="web", eod=2, padding={"web_00000.pkl": 3})
+    assert read_receipt(str(path)) == wanted and wanted.to_bytes() == path.read_bytes()

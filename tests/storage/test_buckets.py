@@ -100,8 +100,9 @@ def test_every_format(bucket, tmp_path):
     wet = b"WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: 5\r\n\r\nhello\r\n\r\n"
     (folder / "l.warc.wet").write_bytes(wet)
     paths, url = sorted(folder.iterdir()), bucket.upload(folder)
-    encode(paths, tmp_path / "local", tokenizer=MISTRAL)
-    encode([f"{url}/{path.name}" for path in paths], tmp_path / "remote", tokenizer=MISTRAL)
+    encode(paths, tmp_path / "local", tokenizer=MISTRAL, include="*")
+    urls = [f"{url}/{path.name}" for path in paths]
+    encode(urls, tmp_path / "remote", tokenizer=MISTRAL, include="*")
     assert contents(tmp_path / "remote") == contents(tmp_path / "local")
     assert len({name for _, name, _ in contents(tmp_path / "remote")}) == len(paths)
 
@@ -197,7 +198,7 @@ def test_the_second_of_two_commits_is_refused(bucket):
 
 
 def test_merge_and_export(bucket, source, tmp_path):
-    parts = [str(tmp_path / "a"), bucket / "b/web"]
+    parts = [str(tmp_path / "local/a"), bucket / "b/web"]
     encode(source / "a.jsonl", parts[0], tokenizer=MISTRAL, on_error="skip")
     encode(source / "b.jsonl", parts[1], **SHARDED)
     run_merge(OneProcess(), parts, local := str(tmp_path / "web"))

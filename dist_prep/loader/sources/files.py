@@ -34,7 +34,7 @@ from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.loader.sources.splits import Label, in_keywords, of_split
 from dist_prep.loader.sources.unfinished import refuse_unfinished, unfinished
 from dist_prep.storage import store
-from dist_prep.storage.paths import absolute, common_folder, is_url, without_secrets
+from dist_prep.storage.paths import absolute, is_url, without_secrets
 from dist_prep.storage.store import Status
 
 log = logging.getLogger(__name__)
@@ -165,17 +165,16 @@ def refuse_mixed_paths(sources: Sequence[object]) -> None:
     paths = [
         absolute(without_secrets(each)) for each in sources if isinstance(each, str | os.PathLike)
     ]
-    if len(paths) > 1:
-        root, splits = common_folder(map(os.path.dirname, paths)), TokenSplits()
-        labels = {path: splits.of_dataset(as_prefix(path), path[len(root) :]) for path in paths}
-        examples = {split_of(label): path for path, label in labels.items()}
-        if held_out := [
-            path for split, path in examples.items() if split != "train" and len(examples) > 1
-        ]:
-            raise InputError(
-                f"{held_out[0]}: is held-out data, and other sources are of another split. Leave "
-                'it out, or pass split="all" to mix them.'
-            )
+    if len(paths) < 2:
+        return
+    labels = TokenSplits().of_datasets(list(map(as_prefix, paths)))
+    examples = dict(zip(map(split_of, labels), paths, strict=True))
+    if len(examples) > 1:
+        held_out = next(path for split, path in examples.items() if split != "train")
+        raise InputError(
+            f"{held_out}: is held-out data, and other sources are of another split. Leave it out, "
+            'or pass split="all" to mix them.'
+        )
 
 
 def _find(
