@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, Never
 
 from dist_prep.errors import UsageError
 
@@ -40,7 +40,7 @@ def _callers() -> Iterator[tuple[str, FrameType]]:
         yield str(frame.f_globals.get("__name__")), frame
 
 
-def _lightning_resumes() -> bool:
+def lightning_resumes() -> bool:
     """Whether Lightning is setting up the training data of a run that it took from a checkpoint."""
     for module, frame in _callers():
         if module.endswith(".loops.evaluation_loop"):
@@ -55,11 +55,14 @@ def wrong_resume(host: str) -> UsageError:
     return UsageError(f"{known.fault}. {known.fix}. {SEEK}.")
 
 
-def check_host(world_size: int, *, positioned: bool) -> str | None:
-    """The name of the trainer that is calling, if it reads ahead.
+def refused_resume(host: str) -> Iterator[Never]:
+    """It raises at the first batch, since Lightning hides an error from `iter` behind its own."""
+    raise wrong_resume(host)
+    yield
 
-    `positioned` says that the user has put the loader where the run is to go on.
-    """
+
+def check_host(world_size: int) -> str | None:
+    """The name of the trainer that is calling, if there is one."""
     if not {"accelerate", "lightning", "pytorch_lightning"} & sys.modules.keys():
         return None
     modules = [module for module, _ in _callers()]
@@ -71,8 +74,6 @@ def check_host(world_size: int, *, positioned: bool) -> str | None:
                 "accelerate would deal this rank's rows among the ranks again, and most would "
                 f"never be read. {host.fix}."
             )
-        if not positioned and _lightning_resumes():
-            raise wrong_resume(name)
         warnings.warn(f"{host.fault}. {host.fix}.", stacklevel=3)
         return name
     return None

@@ -13,7 +13,7 @@ from dist_prep.errors import DistPrepError, UsageError, check_choice, require, w
 from dist_prep.formats.manifest import other_tokenizer
 from dist_prep.loader import state
 from dist_prep.loader.batches import IGNORE, Collator
-from dist_prep.loader.hosts import check_host
+from dist_prep.loader.hosts import check_host, lightning_resumes, refused_resume
 from dist_prep.loader.mix import Mix
 from dist_prep.loader.packing import PACKINGS, Rows, has_own_packing, pack
 from dist_prep.loader.row_readers import (
@@ -265,7 +265,9 @@ class Loader:
                 "a Loader inside a DataLoader's workers would repeat rows and lose its state. "
                 "Give the DataLoader num_workers=0 and batch_size=None, and the Loader num_workers."
             )
-        self._read_ahead_by = check_host(self.world_size, positioned=self._positioned)
+        self._read_ahead_by = check_host(self.world_size)
+        if self._read_ahead_by and not self._positioned and lightning_resumes():
+            return refused_resume(self._read_ahead_by)
         return self._iterate()
 
     def _iterate(self) -> Iterator[Any]:
