@@ -55,6 +55,7 @@ demo: .venv/core
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror dist_prep/native/*.[ch] tests/native/*.c
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

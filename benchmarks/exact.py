@@ -19,8 +19,8 @@ import orjson
 from benchmarks import exact_command
 from benchmarks.common import BPE, CORPUS, ROOT, note
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
-from dist_prep.formats.ragged import split_lines
 from dist_prep.inputs.batch import line_batch
+from dist_prep.ragged import split_lines
 from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of
 
 PARTS = ["corpus", "points", "command"]

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import BIN, CORPUS, WORK, derived, encode, note, phase_seconds, run
+from dist_prep.cluster.exchange import Route, round_bytes
 from dist_prep.inputs.chunks import cut_chunks
-from dist_prep.inputs.readers import JSONL, ZSTD
-from dist_prep.jobs.exchange import Route, round_bytes
+from dist_prep.inputs.file_formats import JSONL, ZSTD
 
 PUBLISHED = {8: 264, 16: 512, 32: 848, 64: 1594}  # MB/s by nodes, without the merge
 

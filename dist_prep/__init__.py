@@ -3,7 +3,7 @@
 The public names are those in `__all__` here and in `dist_prep.loader`. They load on first use.
 """
 
-__version__ = "0.1.0"
+from dist_prep.version import VERSION as __version__  # noqa: F401
 
 TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dist_prep.formats.dataset import TokenDataset
     from dist_prep.inputs.indexed_jsonl import IndexedJSONL
     from dist_prep.jobs.builder import PackedDatasetBuilder
-    from dist_prep.jobs.encode import encode
+    from dist_prep.jobs.encode.api import encode
     from dist_prep.jobs.shuffle import shuffle
 
 __all__ = [
@@ -28,7 +28,7 @@ _HOMES = {
     "IndexedJSONL": "inputs.indexed_jsonl",
     "PackedDatasetBuilder": "jobs.builder",
     "TokenDataset": "formats.dataset",
-    "encode": "jobs.encode",
+    "encode": "jobs.encode.api",
     "shuffle": "jobs.shuffle",
 }
 

@@ -11,7 +11,7 @@ from benchmarks.make_corpus import fetch_tokenizers
 from tests.helpers import ROOT, TOKENIZERS, sh
 from tests.native.test_kernel import COMBINATIONS, train
 
-FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -g1"
+FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -UNDEBUG -g1"
 
 
 def copy_source(folder):

@@ -11,7 +11,6 @@ from dist_prep.storage import store
 from dist_prep.storage.paths import is_url
 from tests.helpers import MISTRAL, faulty, jsonl, real_texts, sh
 
-KILLS = int(os.environ.get("KILLS", 5))
 SHARDED = {"tokenizer": MISTRAL, "shard_input": "64K", "on_error": "skip"}
 FLAGS = ["--tokenizer", MISTRAL, "--shard-input", "64K", "--on-error", "skip"]
 
@@ -44,6 +43,11 @@ def files(folder):
     if is_url(str(folder)):  # SeaweedFS goes on listing a prefix for a while after it is emptied
         names = [n for n in names if not n.endswith(".work") or store.children(f"{folder}/{n}")]
     return {name: store.read(f"{folder}/{name}") for name in names}
+
+
+def seeds_for(moments):
+    """One kill at each moment, or as many as KILLS says."""
+    return range(int(os.environ.get("KILLS", len(moments))))
 
 
 def kill(seed, command, moments):

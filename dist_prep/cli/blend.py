@@ -28,7 +28,7 @@ def add_flags(parser: Parser) -> None:
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.cluster.phase import on_root
     from dist_prep.jobs.blend import MANY_EPOCHS, megatron_paths, plan_blend
-    from dist_prep.jobs.options import parse_count
+    from dist_prep.quantities import parse_count
 
     def lines() -> list[str]:
         tokens = parse_count("--tokens", options["tokens"]) if "tokens" in options else None

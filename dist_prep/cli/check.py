@@ -23,7 +23,7 @@ def add_flags(parser: Parser) -> None:
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.check import run_check
-    from dist_prep.jobs.options import as_folder
+    from dist_prep.jobs.paths import as_folder
 
     found = run_check(comm, as_folder(options.get("folder")))
     lines = [row(name, one_line(value)) for name, value in found.facts.items()]

@@ -50,9 +50,12 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
                 f"warning: --{name.replace('_', '-')} has no effect on --format {options['format']}"
             )
     done = run_export(comm, ExportSettings(**options))
+    tokens = row("tokens", f"{done.tokens:,} as {done.dtype}, in {done.files:,} file(s)")
+    if done.already_complete:
+        return [f"{shown(options['output'])}: already complete", tokens]
     return [
         f"wrote {shown(options['output'])}",
-        row("tokens", f"{done.tokens:,} as {done.dtype}, in {done.files:,} file(s)"),
+        tokens,
         *(row("note", one_line(note)) for note in done.notes),
         timing(done.seconds),
     ]

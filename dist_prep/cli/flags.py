@@ -1,7 +1,11 @@
 """The flags that several commands have. One that is not given is absent."""
 
 import argparse
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
+from typing import Any
+
+from dist_prep.option_kinds import flag_of
+from dist_prep.options import DECLARED, DEFAULTS
 
 Parser = argparse.ArgumentParser
 Flags = argparse._ActionsContainer  # a parser, or a group in one
@@ -23,56 +27,38 @@ def add_ranks(parser: Flags) -> None:
     )
 
 
+def add_options(parser: Flags, *names: str) -> None:
+    """The flags for some fields of `Options`. Their values are checked when a job starts."""
+    for name in names:
+        declared, default = DECLARED[name], DEFAULTS[name]
+        how: dict[str, Any] = {"metavar": declared.metavar, "choices": declared.choices or None}
+        if isinstance(default, bool):
+            how = {"action": "store_true"}
+        elif isinstance(default, tuple):
+            how["action"] = "append"
+        elif declared.as_typed:
+            how["type"] = declared.as_typed
+        parser.add_argument(flag_of(name), help=declared.help, **how)
+
+
+def add_input_paths(parser: Flags) -> None:
+    help = "files, folders, globs, URLs, or a JSON list of them"
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=help)
+
+
 def add_inputs(parser: Flags) -> None:
-    add = parser.add_argument
-    add(
-        "inputs",
-        nargs="+",
-        metavar="INPUT",
-        help="files, folders, globs, URLs, or a JSON list of them",
-    )
-    add("--split", metavar="NAME", help="take only this split of a folder, such as train; or all")
-    add("--include", action="append", metavar="GLOB", help="take only such files; may be repeated")
-    add("--exclude", action="append", metavar="GLOB", help="leave out such files; may be repeated")
-    add("--data-root", metavar="DIR", help="base of a list's relative paths (default: its folder)")
-    add("--index-dir", metavar="DIR", help="keep JSONL indexes here, not beside the inputs")
+    add_input_paths(parser)
+    add_options(parser, "split", "include", "exclude", "data_root", "index_dir")
     add_ranks(parser)
 
 
-def add_quoting(parser: Flags) -> None:
-    parser.add_argument(
-        "--quoting",
-        choices=["on", "off"],
-        help="whether quotation marks enclose the fields of CSV and TSV, or are text",
-    )
+def add_output_path(parser: Flags, metavar: str, meaning: str) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar=metavar, help=meaning)
 
 
 def add_output(parser: Flags, metavar: str, meaning: str) -> None:
-    add = parser.add_argument
-    add("-o", "--output", required=True, metavar=metavar, help=meaning)
-    add("--overwrite", action="store_true", help="replace an existing output")
-
-
-def add_shards(parser: Flags) -> None:
-    parser.add_argument(
-        "--shard-size", metavar="SIZE", help="start a new pair after this many bytes"
-    )
-    add_merge_mode(parser)
-
-
-def add_merge_mode(parser: Flags) -> None:
-    parser.add_argument(
-        "--merge",
-        choices=["auto", "parallel", "serial"],
-        help="serial has one writer (default: auto, which is serial on NFS)",
-    )
-
-
-def add_shuffling(parser: Flags) -> None:
-    add = parser.add_argument
-    add("--seed", type=int, metavar="N", help="fixes the random choices (default: 0)")
-    add("--memory", metavar="SIZE", help="for the buffers of each rank (default: 1G)")
-    add("--scratch", metavar="DIR", help="for temporaries; may be node-local")
+    add_output_path(parser, metavar, meaning)
+    add_options(parser, "overwrite")
 
 
 def add_dataset(parser: Flags) -> None:
@@ -84,9 +70,9 @@ def add_moved(parser: Flags) -> None:
     parser.add_argument("--data-root", metavar="DIR", help="where the inputs are, if they moved")
 
 
-def idle_flags(options: "Container[str]", needs: "dict[str, Sequence[str]]") -> "Iterator[str]":
-    """A warning for each flag that was given without any of those that it `needs`."""
-    for name, others in needs.items():
-        if name in options and not any(other in options for other in others):
-            flags = [f"--{each.replace('_', '-')}" for each in (name, *others)]
-            yield f"warning: {flags[0]} has no effect without {' or '.join(flags[1:])}"
+def idle_flags(given: Container[str]) -> Iterator[str]:
+    """A warning for each option that was given without any of those that it needs."""
+    for name, declared in DECLARED.items():
+        if name in given and declared.needs and not any(each in given for each in declared.needs):
+            others = " or ".join(map(flag_of, declared.needs))
+            yield f"warning: {flag_of(name)} has no effect without {others}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dist_prep.cli.flags import Parser, add_inputs, add_merge_mode
+from dist_prep.cli.flags import Parser, add_inputs, add_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,12 +17,12 @@ PARALLEL = True
 
 def add_flags(parser: Parser) -> None:
     add_inputs(parser)
-    add_merge_mode(parser)
+    add_options(parser, "merge")
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.index import run_index
-    from dist_prep.jobs.options import as_folder, as_paths, choice_of
+    from dist_prep.jobs.paths import as_folder, as_paths, choice_of
 
     folders = as_folder(options.get("index_dir")), options.get("data_root")
     done = run_index(

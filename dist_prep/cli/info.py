@@ -80,7 +80,9 @@ def _side_by_side(names: list[str], several: "list[dict[str, Any]]") -> list[str
 
 def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
     yield shown(prefix)
-    sequences = f" in {facts['sequences']:,} sequences" * (facts["sequences"] != facts["documents"])
+    sequences = ""
+    if facts["sequences"] != facts["documents"]:
+        sequences = f" in {facts['sequences']:,} sequences"
     yield row("documents", f"{facts['documents']:,}{sequences}")
     yield row("tokens", f"{facts['tokens']:,} as {facts['dtype']}, in {facts['shards']:,} pair(s)")
     if facts["masked"]:

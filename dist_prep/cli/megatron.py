@@ -27,8 +27,6 @@ def add_flags(parser: Parser) -> None:
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.cli.megatron_settings import translate
-    from dist_prep.jobs.encode.job import run_encode
-
-    pass
+    from dist_prep.jobs.encode.run import run_encode
 
     return encode_report(run_encode(comm, translate(comm, options)), comm.size)

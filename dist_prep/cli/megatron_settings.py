@@ -10,10 +10,10 @@ from dist_prep.cluster.phase import on_root
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError
-from dist_prep.formats.manifest import Options
 from dist_prep.inputs.hub import dataset_files
 from dist_prep.jobs.encode.settings import EncodeSettings, key_suffix
-from dist_prep.jobs.options import as_folder, as_output, parse_size
+from dist_prep.jobs.paths import as_output
+from dist_prep.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -73,21 +73,24 @@ def translate(comm: Communicator, flags: dict[str, Any]) -> EncodeSettings:
         tokenizer,
         policy,
         Options.of(
-            sentences=flags["lang"] if split else None,
+            key=flags["json_keys"],
+            split_sentences=split,
+            lang=flags["lang"],
             keep_newlines=split and "keep_newlines" in flags,
-            seed=flags["seed"] if shuffle else None,
+            shuffle=shuffle,
+            seed=flags["seed"],
             partitions=1 if shuffle or "keep_sequential_samples" in flags else flags["partitions"],
             count=flags.get("count"),
+            keep_empty=True,
+            merge=flags["merge"],
+            scratch=flags.get("scratch"),
+            on_error=flags["on_error"],
+            max_record_size=flags["max_record_size"],
+            index_dir=flags.get("index_dir"),
+            data_root=flags.get("data_root"),
+            overwrite=True,
         ),
-        keep_empty=True,
-        merge=flags["merge"],
-        scratch=as_folder(flags.get("scratch")),
-        on_error=flags["on_error"],
-        max_record=parse_size("--max-record-size", flags["max_record_size"]),
-        index_dir=as_folder(flags.get("index_dir")),
-        data_root=as_folder(flags.get("data_root")),
-        overwrite=True,
-    )
+    ).checked()
 
 
 def _inputs(name: str, split: str | None) -> tuple[str, ...]:

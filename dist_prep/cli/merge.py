@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dist_prep.cli.flags import Parser, add_output, add_ranks, add_shards
+from dist_prep.cli.flags import Parser, add_options, add_output, add_ranks
 from dist_prep.cli.report import row, shown, timing
 
 TYPE_CHECKING = False
@@ -21,13 +21,15 @@ def add_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("--split", metavar="NAME", help="take only this split, such as train; all mixes them")
     add("--allow-repeats", action="store_true", help="join datasets made from the same input")
-    add_shards(parser)
+    add_options(parser, "shard_size", "merge")
     add_ranks(parser)
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.jobs.merge import run_merge
 
-    size, seconds = run_merge(comm, **options)
-    sizes = row("documents", size.documents), row("tokens", size.tokens)
-    return [f"wrote {shown(options['output'])}", *sizes, timing(seconds)]
+    done, name = run_merge(comm, **options), shown(options["output"])
+    sizes = row("documents", done.size.documents), row("tokens", done.size.tokens)
+    if done.already_complete:
+        return [f"{name}: already complete", *sizes]
+    return [f"wrote {name}", *sizes, timing(done.seconds)]

@@ -9,8 +9,8 @@ import argparse
 from importlib import import_module
 from types import ModuleType
 
-from dist_prep import __version__
 from dist_prep.cli.flags import Parser
+from dist_prep.version import VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def build_parser() -> Parser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"dist-prep {__version__}")
+    parser.add_argument("--version", action="version", version=f"dist-prep {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = command_module(name)

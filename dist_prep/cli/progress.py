@@ -43,7 +43,8 @@ class Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._clear()
-        self._say("warning: " * (record.levelno > logging.INFO) + record.getMessage())
+        label = "warning: " if record.levelno > logging.INFO else ""
+        self._say(label + record.getMessage())
 
     def _say(self, message: str) -> None:
         say(message if self._columns else f"{time.strftime('%F %T')} {message}")

@@ -86,8 +86,8 @@ def _start_local_ranks(
 
 
 def _default_ranks(options: dict[str, Any]) -> int:
-    from dist_prep.inputs.find import Finder
-    from dist_prep.jobs.options import choice_of
+    from dist_prep.inputs.files.walk import Finder
+    from dist_prep.jobs.paths import choice_of
 
     most, size = min(launch.usable_cpus(), options.get("workers") or 1 << 20), 0
     patterns: Iterable[str] = options.get("inputs") or [options["input"]]

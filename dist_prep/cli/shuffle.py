@@ -2,14 +2,7 @@
 
 from collections.abc import Iterable
 
-from dist_prep.cli.flags import (
-    Parser,
-    add_inputs,
-    add_merge_mode,
-    add_output,
-    add_quoting,
-    add_shuffling,
-)
+from dist_prep.cli.flags import Parser, add_inputs, add_options, add_output
 from dist_prep.cli.report import row, shown, timing
 from dist_prep.cli.terminal import human_bytes
 
@@ -26,13 +19,8 @@ PARALLEL = True
 
 def add_flags(parser: Parser) -> None:
     add_inputs(parser)
-    add_quoting(parser)
     add_output(parser, "OUT.jsonl", "write this file and its index")
-    add_shuffling(parser)
-    parser.add_argument(
-        "--max-record-size", metavar="SIZE", help="refuse a longer line (default: 256M)"
-    )
-    add_merge_mode(parser)
+    add_options(parser, "quoting", "seed", "memory", "scratch", "max_record_size", "merge")
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:

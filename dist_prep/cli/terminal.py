@@ -63,8 +63,6 @@ def terminal_columns() -> int:
 
 
 def human_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
+    from rich.filesize import decimal  # `--help` loads no library
+
+    return decimal(int(size))

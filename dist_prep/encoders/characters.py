@@ -26,7 +26,8 @@ def _under_nfc(char: str) -> int:
     joins |= char in "\U00016d67\U00016d68"  # the only other letters that do, from Unicode 16
     if not joins and unicodedata.is_normalized("NFC", char):
         return 0
-    return Class.UNSTABLE | Class.RECENT * (unicodedata.ucd_3_2_0.category(char) == "Cn")
+    is_recent = unicodedata.ucd_3_2_0.category(char) == "Cn"
+    return Class.UNSTABLE | Class.RECENT if is_recent else Class.UNSTABLE
 
 
 class Characters:

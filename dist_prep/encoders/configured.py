@@ -61,7 +61,8 @@ def _add_tokens(spec: Json, config: Json, beside: Callable[[str], Json]) -> bool
     if isinstance(vocab, list):
         vocab = {piece: number for number, (piece, _) in enumerate(vocab)}
     free = max([len(vocab), *(token["id"] + 1 for token in added.values())])
-    flags, changed = _MATCHING + ("normalized",) * bool(spec.get("normalizer")), False
+    flags = (*_MATCHING, "normalized") if spec.get("normalizer") else _MATCHING
+    changed = False
     for text, token in wanted.items():
         if text in added and all(bool(added[text].get(flag)) == token[flag] for flag in flags):
             continue

@@ -23,8 +23,8 @@ from dist_prep.encoders.kernel import (
 )
 from dist_prep.encoders.patterns import Class, Splitting, Step
 from dist_prep.encoders.vocabularies import BYTE_CHARS
-from dist_prep.formats.ragged import edges, gather
 from dist_prep.formats.texts import Texts
+from dist_prep.ragged import edges, gather
 
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
@@ -81,7 +81,8 @@ def _splitting(steps: list[Spec]) -> Splitting:
     for step in steps:
         kind, behavior, new = step["type"], step.get("behavior", "Isolated"), None
         if kind == "ByteLevel" and not as_bytes and not (step.get("add_prefix_space") and found):
-            found += [patterns.regex_step(patterns.GPT2)] * step.get("use_regex", True)
+            if step.get("use_regex", True):
+                found.append(patterns.regex_step(patterns.GPT2))
             as_bytes = True
             continue
         if kind == "Digits":

@@ -44,9 +44,10 @@ def on_hub(model: str) -> Locate:
         except EntryNotFoundError:
             pass
         except Exception as error:
+            what = "the name and the revision" if revision else "the name"
             raise InputError(
                 f"{model}: no such file or folder, and the Hugging Face Hub did not serve it "
-                f"({type(error).__name__}). Check the name{' and the revision' * bool(revision)}; "
+                f"({type(error).__name__}). Check {what}; "
                 "a gated model needs HF_TOKEN, and a node with no network needs a local folder or "
                 "HF_HUB_OFFLINE=1."
             ) from None

@@ -14,8 +14,9 @@ from dist_prep.arrays import Array
 from dist_prep.encoders.base import Engine, Tokens, Unsupported
 from dist_prep.encoders.characters import Characters, Oracle
 from dist_prep.encoders.patterns import Class, Splitting
-from dist_prep.formats.ragged import edges, gather
 from dist_prep.formats.texts import Texts
+from dist_prep.native.tables import CODE_POINTS, CUT_TABLES_SIZE, Tables
+from dist_prep.ragged import edges, gather
 
 SPACE_MARK = "\u2581"  # in a model over characters, a plain space stands for it
 NAME = "C kernel"
@@ -90,43 +91,53 @@ def _literals(tokens: Sequence[Added]) -> tuple[Array, Array, Array]:
     return texts.data, texts.edges, np.array([number for _, number in rows], np.int32)
 
 
+def _tables(model: Model, width: int, known: Characters | None) -> Tables:
+    char_ids = np.zeros(0 if model.char_ids is None else CODE_POINTS, np.uint32)
+    if model.char_ids:
+        char_ids[list(model.char_ids)] = np.array(list(model.char_ids.values())) + 1
+    raw_texts, raw_edges, raw_ids = _literals(model.raw)
+    normalized_texts, normalized_edges, normalized_ids = _literals(model.normalized)
+    return Tables(
+        vocab_size=model.vocab_size,
+        unknown=model.unknown,
+        width=width,
+        prefix=model.prefix,
+        merges=np.ascontiguousarray(model.merges, np.uint32),
+        byte_ids=np.array(model.byte_ids, np.uint32),
+        char_ids=char_ids,
+        pair_cuts=_pair_cuts(model),
+        pieces=model.pieces.data,
+        piece_edges=model.pieces.edges,
+        whole_ids=np.array([] if model.whole is None else model.whole, np.uint32),
+        raw_texts=raw_texts,
+        raw_edges=raw_edges,
+        raw_ids=raw_ids,
+        normalized_texts=normalized_texts,
+        normalized_edges=normalized_edges,
+        normalized_ids=normalized_ids,
+        steps=np.array(model.splitting.steps if model.splitting else [], np.uint32),
+        cut_tables=known.cut_tables() if known else bytes(CUT_TABLES_SIZE),
+        classes=known.classes if known else np.zeros(CODE_POINTS, np.uint32),
+    )
+
+
 class Kernel:
     """`reference` does the texts that the kernel cannot be sure of."""
 
     def __init__(self, model: Model, reference: Engine, oracle: Oracle | None = None) -> None:
         if (
-            model.vocab_size + 0x110000 >= 1 << 21
+            model.vocab_size + CODE_POINTS >= 1 << 21
             or model.merges[:, 2].max(initial=0) >= (1 << 22) - 1
         ):
             raise Unsupported("the vocabulary is too large for the kernel's tables")
         self._reference, self._nfc, self._lock = reference, model.nfc, threading.Lock()
         self._added = [each.text for each in model.raw]
         self._dtype = np.dtype(np.uint16 if model.vocab_size <= 1 << 16 else np.uint32)
-        char_ids = np.zeros(0x110000 * (model.char_ids is not None), np.uint32)
-        if model.char_ids:
-            char_ids[list(model.char_ids)] = np.array(list(model.char_ids.values())) + 1
         known = None
         if model.splitting and oracle:
             known = Characters(model.splitting, oracle, nfc=model.nfc)
-        self._kernel = native.c.Kernel(
-            model.vocab_size,
-            model.unknown,
-            self._dtype.itemsize,
-            model.prefix,
-            np.ascontiguousarray(model.merges, np.uint32),
-            np.array(model.byte_ids, np.uint32),
-            char_ids,
-            _pair_cuts(model),
-            model.pieces.data,
-            model.pieces.edges,
-            np.array([] if model.whole is None else model.whole, np.uint32),
-            *_literals(model.raw),
-            *_literals(model.normalized),
-            np.array(model.splitting.steps if model.splitting else [], np.uint32),
-            known.cut_tables() if known else bytes(160),
-            known.classes if known else np.zeros(0x110000, np.uint32),
-            known.classify if known else lambda code: None,
-        )
+        tables = _tables(model, self._dtype.itemsize, known)
+        self._kernel = native.c.Kernel(tables, known.classify if known else lambda code: None)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         given = texts = Texts.of(texts)

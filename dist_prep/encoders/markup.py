@@ -16,8 +16,8 @@ from dist_prep.encoders.base import Tokens
 from dist_prep.encoders.encoder import Encoder
 from dist_prep.encoders.kernel import SPACE_MARK
 from dist_prep.encoders.vocabularies import BYTE_CHARS
-from dist_prep.formats.ragged import edges, gather
 from dist_prep.formats.texts import Texts
+from dist_prep.ragged import edges, gather
 
 Spans = list[tuple[int, int]]  # in characters
 _LONE = "\U0010fffd"  # no merge crosses this
@@ -176,7 +176,8 @@ class Markup:
             elif not own.isascii():
                 text = texts[at]
                 found = [len(text[:place].encode()) for place in found or ()]
-            unknown += [at] * (found is None)
+            if found is None:
+                unknown.append(at)
             places += [base + place for place in found or ()]
         mask = np.zeros(len(tokens), np.uint8)
         runs = bounds.searchsorted(places[::2], "right") - 1, bounds.searchsorted(places[1::2])

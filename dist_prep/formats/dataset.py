@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
+import xxhash
 
 from dist_prep.arrays import Array, DType
 from dist_prep.errors import DistPrepError, damaged
@@ -18,11 +19,17 @@ from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.input_records import InputRecord, read_input_records
 from dist_prep.formats.manifest import InputFacts, Manifest, read_manifest, shard_suffix
 from dist_prep.formats.megatron import Pair
-from dist_prep.formats.ragged import slabs
 from dist_prep.formats.shard_files import MASK, Sidecar, files_for
+from dist_prep.ragged import slabs
 from dist_prep.storage import store
-from dist_prep.storage.open_files import OpenFiles, changed_while_read, open_lightly, stamp_of
-from dist_prep.storage.paths import StrPath, absolute, is_url, without_secrets
+from dist_prep.storage.open_files import (
+    OpenFiles,
+    changed_while_read,
+    open_lightly,
+    replaced_while_read,
+    stamp_of,
+)
+from dist_prep.storage.paths import StrPath, absolute, without_secrets
 from dist_prep.storage.readable import Readable
 
 _MOST_MAPPED = 16_000  # Linux allows a process 65,530 maps
@@ -71,7 +78,7 @@ class Dataset:
     def __init__(self, path: StrPath, manifest: Manifest | None = None) -> None:
         """`manifest` stands in for the stored one."""
         self.prefix = prefix = absolute(as_prefix(path := without_secrets(path)))
-        self._files, self.remote = OpenFiles(), is_url(prefix)
+        self._files, self.remote = OpenFiles(), store.is_far(prefix)
         self._pairs: dict[int, Pair] = {}
         self.manifest = manifest = manifest or read_manifest(prefix)
         self.masked = bool(manifest and manifest.masked)
@@ -101,6 +108,12 @@ class Dataset:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pairs": {}}
 
+    def one_shard(self, prefix: str) -> "Dataset":
+        """The shard at `prefix` as a dataset of its own, with all that the manifest says of it."""
+        assert self.manifest
+        shard = replace(self.manifest.shards[self._names.index(prefix)], suffix="")
+        return Dataset(prefix, self.manifest.holding([shard], generations=()))
+
     def pair(self, shard: int) -> Pair:
         if (found := self._pairs.get(shard)) is None:
             if len(self._pairs) >= _MOST_MAPPED:
@@ -116,7 +129,12 @@ class Dataset:
     def sidecar(self, kind: Sidecar, shard: int, start: int, stop: int) -> Array:
         def opened(_: object) -> Readable:
             name, moved = self._names[shard], self._moved(shard)
-            file = open_lightly(kind.path(name), moved and kind.path(moved))
+            try:
+                file = open_lightly(kind.path(name), moved and kind.path(moved))
+            except FileNotFoundError:
+                if read_manifest(self.prefix) != self.manifest:
+                    raise replaced_while_read(kind.path(name)) from None
+                raise
             return kind.checked(file, self.shards[name])
 
         return kind.read(self._files.get((kind.name, shard), opened), start, stop)
@@ -130,7 +148,12 @@ class Dataset:
 
     def _open_pair(self, shard: int) -> Pair:
         name = self._names[shard]
-        pair = Pair(name, self._moved(shard))
+        try:
+            pair = Pair(name, self._moved(shard))
+        except FileNotFoundError as error:
+            if shard in self._stamps or read_manifest(self.prefix) != self.manifest:
+                raise replaced_while_read(error.filename or name) from None
+            raise
         stamp = stamp_of(pair.index, pair.bin)
         if self._stamps.setdefault(shard, stamp) != stamp:
             raise changed_while_read(name)
@@ -147,6 +170,12 @@ class Dataset:
         """Open every shard. From now on, one that changes is refused."""
         list(store.each(self.pair, range(len(self.shards)), remote=self.remote))
         return [self._stamps[shard] for shard in range(len(self.shards))]
+
+    def identity(self) -> str:
+        """Changes when its contents do. A job that reads it puts this into its own key."""
+        if self.manifest:
+            return xxhash.xxh3_128_hexdigest(self.manifest.to_bytes())
+        return self.stamps()[0]
 
     def check_counts(self) -> None:
         if counts := self.manifest and self.manifest.counts:
@@ -336,6 +365,10 @@ class TokenDataset:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         return self._dataset.document(position(index, len(self), "document"))
+
+    @property
+    def prefix(self) -> str:
+        return self._dataset.prefix
 
     def mask(self, index: SupportsIndex) -> Array:
         """Which of a document's tokens are trained on: all, where no mask is stored."""

@@ -4,16 +4,17 @@ A packet is a header (its extent, and which columns it has) and then each column
 whole batch, as in a part, or one document, as in a shuffle. Packets never outlive a job.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.ragged import edges, gather
+from dist_prep.ragged import edges, gather
 
 
 class Extent(NamedTuple):
@@ -28,6 +29,10 @@ class Extent(NamedTuple):
 
     def minus(self, other: Self) -> "Extent":
         return Extent(*(a - b for a, b in zip(self, other, strict=True)))
+
+
+def total_extent(extents: Iterable[Extent]) -> Extent:
+    return reduce(Extent.plus, extents, Extent())
 
 
 class Per(IntEnum):
@@ -98,7 +103,8 @@ def _layout(flags: int) -> Iterator[tuple[str, Per, DType]]:
 
 def _packed(batch: Documents, extents: Array) -> tuple[Array, list[tuple[Per, Array]]]:
     flags = sum(1 << bit for bit, name in enumerate(COLUMNS) if name in batch.columns)
-    flags |= _WIDE * (batch["tokens"].itemsize == 4)
+    if batch["tokens"].itemsize == 4:
+        flags |= _WIDE
     if extents.max(initial=0) >> 31:
         raise DistPrepError("a record gives 2^31 tokens or more. Lower --max-record-size.")
     headers = np.full((len(extents), 4), flags, "<u4")

@@ -162,8 +162,9 @@ def _header(path: str, head: bytes) -> tuple[int, DType | None, int | None]:
         except ValueError as error:
             raise damaged(path, str(error)) from None
         if dtype.kind not in "iu" or by_column:
+            order = " in column order" if by_column else ""
             raise FormatError(
-                f"{path}: is a NumPy array of {dtype.name}{' in column order' * by_column}, which "
+                f"{path}: is a NumPy array of {dtype.name}{order}, which "
                 "dist_prep does not read. Save integers, row by row."
             )
         return stream.tell(), dtype, int(np.prod(shape))

@@ -7,7 +7,7 @@ identity, so that adding one changes neither for the jobs that do not use it.
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -15,17 +15,27 @@ import numpy as np
 
 from dist_prep.arrays import DType
 from dist_prep.errors import check_version, damaged
-from dist_prep.formats.documents import Extent
+from dist_prep.formats.documents import Extent, total_extent
 from dist_prep.formats.stored_json import build, dump, stated
+from dist_prep.formats.stored_options import ALWAYS_STORED, STORED, options_from
+from dist_prep.options import Options
 from dist_prep.storage import store
 
 FORMAT = "dist_prep"
-VERSION = 2  # a manifest that uses nothing of it says 1, so that release 0.1 reads it
+VERSION = 2
 _RUN_VERSION = 1
 # Patterns for the names of shards. A tagged one is named by its checksums, and is written in place.
 TAGGED_SUFFIX = r"-\d{5,}-[0-9a-f]{8}"
 SHARD_SUFFIX = rf"(?:{TAGGED_SUFFIX}|-\d{{5,}})"
 SHARD_ENDING = r"\.(?:idx|bin|src|mask|hash)"
+# The types of those stored options that are no field of `Options`.
+_COMBINED_OPTIONS: dict[str, Any] = {
+    "key": str,
+    "split": str,
+    "seed": int | None,
+    "sample_seed": int | None,
+    "sentences": str | None,
+}
 _MARKS = (b'"format": "dist_prep"', b'"format":"dist_prep"', b'"idx_checksum"')  # any one will do
 # `same_as` for the datasets and loader states that do not record it: GPT-2's tokenizer.json.
 PUBLISHED_FORMS = {
@@ -67,46 +77,6 @@ class TokenizerFacts:
 
 
 @dataclass(frozen=True)
-class Options:
-    """The settings, beyond the tokenizer's, that decide the tokens."""
-
-    key: str
-    seed: int | None  # None if not shuffled
-    partitions: int  # above 1 for the order of Megatron's --partitions
-    count: int | None
-    holdout: float | None
-    split: str  # "train" or "valid"
-    sentences: str | None  # the language of the sentence splitter
-    keep_newlines: bool
-
-    aligned_with: str | None = None  # the first of the keys that are kept document for document
-    text_unit: str | None = None
-    members: str | None = None  # as JSON, how the members of archives were chosen
-    where: str | None = None
-    text_template: str | None = None
-    map: str | None = None  # the function's name and the hash of its code
-    sample: float | None = None
-    sample_seed: int | None = None
-    dedup: bool = False
-    max_tokens: int | None = None
-    chat: str | None = None  # the hash of the template; `key` holds the messages
-    chat_date: str | None = None  # what the template is told that today is
-    train_on: str | None = None
-    prompt: str | None = None  # its key; `key` holds the completion
-    holdout_key: str | None = None  # of several keys, the one whose text decides a record's side
-    quoting: str | None = None  # "on" or "off", if the user said whether CSV fields are quoted
-
-    @classmethod
-    def of(cls, key: str = "text", **chosen: Any) -> "Options":
-        """Those of a plain run, but for the `chosen`."""
-        return replace(cls(key, None, 1, None, None, "train", None, False), **chosen)
-
-    @property
-    def reorders(self) -> bool:
-        return self.seed is not None or self.partitions > 1
-
-
-@dataclass(frozen=True)
 class Counts:
     """records = documents + elsewhere + the sum of skipped."""
 
@@ -135,6 +105,10 @@ class Shard:
     def size(self) -> Extent:
         return Extent(self.documents, self.sequences, self.tokens)
 
+    @property
+    def number(self) -> int:
+        return int(self.suffix.split("-")[1]) if self.suffix else 0
+
     def checksum(self, file: str) -> str | None:
         return cast(str | None, getattr(self, f"{file}_checksum"))
 
@@ -142,7 +116,7 @@ class Shard:
     def endings(self) -> list[str]:
         """Of its own files, the index first."""
         files = [f".{name}" for name in ("idx", "bin", "mask", "hash") if self.checksum(name)]
-        return files + [".src"] * bool(self.origins_checksum)
+        return [*files, ".src"] if self.origins_checksum else files
 
 
 @dataclass(frozen=True)
@@ -169,7 +143,7 @@ class Manifest:
     sequences: int
     tokens: int
     tokenizer: TokenizerFacts | None  # None for tokens that were made elsewhere
-    options: Options | None
+    options: dict[str, Any] | None  # as `Options.record` gives them
     counts: Counts
     shards: list[Shard]
     origins_checksum: str  # of PREFIX.src, which serves the shards that have no `.src`
@@ -177,16 +151,28 @@ class Manifest:
     generations: tuple[Generation, ...] = ()  # the earlier ones
 
     @property
+    def size(self) -> Extent:
+        return Extent(self.documents, self.sequences, self.tokens)
+
+    @property
     def masked(self) -> bool:
         return bool(self.shards[0].mask_checksum)
 
     @property
     def is_held_out(self) -> bool:
-        return self.options is not None and self.options.split == "valid"
+        return self.options is not None and self.options["split"] == "valid"
+
+    @property
+    def was_split(self) -> bool:
+        """Whether it is one side of a holdout."""
+        return self.options is not None and self.options["holdout"] is not None
+
+    @cached_property
+    def made_with(self) -> Options | None:
+        return options_from(self.options) if self.options else None
 
     def holding(self, shards: list[Shard], **others: Any) -> "Manifest":
-        documents, sequences, tokens = (sum(each.size[n] for each in shards) for n in range(3))
-        sizes: dict[str, Any] = {"documents": documents, "sequences": sequences, "tokens": tokens}
+        sizes: dict[str, Any] = total_extent(each.size for each in shards)._asdict()
         return replace(self, shards=shards, **(sizes | others))
 
     def earlier(self, generations: int) -> "Manifest":
@@ -207,8 +193,7 @@ class Manifest:
         return bool(self.tokenizer) and all(item.format != "builder" for item in self.inputs)
 
     def to_bytes(self) -> bytes:
-        newer = self.masked or any(each.origins_checksum for each in self.shards)
-        return dump({"format": FORMAT, "version": 1 + newer, **stated(self)})
+        return dump({"format": FORMAT, "version": VERSION, **stated(self)})
 
 
 def other_tokenizer(named: Mapping[str, TokenizerFacts | None]) -> tuple[str, str] | None:
@@ -227,6 +212,15 @@ def _well_named(shards: list[Shard]) -> bool:
         and shared == [shard_suffix(n) for n in range(len(shared))]
         and all(re.fullmatch(SHARD_SUFFIX, suffix) for suffix in own)
     )
+
+
+def _check_options(record: dict[str, Any]) -> None:
+    """Names that this release does not know are kept, so that an append refuses them."""
+    types = {each.name: each.type for each in fields(Options)}
+    stored = {name: types[field] for name, field in STORED.items()} | _COMBINED_OPTIONS
+    for name, kind in stored.items():
+        if name in record or name in ALWAYS_STORED:
+            build(kind, record.get(name, ...), name)
 
 
 def is_manifest(path: str) -> bool:
@@ -250,8 +244,9 @@ def read_manifest(prefix: str) -> Manifest | None:
             raise ValueError("it does not name its format")
         check_version(path, build(int, raw.get("version"), "version"), VERSION)
         manifest: Manifest = build(Manifest, raw, "the manifest")
-        total = [sum(shard.size[n] for shard in manifest.shards) for n in range(3)]
-        if total != [manifest.documents, manifest.sequences, manifest.tokens]:
+        if manifest.options is not None:
+            _check_options(manifest.options)
+        if total_extent(shard.size for shard in manifest.shards) != manifest.size:
             raise ValueError("its shards do not add up to its totals")
         if not _well_named(manifest.shards):
             raise ValueError("its shards are misnamed")
@@ -270,8 +265,7 @@ def holdout_of(prefix: str) -> str | None:
     valid = read_manifest(prefix + "_valid") if train else None
     if not (train and valid and valid.is_held_out):
         return None
-    was_split = train.options is not None and train.options.holdout is not None
-    return prefix + "_valid" if was_split or train.inputs == valid.inputs else None
+    return prefix + "_valid" if train.was_split or train.inputs == valid.inputs else None
 
 
 def shard_suffix(number: int) -> str:

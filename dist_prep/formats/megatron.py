@@ -19,7 +19,7 @@ import numpy as np
 from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.errors import FormatError, check_version, damaged
 from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.ragged import edges
+from dist_prep.ragged import edges
 from dist_prep.storage.open_files import open_lightly
 from dist_prep.storage.paths import is_url
 
@@ -134,7 +134,9 @@ class Pair:
             raise damaged(self.index.path, f"its header has token type {code}")
         for dtype in meanings if sequences and code in _DEEPSPEED_CODES else ():
             # A float32 is as wide as a uint32, but read as one it is far above any id.
-            some = self.bin.read_array(0, min(self.bin.size // 4, 256) * (code == 7), "<u4")
+            may_be_float = code == 7
+            count = min(self.bin.size // 4, 256) if may_be_float else 0
+            some = self.bin.read_array(0, count, "<u4")
             if self._has_width(dtype.itemsize, sequences) and not (some >> 29).any():
                 return dtype
         if code not in TYPE_CODES:

@@ -13,6 +13,7 @@ from dist_prep.formats.stored_json import build, dump, stated
 from dist_prep.storage import store
 
 ENDING = ".dist_prep"
+UNFINISHED = "_UNFINISHED"  # stands in a bucket's folder while an export fills it
 FORMAT = "dist_prep.receipt"
 VERSION = 1
 
@@ -23,10 +24,12 @@ class Receipt:
 
     files: dict[str, int]  # their sizes
     job: str | None = None  # the identity of the job that wrote them
+    sample: str | None = None  # the sampled hash of a shuffled file
     shuffled_from: dict[str, int] | None = None  # the sizes of a shuffle's inputs
     dataset: str | None = None  # the name of the dataset that an export was made from
     eod: int | None = None  # the id that ends an export's documents, even if it is not stored
     holdout_of: str | None = None  # the folder of the export that this one validates
+    splits: dict[str, str] | None = None  # "train" or "valid", by file; "*" stands for all
     padding: dict[str, int] | None = None  # by file, the tokens at its end that are not data
 
     def to_bytes(self) -> bytes:

@@ -109,4 +109,9 @@ SHARD_FILES = (TOKENS, INDEX, MASK, HASHES)
 
 
 def files_for(*, mask: bool = False, hashes: bool = False) -> list[ShardFile]:
-    return [TOKENS, INDEX, *[MASK] * mask, *[HASHES] * hashes]
+    files: list[ShardFile] = [TOKENS, INDEX]
+    if mask:
+        files.append(MASK)
+    if hashes:
+        files.append(HASHES)
+    return files

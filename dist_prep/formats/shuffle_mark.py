@@ -10,20 +10,25 @@ import sys
 from contextlib import suppress
 
 from dist_prep.formats import receipt
+from dist_prep.formats.jsonl_index import sample_hash
 from dist_prep.formats.receipt import Receipt
+from dist_prep.storage.files import File
 
 _ATTRIBUTE = "user.dist_prep.shuffle"
 
 
 def read(path: str, size: int) -> Receipt | None:
-    """The receipt of the file at `path`, if a shuffle wrote it and it still has its size."""
+    """The receipt of the file at `path`, if a shuffle wrote it and nothing has replaced it."""
     name = os.path.basename(path)
     if found := receipt.read_receipt(receipt.of_file(path)):
-        return found if found.files.get(name) == size else None
+        if found.files.get(name) != size:
+            return None
+        with File(path) as file:
+            return found if found.sample == f"{sample_hash(file, size):016x}" else None
     if sys.platform == "linux":
         with suppress(OSError, ValueError, TypeError):
             job, *inputs = json.loads(os.getxattr(path, _ATTRIBUTE))
             paths = {each: os.path.join(os.path.dirname(path), each) for each in inputs}
             sizes = {n: os.path.getsize(p) if os.path.exists(p) else 0 for n, p in paths.items()}
-            return Receipt({name: size}, job, sizes)
+            return Receipt({name: size}, job=job, shuffled_from=sizes)
     return None

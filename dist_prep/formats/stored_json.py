@@ -19,6 +19,8 @@ def dump(value: dict[str, Any]) -> bytes:
 
 def build(kind: Any, value: Any, where: str) -> Any:
     """`value` as the annotated type `kind`; a ValueError says what does not fit."""
+    if kind is Any:
+        return value
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return None if value is None else build(inner[0], value, where)

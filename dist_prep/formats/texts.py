@@ -6,7 +6,7 @@ from typing import overload
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.formats.ragged import edges
+from dist_prep.ragged import edges
 
 
 class Texts(Sequence[str]):

@@ -13,12 +13,12 @@ from dist_prep.cluster.phase import Phase
 from dist_prep.errors import InputError, changed_meanwhile
 from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.formats.manifest import InputFacts
-from dist_prep.formats.ragged import edges
-from dist_prep.inputs.readers import FORMATS, Format
+from dist_prep.inputs.file_formats import FORMATS, Format
+from dist_prep.ragged import edges
 from dist_prep.storage import store
-from dist_prep.storage.paths import common_folder, is_url
+from dist_prep.storage.paths import common_folder
 from dist_prep.storage.readable import Readable
-from dist_prep.storage.store import Status
+from dist_prep.storage.status import Status
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Catalog:
     def __init__(self, files: Sequence[tuple[str, Status]]) -> None:
         """`files` gives each absolute path with its `stat`."""
         self.root = common_folder(os.path.dirname(path) for path, _ in files)
-        self.remote = any(is_url(path) for path, _ in files)
+        self.remote = any(store.is_far(path) for path, _ in files)
         skip = len(os.path.join(self.root, ""))
         names = [os.fsencode(path[skip:]) for path, _ in files]
         self._names, self._edges = b"".join(names), edges([len(name) for name in names])
@@ -86,6 +86,9 @@ class Catalog:
     def accessed_by(self, access: str) -> Array:
         """A mask of the inputs whose format has this `access`."""
         return np.asarray(np.array([each.access == access for each in FORMATS])[self.formats])
+
+    def has_any(self, *formats: Format) -> bool:
+        return bool(np.isin(self.formats, list(map(FORMATS.index, formats))).any())
 
     def facts(self) -> list[InputFacts]:
         return [

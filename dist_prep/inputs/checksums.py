@@ -11,7 +11,7 @@ from collections.abc import Callable
 from isal import isal_zlib
 
 from dist_prep.storage.readable import Readable
-from dist_prep.storage.store import Status
+from dist_prep.storage.status import Status
 
 _READ_BYTES = 1 << 20
 

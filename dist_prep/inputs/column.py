@@ -9,12 +9,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from dist_prep.arrays import Array
-from dist_prep.formats.ragged import edges, gather
 from dist_prep.formats.texts import Texts
-from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.faults import NOT_TEXT, Fault
 from dist_prep.inputs.json_values import TYPE_NAMES
+from dist_prep.ragged import edges, gather
 
 Text = str | list[str]  # a list is one document of several sequences
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -53,6 +54,12 @@ class Column:
         """Each record's bytes of text."""
         return np.diff(edges(self.sequences.sizes)[self.bounds])
 
+    def within_share(self, share: float, seed: int) -> Array:
+        """A mask of about this share of the records, picked by a hash of their texts."""
+        limit = share * 2**64
+        hashes = (xxhash.xxh3_64_intdigest(each, seed) for each in self.joined())
+        return np.array([each < limit for each in hashes], bool)
+
     def emptied(self, chosen: Array) -> "Column":
         """With no text for the records that a mask picks."""
         each, gone = self.sequences, np.repeat(chosen, np.diff(self.bounds))
@@ -90,7 +97,7 @@ def to_column(values: Sequence[Any], key: str = "") -> Column:
             kind = TYPE_NAMES.get(type(value), f"a {type(value).__name__}")
             inner = " (a dot reaches inside an object)" if type(value) is dict else ""
             cause = f"{json.dumps(key)} is {kind}, not text or a list of texts"
-            faults[at] = Fault(Reason.NOT_TEXT, cause, f"Pass another --key{inner}")
+            faults[at] = Fault(NOT_TEXT, cause, f"Pass another --key{inner}")
         counts.append(len(parts) - before)
     groups = None if counts.count(1) == len(counts) else edges(counts)
     return Column(Texts.packed(parts), groups, faults, repaired)

@@ -12,14 +12,16 @@ from dist_prep.cluster.phase import on_root
 from dist_prep.errors import InputError
 from dist_prep.formats.dataset import position
 from dist_prep.formats.jsonl_index import IndexMismatch, JsonlIndex
-from dist_prep.formats.ragged import slabs
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault
+from dist_prep.inputs.file_formats import JSONL
 from dist_prep.inputs.indexing import ensure_indexes, index_path
 from dist_prep.inputs.json_values import parse_exactly
-from dist_prep.inputs.readers import BATCH_BYTES, JSONL, MAX_RECORD
+from dist_prep.inputs.readers import BATCH_BYTES
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.survey import refuse_faults, survey
+from dist_prep.options import MAX_RECORD
+from dist_prep.ragged import slabs
 from dist_prep.storage import store
 from dist_prep.storage.files import File, remove
 from dist_prep.storage.paths import StrPath, absolute

@@ -31,9 +31,9 @@ from dist_prep.formats.jsonl_index import (
     mark_place,
     offset_place,
 )
-from dist_prep.formats.ragged import BLANK, edges, find_records
 from dist_prep.inputs.catalog import Catalog, Input
-from dist_prep.inputs.readers import BOM
+from dist_prep.inputs.file_formats import BOM
+from dist_prep.ragged import BLANK, edges, find_records
 from dist_prep.storage.files import File, Write, claim, remove
 from dist_prep.storage.paths import cache_folder, is_url
 from dist_prep.storage.readable import Readable
@@ -62,7 +62,8 @@ def index_paths(path: str, index_dir: str | None) -> list[str]:
     elsewhere = f"{os.fsdecode(name[-150:])}.{digest}.idx"
     if index_dir:
         return [os.path.join(os.path.abspath(index_dir), elsewhere)]
-    return [path + ".idx"] * (not is_url(path)) + [os.path.join(cache_folder("indexes"), elsewhere)]
+    cached = os.path.join(cache_folder("indexes"), elsewhere)
+    return [cached] if is_url(path) else [path + ".idx", cached]
 
 
 def index_path(item: Input, index_dir: str | None) -> str:

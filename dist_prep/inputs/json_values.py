@@ -7,9 +7,16 @@ from typing import Any
 
 import orjson
 
-from dist_prep.inputs.faults import Fault, Reason, missing_key
+from dist_prep.inputs.faults import (
+    INVALID_JSON,
+    INVALID_UTF8,
+    NOT_TEXT,
+    TOO_LARGE,
+    Fault,
+    missing_key,
+)
+from dist_prep.inputs.file_formats import BOM
 from dist_prep.inputs.json_structure import has_more_values
-from dist_prep.inputs.readers import BOM
 
 MOST_VALUES = 1 << 24
 _LONG_NUMBER = re.compile(rb"[0-9]{19}")
@@ -26,7 +33,7 @@ def parse(line: bytes, integer: Callable[[str], object] = float) -> Any:
     """A line's JSON value, or a Fault. Integers past 64 bits may lose digits."""
     if len(line) > MOST_VALUES and has_more_values(line, MOST_VALUES):
         cause = f"the record holds over {MOST_VALUES:,} values, which would take gigabytes to parse"
-        return Fault(Reason.TOO_LARGE, cause, "Remove the field that holds them")
+        return Fault(TOO_LARGE, cause, "Remove the field that holds them")
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError:  # it also refuses NaN, raw tabs and lone surrogates
@@ -40,30 +47,26 @@ def parse_exactly(line: bytes) -> Any:
 def _parse_leniently(line: bytes, integer: Callable[[str], object]) -> Any:
     if b"\0" in line:  # a hole left by a crash can join two records into one that would parse
         cause = f"a zero byte at column {line.index(0) + 1}"
-        return Fault(Reason.INVALID_JSON, cause, "The file is damaged: fetch it again")
+        return Fault(INVALID_JSON, cause, "The file is damaged: fetch it again")
     try:
         text = line.removeprefix(BOM).decode().rstrip(" \t\r\n")
         return json.loads(text, strict=False, parse_int=integer)
     except UnicodeDecodeError as error:
         return Fault(
-            Reason.INVALID_UTF8,
+            INVALID_UTF8,
             f"byte 0x{error.object[error.start]:02X} at column {error.start + 1} is not UTF-8",
             "If the file is Windows-1252, convert it with `iconv -f cp1252 -t utf-8`",
         )
     except RecursionError:
-        return Fault(
-            Reason.INVALID_JSON, "JSON nested past the parser's limit", "Flatten the record"
-        )
+        return Fault(INVALID_JSON, "JSON nested past the parser's limit", "Flatten the record")
     except json.JSONDecodeError as error:
         cause = f"not JSON: {error.msg.removesuffix(' at')} at column {error.pos + 1}"
         remedy = "Put one whole JSON object on each line"
         if text[error.pos - 1 : error.pos] == "\r" and error.msg == "Extra data":
             remedy = "Its records are parted by CR alone: convert it with `tr '\\r' '\\n'`"
-        return Fault(
-            Reason.INVALID_JSON, f"{cause}, near {text[error.pos : error.pos + 20]!a}", remedy
-        )
+        return Fault(INVALID_JSON, f"{cause}, near {text[error.pos : error.pos + 20]!a}", remedy)
     except ValueError as error:
-        return Fault(Reason.INVALID_JSON, str(error).partition(";")[0], "Quote the number")
+        return Fault(INVALID_JSON, str(error).partition(";")[0], "Quote the number")
 
 
 def field_of(record: Any, key: str) -> Any:
@@ -72,9 +75,7 @@ def field_of(record: Any, key: str) -> Any:
         return record
     if type(record) is not dict:
         kind = TYPE_NAMES.get(type(record), "a bare value")
-        return Fault(
-            Reason.NOT_TEXT, f"the record is {kind}, not an object", "Wrap it in an object"
-        )
+        return Fault(NOT_TEXT, f"the record is {kind}, not an object", "Wrap it in an object")
     if key in record:
         return record[key]
     value, path = record, ""

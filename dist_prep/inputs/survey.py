@@ -12,19 +12,19 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError, require
 from dist_prep.formats.jsonl_index import sample_hash
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.find import Finder
-from dist_prep.inputs.names import ALL_FILES
-from dist_prep.inputs.readers import (
+from dist_prep.inputs.file_formats import (
     FORMATS,
     HEAD_BYTES,
     PACKINGS,
     TAR,
     ZIP,
     Format,
-    Reading,
     content_format,
     format_of,
 )
+from dist_prep.inputs.files.names import ALL_FILES
+from dist_prep.inputs.files.walk import Finder
+from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.lookalikes import check_text
 from dist_prep.inputs.readers.unpacking import look_inside
 from dist_prep.storage import store
@@ -126,5 +126,5 @@ def _look(file: Readable, text_unit: str | None) -> tuple[Format, int]:
 
 def members_chosen(catalog: Catalog, reading: Reading) -> str | None:
     """The choice of files as JSON, if it reaches inside an archive, where no listing shows it."""
-    archives = np.isin(catalog.formats, [FORMATS.index(TAR), FORMATS.index(ZIP)]).any()
+    archives = catalog.has_any(TAR, ZIP)
     return json.dumps(astuple(reading.choice)) if archives and reading.choice != ALL_FILES else None

@@ -19,10 +19,12 @@ from dist_prep.formats import documents, lit, part, receipt
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.manifest import Counts, InputFacts, Manifest, TokenizerFacts
 from dist_prep.formats.shard_files import files_for
-from dist_prep.jobs.options import as_output
-from dist_prep.jobs.output import publishing
-from dist_prep.jobs.output.parallel_merge import Run, merge_runs
-from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.jobs.paths import as_output
+from dist_prep.output.commit_by_manifest import finish_interrupted_commits
+from dist_prep.output.commit_by_rename import commit_by_rename
+from dist_prep.output.room import check_room, refuse_existing
+from dist_prep.output.shared_files import Run, merge_runs
+from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.files import File, write_file
 from dist_prep.storage.paths import StrPath
 
@@ -113,12 +115,13 @@ class PackedDatasetBuilder:
             prefix = self._prefix
             record = receipt.of_chunks(prefix) if self._chunk_size else prefix + ".json"
             work = stack.enter_context(Workspace(OneProcess(), prefix, [record]))
+            finish_interrupted_commits(work)
             if not self._overwrite:
-                publishing.refuse_existing(work)
+                refuse_existing(work)
             if self._chunk_size:
                 work.ownership.check([record, lit.chunk_path(prefix, 0)])
             else:
-                publishing.check_room(work, [prefix], files_for(), sharded=False)
+                check_room(work, [prefix], files_for(), sharded=False)
                 os.mkdir(work.spill_folder())
                 self._part = part.PartWriter(os.path.join(work.spill_folder(), "part"), bytes(16))
                 stack.callback(self._part.file.close)
@@ -244,4 +247,4 @@ class PackedDatasetBuilder:
         inputs = [InputFacts(f"(builder of {os.path.basename(prefix)})", "builder", 0, "")]
         manifest = Manifest(self._dtype.name, *size, self._facts, None, counts, *stored, inputs)
         run = {"tokenizer": self._source}
-        publishing.publish(work, {prefix: manifest}, run, overwrite=self._overwrite)
+        commit_by_rename(work, {prefix: manifest}, run, overwrite=self._overwrite)

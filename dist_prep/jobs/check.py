@@ -15,7 +15,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import file_system, on_nfs
 from dist_prep.errors import DistPrepError
-from dist_prep.jobs.output.workspace import comes_into_view, what_it_cannot_do
+from dist_prep.output.work_folder import comes_into_view, what_it_cannot_do
 from dist_prep.storage.files import File, claim, write_stream
 
 _TRIAL_BYTES, _TRIAL_SECONDS = 256 << 20, 2.0  # a rank writes until it reaches either
@@ -33,7 +33,7 @@ class Findings:
 def _listed(hosts: list[str]) -> str:
     counts = Counter(hosts)
     shown = ", ".join(f"{host} ({count})" for host, count in list(counts.items())[:8])
-    return shown + ", ..." * (len(counts) > 8)
+    return f"{shown}, ..." if len(counts) > 8 else shown
 
 
 def _library(comm: Communicator) -> str:
@@ -108,7 +108,8 @@ def _try_folder(comm: Communicator, trial: str, hosts: list[str], found: Finding
             name for name in ("flock", "fcntl") if _locks_hold(comm, trial, posix=name == "fcntl")
         ]
         facts["locks"] = f"{' and '.join(held)} hold {across}" if held else f"none hold {across}"
-        advice += ["a second job on the same -o will stop the first, and not wait"] * (not held)
+        if not held:
+            advice.append("a second job on the same -o will stop the first, and not wait")
         works = _shared_writes_work(comm, trial)
         facts["one file"] = f"writes of all ranks {'arrive' if works else 'GET LOST'} {across}"
         if on_nfs(trial):

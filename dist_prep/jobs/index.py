@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dist_prep.cluster.comm import Communicator
+from dist_prep.inputs.files.names import ALL_FILES, Choice
 from dist_prep.inputs.indexing import ensure_indexes
-from dist_prep.inputs.names import ALL_FILES, Choice
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs
 

@@ -10,6 +10,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
 from dist_prep.formats.manifest import read_run
+from dist_prep.formats.stored_options import with_defaults
 
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 
@@ -46,7 +47,7 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
         "dtype": dataset.dtype.name,
         "shards": len(dataset.shards),
         "tokenizer": tokenizer and {"name": run.get("tokenizer"), **tokenizer},
-        "options": manifest and manifest.options and asdict(manifest.options),
+        "options": manifest and manifest.options and with_defaults(manifest.options),
         "counts": manifest and asdict(manifest.counts),
         "inputs": [
             {"name": name, "documents": documents[n], "tokens": tokens[n]}

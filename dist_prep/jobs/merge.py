@@ -1,48 +1,49 @@
 """The merge job: finished datasets, ours or Megatron's, joined in order."""
 
-import json
 import logging
 import os
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
-from dist_prep.errors import DistPrepError, damaged
+from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset, narrowed, overlaps
-from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.documents import Documents, Extent, Per
 from dist_prep.formats.input_records import InputRecord, as_run_facts, read_input_records
 from dist_prep.formats.manifest import (
     Counts,
     InputFacts,
     Manifest,
-    Options,
     TokenizerFacts,
     other_tokenizer,
     read_run,
 )
 from dist_prep.formats.shard_files import MASK, files_for
-from dist_prep.inputs.names import Choice, split_of
-from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
-from dist_prep.inputs.token_splits import TokenSplits
-from dist_prep.jobs.options import SHARD_BYTES, as_output, parse_size
-from dist_prep.jobs.output import publishing
-from dist_prep.jobs.output.committing import Commit
-from dist_prep.jobs.output.parallel_merge import Run, merge_runs
-from dist_prep.jobs.output.records import SKIPPED, manifests_of
-from dist_prep.jobs.output.shards import by_shard, write_shards
-from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.formats.stored_options import Record
+from dist_prep.inputs.files.names import Choice, split_of
+from dist_prep.inputs.files.token_splits import TokenSplits
+from dist_prep.jobs.paths import SHARD_BYTES, as_output
 from dist_prep.jobs.verify import check_blocks
-from dist_prep.storage import store
-from dist_prep.storage.files import remove, write_stream
-from dist_prep.storage.paths import common_folder, is_absolute, is_url, real
+from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
+from dist_prep.output.commit_by_rename import commit_by_rename
+from dist_prep.output.join_manifests import total_counts
+from dist_prep.output.notes import digest
+from dist_prep.output.records import manifests_of
+from dist_prep.output.room import check_room, finished, output_test, refuse_existing
+from dist_prep.output.shared_files import Run, Stored, merge_runs
+from dist_prep.output.skip_list import carried_over, stage_skip_list
+from dist_prep.output.whole_shards import by_shard, write_shards
+from dist_prep.output.work_folder import Workspace
+from dist_prep.quantities import parse_size
+from dist_prep.storage.paths import common_folder, is_absolute, real
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def _open(prefixes: Sequence[str], output: str, split: str | None) -> list[Datas
     datasets, seen = _of_split([Dataset(prefix) for prefix in prefixes], split), set[str]()
     if not datasets:
         raise DistPrepError(f"no dataset is of the split {split}. Check --split, or drop it.")
-    is_output = publishing.output_test([output])
+    is_output = output_test([output])
     for index in (shard + ".idx" for dataset in datasets for shard in dataset.shards):
         if is_output(index):
             raise DistPrepError(
@@ -137,17 +138,18 @@ def _inputs(datasets: list[Dataset]) -> _Inputs:
     return _Inputs(list(map(under_root, records)), firsts)
 
 
-def _share_records(one: Options, other: Options) -> bool:
+def _share_records(one: Record, other: Record) -> bool:
     """Whether two datasets that were made from one input surely hold some of the same texts."""
-    if any(getattr(one, name) != getattr(other, name) for name in ("key", "map", "text_template")):
+    if any(one.get(name) != other.get(name) for name in ("key", "map", "text_template")):
         return False
-    if one.holdout and other.holdout and one.split != other.split:
+    if one["holdout"] and other["holdout"] and one["split"] != other["split"]:
         return False
-    return one.where == other.where or one.where is None or other.where is None
+    filters = one.get("where"), other.get("where")
+    return None in filters or filters[0] == filters[1]
 
 
 def _refuse_repeats(datasets: list[Dataset], inputs: _Inputs) -> None:
-    users = defaultdict[object, list[tuple[str, Options]]](list)  # by an input's contents
+    users = defaultdict[object, list[tuple[str, Record]]](list)  # by an input's contents
     for dataset, (start, stop) in zip(datasets, pairwise(inputs.firsts), strict=True):
         if not dataset.manifest or not (options := dataset.manifest.options):
             continue
@@ -165,33 +167,98 @@ def _refuse_repeats(datasets: list[Dataset], inputs: _Inputs) -> None:
 def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
     """The datasets' lists of skipped records, with their inputs' new names."""
     for dataset, first in zip(datasets, inputs.firsts, strict=False):
-        if not dataset.origins() or not store.find(path := dataset.prefix + SKIPPED):
-            continue
-        names = {
-            old: inputs.records[n].facts.name for n, old in enumerate(dataset.input_names(), first)
-        }
-        for line in as_file(blocks_of(InOrder(store.open_file(path)))):
-            try:
-                entry = json.loads(line)
-                yield (
-                    json.dumps(
-                        entry | {"input": names.get(entry["input"], entry["input"])}
-                    ).encode()
-                    + b"\n"
-                )
-            except (ValueError, KeyError, TypeError):
-                raise damaged(path, "a line is not one of its entries") from None
+        if dataset.origins():
+            old_names = enumerate(dataset.input_names(), first)
+            yield from carried_over(
+                dataset.prefix, {old: inputs.records[n].facts.name for n, old in old_names}
+            )
 
 
 def _counts(datasets: list[Dataset]) -> Counts:
-    each = [
-        d.manifest.counts if d.manifest else Counts(d.size.documents, 0, {}, 0) for d in datasets
-    ]
-    skipped = sum((Counter(counts.skipped) for counts in each), Counter[str]())
-    records, elsewhere, repaired = np.sum(
-        [(c.records, c.elsewhere, c.repaired) for c in each], 0
-    ).tolist()
-    return Counts(records, elsewhere, dict(sorted(skipped.items())), repaired)
+    counts = total_counts(
+        each.manifest.counts if each.manifest else Counts(each.size.documents, 0, {}, 0)
+        for each in datasets
+    )
+    return replace(counts, skipped=dict(sorted(counts.skipped.items())))
+
+
+def _options(datasets: list[Dataset]) -> Record | None:
+    """Those that all the datasets have, if they have the same."""
+    first, *others = (each.manifest.options if each.manifest else None for each in datasets)
+    if first is None or any(each != first for each in others):
+        return None
+    # Its parts may repeat each other, and their hashes are not carried over.
+    return {name: value for name, value in first.items() if name != "dedup"}
+
+
+class _Joined:
+    """The documents of several datasets as one run, which the ranks share evenly by tokens."""
+
+    def __init__(self, comm: Communicator, datasets: list[Dataset], inputs: _Inputs) -> None:
+        self._comm, self._datasets, self._first_inputs = comm, datasets, inputs.firsts
+        self._starts = list(
+            accumulate((each.size for each in datasets), Extent.plus, initial=Extent())
+        )
+        self.size = self._starts[-1]
+        is_narrow = all(np.can_cast(each.dtype, "<u2") for each in datasets)
+        self.dtype = np.dtype("<u2" if is_narrow else "<i4")
+        self.files = files_for(mask=any(each.masked for each in datasets))
+
+    def _read(self, number: int, start: int, stop: int) -> Iterator[Documents]:
+        dataset = self._datasets[number]
+        for batch in dataset.batches(start, stop):
+            tokens = narrowed(dataset.prefix, batch["tokens"], self.dtype)
+            batch = batch.having(tokens=tokens, input=batch["input"] + self._first_inputs[number])
+            if MASK in self.files and not dataset.masked:
+                batch = batch.having(mask=np.ones(len(tokens), np.uint8))
+            yield batch
+
+    def _document_at(self, token: int) -> int:
+        number, inside, _ = next(overlaps([each.tokens for each in self._starts], token, token + 1))
+        return self._starts[number].documents + self._datasets[number].document_at(inside)
+
+    def _first_document(self, rank: int, shard_tokens: int | None) -> int:
+        token = self.size.tokens * rank // self._comm.size
+        if shard_tokens:  # a whole shard has the documents that start in its range of tokens
+            token = -(-token // shard_tokens) * shard_tokens
+        if token >= self.size.tokens:
+            return self.size.documents
+        if token == 0:
+            return 0
+        return self._document_at(token - 1) + 1 if shard_tokens else self._document_at(token)
+
+    def runs(self, shard_tokens: int | None = None) -> Iterator[Run]:
+        """This rank's share. With `shard_tokens`, it is made of whole shards."""
+        rank = self._comm.rank
+        first, stop = (self._first_document(each, shard_tokens) for each in (rank, rank + 1))
+        for number, low, high in overlaps([each.documents for each in self._starts], first, stop):
+            before, after = map(self._datasets[number].extent_at, (low, high))
+            read = partial(self._read, number, low, high)
+            yield Run(self._starts[number].plus(before), after.minus(before), read)
+
+    def by_shard(self, shard_tokens: int) -> Iterator[tuple[int, Documents]]:
+        for run in self.runs(shard_tokens):
+            for at, batch in run.batches():
+                starts = batch.bounds()[Per.TOKEN][:-1] + at.tokens
+                yield from by_shard(batch, np.minimum(starts, self.size.tokens - 1) // shard_tokens)
+
+
+def _run_facts(
+    datasets: list[Dataset], inputs: _Inputs, manifest: Manifest, job: str
+) -> dict[str, Any]:
+    first = read_run(datasets[0].prefix) if manifest.tokenizer else {}
+    facts = {name: first.get(name) for name in ("tokenizer", "preset", "merges", "lowercase")}
+    if manifest.made_with and manifest.made_with.chat:  # they all have the same template
+        facts["chat"] = next(
+            filter(None, (read_run(each.prefix).get("chat") for each in datasets)), None
+        )
+    return {"job": job, **facts, **as_run_facts(inputs.records)}
+
+
+class MergeSummary(NamedTuple):
+    size: Extent
+    seconds: dict[str, float]  # by phase, and the "total"
+    already_complete: bool
 
 
 def run_merge(
@@ -203,8 +270,8 @@ def run_merge(
     overwrite: bool = False,
     split: str | None = None,
     allow_repeats: bool = False,
-) -> tuple[Extent, dict[str, float]]:
-    """Returns the result's size and the seconds by phase. Collective."""
+) -> MergeSummary:
+    """Collective."""
     started, output = time.monotonic(), as_output(output, buckets=True)
     shard_bytes = None if shard_size is None else parse_size("--shard-size", shard_size)
     datasets = on_root(comm, "plan", partial(_open, prefixes, output, split))
@@ -212,78 +279,55 @@ def run_merge(
     inputs = on_root(comm, "plan", partial(_inputs, datasets))
     if not allow_repeats:
         on_root(comm, "plan", partial(_refuse_repeats, datasets, inputs))
-    starts = list(accumulate((each.size for each in datasets), Extent.plus, initial=Extent()))
-    dtype = np.dtype("<u2" if all(np.can_cast(each.dtype, "<u2") for each in datasets) else "<i4")
+    job = on_root(
+        comm, "plan", lambda: digest([each.identity() for each in datasets], shard_bytes).hex()
+    )
+    joined = _Joined(comm, datasets, inputs)
 
-    files = files_for(mask=any(each.masked for each in datasets))
-    step = max((shard_bytes or SHARD_BYTES) // dtype.itemsize, 1)  # a bucket's shards, in tokens
+    def is_complete() -> bool:
+        finish_interrupted_commits(work)
+        if not overwrite and finished([output], job):
+            work.settle_unchanged()
+            return True
+        if not overwrite:
+            refuse_existing(work)
+        check_room(work, [output], joined.files, sharded=bool(shard_bytes))
+        return False
 
-    def read(number: int, start: int, stop: int) -> Iterator[Documents]:
-        for batch in datasets[number].batches(start, stop):
-            tokens = narrowed(datasets[number].prefix, batch["tokens"], dtype)
-            batch = batch.having(tokens=tokens, input=batch["input"] + inputs.firsts[number])
-            lacks_mask = MASK in files and not datasets[number].masked
-            yield batch.having(mask=np.ones(len(tokens), np.uint8)) if lacks_mask else batch
-
-    def first_document(rank: int) -> int:
-        """Ranks share the documents evenly by tokens."""
-        token = starts[-1].tokens * rank // comm.size
-        if is_url(output):  # a shard has the documents that start in its range of tokens
-            token = min(-(-token // step) * step, starts[-1].tokens)
-            if 0 < token < starts[-1].tokens:
-                number, inside, _ = next(overlaps([s.tokens for s in starts], token - 1, token))
-                return starts[number].documents + datasets[number].document_at(inside) + 1
-        for number, inside, _ in overlaps(
-            [s.tokens for s in starts], token, min(token + 1, starts[-1].tokens)
-        ):
-            return rank and starts[number].documents + datasets[number].document_at(inside)
-        return starts[-1].documents
-
-    def runs() -> Iterator[Run]:
-        mine = first_document(comm.rank), first_document(comm.rank + 1)
-        for number, start, stop in overlaps([each.documents for each in starts], *mine):
-            low, high = datasets[number].extent_at(start), datasets[number].extent_at(stop)
-            yield Run(starts[number].plus(low), high.minus(low), partial(read, number, start, stop))
-
-    def numbered() -> Iterator[tuple[int, Documents]]:
-        for at, batch in (placed for run in runs() for placed in run.batches()):
-            tokens = np.minimum(batch.bounds()[2][:-1] + at.tokens, starts[-1].tokens - 1)
-            yield from by_shard(batch, tokens // step)
+    def write() -> Stored:
+        size, dtype, files = joined.size, joined.dtype, joined.files
+        if not work.remote:
+            return merge_runs(work, output, joined.runs, size, dtype, shard_bytes, files)
+        batches = joined.by_shard(max((shard_bytes or SHARD_BYTES) // dtype.itemsize, 1))
+        phase = Phase(comm, "write", size.tokens * dtype.itemsize)
+        return Stored(write_shards(work, phase, output, batches, dtype, files))
 
     def publish() -> None:
-        options = {each.manifest.options if each.manifest else None for each in datasets}
-        same = options.pop() if len(options) == 1 else None
-        # Its parts may repeat each other, and their hashes are not carried over.
-        facts = tokenizer, same and replace(same, dedup=False), _counts(datasets)
-        manifest = Manifest(dtype.name, *starts[-1], *facts, shards, checksum, inputs.facts)
-        first = read_run(datasets[0].prefix) if tokenizer else {}
-        run = {name: first.get(name) for name in ("tokenizer", "preset", "merges", "lowercase")}
-        if same and same.chat:  # the options hold the template's hash, so any copy will do
-            chats = (read_run(each.prefix).get("chat") for each in datasets)
-            run["chat"] = next(filter(None, chats), None)
-        run |= as_run_facts(inputs.records)
-        if not write_stream(
-            skipped := work.staged(output + SKIPPED), _skip_lists(datasets, inputs)
-        ):
-            remove(skipped)
-        if work.remote:
-            commits[0].publish({output: manifest}, run)
+        manifest = Manifest(
+            joined.dtype.name,
+            *joined.size,
+            tokenizer=tokenizer,
+            options=_options(datasets),
+            counts=_counts(datasets),
+            shards=stored.shards,
+            origins_checksum=stored.origins_checksum,
+            inputs=inputs.facts,
+        )
+        run = _run_facts(datasets, inputs, manifest, job)
+        if commit:
+            commit.publish({output: manifest}, run)
         else:
-            publishing.publish(work, {output: manifest}, run, overwrite=overwrite)
+            commit_by_rename(work, {output: manifest}, run, overwrite=overwrite)
 
     with Workspace(comm, output, manifests_of([output]), merge=merge) as work:
         with Phase(comm, "plan"):
-            commits = [Commit(work, [output])] if work.remote and comm.rank == 0 else []
-        if not overwrite:
-            on_root(comm, "plan", partial(publishing.refuse_existing, work))
-        sharded = bool(shard_bytes)
-        on_root(comm, "plan", lambda: publishing.check_room(work, [output], files, sharded=sharded))
-        # New checksums must not vouch for old damage.
-        check_blocks(comm, [each for each in datasets if each.manifest], ids=False)
-        if work.remote:
-            phase = Phase(comm, "write", starts[-1].tokens * dtype.itemsize)
-            shards, checksum = write_shards(work, phase, output, numbered(), dtype, files), ""
-        else:
-            shards, checksum = merge_runs(work, output, runs, starts[-1], dtype, shard_bytes, files)
-        on_root(comm, "publish", publish)
-    return starts[-1], {**comm.seconds, "total": time.monotonic() - started}
+            commit = CommitByManifest(work, [output]) if work.remote and comm.rank == 0 else None
+        if not (complete := on_root(comm, "plan", is_complete)):
+            # New checksums must not vouch for old damage.
+            check_blocks(comm, [each for each in datasets if each.manifest], ids=False)
+            stored = write()
+            stage_skip_list(work, output, _skip_lists(datasets, inputs))
+            on_root(comm, "publish", publish)
+    return MergeSummary(
+        joined.size, {**comm.seconds, "total": time.monotonic() - started}, complete
+    )

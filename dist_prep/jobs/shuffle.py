@@ -1,11 +1,10 @@
 """The shuffle job: JSONL in, one shuffled JSONL and its index out."""
 
-import operator
 import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -13,38 +12,37 @@ import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.exchange import Bucket, reorder
+from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import write_shared
-from dist_prep.errors import InputError, UsageError, check_choice
+from dist_prep.errors import InputError, UsageError
 from dist_prep.formats import jsonl_index, receipt, shuffle_mark
-from dist_prep.formats.items import ITEM_COST, Items
 from dist_prep.formats.jsonl_index import Stamp
-from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import FaultBatch, LineBatch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.counting import count_all
 from dist_prep.inputs.indexing import with_sound_indexes
-from dist_prep.inputs.names import Choice
-from dist_prep.inputs.readers import MAX_RECORD, Reading
+from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.inputs.survey import list_inputs, members_chosen
-from dist_prep.jobs.exchange import Bucket, reorder
-from dist_prep.jobs.options import (
-    LEAST_MEMORY,
-    MEMORY,
+from dist_prep.jobs.paths import (
     as_folder,
     as_output,
     as_paths,
     as_root,
-    parse_size,
 )
-from dist_prep.jobs.output.publishing import replacement_test
-from dist_prep.jobs.output.workspace import Workspace, already_there
+from dist_prep.options import DECLARED, MAX_RECORD, MEMORY, Options
+from dist_prep.output.room import replacement_test
+from dist_prep.output.work_folder import Workspace, already_there
 from dist_prep.permutation import Permutation
+from dist_prep.ragged import edges
+from dist_prep.recipe.steps import reading_for
+from dist_prep.storage import store
 from dist_prep.storage.files import File, Write, write_file
-from dist_prep.storage.paths import StrPath, is_url, real
+from dist_prep.storage.paths import StrPath, real
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,6 @@ class ShuffleSettings:
     merge: str
 
     def __post_init__(self) -> None:
-        check_choice("--quoting", self.reading.quoting or "on", "on", "off")
-        check_choice("--merge", self.merge, "auto", "parallel", "serial")
         if self.output.lower().endswith((".gz", ".zst", ".xz", ".bz2", ".parquet", ".idx")):
             raise UsageError(
                 f"-o {self.output}: shuffle writes plain JSONL. End the name in .jsonl."
@@ -87,7 +83,9 @@ def _inputs_from(output: str, catalog: Catalog) -> dict[str, int]:
 
     def relative(path: str) -> str:
         parent, name = os.path.split(path)
-        return path if is_url(path) else os.path.relpath(f"{real_folder(parent)}/{name}", folder)
+        return (
+            path if store.is_far(path) else os.path.relpath(f"{real_folder(parent)}/{name}", folder)
+        )
 
     return {relative(item.path): item.stamp.size for item in catalog}
 
@@ -198,13 +196,17 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
         File(path + ".idx", "create").resize(jsonl_index.offset_place(size, records))
 
     def publish() -> None:
+        with File(path) as file, File(path + ".idx", "write") as index:
+            stamp = _stamp(file)
+            index.write(0, jsonl_index.header(stamp, records))
+            index.sync()
         listing = receipt.Receipt(
-            {os.path.basename(path): size}, job, _inputs_from(s.output, catalog)
+            {os.path.basename(path): size},
+            job=job,
+            sample=f"{stamp.sample:016x}",
+            shuffled_from=_inputs_from(s.output, catalog),
         )
         write_file(receipt.of_file(path), listing.to_bytes())
-        with File(path) as file, File(path + ".idx", "write") as index:
-            index.write(0, jsonl_index.header(_stamp(file), records))
-            index.sync()
         # With no shuffled file in place, only an old index or receipt can be in the way.
         work.publish(overwrite=s.overwrite or not os.path.exists(s.output))
 
@@ -254,22 +256,16 @@ def shuffle(
 
     The order depends only on the seed and the number of records. `comm` is as for `encode`.
     """
+    options = Options.of(**{name: value for name, value in locals().items() if name in DECLARED})
     settings = ShuffleSettings(
-        as_paths(inputs),
-        as_output(output, "shuffled.jsonl"),
-        operator.index(seed),
-        parse_size("--memory", memory, LEAST_MEMORY),
-        as_folder(scratch),
-        Reading(
-            (),
-            parse_size("--max-record-size", max_record_size),
-            as_folder(index_dir),
-            choice=Choice.of(split, include, exclude),
-            serial=merge == "serial",
-            quoting=quoting,
-        ),
-        as_root(data_root),
-        overwrite,
-        merge,
+        inputs=as_paths(inputs),
+        output=as_output(output, "shuffled.jsonl"),
+        seed=options.seed,
+        memory=options.memory,
+        scratch=as_folder(options.scratch),
+        reading=replace(reading_for(options, []), index_dir=as_folder(options.index_dir)),
+        data_root=as_root(options.data_root),
+        overwrite=options.overwrite,
+        merge=options.merge,
     )
     return run_shuffle(adopt(comm), settings)

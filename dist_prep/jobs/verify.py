@@ -60,7 +60,8 @@ def check_blocks(comm: Communicator, datasets: Sequence[Dataset], *, ids: bool) 
                 sums[firsts[number] + region] += found
                 listed = regions[number][region].first + block
                 if stored and listed < stored.blocks and found != stored.checksum(listed):
-                    bad += [(number, region, block)] * (len(bad) < 1000)
+                    if len(bad) < 1000:
+                        bad.append((number, region, block))
                 elif ids and regions[number][region].file is TOKENS:
                     _check_ids(dataset, regions[number][region], block, data)
                 phase.tick(len(data))
@@ -99,7 +100,8 @@ def _judge(dataset: Dataset, group: int, totals: list[int], blocks: list[tuple[i
         span = start * BLOCK, min(stop * BLOCK, regions[region].size)
         places.append(f"{regions[region].path}, {_documents(dataset, regions[region], *span)}")
     if places:
-        more = f"; and {len(stretches) - _LISTED} or more other places" * (len(stretches) > _LISTED)
+        unlisted = len(stretches) - _LISTED
+        more = f"; and {unlisted} or more other places" if unlisted > 0 else ""
         raise FormatError(
             f"damaged, or from another run: {'; '.join(places)}{more}. Restore it from a copy, "
             "or make it again."

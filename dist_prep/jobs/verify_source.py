@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,12 +14,13 @@ from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import InputFacts
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.file_formats import FORMATS
+from dist_prep.inputs.files.names import ALL_FILES, Choice
 from dist_prep.inputs.indexing import ensure_indexes
-from dist_prep.inputs.names import ALL_FILES, Choice
-from dist_prep.inputs.readers import FORMATS, NO_LIMIT, Reading
+from dist_prep.inputs.readers import NO_LIMIT, Reading
 from dist_prep.inputs.survey import survey
-from dist_prep.recipe.recipe import fields_read
 from dist_prep.recipe.recorded import recorded_recipe, tokenizer_files
+from dist_prep.recipe.steps import reading_for
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute
 
@@ -52,7 +54,7 @@ def verify_source(
 ) -> tuple[int, str]:
     """Encode a sample again on the reference. Returns (documents, library). Collective."""
     manifest = dataset.manifest
-    if not manifest or not manifest.tokenizer or not (options := manifest.options):
+    if not manifest or not manifest.tokenizer or not (made_with := manifest.made_with):
         raise UsageError(
             f"{dataset.prefix}: --source needs a dataset that `encode` wrote, or a merge of such "
             "with the same options."
@@ -61,18 +63,10 @@ def verify_source(
     paths = on_root(comm, "source", lambda: dataset.input_paths(data_root))
     checked, count = 0, min(SAMPLE, manifest.documents)
     with Phase(comm, "source") as phase:
-        recipe = recorded_recipe(dataset, files, map)
+        options = replace(made_with, map=map, index_dir=index_dir, max_record_size=NO_LIMIT)
+        recipe = recorded_recipe(dataset, files, options)
         choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
-        keys = fields_read([options])
-        reading = Reading(
-            keys,
-            NO_LIMIT,
-            index_dir,
-            options.text_unit,
-            choice,
-            whole=bool(options.map),
-            quoting=options.quoting,
-        )
+        reading = replace(reading_for(options, recipe.steps), choice=choice)
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
             item, line = dataset.origins_of(number, number + 1)[0].tolist()
@@ -85,7 +79,7 @@ def verify_source(
                 paths[item], manifest.inputs[item], reading, sorted(left), phase.tick
             ):
                 batch = batch.take(np.isin(batch.lines, list(left)))
-                made = recipe.apply(batch, skip_errors=True)[0].documents
+                made = recipe.apply(batch, skip_errors=True).keys[0].documents
                 for at, line in enumerate(batch.lines.tolist()):
                     number = left.pop(line)
                     one, span = made.take(np.array([at])), dataset.span(number)

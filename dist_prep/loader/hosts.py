@@ -1,5 +1,6 @@
 """Noticing that a trainer is reading a loader without its adapter, and refusing a wrong resume."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ SEEK = "To go on from this checkpoint, first call loader.seek(N), where N rows w
 
 
 def _callers() -> Iterator[tuple[str, FrameType]]:
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     while frame := frame and frame.f_back:
         yield str(frame.f_globals.get("__name__")), frame
 

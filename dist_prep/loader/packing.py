@@ -10,11 +10,11 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.errors import UsageError, check_choice
-from dist_prep.formats.ragged import edges
 from dist_prep.loader import best_fit
 from dist_prep.loader.sources.base import Listed, Piece, Source
 from dist_prep.loader.sources.scans import scanned
 from dist_prep.permutation import draw
+from dist_prep.ragged import edges
 
 PACKINGS = ("concat", "pad", "best-fit")
 Key = tuple[int | str, ...]
@@ -42,13 +42,15 @@ class Rows(ABC):
     _saved_as: str  # its name in saved states
 
     def __init__(self, source: Source, seq_len: int) -> None:
-        self.source, self.seq_len, self._tokenizer = source, seq_len, source._tokenizer
+        self.source = source
+        self.seq_len = seq_len
+        self.source_traits = source.source_traits
 
     def fingerprint(self) -> str:
         return f"{self.source.fingerprint()} {self._saved_as}"
 
-    def _as_saved(self, fingerprint: str) -> "Rows":
-        source = self.source._as_saved(fingerprint.partition(" ")[0])
+    def as_saved(self, fingerprint: str) -> "Rows":
+        source = self.source.as_saved(fingerprint.partition(" ")[0])
         return self if source is self.source else type(self)(source, self.seq_len)
 
     @abstractmethod
@@ -82,7 +84,7 @@ class Concat(Rows):
 
     def __init__(self, source: Source, seq_len: int, *, padded: bool = False) -> None:
         super().__init__(source, seq_len)
-        self._size, self._padded = source._tokens(), padded
+        self._size, self._padded = source.joined_size(), padded
 
     def __len__(self) -> int:
         return (max(self._size - 1, 0) + (self.seq_len - 1) * self._padded) // self.seq_len
@@ -90,9 +92,9 @@ class Concat(Rows):
     def read(self, row: int, shift: int = 0) -> Row:
         start = row * self.seq_len if self._padded else (row * self.seq_len + shift) % self._size
         stop = start + self.seq_len + 1
-        tokens, pieces = self.source._stretch(start, min(stop, self._size))
+        tokens, pieces = self.source.read_joined(start, min(stop, self._size))
         if stop > self._size and not self._padded:
-            more, others = self.source._stretch(0, stop - self._size)
+            more, others = self.source.read_joined(0, stop - self._size)
             return Row(np.concatenate([tokens, more]), pieces + others)
         return Row(tokens, pieces)
 
@@ -108,11 +110,11 @@ class Pad(Rows):
         return len(self.source)
 
     def read(self, row: int, shift: int = 0) -> Row:
-        return self._slice(row, 0, self.source._length(row))
+        return self._slice(row, 0, self.source.length_of(row))
 
     def _tally(self) -> Tally:
-        used = int(np.minimum(np.diff(self.source._edges), self.seq_len).sum())
-        return Tally(self.source._tokens(), used, self.source._tokens() - used)
+        used = int(np.minimum(np.diff(self.source.joined_edges), self.seq_len).sum())
+        return Tally(self.source.joined_size(), used, self.source.joined_size() - used)
 
 
 class BestFit(Rows):
@@ -132,11 +134,11 @@ class BestFit(Rows):
         """The edges of each remainder's documents, the documents by remainder, and full rows."""
 
         def scan() -> Array:
-            full, rest = np.divmod(np.diff(self.source._edges), self.seq_len)
+            full, rest = np.divmod(np.diff(self.source.joined_edges), self.seq_len)
             counts = np.bincount(rest, minlength=self.seq_len)
             return np.concatenate([edges(counts), np.argsort(rest, kind="stable"), edges(full)])
 
-        table = scanned(self.source._scan_key(f"best-fit {self.seq_len}"), scan)
+        table = scanned(self.source.scan_key(f"best-fit {self.seq_len}"), scan)
         return np.split(table, [self.seq_len + 1, self.seq_len + 1 + len(self.source)])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,7 +152,7 @@ class BestFit(Rows):
         if row < self._full:
             document = int(np.searchsorted(full, row, "right")) - 1
             start = (row - int(full[document])) * self.seq_len
-            return self._slice(document, start, self.source._length(document))
+            return self._slice(document, start, self.source.length_of(document))
         group, pieces = bisect_right(self._firsts, row) - 1, []
         for length, first, each in self._groups[group].slots:
             low, high = classes[length : length + 2].tolist()
@@ -158,12 +160,12 @@ class BestFit(Rows):
             first += (row - self._firsts[group]) * each + (shift * length**3 >> 32)
             for number in range(first, first + each):
                 document = int(by_rest[low + number % (high - low)])
-                stop = self.source._length(document)
+                stop = self.source.length_of(document)
                 pieces.append((document, stop - length, stop))
         return Row(np.concatenate([self.source.read(*piece) for piece in pieces]), pieces)
 
     def _tally(self) -> Tally:
-        lengths, total = np.diff(self.source._edges), self.source._tokens()
+        lengths, total = np.diff(self.source.joined_edges), self.source.joined_size()
         return Tally(total, total, int(lengths[lengths > self.seq_len].sum()))
 
 
@@ -181,7 +183,7 @@ def pack(source: Any, packing: str = "concat", *, seq_len: int) -> Rows:
     if not hasattr(source, "__getitem__") or isinstance(source, str):
         raise UsageError("pack takes what open_source gives for tokenized files, or a sequence.")
     source = source if isinstance(source, Source) else Listed(source)
-    if source._prepacked and packing != "concat":
+    if source.source_traits.prepacked and packing != "concat":
         raise UsageError('a pre-packed source has no document boundaries. Use packing="concat".')
     if packing == "concat":
         return Concat(source, seq_len)

@@ -78,7 +78,7 @@ class NumberedRows(RowReader):
 
 def longer_than(source: Source, length: int) -> int:
     """How many of a source's documents have more tokens than this."""
-    return int(np.count_nonzero(np.diff(source._edges) > length))
+    return int(np.count_nonzero(np.diff(source.joined_edges) > length))
 
 
 class TokenRows(NumberedRows):
@@ -89,15 +89,16 @@ class TokenRows(NumberedRows):
             if isinstance(source, Rows)
             else pack(source, shape.packing, seq_len=shape.seq_len)
         )
-        self.remote = self._rows.source._remote
+        self.remote = self._rows.source.source_traits.remote
         if self._rows.seq_len != shape.seq_len:
             raise UsageError(
                 f"{name!r} is packed for seq_len {self._rows.seq_len}, not {shape.seq_len}."
             )
         if not len(self._rows):
             raise UsageError(
-                f"the source {name!r} has {self._rows.source._tokens()} tokens, too few for one "
-                f'row of {shape.seq_len} + 1. Use a shorter seq_len, more data, or packing="pad".'
+                f"the source {name!r} has {self._rows.source.joined_size()} tokens, too few "
+                f"for one row of {shape.seq_len} + 1. Use a shorter seq_len, more data, or "
+                'packing="pad".'
             )
 
     def size(self) -> int:
@@ -109,7 +110,7 @@ class TokenRows(NumberedRows):
     def cut_notice(self) -> str | None:
         """For conversations, whose later turns make little sense without the first."""
         source, length = self._rows.source, self.shape.seq_len
-        if not source._masked:
+        if not source.source_traits.masked:
             return None
         if isinstance(self._rows, Concat):
             most = f"{min(len(self._rows), len(source)):,} of {len(source):,}"
@@ -161,7 +162,7 @@ class _ChunkRows(RowReader):
 
     def __init__(self, name: str, shape: Shape, source: Chunked, lanes: int) -> None:
         super().__init__(name, shape)
-        if source._prepacked and shape.packing != "concat":
+        if source.source_traits.prepacked and shape.packing != "concat":
             raise UsageError(f'{name!r} has no document boundaries. Use packing="concat".')
         self._source, self._lanes, self._count = source, lanes, source.chunks(lanes)
         self._held: dict[int, tuple[tuple[int, int], _Chunk]] = {}

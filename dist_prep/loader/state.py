@@ -17,7 +17,7 @@ from dist_prep.loader.mix import Mix
 from dist_prep.loader.row_readers import Cursor
 from dist_prep.loader.stream import Cursors
 
-VERSION = 2  # a state whose seq_len has never changed says 1
+VERSION = 2
 SHARED = "loader"
 
 
@@ -63,11 +63,11 @@ def dump(
     read_ahead_by: str | None,
 ) -> dict[str, str]:
     listed = [{"start": each.start, "stop": each.stop, "weights": each.weights} for each in phases]
-    shared = {"version": 1, "sample": sample, **vars(identity), "phases": listed}
+    shared = {"version": VERSION, "sample": sample, **vars(identity), "phases": listed}
     if read_ahead_by:  # a trainer without its adapter, so the position may be past its own
         shared["read_ahead_by"] = read_ahead_by
     if extension.sample or extension.offsets:
-        shared |= {"version": VERSION, "extension": extension}
+        shared["extension"] = extension
     state = {SHARED: json.dumps(shared, sort_keys=True)}
     for lane in next(iter(cursors.values()), ()):
         mine = {name: lanes[lane] for name, lanes in cursors.items()}
@@ -116,10 +116,8 @@ def tokenizer_hash(facts: TokenizerFacts | None) -> str | None:
 def _check(old: Identity, new: Identity, tokenizers: Sequence[TokenizerFacts]) -> None:
     for name, value in new.settings.items():
         if old.settings[name] != value:
-            advice = "Restore it, or pass new_seq_len=True to load_state_dict." * (
-                name == "seq_len"
-            )
-            raise _changed(name, old.settings[name], value, advice)
+            advice = "Restore it, or pass new_seq_len=True to load_state_dict."
+            raise _changed(name, old.settings[name], value, advice if name == "seq_len" else "")
     if (
         old.tokenizer
         and new.tokenizer

@@ -42,7 +42,7 @@ class Sample(NamedTuple):
 
 
 def _location(name: str, served: Served) -> Location:
-    spans = [Span(*served.source._origin(n), start, stop) for n, start, stop in served.row.pieces]
+    spans = [Span(*served.source.origin_of(n), start, stop) for n, start, stop in served.row.pieces]
     return Location(name, served.epoch, spans)
 
 
@@ -173,12 +173,16 @@ class Stream:
             served = reader.take(number % self.lanes, cursors[reader.name])
             moved = reader.name, cursors[reader.name][number % self.lanes]
         starts, at = [], 0
-        for _, start, stop in () if served.source._prepacked else served.row.pieces[:-1]:
+        for _, start, stop in (
+            () if served.source.source_traits.prepacked else served.row.pieces[:-1]
+        ):
             starts.append(at := at + stop - start)
-        if served.source._prepacked and self.split_at is not None:
+        if served.source.source_traits.prepacked and self.split_at is not None:
             starts = (np.flatnonzero(served.row.tokens[:-1] == self.split_at) + 1).tolist()
         location = _location(reader.name, served) if self.chunked else None
-        mask = served.source._mask(served.row.pieces) if served.source._masked else None
+        mask = (
+            served.source.mask_of(served.row.pieces) if served.source.source_traits.masked else None
+        )
         return Sample(number, served.row.tokens, starts, location, moved, mask)
 
     def locate(self, sample: int) -> Location:

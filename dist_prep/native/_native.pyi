@@ -1,35 +1,12 @@
 from collections.abc import Callable
 
 from dist_prep.arrays import Array, Bytes
+from dist_prep.native.tables import Tables
 
 PADDING: int
 
 class Kernel:
-    def __new__(
-        cls,
-        vocab_size: int,
-        unknown: int,
-        width: int,
-        prefix: int,
-        merges: Array,
-        byte_ids: Array,
-        char_ids: Array,
-        pair_cuts: Array,
-        pieces: Array,
-        piece_edges: Array,
-        whole_ids: Array,
-        raw_literals: Array,
-        raw_literals_edges: Array,
-        raw_literals_ids: Array,
-        normalized_literals: Array,
-        normalized_literals_edges: Array,
-        normalized_literals_ids: Array,
-        steps: Array,
-        cut_tables: bytes,
-        classes: Array,
-        classify: Callable[[int], None],
-        /,
-    ) -> Kernel: ...
+    def __new__(cls, tables: Tables, classify: Callable[[int], None], /) -> Kernel: ...
     def room(self, size: int, texts: int, /) -> int: ...
     def encode(
         self, data: Array, starts: Array, stops: Array, out: Array, lengths: Array, /

@@ -4,14 +4,21 @@
 /* Returns the count of records, which may be more than there was room for. */
 size_t find_records(const u8 *text, size_t size, int64_t base, int at_line_start, int64_t *starts,
                     size_t room, size_t *newlines) {
-    size_t count = 0, lines = 0;
+    size_t count = 0;
+    size_t lines = 0;
     for (const u8 *at = text, *end = text + size; at < end; at++, lines++, at_line_start = 1) {
         if (at_line_start) {
             const u8 *line = at;
-            while (at < end && (*at == ' ' || *at == '\t' || *at == '\r')) at++;
-            if ((at == end || *at != '\n') && count++ < room) starts[count - 1] = base + (line - text);
+            while (at < end && (*at == ' ' || *at == '\t' || *at == '\r')) {
+                at++;
+            }
+            if ((at == end || *at != '\n') && count++ < room) {
+                starts[count - 1] = base + (line - text);
+            }
         }
-        if (!(at = memchr(at, '\n', end - at))) break;
+        if (!(at = memchr(at, '\n', end - at))) {
+            break;
+        }
     }
     *newlines = lines;
     return count;
@@ -21,10 +28,19 @@ size_t find_records(const u8 *text, size_t size, int64_t base, int at_line_start
 int gather(const u8 *from, size_t size, const int64_t *starts, const int64_t *sizes, size_t count,
            u8 *to, size_t room) {
     for (size_t i = 0; i < count; i++) {
-        u64 start = starts[i], length = sizes[i];
-        if (start > size || length > size - start || length > room) return 0;
-        if (i + 8 < count && (u64)starts[i + 8] < size) __builtin_prefetch(from + starts[i + 8]);
-        if (length) memcpy(to, from + start, length), to += length, room -= length;
+        u64 start = starts[i];
+        u64 length = sizes[i];
+        if (start > size || length > size - start || length > room) {
+            return 0;
+        }
+        if (i + 8 < count && (u64)starts[i + 8] < size) {
+            __builtin_prefetch(from + starts[i + 8]);
+        }
+        if (length) {
+            memcpy(to, from + start, length);
+            to += length;
+            room -= length;
+        }
     }
     return 1;
 }

@@ -1,4 +1,5 @@
-/* The units that the cache lacks: gathering them, encoding them together, and keeping the result. */
+/* The units that the cache lacks: gathering them, encoding them together, and keeping the result.
+ */
 #include "cache.h"
 
 /* A short unit with many tokens has a Short under this changed key, and is kept as a Long. */
@@ -9,43 +10,59 @@ INLINE int same_long(const Key *a, const Key *b) {
 }
 
 /* A miss's length and kind. */
-INLINE int label_of(const Miss *miss) { return miss->key[miss->line ? 0 : 3][1] >> 56; }
+INLINE int label_of(const Miss *miss) {
+    return label_in(miss->key[miss->line ? 0 : 3]);
+}
 
 void cache_prepare(Cache *c) {
-    for (int unsplit = 0; unsplit < 2; unsplit++)
+    for (int unsplit = 0; unsplit < 2; unsplit++) {
         for (u64 length = 0; length <= 16; length++) {
             memset(&c->key_parts[unsplit][length].keep, 0xff, length % 16);
-            c->key_parts[unsplit][length].add[1] = (length | unsplit * UNSPLIT) << 56;
+            c->key_parts[unsplit][length].add = labelled(length | (unsplit ? UNSPLIT : MERGEABLE));
         }
+    }
 }
 
 INLINE Long *entry_of(Cache *c, const Key *key) {
     u64 hash = 0;
-    for (int i = 0; i < 4; i++) hash += fold(key[i][0] + i, key[i][1]);
+    for (int i = 0; i < 4; i++) {
+        hash += fold(key[i][0] + i, key[i][1]);
+    }
     Long *entry = c->longs + (hash >> (64 - LONG_BITS));
-    __builtin_prefetch(entry->key), __builtin_prefetch(entry->value);
+    __builtin_prefetch(entry->key);
+    __builtin_prefetch(entry->value);
     return entry;
 }
 
 u8 *leave_gap(Kernel *k, const u8 *unit, size_t size, Key key, Short *line, u8 *to) {
     Cache *c = k->cache;
-    const int kind = key[1] >> 56 & UNSPLIT;
+    const int kind = label_in(key) & UNSPLIT;
     /* Chinese and the like gain from being cut further. */
-    if (size >= FEW || (kind == UNSPLIT && size > 15 && unit[size - 3] >= 0xe0)) return encode_long(k, unit, size, kind, to);
+    if (size >= FEW || (kind == UNSPLIT && size > 15 && unit[size - 3] >= 0xe0)) {
+        return encode_long(k, unit, size, kind, to);
+    }
+    assert(c->miss_count < MOST_MISSES && c->gap_count < MOST_GAPS);
     Miss *miss = c->misses + c->miss_count;
-    miss->key[0] = key, miss->key[1] = miss->key[2] = miss->key[3] = (Key){0};
-    miss->line = size > 15 ? NULL : line, miss->entry = NULL;
+    miss->key[0] = key;
+    miss->key[1] = miss->key[2] = miss->key[3] = (Key){0};
+    miss->line = size > 15 ? NULL : line;
+    miss->entry = NULL;
     if (size > 15) {
         memcpy(miss->key, unit, 64);
         for (size_t i = 1; i < 4; i++) {
             const Key last = miss->key[i] & c->key_parts[0][size % 16].keep;
             miss->key[i] = i < size / 16 ? miss->key[i] : i == size / 16 ? last : (Key){0};
         }
-        miss->key[3][1] |= (u64)(size | kind) << 56;
+        miss->key[3] |= labelled(size | kind);
     }
-    if (size > 15 || same(line[0].key, key | MANY) | same(line[1].key, key | MANY)) miss->entry = entry_of(c, miss->key);
-    u8 *recent = c->recent + (miss->line ? (uintptr_t)line / 64 : (uintptr_t)miss->entry / 128) % RECENT;
-    if (*recent >= c->miss_count || !same_long(c->misses[*recent].key, miss->key)) *recent = c->miss_count++;
+    if (size > 15 || same(line[0].key, key | MANY) | same(line[1].key, key | MANY)) {
+        miss->entry = entry_of(c, miss->key);
+    }
+    u8 *recent =
+        c->recent + (miss->line ? (uintptr_t)line / 64 : (uintptr_t)miss->entry / 128) % RECENT;
+    if (*recent >= c->miss_count || !same_long(c->misses[*recent].key, miss->key)) {
+        *recent = c->miss_count++;
+    }
     c->gaps[c->gap_count++] = (Gap){to, c->size, c->misses + *recent};
     return c->miss_count == MOST_MISSES || c->gap_count == MOST_GAPS ? settle(k, to) : to;
 }
@@ -53,55 +70,82 @@ u8 *leave_gap(Kernel *k, const u8 *unit, size_t size, Key key, Short *line, u8 *
 static void keep(Cache *c, Miss *miss, int width) {
     const u8 *tokens = c->tokens + miss->start;
     const int fits = miss->size <= (width == 2 ? 14 : 20);
-    if (miss->size > 63) return;
+    if (miss->size > sizeof miss->entry->tokens) {
+        return;
+    }
     if (!miss->entry) {
         Short *line = miss->line;
         line[1] = line[0];
         line->key = fits ? miss->key[0] : miss->key[0] | MANY;
         memcpy(line->value, tokens, 16);
-        for (int i = 1; width == 4 && i < 5; i++) memcpy(line->value + 3 * i, tokens + 4 * i, 4);
-        line->value[15] = miss->size;
-        if (fits) return;
+        for (int i = 1; width == 4 && i < 5; i++) {
+            memcpy(line->value + 3 * i, tokens + 4 * i, 4);
+        }
+        line->size = miss->size;
+        if (fits) {
+            return;
+        }
         miss->entry = entry_of(c, miss->key);
     }
     memcpy(miss->entry->key, miss->key, 64);
     memcpy(miss->entry->value, tokens, 64);
-    miss->entry->value[63] = miss->size;
+    miss->entry->size = miss->size;
 }
 
 /* Encodes as many of the misses as fit the batch, and returns how many that is. */
 static u32 encode_some(Kernel *k, Miss **misses, u32 count, u32 *used) {
     Cache *c = k->cache;
     Batch *batch = &c->batch;
-    struct { const u8 *text; u64 tag; u32 size; } pieces[BATCH_ROOM / 16];
-    u32 taken = 0, listed = 0;
+    struct {
+        const u8 *text;
+        u64 tag;
+        u32 size;
+    } pieces[BATCH_ROOM / 16];
+    u32 taken = 0;
+    u32 listed = 0;
     for (u32 room = BATCH_ROOM; taken < count; taken++) {
         Miss *miss = misses[taken];
         const u8 *text = (const u8 *)miss->key;
         const int unsplit = label_of(miss) & UNSPLIT;
         u8 sizes[FEW];
         sizes[0] = label_of(miss) & ~UNSPLIT;
-        const u32 size = sizes[0], some = unsplit ? split_sizes(k, text, size, sizes) : 1;
+        const u32 size = sizes[0];
+        const u32 some = unsplit ? split_sizes(k, text, size, sizes) : 1;
         const u32 needed = 16 * some + (size - some) / 16 * 16;
-        if (needed > room) break;
-        room -= needed, miss->first = listed, miss->last = listed + some;
+        if (needed > room) {
+            break;
+        }
+        room -= needed;
+        miss->first = listed;
+        miss->last = listed + some;
         for (u32 i = 0; i < some; text += sizes[i++], listed++) {
-            pieces[listed].text = text, pieces[listed].size = sizes[i];
-            pieces[listed].tag = unsplit && k->whole.slots && sizes[i] > 1 ? vocabulary_tag(&k->whole, text, sizes[i]) : 0;
+            pieces[listed].text = text;
+            pieces[listed].size = sizes[i];
+            pieces[listed].tag = unsplit && k->whole.slots && sizes[i] > 1
+                                     ? vocabulary_tag(&k->whole, text, sizes[i])
+                                     : 0;
         }
     }
     batch->count = batch->used = batch->asking = 0;
     for (u32 n = 0; n < listed; n++) {
-        int64_t whole = pieces[n].tag ? vocabulary_find(&k->whole, pieces[n].text, pieces[n].tag) : -1;
-        if (whole >= 0) batch_add_token(batch, whole);
-        else batch_add(&k->merges, batch, pieces[n].text, pieces[n].size);
+        int64_t whole =
+            pieces[n].tag ? vocabulary_find(&k->whole, pieces[n].text, pieces[n].tag) : -1;
+        if (whole >= 0) {
+            batch_add_token(batch, whole);
+        } else {
+            batch_add(&k->merges, batch, pieces[n].text, pieces[n].size);
+        }
     }
     vector->merge_batch(&k->merges, batch);
     for (u32 i = 0; i < taken; i++) {
         u8 *to = c->tokens + *used;
-        for (u32 n = misses[i]->first; n < misses[i]->last; n++) to = batch_put(&k->merges, batch, n, to);
-        misses[i]->start = *used, misses[i]->size = to - c->tokens - *used;
+        for (u32 n = misses[i]->first; n < misses[i]->last; n++) {
+            to = batch_put(&k->merges, batch, n, to);
+        }
+        misses[i]->start = *used;
+        misses[i]->size = to - c->tokens - *used;
         *used += misses[i]->size;
+        assert(*used + PADDING <= sizeof c->tokens);
     }
     return taken;
 }
@@ -110,25 +154,38 @@ static u32 encode_some(Kernel *k, Miss **misses, u32 count, u32 *used) {
 u8 *settle(Kernel *k, u8 *to) {
     Cache *c = k->cache;
     Miss *unknown[MOST_MISSES];
-    u32 count = 0, used = 0, added = 0;
+    u32 count = 0;
+    u32 used = 0;
+    u32 added = 0;
     for (Miss *miss = c->misses; miss < c->misses + c->miss_count; miss++) {
         if (miss->entry && same_long(miss->entry->key, miss->key)) {
             memcpy(c->tokens + used, miss->entry->value, 64);
-            miss->start = used, used += miss->size = miss->entry->value[63];
+            miss->start = used;
+            miss->size = miss->entry->size;
+            used += miss->size;
         } else {
             unknown[count++] = miss;
         }
     }
-    for (u32 done = 0; done < count;) done += encode_some(k, unknown + done, count - done, &used);
-    for (u32 i = 0; i < count; i++) keep(c, unknown[i], k->merges.width);
-    for (Gap *gap = c->gaps; gap < c->gaps + c->gap_count; gap++) added += gap->miss->size, *gap->size += gap->miss->size;
-    u8 *const end = to + added, *moved = end;
+    for (u32 done = 0; done < count;) {
+        done += encode_some(k, unknown + done, count - done, &used);
+    }
+    for (u32 i = 0; i < count; i++) {
+        keep(c, unknown[i], k->merges.width);
+    }
+    for (Gap *gap = c->gaps; gap < c->gaps + c->gap_count; gap++) {
+        added += gap->miss->size;
+        *gap->size += gap->miss->size;
+    }
+    u8 *const end = to + added;
+    u8 *moved = end;
     for (Gap *gap = c->gaps + c->gap_count; gap-- > c->gaps; to = gap->place) {
         moved -= to - gap->place;
         memmove(moved, gap->place, to - gap->place);
         moved -= gap->miss->size;
         memcpy(moved, c->tokens + gap->miss->start, gap->miss->size);
     }
-    c->miss_count = c->gap_count = 0, c->opened += added;
+    c->miss_count = c->gap_count = 0;
+    c->opened += added;
     return end;
 }

@@ -12,11 +12,41 @@
 #define MOST_GAPS 512
 #define RECENT 2048
 
-/* A key's last byte is its length and its kind, and a value's is its tokens' size in the output.
- * A Short keeps a token of four bytes in three. */
+/* A key is a unit's bytes, and ends in a label: the unit's length and kind. `size` is that of the
+ * tokens in the output. A Short keeps a token of four bytes in three. */
 typedef u64 Key __attribute__((vector_size(16)));
-typedef struct { Key key; u8 value[16]; } Short;
-typedef struct { Key key[4]; u8 value[64]; } Long;
+typedef struct {
+    Key key;
+    union {
+        u8 value[16]; /* copied as one block */
+        struct {
+            u8 tokens[15];
+            u8 size;
+        };
+    };
+} Short;
+typedef struct {
+    Key key[4];
+    union {
+        u8 value[64];
+        struct {
+            u8 tokens[63];
+            u8 size;
+        };
+    };
+} Long;
+_Static_assert(2 * sizeof(Short) == 64, "two entries fill one line of the CPU's cache");
+_Static_assert(sizeof(Long) == 128 && sizeof(Key[4]) == FEW, "a Long holds any unit under FEW");
+_Static_assert(MOST_MISSES <= 256, "`recent` holds a miss's number in a byte");
+
+INLINE int label_in(Key key) {
+    return key[1] >> 56;
+}
+
+/* A key of zeros but for its label. */
+INLINE Key labelled(u64 label) {
+    return (Key){0, label << 56};
+}
 
 typedef struct {
     Key key[4];      /* it starts with the text */
@@ -26,7 +56,11 @@ typedef struct {
     u32 start, size; /* of its tokens */
 } Miss;
 
-typedef struct { u8 *place; int64_t *size; const Miss *miss; } Gap;
+typedef struct {
+    u8 *place;
+    int64_t *size;
+    const Miss *miss;
+} Gap;
 
 typedef struct Cache {
     Short shorts[1 << SHORT_BITS][2];
@@ -41,13 +75,18 @@ typedef struct Cache {
     u8 tokens[MOST_MISSES * FEW * 3 * 4 + PADDING];
     /* By length: what to keep of 16 bytes, and by kind what to add. 16 stands for any more, and
      * gives a key that no entry has. */
-    struct { Key keep, add; } key_parts[2][17];
+    struct {
+        Key keep, add;
+    } key_parts[2][17];
 } Cache;
 
-INLINE int same(Key a, Key b) { return !((a[0] ^ b[0]) | (a[1] ^ b[1])); }
+INLINE int same(Key a, Key b) {
+    return !((a[0] ^ b[0]) | (a[1] ^ b[1]));
+}
 
 INLINE Short *line_of(Cache *cache, Key key) {
-    return cache->shorts[(key[0] * 0x9e3779b97f4a7c15u + key[1] * 0xd6e8feb86659fd93u) >> (64 - SHORT_BITS)];
+    return cache->shorts[(key[0] * 0x9e3779b97f4a7c15u + key[1] * 0xd6e8feb86659fd93u) >>
+                         (64 - SHORT_BITS)];
 }
 
 void cache_prepare(Cache *); /* in zeroed memory */

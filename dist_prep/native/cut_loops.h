@@ -1,6 +1,8 @@
 /* Cutting a window of text into units. */
 
-TARGET INLINE u32 NAMED(first_bits)(size_t count) { return LIKELY(count >= SIZE) ? ~0u : (1u << count) - 1; }
+TARGET INLINE u32 NAMED(first_bits)(size_t count) {
+    return LIKELY(count >= SIZE) ? ~0u : (1u << count) - 1;
+}
 
 /* Adds `base` + the place of each bit, eight bits at a time and with no branch. */
 TARGET INLINE Edge *NAMED(put_edges)(Edge *next, Edge base, u32 bits) {
@@ -18,7 +20,8 @@ TARGET INLINE Edge *NAMED(put_edges)(Edge *next, Edge base, u32 bits) {
  */
 TARGET static size_t NAMED(pattern_cuts)(Kernel *k, const u8 *text, size_t from, size_t stop,
                                          size_t size, Edge *edges) {
-    u8 memory[8 + WINDOW + 3 * 64], *groups = memory + 8;
+    u8 memory[8 + WINDOW + 3 * 64];
+    u8 *groups = memory + 8;
     const u8 *window = text + from;
     const size_t length = stop - from;
     V seen = {0};
@@ -28,23 +31,33 @@ TARGET static size_t NAMED(pattern_cuts)(Kernel *k, const u8 *text, size_t from,
         seen |= v;
     }
     const u8 *at = window - 1; /* the window may begin inside a character */
-    while ((*at & 0xc0) == 0x80) at--;
+    while ((*at & 0xc0) == 0x80) {
+        at--;
+    }
     memset(memory, k->ascii_groups[*at & 127], 8);
     const int wide = *at > 0x7f || NAMED(bits)((V)(seen > 0x7f));
-    for (const u8 *last = window + length; wide && at <= last; at += SIZE)
+    for (const u8 *last = window + length; wide && at <= last; at += SIZE) {
         for (u32 leads = NAMED(bits)((V)(NAMED(load)(at) > 0xbf)); leads; leads &= leads - 1) {
-            const u8 *lead = at + __builtin_ctz(leads), *next = lead;
-            if (lead >= text + size) break;
-            u8 group = class_of(k, take_utf8(&next)) >> GROUP_SHIFT & 15, *place = groups + (lead - window);
+            const u8 *lead = at + __builtin_ctz(leads);
+            const u8 *next = lead;
+            if (lead >= text + size) {
+                break;
+            }
+            u8 group = class_of(k, take_utf8(&next)) >> GROUP_SHIFT & 15;
+            u8 *place = groups + (lead - window);
             place[0] = place[1] = place[next - lead - 1] = group; /* only its ends are looked at */
         }
-    if (stop == size) groups[length] = NO_GROUP;
+    }
+    if (stop == size) {
+        groups[length] = NO_GROUP;
+    }
 
     Edge *next = edges;
     for (size_t i = 0; i < length; i += SIZE) {
         V before = NAMED(load)(groups + i - 1), here = NAMED(load)(groups + i);
         V sure = NAMED(lookup16)(k->cuts_after, before) & NAMED(lookup16)(GROUP_BITS, here);
-        sure |= NAMED(lookup16)(k->cuts_ahead, here) & NAMED(lookup16)(GROUP_BITS, NAMED(load)(groups + i + 1));
+        sure |= NAMED(lookup16)(k->cuts_ahead, here) &
+                NAMED(lookup16)(GROUP_BITS, NAMED(load)(groups + i + 1));
         const u32 cuts = NAMED(bits)((V)((sure != 0) & ((NAMED(load)(window + i) & 0xc0) != 0x80)));
         next = NAMED(put_edges)(next, i, cuts & NAMED(first_bits)(length - i));
     }
@@ -53,7 +66,8 @@ TARGET static size_t NAMED(pattern_cuts)(Kernel *k, const u8 *text, size_t from,
 
 TARGET static size_t NAMED(pair_cuts)(Kernel *k, const u8 *text, size_t from, size_t stop,
                                       size_t size, Edge *edges) {
-    const u8 *window = text + from, *table = k->pair_cuts;
+    const u8 *window = text + from;
+    const u8 *table = k->pair_cuts;
     const size_t length = stop - from;
     u8 found[WINDOW];
     for (size_t block = 0; block < length; block += SIZE)
@@ -68,8 +82,11 @@ TARGET static size_t NAMED(pair_cuts)(Kernel *k, const u8 *text, size_t from, si
         const V some = NAMED(load)(found + i);
         const u32 inside = NAMED(first_bits)(length - i);
         u32 cuts = NAMED(bits)((V)(some == 1)) & inside;
-        for (u32 open = NAMED(bits)((V)(some == BY_CHARACTERS)) & inside; open; open &= open - 1)
-            cuts |= is_spanned(k, window + i + __builtin_ctz(open), text, text + size) ? 0 : open & -open;
+        for (u32 open = NAMED(bits)((V)(some == BY_CHARACTERS)) & inside; open; open &= open - 1) {
+            cuts |= is_spanned(k, window + i + __builtin_ctz(open), text, text + size)
+                        ? 0
+                        : open & -open;
+        }
         next = NAMED(put_edges)(next, i, cuts);
     }
     return next - edges;

@@ -4,8 +4,13 @@
 TARGET static void NAMED(merge_batch)(const Merges *merges, Batch *b) {
     const Merges *restrict m = merges;
     Asked *restrict asked = b->asked;
-    u32 busy[BATCH_ROOM / 16], left = 0, count = b->asking;
-    for (u32 n = 0; n < b->count; n++) busy[left] = n, left += b->pieces[n].size > 1;
+    u32 busy[BATCH_ROOM / 16];
+    u32 left = 0;
+    u32 count = b->asking;
+    for (u32 n = 0; n < b->count; n++) {
+        busy[left] = n;
+        left += b->pieces[n].size > 1;
+    }
     while (left) {
         for (u32 i = 0; i < count; i++) {
             asked[i].slot = slot_of(m, asked[i].pair, m->shifts[bucket_of(m, asked[i].pair)]);
@@ -19,23 +24,31 @@ TARGET static void NAMED(merge_batch)(const Merges *merges, Batch *b) {
         }
         u32 still = count = 0;
         for (u32 i = 0; i < left; i++) {
-            const u32 first = b->pieces[busy[i]].first, size = b->pieces[busy[i]].size;
-            int32_t *candidates = b->candidates + first, best = NAMED(least16)(candidates);
+            const u32 first = b->pieces[busy[i]].first;
+            const u32 size = b->pieces[busy[i]].size;
+            int32_t *candidates = b->candidates + first;
+            int32_t best = NAMED(least16)(candidates);
             for (u32 done = 16; !LIKELY(done >= size); done += 16) {
                 int32_t other = NAMED(least16)(candidates + done);
                 best = other < best ? other : best;
             }
-            if (best >= NO_CANDIDATE) continue;
+            if (best >= NO_CANDIDATE) {
+                continue;
+            }
             const u32 at = best & 255;
-            u64 *alive = &b->pieces[busy[i]].alive, after = *alive & ~(u64)1 << at;
+            u64 *alive = &b->pieces[busy[i]].alive;
+            u64 after = *alive & ~(u64)1 << at;
             const u64 before = *alive & (((u64)1 << at) - 1);
             candidates[at] = candidates[__builtin_ctzll(after)] = NO_CANDIDATE;
             *alive ^= after & -after;
             after &= after - 1;
             b->symbols[first + at] = b->results[first + at];
-            const u32 next = __builtin_ctzll(after ? after : 1), previous = 63 - __builtin_clzll(before | 1);
-            asked[count] = ask(b, first, at, next), count += after != 0;
-            asked[count] = ask(b, first, previous, at), count += before != 0;
+            const u32 next = __builtin_ctzll(after ? after : 1);
+            const u32 previous = 63 - __builtin_clzll(before | 1);
+            asked[count] = ask(b, first, at, next);
+            count += after != 0;
+            asked[count] = ask(b, first, previous, at);
+            count += before != 0;
             busy[still++] = busy[i];
         }
         left = still;

@@ -3,45 +3,62 @@
 #include <Python.h>
 #include <sys/mman.h>
 
+#include "buffers.h"
 #include "cache.h"
 
 #define HUGE_PAGE (2 << 20)
-#define MOST_VIEWS 16
 #define KEPT_SCRATCH (16 << 20)
-
-typedef struct { Py_buffer each[MOST_VIEWS]; } Views;
-
-static PyObject *release(Views *views, PyObject *result) {
-    for (int i = 0; i < MOST_VIEWS; i++)
-        if (views->each[i].obj) PyBuffer_Release(views->each + i);
-    return result;
-}
-
-static PyObject *refuse(Views *views, const char *why) {
-    PyErr_SetString(PyExc_ValueError, why);
-    return release(views, NULL);
-}
-
-static Strings strings_of(const Py_buffer *data_and_bounds) {
-    return (Strings){data_and_bounds[0].buf, data_and_bounds[1].buf, data_and_bounds[1].len / 8 - 1};
-}
-
-/* Given data, starts and stops: the slices' bytes in all, or -1 if one lies outside the data. */
-static Py_ssize_t total_size(const Py_buffer *v) {
-    const int64_t *starts = v[1].buf, *stops = v[2].buf;
-    Py_ssize_t total = 0;
-    for (Py_ssize_t i = 0; i < v[1].len / 8; total += stops[i] - starts[i], i++)
-        if (v[1].len != v[2].len || starts[i] < 0 || starts[i] > stops[i] || stops[i] > v[0].len) return -1;
-    return total;
-}
 
 /* ---- The kernel ---- */
 
 typedef struct {
+    StringBuffers texts;
+    Py_buffer ids;
+} LiteralBuffers;
+
+/* The buffers of `Tables` in native/tables.py, which says what each holds. */
+typedef struct {
+    Py_buffer merges, byte_ids, char_ids, pair_cuts, whole_ids, steps, cut_tables, classes;
+    StringBuffers pieces;
+    LiteralBuffers literals[2];
+} Tables;
+
+static const struct {
+    const char *name;
+    size_t offset;
+} TABLE_FIELDS[] = {
+    {"merges", offsetof(Tables, merges)},
+    {"byte_ids", offsetof(Tables, byte_ids)},
+    {"char_ids", offsetof(Tables, char_ids)},
+    {"pair_cuts", offsetof(Tables, pair_cuts)},
+    {"pieces", offsetof(Tables, pieces.data)},
+    {"piece_edges", offsetof(Tables, pieces.edges)},
+    {"whole_ids", offsetof(Tables, whole_ids)},
+    {"raw_texts", offsetof(Tables, literals[RAW].texts.data)},
+    {"raw_edges", offsetof(Tables, literals[RAW].texts.edges)},
+    {"raw_ids", offsetof(Tables, literals[RAW].ids)},
+    {"normalized_texts", offsetof(Tables, literals[NORMALIZED].texts.data)},
+    {"normalized_edges", offsetof(Tables, literals[NORMALIZED].texts.edges)},
+    {"normalized_ids", offsetof(Tables, literals[NORMALIZED].ids)},
+    {"steps", offsetof(Tables, steps)},
+    {"cut_tables", offsetof(Tables, cut_tables)},
+    {"classes", offsetof(Tables, classes)},
+};
+#define TABLE_COUNT (sizeof TABLE_FIELDS / sizeof *TABLE_FIELDS)
+_Static_assert(TABLE_COUNT == sizeof(Tables) / sizeof(Py_buffer), "every table has a name");
+
+typedef struct {
+    u8 ascii_groups[128], cuts_after[16], cuts_ahead[16];
+} CutTables;
+
+typedef struct {
     PyObject_HEAD
     Kernel kernel;
-    Views views; /* the tables, which Python made */
-    PyObject *classify, *failure[3];
+    Tables tables; /* the kernel points into them */
+    PyObject *classify;
+    struct {
+        PyObject *type, *value, *traceback;
+    } failure; /* of `classify` */
     void *mapping;
     size_t mapping_size;
 } KernelObject;
@@ -49,123 +66,240 @@ typedef struct {
 /* Asks Python for the classes of a block of characters. A failure is raised after the call. */
 static void classify(Kernel *k, u32 code) {
     KernelObject *self = (KernelObject *)((char *)k - offsetof(KernelObject, kernel));
-    if (self->failure[0]) return;
+    if (self->failure.type) {
+        return;
+    }
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *result = PyObject_CallFunction(self->classify, "I", code);
-    if (!result) PyErr_Fetch(self->failure, self->failure + 1, self->failure + 2);
+    if (!result) {
+        PyErr_Fetch(&self->failure.type, &self->failure.value, &self->failure.traceback);
+    }
     Py_XDECREF(result);
     PyGILState_Release(state);
 }
 
-static PyObject *finish_call(KernelObject *self, Views *views, Py_ssize_t result) {
+/* A negative `result` means that memory ran out. */
+static PyObject *finish_call(KernelObject *self, Py_ssize_t result) {
     Kernel *k = &self->kernel;
-    if (k->scratch_size > KEPT_SCRATCH) free(k->scratch), k->scratch = NULL, k->scratch_size = 0;
-    if (!self->failure[0]) return release(views, result < 0 ? PyErr_NoMemory() : PyLong_FromSsize_t(result));
-    cache_prepare(memset(k->cache, 0, sizeof(Cache))); /* it may hold units that were split without their classes */
-    PyErr_Restore(self->failure[0], self->failure[1], self->failure[2]);
-    self->failure[0] = NULL;
-    return release(views, NULL);
+    if (k->scratch_size > KEPT_SCRATCH) {
+        free(k->scratch);
+        k->scratch = NULL;
+        k->scratch_size = 0;
+    }
+    if (!self->failure.type) {
+        return result < 0 ? PyErr_NoMemory() : PyLong_FromSsize_t(result);
+    }
+    /* The cache may hold units that were split without their classes. */
+    memset(k->cache, 0, sizeof(Cache));
+    cache_prepare(k->cache);
+    PyErr_Restore(self->failure.type, self->failure.value, self->failure.traceback);
+    self->failure.type = NULL;
+    return NULL;
 }
 
 /* A byte gives at most one token, but a space that is no piece falls back to three. Each stretch
  * may gain a space, and follows a literal of at least one byte. */
 static Py_ssize_t room_for(const Kernel *k, Py_ssize_t size, Py_ssize_t texts) {
     int most = k->merges.char_ids && !k->merges.char_ids[' '] ? 3 : 1;
-    size += k->prefix ? texts + (k->literals[0].texts.count ? size / 2 : 0) : 0;
+    if (k->prefix != PREFIX_NEVER) {
+        size += texts + (k->literals[RAW].texts.count ? size / 2 : 0);
+    }
     return size * most * k->merges.width + PADDING;
 }
 
 static PyObject *Kernel_room(KernelObject *self, PyObject *args) {
-    Py_ssize_t size, texts;
-    if (!PyArg_ParseTuple(args, "nn", &size, &texts)) return NULL;
+    Py_ssize_t size;
+    Py_ssize_t texts;
+    if (!PyArg_ParseTuple(args, "nn", &size, &texts)) {
+        return NULL;
+    }
     return PyLong_FromSsize_t(room_for(&self->kernel, size, texts));
 }
 
 static PyObject *Kernel_encode(KernelObject *self, PyObject *args) {
-    Views views = {0};
-    Py_buffer *v = views.each;
-    if (!PyArg_ParseTuple(args, "y*y*y*w*w*", v, v + 1, v + 2, v + 3, v + 4)) return NULL;
+    struct {
+        Slices texts;
+        Py_buffer out, lengths;
+    } given = {0};
+    Slices *texts = &given.texts;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*w*", &texts->data, &texts->starts, &texts->stops,
+                          &given.out, &given.lengths)) {
+        return NULL;
+    }
     Kernel *k = &self->kernel;
-    const int64_t *starts = v[1].buf, *stops = v[2].buf;
-    const Py_ssize_t count = v[1].len / 8, size = total_size(v);
-    if (size < 0 || v[4].len != v[1].len || v[3].len < room_for(k, size, count))
-        return refuse(&views, "a buffer has the wrong size");
-    u8 *to;
+    const Py_ssize_t count = count_of(&texts->starts);
+    const Py_ssize_t size = total_size(texts);
+    if (size < 0 || count_of(&given.lengths) != count || given.out.len < room_for(k, size, count)) {
+        RELEASE(given);
+        return wrong_size();
+    }
+    u8 *const out = given.out.buf;
+    u8 *end;
     Py_BEGIN_ALLOW_THREADS
-    to = encode_texts(k, v[0].buf, starts, stops, count, v[4].buf, v[3].buf);
+    end = encode_texts(k, texts->data.buf, texts->starts.buf, texts->stops.buf, count,
+                       given.lengths.buf, out);
     Py_END_ALLOW_THREADS
-    return finish_call(self, &views, to ? (to - (u8 *)v[3].buf) / k->merges.width : -1);
+    assert(!end || end - out <= given.out.len - PADDING);
+    const Py_ssize_t tokens = end ? (end - out) / k->merges.width : -1;
+    RELEASE(given);
+    return finish_call(self, tokens);
+}
+
+/* The classes of all the characters beyond ASCII in a text, and perhaps of some within it. */
+static u64 classes_in(Kernel *k, const u8 *at, const u8 *end) {
+    u64 bits = 0;
+    while (at < end) {
+        const int eight_are_ascii = end - at >= 8 && !(load64(at) & 0x8080808080808080u);
+        if (eight_are_ascii) {
+            at += 8;
+        } else {
+            bits |= class_of(k, take_utf8(&at));
+        }
+    }
+    return bits;
 }
 
 static PyObject *Kernel_classes_in(KernelObject *self, PyObject *args) {
-    Views views = {0};
-    Py_buffer *v = views.each;
-    if (!PyArg_ParseTuple(args, "y*y*y*w*", v, v + 1, v + 2, v + 3)) return NULL;
-    if (total_size(v) < 0 || v[3].len != v[1].len) return refuse(&views, "a buffer has the wrong size");
-    const int64_t *starts = v[1].buf, *stops = v[2].buf;
-    for (Py_ssize_t i = 0; i < v[1].len / 8; i++) {
-        u64 bits = 0, word;
-        for (const u8 *at = (u8 *)v[0].buf + starts[i], *end = (u8 *)v[0].buf + stops[i]; at < end;) {
-            if (end - at >= 8 && (memcpy(&word, at, 8), !(word & 0x8080808080808080u))) at += 8;
-            else bits |= class_of(&self->kernel, take_utf8(&at));
-        }
-        ((u64 *)v[3].buf)[i] = bits;
+    struct {
+        Slices texts;
+        Py_buffer out;
+    } given = {0};
+    Slices *texts = &given.texts;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &texts->data, &texts->starts, &texts->stops,
+                          &given.out)) {
+        return NULL;
     }
-    return finish_call(self, &views, 0);
+    if (total_size(texts) < 0 || given.out.len != texts->starts.len) {
+        RELEASE(given);
+        return wrong_size();
+    }
+    const u8 *data = texts->data.buf;
+    const int64_t *starts = texts->starts.buf;
+    const int64_t *stops = texts->stops.buf;
+    u64 *out = given.out.buf;
+    for (Py_ssize_t i = 0; i < count_of(&texts->starts); i++) {
+        out[i] = classes_in(&self->kernel, data + starts[i], data + stops[i]);
+    }
+    RELEASE(given);
+    return finish_call(self, 0);
 }
 
-static int build(KernelObject *self, const Py_buffer *merges) {
+/* The functions that make a kernel return -1 with an exception set, or 0. */
+
+static int read_number(PyObject *tables, const char *name, u32 *number) {
+    PyObject *value = PyObject_GetAttrString(tables, name);
+    if (!value) {
+        return -1;
+    }
+    *number = PyLong_AsUnsignedLongMask(value);
+    Py_DECREF(value);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int read_tables(KernelObject *self, PyObject *tables) {
+    Merges *m = &self->kernel.merges;
+    u32 width;
+    u32 prefix;
+    if (read_number(tables, "vocab_size", &m->vocab_size) ||
+        read_number(tables, "unknown", &m->unknown) || read_number(tables, "width", &width) ||
+        read_number(tables, "prefix", &prefix)) {
+        return -1;
+    }
+    m->width = width;
+    self->kernel.prefix = prefix;
+    for (size_t n = 0; n < TABLE_COUNT; n++) {
+        Py_buffer *buffer = (Py_buffer *)((char *)&self->tables + TABLE_FIELDS[n].offset);
+        PyObject *value = PyObject_GetAttrString(tables, TABLE_FIELDS[n].name);
+        const int failed = !value || PyObject_GetBuffer(value, buffer, PyBUF_SIMPLE);
+        Py_XDECREF(value);
+        if (failed) {
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static int point_at_tables(Kernel *k, const Tables *t) {
+    const Py_ssize_t by_byte = 256 * sizeof(u32);
+    const Py_ssize_t by_character = CODE_POINTS * sizeof(u32);
+    Merges *m = &k->merges;
+    const int sound = (m->width == 2 || m->width == 4) &&
+                      (t->byte_ids.len == by_byte || (!t->byte_ids.len && t->char_ids.len)) &&
+                      (!t->char_ids.len || t->char_ids.len == by_character) &&
+                      t->pair_cuts.len == 256 * 256 && t->cut_tables.len == sizeof(CutTables) &&
+                      t->classes.len == by_character;
+    if (!sound) {
+        wrong_size();
+        return -1;
+    }
+    m->byte_ids = t->byte_ids.len ? t->byte_ids.buf : NULL;
+    m->char_ids = t->char_ids.len ? t->char_ids.buf : NULL;
+    k->pair_cuts = t->pair_cuts.buf;
+    k->whole.pieces = strings_of(&t->pieces);
+    for (int when = RAW; when <= NORMALIZED; when++) {
+        k->literals[when].texts = strings_of(&t->literals[when].texts);
+        k->literals[when].ids = t->literals[when].ids.buf;
+    }
+    k->steps = t->steps.buf;
+    k->step_count = t->steps.len / sizeof(Step);
+    const CutTables *cuts = t->cut_tables.buf;
+    memcpy(k->ascii_groups, cuts->ascii_groups, sizeof k->ascii_groups);
+    memcpy(k->cuts_after, cuts->cuts_after, sizeof k->cuts_after);
+    memcpy(k->cuts_ahead, cuts->cuts_ahead, sizeof k->cuts_ahead);
+    k->classes = t->classes.buf;
+    k->classify = classify;
+    return 0;
+}
+
+static int build(KernelObject *self) {
     Kernel *k = &self->kernel;
-    size_t size = kernel_size(k, merges->len / 16) + 2 * HUGE_PAGE;
+    const Tables *t = &self->tables;
+    const u32 merge_count = t->merges.len / sizeof(MergeRow);
+    size_t size = kernel_size(k, merge_count) + 2 * HUGE_PAGE;
     u8 *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (memory == MAP_FAILED) return -1;
+    if (memory == MAP_FAILED) {
+        PyErr_NoMemory();
+        return -1;
+    }
 #ifdef MADV_HUGEPAGE
     madvise(memory, size, MADV_HUGEPAGE); /* every look-up lands on another page */
 #endif
     self->mapping = memory, self->mapping_size = size;
     memory += -(uintptr_t)memory % HUGE_PAGE;
-    const Py_buffer *whole_ids = self->views.each + 5;
-    return kernel_prepare(k, memory, merges->buf, merges->len / 16, whole_ids->len ? whole_ids->buf : NULL);
+    if (kernel_prepare(k, memory, t->merges.buf, merge_count,
+                       t->whole_ids.len ? t->whole_ids.buf : NULL)) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    return 0;
 }
 
 static PyObject *Kernel_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    KernelObject *self = (KernelObject *)PyType_GenericAlloc(type, 0);
-    if (!self) return NULL;
-    Kernel *k = &self->kernel;
-    Merges *m = &k->merges;
-    Py_buffer *v = self->views.each, merges;
+    PyObject *tables;
     PyObject *callback;
-    if (!PyArg_ParseTuple(args, "IIiiy*y*y*y*" "y*y*y*" "y*y*y*" "y*y*y*" "y*y*y*O", &m->vocab_size, &m->unknown,
-                          &m->width, &k->prefix, &merges, v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6,
-                          v + 7, v + 8, v + 9, v + 10, v + 11, v + 12, v + 13, v + 14, &callback))
-        return Py_DECREF(self), NULL;
-    self->classify = Py_NewRef(callback);
-    int sound = (m->width == 2 || m->width == 4) && (v[0].len == 4 * 256 || (!v[0].len && v[1].len)) &&
-                (!v[1].len || v[1].len == 4 * CODE_POINTS) && v[2].len == 65536 && v[13].len == 160 &&
-                v[14].len == 4 * CODE_POINTS;
-    if (sound) {
-        m->byte_ids = v[0].len ? v[0].buf : NULL, m->char_ids = v[1].len ? v[1].buf : NULL;
-        k->pair_cuts = v[2].buf, k->whole.pieces = strings_of(v + 3);
-        for (int n = 0; n < 2; n++)
-            k->literals[n].texts = strings_of(v + 6 + 3 * n), k->literals[n].ids = v[8 + 3 * n].buf;
-        k->steps = v[12].buf, k->step_count = v[12].len / sizeof(Step);
-        memcpy(k->ascii_groups, v[13].buf, 128);
-        memcpy(k->cuts_after, (u8 *)v[13].buf + 128, 16), memcpy(k->cuts_ahead, (u8 *)v[13].buf + 144, 16);
-        k->classes = v[14].buf, k->classify = classify;
+    if (!PyArg_ParseTuple(args, "OO", &tables, &callback)) {
+        return NULL;
     }
-    int failed = sound && build(self, &merges);
-    PyBuffer_Release(&merges);
-    if (sound && !failed) return (PyObject *)self;
-    Py_DECREF(self);
-    return failed ? PyErr_NoMemory() : PyErr_Format(PyExc_ValueError, "a table has the wrong size");
+    KernelObject *self = (KernelObject *)PyType_GenericAlloc(type, 0);
+    if (!self) {
+        return NULL;
+    }
+    self->classify = Py_NewRef(callback);
+    if (read_tables(self, tables) || point_at_tables(&self->kernel, &self->tables) || build(self)) {
+        Py_DECREF(self);
+        return NULL;
+    }
+    return (PyObject *)self;
 }
 
 static void Kernel_dealloc(KernelObject *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
-    if (self->mapping) munmap(self->mapping, self->mapping_size);
+    if (self->mapping) {
+        munmap(self->mapping, self->mapping_size);
+    }
     free(self->kernel.whole.slots);
     free(self->kernel.scratch);
-    release(&self->views, NULL);
+    RELEASE(self->tables);
     Py_XDECREF(self->classify);
     PyObject_Free(self);
     Py_DECREF(type);
@@ -174,91 +308,151 @@ static void Kernel_dealloc(KernelObject *self) {
 /* ---- Functions ---- */
 
 static PyObject *py_splits(PyObject *self, PyObject *args) {
-    Views views = {0};
+    StringBuffers pieces = {0};
+    if (!PyArg_ParseTuple(args, "y*y*", &pieces.data, &pieces.edges)) {
+        return NULL;
+    }
     Vocabulary vocabulary = {0};
     size_t count = 0;
-    if (!PyArg_ParseTuple(args, "y*y*", views.each, views.each + 1)) return NULL;
-    u32 *rows = vocabulary_build(&vocabulary, strings_of(views.each), NULL) ? NULL : vocabulary_splits(&vocabulary, &count);
-    PyObject *result = rows ? PyBytes_FromStringAndSize((char *)rows, 12 * count) : PyErr_NoMemory();
-    free(rows), free(vocabulary.slots);
-    return release(&views, result);
+    Split *rows = NULL;
+    if (!vocabulary_build(&vocabulary, strings_of(&pieces), NULL)) {
+        rows = vocabulary_splits(&vocabulary, &count);
+    }
+    PyObject *result =
+        rows ? PyBytes_FromStringAndSize((char *)rows, count * sizeof *rows) : PyErr_NoMemory();
+    free(rows);
+    free(vocabulary.slots);
+    RELEASE(pieces);
+    return result;
 }
 
 static PyObject *py_extract(PyObject *self, PyObject *args) {
-    Views views = {0};
-    Py_buffer *v = views.each;
-    if (!PyArg_ParseTuple(args, "y*y*y*" "y*y*y*y*" "w*w*w*", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6, v + 7, v + 8, v + 9))
+    struct {
+        Slices lines;
+        StringBuffers names;
+        Py_buffer parents, wanted, out, found, sure;
+    } given = {0};
+    Slices *lines = &given.lines;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*y*w*w*w*", &lines->data, &lines->starts, &lines->stops,
+                          &given.names.data, &given.names.edges, &given.parents, &given.wanted,
+                          &given.out, &given.found, &given.sure)) {
         return NULL;
-    const Fields fields = {strings_of(v + 3), v[5].buf, v[6].buf};
-    const int64_t *starts = v[1].buf, *stops = v[2].buf;
-    const Py_ssize_t count = v[1].len / 8, size = total_size(v), row = 3 * fields.names.count;
-    if (size < 0 || v[7].len < size + PADDING || v[8].len != 8 * row * count || v[9].len != count)
-        return refuse(&views, "a buffer has the wrong size");
-    const u8 *data = v[0].buf;
-    u8 *out = v[7].buf, *sure = v[9].buf;
+    }
+    const Fields fields = {strings_of(&given.names), given.parents.buf, given.wanted.buf};
+    const Py_ssize_t count = count_of(&lines->starts);
+    const Py_ssize_t size = total_size(lines);
+    const Py_ssize_t found_size = count * fields.names.count * sizeof(Found);
+    if (size < 0 || given.out.len < size + PADDING || given.found.len != found_size ||
+        given.sure.len != count) {
+        RELEASE(given);
+        return wrong_size();
+    }
+    const u8 *data = lines->data.buf;
+    const int64_t *starts = lines->starts.buf;
+    const int64_t *stops = lines->stops.buf;
+    u8 *const base = given.out.buf;
+    u8 *out = base;
+    u8 *sure = given.sure.buf;
+    Found *found = given.found.buf;
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < count; i++)
-        sure[i] = extract(&fields, data + starts[i], data + stops[i], data + v[0].len, v[7].buf, &out,
-                          (int64_t *)v[8].buf + row * i);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        sure[i] = extract(&fields, data + starts[i], data + stops[i], data + lines->data.len, base,
+                          &out, found + i * fields.names.count);
+    }
     Py_END_ALLOW_THREADS
-    return release(&views, PyLong_FromSsize_t(out - (u8 *)v[7].buf));
+    const Py_ssize_t written = out - base;
+    assert(written <= size); /* no value is longer than its JSON */
+    RELEASE(given);
+    return PyLong_FromSsize_t(written);
 }
 
 static PyObject *py_find_records(PyObject *self, PyObject *args) {
-    Views views = {0};
-    Py_buffer *v = views.each;
+    struct {
+        Py_buffer text, out;
+    } given = {0};
     long long base;
     int at_line_start;
+    if (!PyArg_ParseTuple(args, "y*Lpw*", &given.text, &base, &at_line_start, &given.out)) {
+        return NULL;
+    }
+    const size_t room = count_of(&given.out);
     size_t newlines;
-    if (!PyArg_ParseTuple(args, "y*Lpw*", v, &base, &at_line_start, v + 1)) return NULL;
-    size_t count = find_records(v[0].buf, v[0].len, base, at_line_start, v[1].buf, v[1].len / 8, &newlines);
-    if (count > (size_t)v[1].len / 8) return refuse(&views, "too many records");
-    return release(&views, Py_BuildValue("nn", (Py_ssize_t)count, (Py_ssize_t)newlines));
+    const size_t count = find_records(given.text.buf, given.text.len, base, at_line_start,
+                                      given.out.buf, room, &newlines);
+    RELEASE(given);
+    return count > room ? wrong_size()
+                        : Py_BuildValue("nn", (Py_ssize_t)count, (Py_ssize_t)newlines);
 }
 
 static PyObject *py_gather(PyObject *self, PyObject *args) {
-    Views views = {0};
-    Py_buffer *v = views.each;
-    if (!PyArg_ParseTuple(args, "y*y*y*w*", v, v + 1, v + 2, v + 3)) return NULL;
-    if (v[1].len != v[2].len || !gather(v[0].buf, v[0].len, v[1].buf, v[2].buf, v[1].len / 8, v[3].buf, v[3].len))
-        return refuse(&views, "a slice lies outside its buffer");
-    return release(&views, Py_NewRef(Py_None));
+    struct {
+        Py_buffer source, starts, sizes, out;
+    } given = {0};
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &given.source, &given.starts, &given.sizes,
+                          &given.out)) {
+        return NULL;
+    }
+    const int fits = given.starts.len == given.sizes.len &&
+                     gather(given.source.buf, given.source.len, given.starts.buf, given.sizes.buf,
+                            count_of(&given.starts), given.out.buf, given.out.len);
+    RELEASE(given);
+    return fits ? Py_NewRef(Py_None)
+                : PyErr_Format(PyExc_ValueError, "a slice lies outside its buffer");
 }
 
 static PyObject *py_exit_after_a_signal(PyObject *self, PyObject *args) {
-    int signals, seconds, code;
+    int signals;
+    int seconds;
+    int code;
     const char *message;
-    if (!PyArg_ParseTuple(args, "iiiy", &signals, &seconds, &code, &message)) return NULL;
+    if (!PyArg_ParseTuple(args, "iiiy", &signals, &seconds, &code, &message)) {
+        return NULL;
+    }
     set_deadline(signals, seconds, code, message);
     /* Not pthread_create, which would tie a wheel to the glibc that it was built with. */
-    PyThread_start_new_thread(wait_for_deadline, NULL);
+    if (PyThread_start_new_thread(wait_for_deadline, NULL) == (unsigned long)-1) {
+        return PyErr_Format(PyExc_OSError, "cannot start a thread; see `ulimit -u`");
+    }
     return Py_NewRef(Py_None);
 }
 
 static PyObject *py_vector_path(PyObject *self, PyObject *args) {
     int portable = -1;
-    if (!PyArg_ParseTuple(args, "|p", &portable)) return NULL;
-    if (portable >= 0) choose_vector(portable);
+    if (!PyArg_ParseTuple(args, "|p", &portable)) {
+        return NULL;
+    }
+    if (portable >= 0) {
+        choose_vector(portable);
+    }
     return PyUnicode_FromString(vector->name);
 }
 
 #define METHOD(name, function) {name, (PyCFunction)function, METH_VARARGS, NULL}
-static PyMethodDef kernel_methods[] = {METHOD("room", Kernel_room), METHOD("encode", Kernel_encode),
-                                       METHOD("classes_in", Kernel_classes_in), {0}};
+static PyMethodDef kernel_methods[] = {METHOD("room", Kernel_room),
+                                       METHOD("encode", Kernel_encode),
+                                       METHOD("classes_in", Kernel_classes_in),
+                                       {0}};
 static PyType_Slot kernel_slots[] = {
     {Py_tp_new, Kernel_new}, {Py_tp_dealloc, Kernel_dealloc}, {Py_tp_methods, kernel_methods}, {0}};
 static PyType_Spec kernel_spec = {"dist_prep.native._native.Kernel", sizeof(KernelObject), 0,
                                   Py_TPFLAGS_DEFAULT, kernel_slots};
-static PyMethodDef functions[] = {
-    METHOD("splits", py_splits), METHOD("extract", py_extract), METHOD("find_records", py_find_records),
-    METHOD("gather", py_gather), METHOD("exit_after_a_signal", py_exit_after_a_signal),
-    METHOD("vector_path", py_vector_path), {0}};
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", .m_size = -1, .m_methods = functions};
+static PyMethodDef functions[] = {METHOD("splits", py_splits),
+                                  METHOD("extract", py_extract),
+                                  METHOD("find_records", py_find_records),
+                                  METHOD("gather", py_gather),
+                                  METHOD("exit_after_a_signal", py_exit_after_a_signal),
+                                  METHOD("vector_path", py_vector_path),
+                                  {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", .m_size = -1,
+                             .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__native(void) {
-    PyObject *self = PyModule_Create(&module), *type = self ? PyType_FromSpec(&kernel_spec) : NULL;
-    if (!type || PyModule_AddObjectRef(self, "Kernel", type) || PyModule_AddIntConstant(self, "PADDING", PADDING))
+    PyObject *self = PyModule_Create(&module);
+    PyObject *type = self ? PyType_FromSpec(&kernel_spec) : NULL;
+    if (!type || PyModule_AddObjectRef(self, "Kernel", type) ||
+        PyModule_AddIntConstant(self, "PADDING", PADDING)) {
         Py_CLEAR(self);
+    }
     Py_XDECREF(type);
     choose_vector(0);
     return self;

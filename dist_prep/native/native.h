@@ -1,4 +1,4 @@
-/* What the C files share. Only module.c knows Python; the rest works on plain buffers.
+/* What the C files share. Only module.c and buffers.h know Python; the rest works on plain buffers.
  *
  *   chunk bytes --json.c--> texts --encode.c--> stretches --cut--> units --cache--> tokens
  *
@@ -6,6 +6,7 @@
  * repeat, so they are looked up in a cache, and only a miss runs patterns.c and merge.c.
  */
 #pragma once
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -23,8 +24,25 @@ typedef uint32_t u32;
 typedef uint64_t u64;
 
 /* Byte strings that lie back to back. */
-typedef struct { const u8 *data; const int64_t *bounds; size_t count; } Strings;
+typedef struct {
+    const u8 *data;
+    const int64_t *bounds;
+    size_t count;
+} Strings;
 
+INLINE u32 load32(const u8 *at) {
+    u32 word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+INLINE u64 load64(const u8 *at) {
+    u64 word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+/* A hash of two words. */
 INLINE u64 fold(u64 a, u64 b) {
     __uint128_t product = (__uint128_t)(a ^ 0x9e3779b97f4a7c15u) * (b ^ 0xd6e8feb86659fd93u);
     return (u64)product ^ (u64)(product >> 64);
@@ -33,35 +51,59 @@ INLINE u64 fold(u64 a, u64 b) {
 /* The character at `*at` in valid UTF-8. Moves past it. */
 INLINE u32 take_utf8(const u8 **at) {
     u32 code = *(*at)++;
-    if (code < 0x80) return code;
+    if (code < 0x80) {
+        return code;
+    }
+    assert(code >= 0xc2 && code <= 0xf4);
     int more = 1 + (code >= 0xe0) + (code >= 0xf0);
-    for (code &= 63 >> more; more--;) code = code << 6 | (*(*at)++ & 63);
+    code &= 63 >> more;
+    while (more--) {
+        assert((**at & 0xc0) == 0x80);
+        code = code << 6 | (*(*at)++ & 63);
+    }
+    assert(code < CODE_POINTS);
     return code;
 }
 
 INLINE u8 *put_utf8(u8 *to, u32 code) {
     int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
     *to++ = more ? (u8)(0xff80 >> more) | code >> 6 * more : code;
-    while (more--) *to++ = 0x80 | (code >> 6 * more & 63);
+    while (more--) {
+        *to++ = 0x80 | (code >> 6 * more & 63);
+    }
     return to;
 }
 
 INLINE u8 *put_token(u8 *to, u32 id, int width) {
+    assert(width == 4 || id <= UINT16_MAX);
     uint16_t narrow = id;
-    if (width == 2) memcpy(to, &narrow, 2);
-    else memcpy(to, &id, 4);
+    if (width == 2) {
+        memcpy(to, &narrow, 2);
+    } else {
+        memcpy(to, &id, 4);
+    }
     return to + width;
 }
 
 /* ---- vocabulary.c: finding a piece by its bytes ---- */
 
-typedef struct { u64 tag; u32 id, start; } Slot;
-typedef struct { Strings pieces; Slot *slots; size_t mask; } Vocabulary;
+typedef struct {
+    u64 tag;
+    u32 id, start;
+} Slot;
+typedef struct {
+    Strings pieces;
+    Slot *slots;
+    size_t mask;
+} Vocabulary;
 
-int vocabulary_build(Vocabulary *, Strings pieces, const u32 *ids); /* NULL: their numbers */
+int vocabulary_build(Vocabulary *, Strings pieces, const u32 *ids);  /* NULL: their numbers */
 u64 vocabulary_tag(const Vocabulary *, const u8 *text, size_t size); /* also fetches its slot */
 int64_t vocabulary_find(const Vocabulary *, const u8 *text, u64 tag);
-u32 *vocabulary_splits(const Vocabulary *, size_t *count);
+typedef struct {
+    u32 left, right, whole;
+} Split; /* numbers of pieces */
+Split *vocabulary_splits(const Vocabulary *, size_t *count);
 
 /* ---- merge.c: BPE itself ---- */
 
@@ -74,24 +116,44 @@ typedef struct {
     /* A perfect hash of the pairs, kept small because misses spend their time waiting for it.
      * A pair's bucket gives the shift that moves it to its own slot. */
     uint16_t *shifts;
-    struct __attribute__((packed, aligned(4))) { u64 key; u32 result; } *pairs; /* key: left, right, rank */
+    struct __attribute__((packed, aligned(4))) {
+        u64 key;
+        u32 result;
+    } *pairs; /* key: left, right, rank */
     u64 buckets, slots, seed;
     /* Half of all look-ups are of two ASCII characters, so those have a plain table. */
     u32 ascii_symbols[128];
-    struct { int32_t candidate; u32 result; } (*ascii_pairs)[128];
+    struct {
+        int32_t candidate;
+        u32 result;
+    } (*ascii_pairs)[128];
 } Merges;
 
 #define NO_SYMBOL 0xffffffff
+typedef struct {
+    u32 left, right, rank, result;
+} MergeRow;
+_Static_assert(sizeof(MergeRow) == 4 * sizeof(u32), "Python gives rows of four numbers");
+
 size_t merges_size(Merges *, u32 count);
-int merges_build(Merges *, void *memory, const u32 *rows, u32 count);
+int merges_build(Merges *, void *memory, const MergeRow *rows, u32 count);
 
 /* Short pieces that are merged side by side, so that they wait for memory together. */
-#define FEW 64           /* the most bytes in each; for more, a heap beats a linear search */
-#define BATCH_ROOM 4096  /* symbols; each piece takes a multiple of 16 */
-typedef struct { u64 pair; u32 slot; uint16_t at, position; } Asked;
+#define FEW 64          /* the most bytes in each; for more, a heap beats a linear search */
+#define BATCH_ROOM 4096 /* symbols; each piece takes a multiple of 16 */
+_Static_assert(FEW <= 64, "`alive` has a bit for each symbol of a piece");
+_Static_assert(BATCH_ROOM <= UINT16_MAX, "`at` is a place in the batch");
+typedef struct {
+    u64 pair;
+    u32 slot;
+    uint16_t at, position;
+} Asked;
 typedef struct {
     u32 count, used, asking;
-    struct { u32 first, size; u64 alive; } pieces[BATCH_ROOM / 16];
+    struct {
+        u32 first, size;
+        u64 alive;
+    } pieces[BATCH_ROOM / 16];
     u32 symbols[BATCH_ROOM], results[BATCH_ROOM];
     int32_t candidates[BATCH_ROOM + 16];
     Asked asked[BATCH_ROOM + 2]; /* the pairs whose candidates are not known yet */
@@ -110,25 +172,31 @@ enum { GPT2, CL100K, O200K, DEEPSEEK, RUN };
 enum { TO_THE_END = 1, CONTRACTIONS = 2, ON_BYTES = 4 };
 /* `least` and `most` count a run's characters or a number's digits; `bits` are those of a run's
  * characters or of a word's. */
-typedef struct { u32 kind, options, least, most, bits; } Step;
+typedef struct {
+    u32 kind, options, least, most, bits;
+} Step;
+_Static_assert(sizeof(Step) == 5 * sizeof(u32), "Python gives rows of five numbers");
 
 /* ---- encode.c and cache.c ---- */
 
 enum { PREFIX_NEVER, PREFIX_ALWAYS, PREFIX_UNLESS_SPACE, PREFIX_FIRST };
 enum { AS_TEXT = -1, GIVE_UP = -2 }; /* in place of a literal's id */
 
+enum { RAW, NORMALIZED };      /* the text that a literal is matched in */
+enum { LEFT_TO_LIBRARY = -1 }; /* in place of a text's count of tokens */
+
 /* Added tokens, sorted by their bytes. */
 typedef struct {
     Strings texts;
     const int32_t *ids;
-    u8 opens[1 << 13];   /* a bit for each two bytes that some literal may start with */
-    int only_first;      /* the first byte of them all, or -1 */
+    u8 opens[1 << 13]; /* a bit for each two bytes that some literal may start with */
+    int only_first;    /* the first byte of them all, or -1 */
 } Literals;
 
 typedef struct Kernel {
     Merges merges;
     Vocabulary whole; /* pieces that stand for themselves, if the model ignores merges for those */
-    Literals literals[2]; /* matched before the text is normalized, and after */
+    Literals literals[2]; /* RAW and NORMALIZED */
     int prefix;
     const u8 *pair_cuts; /* by first byte + 256 x second: whether they stand together in no piece */
     u8 *spanned;         /* see `is_spanned` */
@@ -143,7 +211,9 @@ typedef struct Kernel {
 } Kernel;
 
 INLINE u32 class_of(Kernel *k, u32 code) {
-    if (!LIKELY(k->classes[code])) k->classify(k, code);
+    if (!LIKELY(k->classes[code])) {
+        k->classify(k, code);
+    }
     return k->classes[code];
 }
 
@@ -151,6 +221,7 @@ INLINE u32 class_of(Kernel *k, u32 code) {
 enum { UNSPLIT = 0x40, MERGEABLE = 0 };
 
 typedef int16_t Edge; /* a place, from a window's start */
+_Static_assert(WINDOW + FEW <= INT16_MAX, "an Edge reaches all of a window");
 
 u8 *split_and_encode(Kernel *, const u8 *text, size_t size, int at_end, u8 *to);
 size_t split_sizes(Kernel *, const u8 *text, size_t size, u8 *sizes); /* of a short unit's pieces */
@@ -159,19 +230,28 @@ u8 *encode_long(Kernel *, const u8 *unit, size_t size, int kind, u8 *to);
 
 /* `memory` holds zeros. `whole_ids`, unless NULL, are the ids of `whole.pieces`. */
 size_t kernel_size(Kernel *, u32 merge_count);
-int kernel_prepare(Kernel *, u8 *memory, const u32 *merge_rows, u32 merge_count, const u32 *whole_ids);
-/* Each text's count of tokens goes to `lengths`: -1 if the text is left to the library. */
-u8 *encode_texts(Kernel *, const u8 *data, const int64_t *starts, const int64_t *stops, size_t count,
-                 int64_t *lengths, u8 *to);
+int kernel_prepare(Kernel *, u8 *memory, const MergeRow *merge_rows, u32 merge_count,
+                   const u32 *whole_ids);
+/* Each text's count of tokens goes to `lengths`, or LEFT_TO_LIBRARY. */
+u8 *encode_texts(Kernel *, const u8 *data, const int64_t *starts, const int64_t *stops,
+                 size_t count, int64_t *lengths, u8 *to);
 
 /* ---- json.c ---- */
 
 enum { MISSING, STRING, NULL_VALUE, OTHER };
 /* A tree of the keys that are wanted. Each has its name in `names`, and the parent's number. */
-typedef struct { Strings names; const int32_t *parents, *wanted; } Fields;
-/* Gives each field's kind, start and stop in `*out`, which it moves on. 0 if it is not sure. */
+typedef struct {
+    Strings names;
+    const int32_t *parents, *wanted;
+} Fields;
+/* A field's kind, and where its value lies, counted from `base`. */
+typedef struct {
+    int64_t kind, start, stop;
+} Found;
+/* Writes the wanted values to `*out`, which it moves on, and a Found for each field. It returns 0
+ * if it is not sure of the line. Reads may reach up to `limit`. */
 int extract(const Fields *, const u8 *line, const u8 *end, const u8 *limit, const u8 *base,
-            u8 **out, int64_t *found);
+            u8 **out, Found *found);
 
 /* ---- vector.c: the loops that have a version for each kind of CPU ---- */
 
@@ -182,8 +262,10 @@ typedef struct {
     const u8 *(*read_string)(const u8 *at, const u8 *end, const u8 *limit, u8 **to);
     /* Give the places in [from, stop) where the pre-tokenizer is sure to cut, and those that no
      * merge crosses. They return the count. */
-    size_t (*pattern_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size, Edge *edges);
-    size_t (*pair_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size, Edge *edges);
+    size_t (*pattern_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size,
+                           Edge *edges);
+    size_t (*pair_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size,
+                        Edge *edges);
     /* The tokens of `count` units. Those that the cache lacks come with `settle`. */
     u8 *(*emit)(Kernel *, const u8 *window, const Edge *edges, size_t count, int kind, u8 *to);
     void (*merge_batch)(const Merges *, Batch *);

@@ -7,6 +7,8 @@
 #define NO_MERGE 0x3fffff /* the rank of a pair that never merges */
 /* A candidate is rank << 8 | position, so the least one is the best and, among equals, leftmost. */
 #define NO_CANDIDATE (NO_MERGE << 8)
+_Static_assert(2 * SYMBOL_BITS + RANK_BITS == 64, "a key holds two symbols and a rank");
+_Static_assert(NO_MERGE == (1 << RANK_BITS) - 1, "it is the highest rank");
 
 INLINE u64 pair_of(u32 left, u32 right) {
     return (u64)left << SYMBOL_BITS | right;
@@ -30,5 +32,6 @@ INLINE u32 find_merge(const Merges *m, u32 left, u32 right, u32 *slot) {
 
 /* The question about two neighbours in the piece that starts at `first`. */
 INLINE Asked ask(const Batch *b, u32 first, u32 left, u32 right) {
-    return (Asked){pair_of(b->symbols[first + left], b->symbols[first + right]), 0, first + left, left};
+    return (Asked){pair_of(b->symbols[first + left], b->symbols[first + right]), 0, first + left,
+                   left};
 }

@@ -13,8 +13,8 @@ TARGET INLINE V NAMED(load)(const u8 *at) {
 
 #define STRING_(name) #name
 #define STRING_OF(name) STRING_(name)
-static const Vector NAMED(loops) = {STRING_OF(PATH), NAMED(read_string), NAMED(pattern_cuts),
-                                    NAMED(pair_cuts), NAMED(emit), NAMED(merge_batch)};
+static const Vector NAMED(loops) = {STRING_OF(PATH),  NAMED(read_string), NAMED(pattern_cuts),
+                                    NAMED(pair_cuts), NAMED(emit),        NAMED(merge_batch)};
 #undef PATH
 #undef TARGET
 #undef SIZE

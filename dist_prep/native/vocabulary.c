@@ -5,24 +5,32 @@
 
 /* Up to seven bytes are their own tag, with their count. A longer piece has its size and a hash. */
 INLINE u64 tag_of(const u8 *text, size_t size) {
-    u64 hash = size, word;
     if (size >= 8) {
-        for (size_t at = 0; at + 8 < size; at += 8) hash = fold(hash, (memcpy(&word, text + at, 8), word));
-        return HASHED | size << 24 | fold(hash, (memcpy(&word, text + size - 8, 8), word)) >> 40;
+        u64 hash = size;
+        for (size_t at = 0; at + 8 < size; at += 8) {
+            hash = fold(hash, load64(text + at));
+        }
+        return HASHED | size << 24 | fold(hash, load64(text + size - 8)) >> 40;
     }
-    u32 low, high;
-    if (size >= 4) return memcpy(&low, text, 4), memcpy(&high, text + size - 4, 4), size << 56 | (u64)high << 8 * (size - 4) | low;
+    if (size >= 4) {
+        return size << 56 | (u64)load32(text + size - 4) << 8 * (size - 4) | load32(text);
+    }
     return size ? size << 56 | text[0] | text[size / 2] << 8 | text[size - 1] << 16 : 0;
 }
 
-INLINE u64 home_of(u64 tag) { return fold(tag, 0); }
+INLINE u64 home_of(u64 tag) {
+    return fold(tag, 0);
+}
 
 /* An empty slot has the tag 0. */
 INLINE Slot *slot_for(const Vocabulary *v, const u8 *text, u64 tag) {
     for (u64 at = home_of(tag);; at++) {
         Slot *slot = v->slots + (at & v->mask);
-        if (!slot->tag || (slot->tag == tag && (tag < HASHED || !memcmp(v->pieces.data + slot->start, text, (tag - HASHED) >> 24))))
+        if (!slot->tag ||
+            (slot->tag == tag &&
+             (tag < HASHED || !memcmp(v->pieces.data + slot->start, text, (tag - HASHED) >> 24)))) {
             return slot;
+        }
     }
 }
 
@@ -39,20 +47,29 @@ int64_t vocabulary_find(const Vocabulary *v, const u8 *text, u64 tag) {
 
 int vocabulary_build(Vocabulary *v, Strings pieces, const u32 *ids) {
     const int64_t *bounds = pieces.bounds;
-    for (v->pieces = pieces, v->mask = 15; v->mask < 2 * pieces.count;) v->mask = 2 * v->mask + 1;
-    if (bounds[pieces.count] >> 32 || !(v->slots = calloc(v->mask + 1, sizeof *v->slots))) return -1;
+    v->pieces = pieces;
+    v->mask = 15;
+    while (v->mask < 2 * pieces.count) {
+        v->mask = 2 * v->mask + 1;
+    }
+    if (bounds[pieces.count] >> 32 || !(v->slots = calloc(v->mask + 1, sizeof *v->slots))) {
+        return -1;
+    }
     for (size_t n = 0; n < pieces.count; n++) {
-        if (n + 8 < pieces.count) vocabulary_tag(v, pieces.data + bounds[n + 8], bounds[n + 9] - bounds[n + 8]);
+        if (n + 8 < pieces.count) {
+            vocabulary_tag(v, pieces.data + bounds[n + 8], bounds[n + 9] - bounds[n + 8]);
+        }
         const u64 tag = tag_of(pieces.data + bounds[n], bounds[n + 1] - bounds[n]);
         *slot_for(v, pieces.data + bounds[n], tag) = (Slot){tag, ids ? ids[n] : n, bounds[n]};
     }
     return 0;
 }
 
-/* Rows of (left, right, whole), as numbers of pieces. The caller frees them. */
-u32 *vocabulary_splits(const Vocabulary *v, size_t *count) {
+/* Each way to cut a piece into two others. The caller frees the result. */
+Split *vocabulary_splits(const Vocabulary *v, size_t *count) {
     const Strings *pieces = &v->pieces;
-    u32 *rows = malloc(12 * (pieces->bounds[pieces->count] + 1)), *next = rows;
+    Split *rows = malloc(sizeof *rows * (pieces->bounds[pieces->count] + 1));
+    Split *next = rows;
     for (size_t n = 0; rows && n < pieces->count; n++) {
         const u8 *text = pieces->data + pieces->bounds[n];
         const int64_t *following = pieces->bounds + (n + 1 < pieces->count ? n + 1 : n);
@@ -61,11 +78,14 @@ u32 *vocabulary_splits(const Vocabulary *v, size_t *count) {
             vocabulary_tag(v, pieces->data + following[0], at - following[0]);
         }
         for (size_t size = pieces->bounds[n + 1] - pieces->bounds[n], cut = 1; cut < size; cut++) {
-            int64_t right = vocabulary_find(v, text + cut, tag_of(text + cut, size - cut)); /* the likelier to fail */
+            int64_t right = vocabulary_find(
+                v, text + cut, tag_of(text + cut, size - cut)); /* the likelier to fail */
             int64_t left = right < 0 ? -1 : vocabulary_find(v, text, tag_of(text, cut));
-            if (left >= 0) *next++ = left, *next++ = right, *next++ = n;
+            if (left >= 0) {
+                *next++ = (Split){left, right, n};
+            }
         }
     }
-    *count = rows ? (next - rows) / 3 : 0;
+    *count = rows ? next - rows : 0;
     return rows;
 }

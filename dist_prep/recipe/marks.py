@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dist_prep.arrays import Array
-from dist_prep.formats.ragged import gather
+from dist_prep.ragged import gather
 
 TokensAt = Callable[[Array], Array]  # the tokens at some rising places
 
@@ -36,7 +36,8 @@ class Marks:
         for ends, step, marks in (starts, 1, self.before), (stops, -1, self.after[::-1]):
             for mark in marks:
                 some = np.flatnonzero(starts < stops)
-                ends[some] += step * (tokens_at(ends[some] - (step < 0)) == mark)
+                places = ends[some] - 1 if step < 0 else ends[some]
+                ends[some[tokens_at(places) == mark]] += step
         return starts, stops
 
     def around(self, tokens: Array, starts: Array, stops: Array, dtype: DTypeLike) -> Array:

@@ -29,7 +29,7 @@ _NOT_THE_USERS = (
 )
 _EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect"])
 
-States = dict[str, str]  # by path, which is relative if it is below the working directory
+States = dict[str, str]  # by path, which is relative if the function opened it so
 _watching: list["OpenedFiles"] = []
 
 
@@ -90,10 +90,10 @@ class OpenedFiles:
         self.states: States = {}  # each as it was when this process first opened it
 
     def note(self, path: str, *, written: bool) -> None:
-        path = os.path.abspath(path)
-        if path.startswith(_NOT_THE_USERS) and not path.startswith("/dev/shm/"):
+        whole = os.path.abspath(path)
+        if whole.startswith(_NOT_THE_USERS) and not whole.startswith("/dev/shm/"):
             return
-        path = path.removeprefix(os.path.join(os.getcwd(), ""))
+        path = os.path.normpath(path)
         if path not in self.states and len(self.states) >= MOST_FILES:
             if not written:
                 self.states[_TOO_MANY] = ""

@@ -1,9 +1,10 @@
-"""From records to documents: the filter, the text, the sample, the holdout, tokens and marks."""
+"""From a batch of records to their documents: runs the steps, and says where each record goes.
 
-from collections import defaultdict
+`encode`, `verify --source` and the loader's raw text all use this, so they cannot disagree.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,273 +12,220 @@ import xxhash
 
 from dist_prep.arrays import Array, DType
 from dist_prep.encoders.encoder import Encoder, TextError
-from dist_prep.encoders.markup import Markup, Spans
 from dist_prep.formats.documents import Documents
-from dist_prep.formats.manifest import Options
-from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import Batch
-from dist_prep.inputs.column import Column, to_column
-from dist_prep.inputs.faults import Fault, Reason
-from dist_prep.recipe import sentences
-from dist_prep.recipe.chat import Chat
-from dist_prep.recipe.composed import Composed, Composer, Mapped, Paired, Templated, template_parts
-from dist_prep.recipe.functions import Function
+from dist_prep.inputs.column import Column
+from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
+from dist_prep.options import Options
 from dist_prep.recipe.marks import Marks
-from dist_prep.recipe.where import Where
-
-_PYTHON_SLOWNESS = 8  # of a recipe that runs Python code on each record, roughly
-_UNALIGNED = Fault(
-    Reason.MASK_UNKNOWN,
-    "its mask cannot be known, since the tokenizer changes the text",
-    "Use a tokenizer whose tokens spell their text",
+from dist_prep.recipe.steps import (
+    Composed,
+    DocumentStep,
+    Drops,
+    RecordStep,
+    Step,
+    TextSource,
+    TextStep,
+    Tools,
+    make_steps,
 )
+from dist_prep.recipe.tokenizing import Tokenizing
+
+SIDES = ("train", "valid")  # a record's destination is a place in this
+OTHER_KEY = Reason("other_key")  # under --align-keys, the record gave nothing under another key
+_PYTHON_SLOWNESS = 8  # of a recipe that runs Python code on each record, roughly
+
+
+class Fates:
+    """Which of a batch's records are still kept under one key. A record's first reason counts."""
+
+    def __init__(self, count: int) -> None:
+        self.kept = np.ones(count, bool)
+        self.dropped: dict[Reason, int] = {}  # how many were
+        self.faults: dict[int, Fault] = {}  # by place, what was wrong with the bad ones
+
+    def drop(self, drops: Drops, places: Array | None = None) -> None:
+        """`places` are those of the records that the step saw, if it did not see all."""
+        for at, fault in drops.faults.items():
+            place = at if places is None else int(places[at])
+            if self.kept[place]:
+                self.kept[place], self.faults[place] = False, fault
+                self._count(fault.reason, 1)
+        for reason, chosen in drops.chosen.items():
+            some = np.flatnonzero(chosen) if places is None else places[chosen]
+            self._count(reason, int(self.kept[some].sum()))
+            self.kept[some] = False
+
+    def _count(self, reason: Reason, records: int) -> None:
+        if records:
+            self.dropped[reason] = self.dropped.get(reason, 0) + records
+
+    def copy(self) -> "Fates":
+        other = Fates(0)
+        other.kept, other.dropped, other.faults = (
+            self.kept.copy(),
+            dict(self.dropped),
+            dict(self.faults),
+        )
+        return other
+
+
+@dataclass(frozen=True)
+class KeyOutcome:
+    """What became of a batch's records under one key."""
+
+    documents: Documents  # one for each record, even for a dropped one
+    fates: Fates
+    repaired: int
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of a batch's records under one key."""
-
-    documents: Documents  # one for each record; that of a dropped record is empty
-    dropped: dict[Reason, Array]  # the places of the records that were, by reason
-    faults: dict[int, Fault]  # by place, what was wrong with the bad ones
-    held_out: Array | None  # a mask
-    repaired: int
-    seen: Sequence[int] = ()  # how many records have each field that --where names
-
-    def widened(self, places: Array, count: int) -> "Outcome":
-        """As part of a batch of `count` records, among which these are at `places`."""
-
-        def spread(values: Array) -> Array:
-            found = np.zeros(count, values.dtype)
-            found[places] = values
-            return found
-
-        own = self.documents.columns
-        return replace(
-            self,
-            documents=self.documents.having(
-                **{n: spread(own[n]) for n in ("sequences", "hash") if n in own}
-            ),
-            dropped={reason: places[some] for reason, some in self.dropped.items()},
-            faults={int(places[at]): fault for at, fault in self.faults.items()},
-            held_out=None if self.held_out is None else spread(self.held_out),
-        )
+    keys: list[KeyOutcome]
+    destinations: Array  # each record's side of the holdout, which is the same under all keys
+    counts: list[int]  # what the steps count, one step after another
 
     @property
-    def kept(self) -> Array:
-        kept = np.ones(len(self.documents), bool)
-        for places in self.dropped.values():
-            kept[places] = False
-        return kept
+    def unaligned(self) -> int:
+        """How many records are kept under one key and dropped under another."""
+        if len(self.keys) == 1:
+            return 0
+        kept = np.array([each.fates.kept for each in self.keys])
+        return int(np.count_nonzero(kept.any(axis=0) != kept.all(axis=0)))
 
 
-def _aligned(outcomes: list[Outcome]) -> list[Outcome]:
-    """Each record is kept under every key or none."""
-    everywhere = np.logical_and.reduce([each.kept for each in outcomes])
-    return [
-        replace(
-            each,
-            dropped=each.dropped | {Reason.OTHER_KEY: np.flatnonzero(each.kept & ~everywhere)},
-        )
-        for each in outcomes
-    ]
+def _spread(values: Array, places: Array, count: int) -> Array:
+    """The values of the records at `places`, in a batch of `count`."""
+    if len(places) == count:
+        return values
+    found = np.zeros(count, values.dtype)
+    found[places] = values
+    return found
 
 
-def count_unaligned(outcomes: list[Outcome]) -> int:
-    """The records whose fate is not the same under every key."""
-    if len(outcomes) == 1:
-        return 0
-    kept = np.array([each.kept for each in outcomes])
-    return int(np.count_nonzero(kept.any(axis=0) != kept.all(axis=0)))
-
-
-def _by_reason(faults: dict[int, Fault]) -> dict[Reason, Array]:
-    places = defaultdict(list)
-    for at, fault in faults.items():
-        places[fault.reason].append(at)
-    return {reason: np.array(some) for reason, some in places.items()}
-
-
-def _below(column: Column, fraction: float, seed: int) -> Array:
-    """A share of the records, by a hash of their texts."""
-    limit = fraction * 2**64
-    return np.array(
-        [xxhash.xxh3_64_intdigest(each, seed) < limit for each in column.joined()], bool
-    )
-
-
-def _held_out(columns: Sequence[Column], fraction: float) -> Array:
+def _held_out(columns: Sequence[Column], share: float) -> Array:
     """A record has one side under all its keys. The first key that has a text decides."""
-    held_out, decided = _below(columns[0], fraction, 0), columns[0].sizes > 0
+    held_out, decided = columns[0].within_share(share, 0), columns[0].sizes > 0
     for column in columns[1:]:
         if not decided.all():
-            held_out = np.where(decided, held_out, _below(column, fraction, 0))
+            held_out = np.where(decided, held_out, column.within_share(share, 0))
             decided = decided | (column.sizes > 0)
     return held_out
 
 
-def fields_read(options: Sequence[Options]) -> tuple[str, ...]:
-    first, keys = options[0], [each.key for each in options]
-    if first.text_template:
-        keys = template_parts(first.text_template)[1]
-    keys += [first.prompt] if first.prompt else ["tools"] * bool(first.chat)
-    return tuple(dict.fromkeys(keys + (Where(first.where).fields if first.where else [])))
+def _hashes(columns: Sequence[Column]) -> Array:
+    """For each record, a hash of its text; or of its texts, if there are several columns."""
+    hashes = [list(map(xxhash.xxh3_128_digest, column.joined())) for column in columns]
+    if len(columns) > 1:
+        hashes = [[xxhash.xxh3_128_digest(b"".join(each)) for each in zip(*hashes, strict=True)]]
+    return np.frombuffer(b"".join(hashes[0]), "V16")
 
 
 class Recipe:
-    """`options` has an entry for each key; they differ in nothing else."""
-
     def __init__(
         self,
         encoder: Encoder,
         marks: Marks,
         dtype: DType,
-        options: Sequence[Options],
+        options: Options,
+        steps: Sequence[Step] | None = None,
         *,
-        keep_empty: bool = False,
         sentence_model: Any = None,
-        function: Function | None = None,
         chat: dict[str, Any] | None = None,
     ) -> None:
-        self.encoder, self.dtype, self.keys = encoder, dtype, [each.key for each in options]
-        self._marks, self._options, self._keep_empty = marks, options[0], keep_empty
-        self._template = Marks(*map(tuple, encoder.template))
-        self._split = None
-        if self._options.sentences:
-            self._split = sentences.splitter(sentence_model, self._options.keep_newlines)
+        """`steps` are those of `options`, if the caller has made them already."""
+        self.encoder, self.dtype, self.chat, self._options = encoder, dtype, chat, options
+        self.steps = make_steps(options) if steps is None else steps
+        self._tokenizing = Tokenizing(encoder, marks, dtype, options, sentence_model)
+        self._record_steps = [step for step in self.steps if isinstance(step, RecordStep)]
+        (self._source,) = (step for step in self.steps if isinstance(step, TextSource))
+        self._text_steps = [step for step in self.steps if isinstance(step, TextStep)]
+        self._document_steps = [step for step in self.steps if isinstance(step, DocumentStep)]
+        self._source.prepare(Tools(encoder, lambda: self._tokenizing.markup, chat))
 
-        first, self.chat = self._options, chat
-        self.where = Where(first.where) if first.where else None
-        self._compose: Composer | None = Mapped(function) if function else None
-        if first.text_template:
-            parses = encoder.policy.special_tokens == "parse"
-            self._compose = Templated(
-                first.text_template, self._markup.specials if parses else None
-            )
-        elif first.prompt:
-            self._compose = Paired(first.prompt, first.key, first.train_on or "")
-        elif chat:
-            self._compose = Chat(chat, first, encoder, self._markup)
+    @property
+    def reasons(self) -> list[Reason]:
+        """All that it may drop a record for."""
+        declared = (reason for step in self.steps for reason in step.reasons)
+        return list(dict.fromkeys([*READING_REASONS, OTHER_KEY, *declared]))
+
+    @property
+    def counting_steps(self) -> list[Step]:
+        """In the order of an outcome's `counts`."""
+        return [step for step in self._record_steps if step.counters]
 
     @property
     def check_cost(self) -> int:
         """What the encoder's check takes, as bytes of input that could be done meanwhile."""
-        in_python = self._split or isinstance(self._compose, Chat | Mapped)
-        return self.encoder.check_cost // (_PYTHON_SLOWNESS if in_python else 1)
+        is_slow = self._options.split_sentences or any(step.runs_in_python for step in self.steps)
+        return self.encoder.check_cost // (_PYTHON_SLOWNESS if is_slow else 1)
 
-    @cached_property
-    def _markup(self) -> Markup:
-        return Markup(self.encoder)
+    def apply(self, batch: Batch, *, skip_errors: bool) -> Outcome:
+        """Raises InputError at the first bad record, unless those are to be skipped."""
+        fates, counts = Fates(len(batch)), list[int]()
+        passed, places = batch, np.arange(len(batch))
+        for step in self._record_steps:
+            drops = step.sift(passed)
+            fates.drop(drops, places)
+            counts += drops.counts
+            still_in = fates.kept[places]
+            if fates.faults and not skip_errors:  # only an earlier bad record could come first
+                still_in &= places < min(fates.faults)
+            passed, places = passed.take(still_in), places[still_in]
 
-    def apply(self, batch: Batch, *, skip_errors: bool) -> list[Outcome]:
-        """An outcome for each key. Raises InputError at a bad record, unless those are skipped."""
-        if not self.where:
-            return self._apply(batch, skip_errors)
-        passed, faults, seen = self.where(batch)
-        if faults and not skip_errors:
-            passed[(at := min(faults)) :] = False
-            self._apply(batch.take(passed), skip_errors)  # an earlier record may be bad too
-            raise batch.error(at, faults[at].message(others_are_sound=len(faults) < len(batch)))
-        dropped = _by_reason(faults)
-        dropped[Reason.WHERE] = np.setdiff1d(np.flatnonzero(~passed), list(faults))
-        outcomes = []
-        for each in self._apply(batch.take(passed), skip_errors):
-            each = each.widened(np.flatnonzero(passed), len(batch))
-            both = each.dropped | {
-                reason: np.append(each.dropped.get(reason, some[:0]), some)
-                for reason, some in dropped.items()
-            }
-            outcomes.append(replace(each, dropped=both, faults=each.faults | faults, seen=seen))
+        texts = self._source.texts(passed)
+        keys = [fates.copy() for _ in texts]
+        for key, text in zip(keys, texts, strict=True):
+            key.drop(replace(text.drops, faults=text.column.faults), places)
+        if not skip_errors:
+            _refuse_faults(batch, keys)
+        try:
+            outcomes = self._documents(texts, keys, places)
+        except TextError as error:
+            raise passed.error(error.at, str(error)) from None
+        if not skip_errors:
+            _refuse_faults(batch, keys)
+
+        if self._options.align_keys:
+            everywhere = np.logical_and.reduce([key.kept for key in keys])
+            for key in keys:
+                key.drop(Drops({OTHER_KEY: ~everywhere}))
+        destinations = np.zeros(len(places), np.uint8)
+        if share := self._options.holdout:
+            destinations[_held_out([text.column for text in texts], share)] = SIDES.index("valid")
+        return Outcome(outcomes, _spread(destinations, places, len(batch)), counts)
+
+    def _documents(
+        self, texts: list[Composed], keys: list[Fates], places: Array
+    ) -> list[KeyOutcome]:
+        """`texts` are those of the records at `places`."""
+        options, columns, outcomes = self._options, [text.column for text in texts], []
+        for text, fates in zip(texts, keys, strict=True):
+            column = text.column
+            # Aligned keys share their record's fate, so they are judged and hashed together.
+            judged = columns if options.align_keys else [column]
+            for text_step in self._text_steps:
+                drops, has_text = text_step.sift(judged[0]), column.sizes > 0
+                chosen = {reason: mask & has_text for reason, mask in drops.chosen.items()}
+                fates.drop(replace(drops, chosen=chosen), places)
+                column = column.emptied(~fates.kept[places])
+            documents, faults = self._tokenizing.documents(replace(text, column=column))
+            is_empty = documents["sequences"] == 0
+            fates.drop(Drops({} if options.keep_empty else {EMPTY: is_empty}, faults), places)
+            for document_step in self._document_steps:
+                fates.drop(document_step.sift(documents), places)
+            own = {"sequences": documents["sequences"]}
+            if options.dedup:
+                own["hash"] = _hashes(judged)
+            widened = {name: _spread(each, places, len(fates.kept)) for name, each in own.items()}
+            outcomes.append(KeyOutcome(documents.having(**widened), fates, column.repaired))
         return outcomes
 
-    def _apply(self, batch: Batch, skip_errors: bool) -> list[Outcome]:
-        def refuse(faults: list[tuple[int, Fault]]) -> None:
-            if faults and not skip_errors:
-                at, fault = min(faults, key=lambda found: found[0])
-                all_bad = len(dict(faults)) == len(batch) and (
-                    len(batch) > 1 or batch.cost >= batch.input.stamp.size
-                )
-                raise batch.error(at, fault.message(others_are_sound=not all_bad))
 
-        texts = (
-            [self._compose(batch)]
-            if self._compose
-            else list(map(Composed, batch.columns(self.keys)))
-        )
-        refuse([found for each in texts for found in each.column.faults.items()])
-        aligned = self._options.aligned_with
-        try:
-            outcomes = [
-                self._outcome(each, (texts[0] if aligned else each).column) for each in texts
-            ]
-        except TextError as error:
-            raise batch.error(error.at, str(error)) from None
-        refuse(list(outcomes[0].faults.items()))
-        if self._options.holdout:
-            held_out = _held_out([each.column for each in texts], self._options.holdout)
-            outcomes = [replace(each, held_out=held_out) for each in outcomes]
-        return _aligned(outcomes) if aligned else outcomes
-
-    def _outcome(self, text: Composed, sampled_by: Column) -> Outcome:
-        options, split, column = self._options, self._split, text.column
-        dropped = {Reason.MAP: np.array(text.declined)} if text.declined else {}
-        if options.sample:
-            seed = xxhash.xxh3_64_intdigest(f"sample {options.sample_seed}".encode())
-            left = ~_below(sampled_by, options.sample, seed) & (column.sizes > 0)
-            column, dropped[Reason.SAMPLE] = column.emptied(left), np.flatnonzero(left)
-        pieces = to_column(list(map(split, column.texts))) if split else column
-        documents, faults = self._documents(replace(text, column=pieces))
-        faults |= column.faults
-        dropped |= _by_reason(faults)
-        if not self._keep_empty and not documents["sequences"].all():
-            empty = np.flatnonzero(documents["sequences"] == 0)
-            dropped[Reason.EMPTY] = np.setdiff1d(
-                empty, np.concatenate([empty[:0], *dropped.values()])
-            )
-        if options.dedup:
-            hashes = b"".join(map(xxhash.xxh3_128_digest, column.joined()))
-            documents = documents.having(hash=np.frombuffer(hashes, "V16"))
-        return Outcome(documents, dropped, faults, None, column.repaired)
-
-    def _documents(self, text: Composed) -> tuple[Documents, dict[int, Fault]]:
-        """A sequence with no tokens is dropped, and a document with no sequence gets no marks."""
-        texts, groups, mask, unknown = text.column.sequences, text.column.bounds, None, list[int]()
-
-        def by_sequence(spans: dict[int, Spans]) -> dict[int, Spans]:
-            return {int(groups[at]): each for at, each in spans.items()}
-
-        try:
-            if text.guards:
-                tokens, lengths = self._markup.encode(texts, by_sequence(text.guards))
-            else:
-                tokens, lengths = self.encoder.encode(texts)
-        except TextError as error:
-            error.at = int(np.searchsorted(groups, error.at, "right")) - 1
-            raise
-        if text.trained is not None and self._options.train_on == "all":
-            mask = np.ones(len(tokens), np.uint8)
-        elif text.trained is not None:
-            mask, unknown = self._markup.mask(texts, (tokens, lengths), by_sequence(text.trained))
-        faults = dict.fromkeys((groups.searchsorted(unknown, "right") - 1).tolist(), _UNALIGNED)
-        if self._template:
-            bounds = edges(lengths)
-            tokens = self._template.around(tokens, bounds[:-1], bounds[1:], self.dtype)
-            lengths = lengths + len(self._template)
-        groups, lengths = edges(lengths > 0)[groups], lengths[lengths > 0]
-        counts = np.diff(groups)
-        if marks := self._marks:
-            filled = np.append(0, groups[1:][counts > 0])
-            bounds = edges(lengths)[filled]
-            tokens = marks.around(tokens, bounds[:-1], bounds[1:], self.dtype)
-            if mask is not None:
-                whole = self._options.train_on == "all"
-                flags = (
-                    (int(whole),) * len(marks.before),
-                    (int(whole or not self.chat),) * len(marks.after),
-                )
-                mask = Marks(*flags).around(mask, bounds[:-1], bounds[1:], mask.dtype)
-            lengths[filled[:-1]] += len(marks.before)
-            lengths[filled[1:] - 1] += len(marks.after)
-        tokens = tokens.astype(self.dtype, copy=False)
-        made = Documents({"sequences": counts, "lengths": lengths.astype("<i4"), "tokens": tokens})
-        return made.having(mask=mask), faults
+def _refuse_faults(batch: Batch, keys: Sequence[Fates]) -> None:
+    faults = {at: fault for key in reversed(keys) for at, fault in key.faults.items()}
+    if faults:
+        is_whole_input = batch.cost >= batch.input.stamp.size
+        all_bad = len(faults) == len(batch) and (len(batch) > 1 or is_whole_input)
+        first = min(faults)
+        raise batch.error(first, faults[first].message(others_are_sound=not all_bad))

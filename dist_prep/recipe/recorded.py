@@ -12,11 +12,12 @@ from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_known_
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import read_run
+from dist_prep.options import Options
 from dist_prep.recipe import sentences
-from dist_prep.recipe.chat import chat_identity
-from dist_prep.recipe.functions import function_identity, load_function
+from dist_prep.recipe.chat.mask import chat_identity
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
+from dist_prep.recipe.steps import make_steps
 
 log = logging.getLogger(__name__)
 
@@ -87,35 +88,37 @@ def warn_of_inner_templates(dataset: Dataset) -> None:
         )
 
 
-def recorded_recipe(dataset: Dataset, files: TokenizerFiles, given: str | None = None) -> Recipe:
-    """On the reference library. The manifest must have a tokenizer and options.
+def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -> Recipe:
+    """On the reference library. The manifest must have a tokenizer.
 
-    `given` is the --map function. The name that a manifest holds is never imported.
+    `options` are the dataset's own, with any --map function from the user. The name that a manifest
+    holds is never imported.
     """
-    manifest = dataset.manifest
-    assert manifest and manifest.tokenizer and manifest.options
-    facts, options = manifest.tokenizer, manifest.options
-    function = load_function(given) if given else None
-    if options.map != (function and function_identity(function)):
-        how = f"the function {options.map}" if options.map else "no --map"
+    assert dataset.manifest and dataset.manifest.tokenizer
+    facts, steps = dataset.manifest.tokenizer, make_steps(options)
+    given = next((step.identity().get("map_hash") for step in steps if step.identity()), None)
+    if given != options.map_hash:
+        how = f"the function {options.map_hash}" if options.map_hash else "no --map"
+        but = ", which this is not" if given else ""
         raise UsageError(
-            f"{dataset.prefix}: was made with {how}"
-            f"{', which this is not' * bool(function)}. Pass the same --map as then."
+            f"{dataset.prefix}: was made with {how}{but}. Pass the same --map as then."
         )
     chat = read_run(dataset.prefix).get("chat") if options.chat else None
-    if options.chat != (chat and chat_identity(chat)):
+    if options.chat_hash != (chat and chat_identity(chat)):
         raise UsageError(f"{dataset.prefix}.run.json: lacks the chat template. Restore it.")
     policy = Policy(
-        False, False, None, facts.special_tokens, facts.template, "reference", bool(chat)
+        eod=False,
+        special_tokens=facts.special_tokens,
+        template=facts.template,
+        engine="reference",
+        markup=bool(chat),
     )
-    model = options.sentences and sentences.read_model(options.sentences)
-    marks, encoder = Marks.of(facts.bos, facts.eod), Encoder(files, policy)
     return Recipe(
-        encoder,
-        marks,
-        manifest.token_type,
-        [options],
-        sentence_model=model,
-        function=function,
+        Encoder(files, policy),
+        Marks.of(facts.bos, facts.eod),
+        dataset.dtype,
+        options,
+        steps,
+        sentence_model=sentences.read_model(options.lang) if options.split_sentences else None,
         chat=chat,
     )

@@ -1,1 +1,1 @@
-"""Where bytes are kept: `store` lists and reads them, and `files` writes local ones."""
+"""Where bytes are kept. `store` reads and `writing` writes, on a disk or at a URL alike."""

@@ -19,7 +19,7 @@ from typing import Any
 from dist_prep.arrays import Bytes, as_bytes
 from dist_prep.storage.paths import StrPath, absolute
 from dist_prep.storage.readable import Readable
-from dist_prep.storage.store import Status, status_of
+from dist_prep.storage.status import Status, status_of
 
 _WRITE_BEHIND = 4 << 20
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT}

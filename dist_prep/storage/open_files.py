@@ -10,9 +10,8 @@ from typing import Any, TypeVar, cast
 from dist_prep.errors import InputError
 from dist_prep.storage import store
 from dist_prep.storage.files import File
-from dist_prep.storage.paths import is_url
 from dist_prep.storage.readable import Readable
-from dist_prep.storage.store import Status
+from dist_prep.storage.status import Status
 
 T = TypeVar("T")
 MOST_OPEN = 128  # each may hold a few descriptors
@@ -65,6 +64,13 @@ def changed_while_read(name: str) -> InputError:
     return InputError(f"{name}: changed while it was being read. Restore it, and resume.")
 
 
+def replaced_while_read(name: str) -> InputError:
+    return InputError(
+        f"{name}: is gone, since its dataset was replaced or removed while it was being read. "
+        "Restore that dataset and resume, or start a new run on the new one."
+    )
+
+
 class Reopened(Readable):
     """A file on disk whose descriptor may be closed between reads. It refuses to see a change.
 
@@ -84,10 +90,12 @@ class Reopened(Readable):
             file = File(self.path)
         except FileNotFoundError:
             if not os.path.exists(self._moved):
+                if self._status:
+                    raise replaced_while_read(self.path) from None
                 raise
             file = File(self._moved)
         now = file.status()
-        if (first := self._status or now)[:3] != now[:3]:
+        if (first := self._status or now)._replace(identity=now.identity) != now:
             raise changed_while_read(self.path)
         self._status = first
         return file
@@ -118,4 +126,4 @@ class Reopened(Readable):
 
 def open_lightly(path: str, moved: str = "") -> Readable:
     """For a reader that keeps thousands of files."""
-    return store.open_file(path) if is_url(path) else Reopened(path, moved)
+    return store.open_file(path) if store.is_far(path) else Reopened(path, moved)

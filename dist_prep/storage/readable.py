@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from dist_prep.arrays import Array, as_bytes
 from dist_prep.errors import damaged
-from dist_prep.storage.store import Status
+from dist_prep.storage.status import Status
 
 
 class Readable(ABC):

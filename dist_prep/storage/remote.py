@@ -1,196 +1,119 @@
-"""Listing and reading what a URL names. Every read is checked against the listed version."""
+"""The store for URLs. `servers` picks the kind of server, and only buckets can be written."""
 
 import errno
+import glob
 import os
-import re
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
-from threading import Lock
-from typing import Any, TypeVar
+from fnmatch import fnmatchcase
 
-import xxhash
-
-from dist_prep.errors import changed_meanwhile
-from dist_prep.storage import store
-from dist_prep.storage.files import File, replace_stream
-from dist_prep.storage.paths import cache_folder
+from dist_prep.storage import forks
+from dist_prep.storage.base import Store, listings
+from dist_prep.storage.bucket import PART_BYTES
+from dist_prep.storage.files import remove
 from dist_prep.storage.readable import Readable
-from dist_prep.storage.servers import FOLDER, ask
-from dist_prep.storage.store import Status
+from dist_prep.storage.remote_files import ReadAhead, RemoteFile
+from dist_prep.storage.requests import FOLDER
+from dist_prep.storage.servers import ask, change
+from dist_prep.storage.status import Status
 
-T = TypeVar("T")
-BLOCK = 4 << 20
-AHEAD = 6  # blocks in flight beyond the one in use
-IN_FLIGHT = 64  # small requests
 _SMALL = 1 << 18  # an input of this size is fetched whole, even for a look at its start
-_KEPT_BYTES, _KEPT_BLOCKS = 16 * BLOCK, 4096
 
 
-@cache
-def _pool(purpose: str, process: int) -> ThreadPoolExecutor:
-    """Work in one pool may wait for work in another, but never in its own."""
-    return ThreadPoolExecutor(IN_FLIGHT, "dist_prep " + purpose)
+def _key(url: str) -> str:
+    """Of an object in a bucket: all that follows `s3://BUCKET/`."""
+    return url.split("/", 3)[3]
 
 
-def side_by_side(
-    function: Callable[[Any], T], items: Iterable[Any], purpose: str = "tasks"
-) -> Iterator[T]:
-    """Like `map`, with many calls in flight."""
-    pool, waiting = _pool(purpose, os.getpid()), list[Future[T]]()
-    try:
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) >= 2 * IN_FLIGHT:
-                yield waiting.pop(0).result()
-        while waiting:
-            yield waiting.pop(0).result()
-    finally:
-        for each in waiting:
-            each.cancel()
+class Remote(Store):
+    is_far = True
+    shares_files = False
 
-
-def listing(url: str) -> dict[str, Status]:
-    url, kept = url.rstrip("/"), store.listings[-1] if store.listings else {}
-    if url not in kept:
-        try:
-            kept[url] = ask(url, lambda server, key: server.listing(key))
-        except FileNotFoundError:
-            kept[url] = {}
-    return kept[url]
-
-
-def stat(url: str) -> Status:
-    folder, name = os.path.split(url := url.rstrip("/"))
-    if store.listings and folder in store.listings[-1] and not url.startswith("http"):
-        found = store.listings[-1][folder].get(name)
-    else:
-        found = None
-        with suppress(FileNotFoundError):
-            found = ask(url, lambda server, key: server.head(key)) if url.count("/") > 2 else None
-        # A forked worker cannot list, and it looks only for a dataset's files.
-        if not found and (store.listings or not store.obstore_is_stale):
-            found = FOLDER if listing(url) else None
-    if found is None:
-        raise FileNotFoundError(errno.ENOENT, "No such object", url)
-    return found
-
-
-class RemoteFile(Readable):
-    """Each read is one request."""
-
-    def __init__(self, url: str, status: Status | None = None) -> None:
-        self.path, self._status = url, status or stat(url)
-        self._copy: memoryview | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self._status)
-
-    @property
-    def size(self) -> int:
-        return self._status.size
-
-    def status(self) -> Status:
-        return self._status
-
-    def _fetch(self, start: int, stop: int) -> bytes:
-        def request(server: Any, key: str) -> bytes:
+    def _listing(self, url: str) -> dict[str, Status]:
+        url, kept = url.rstrip("/"), listings[-1] if listings else {}
+        if url not in kept:
             try:
-                data, status = server.get(key, start, stop)
-            except Exception as error:
-                if not re.search(r"\b416 [A-Z]", str(error)):  # past its end: it may have shrunk
-                    raise
-                data, status = b"", server.head(key)
-            if status != self._status:
-                raise changed_meanwhile(self.path)
-            if len(data) != stop - start:
-                raise EOFError("the answer was cut short")
-            return bytes(data)
+                kept[url] = ask(url, lambda server, key: server.listing(key))
+            except FileNotFoundError:
+                kept[url] = {}
+        return kept[url]
 
-        return ask(self.path, request) if start < stop else b""
+    def _find(self, url: str) -> Status | None:
+        folder, name = os.path.split(url)
+        if listings and folder in listings[-1] and not url.startswith("http"):
+            return listings[-1][folder].get(name)
+        if url.count("/") > 2:  # and not a bare bucket
+            with suppress(FileNotFoundError):
+                return ask(url, lambda server, key: server.head(key))
+        if forks.obstore_is_stale and not listings:
+            return None  # a forked worker cannot list, and it looks only for a dataset's files
+        return FOLDER if self._listing(url) else None
 
-    def read(self, offset: int, size: int) -> bytes:
-        if self._copy is not None:
-            return bytes(self._copy[offset : offset + size])
-        return self._fetch(offset, min(offset + size, self.size))
+    def stat(self, path: str) -> Status:
+        if found := self._find(path.rstrip("/")):
+            return found
+        raise FileNotFoundError(errno.ENOENT, "No such object", path)
 
-    def read_many(self, offsets: Iterable[int], size: int) -> Iterator[bytes]:
-        return side_by_side(partial(self.read, size=size), offsets, "reads")
+    def size_at(self, path: str) -> int | None:
+        found = self._find(path)
+        return found.size if found and found.kind == "file" else None
 
-    def read_into(self, offset: int, view: memoryview) -> int:
-        data = self.read(offset, len(view))
-        view[: len(data)] = data
-        return len(data)
+    def children(self, folder: str) -> Iterable[str]:
+        return self._listing(folder)
 
-    def mapped(self) -> memoryview:
-        """From a copy in the cache folder, which later reads use too."""
-        if self._copy is None:
-            name = xxhash.xxh3_128_hexdigest(ascii((self.path, self._status)).encode())
-            path = os.path.join(cache_folder("objects"), name)
-            if not (found := store.find(path)) or found.size != self.size:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                blocks = range(0, self.size, BLOCK)
-                replace_stream(path, (self.read(at, BLOCK) for at in blocks))
-            with File(path) as file:
-                self._copy = file.mapped()
-        return self._copy
+    def _matches(self, base: str, parts: list[str]) -> Iterator[str]:
+        if not parts:
+            if self._find(base):
+                yield base
+        elif not glob.has_magic(parts[0]):
+            yield from self._matches(f"{base}/{parts[0]}", parts[1:])
+        else:
+            is_deep = parts[0] == "**"
+            if is_deep:
+                yield from self._matches(base, parts[1:])
+            for name, status in self._listing(base).items():
+                is_hidden = name.startswith(".") and not parts[0].startswith(".")
+                if is_hidden or not fnmatchcase(name, parts[0]):
+                    continue
+                if status.kind == "folder":
+                    yield from self._matches(f"{base}/{name}", parts if is_deep else parts[1:])
+                elif len(parts) == 1:
+                    yield f"{base}/{name}"
 
-    def close(self) -> None:
-        pass
+    def matches(self, pattern: str) -> Iterable[str]:
+        scheme, _, bucket, *parts = pattern.rstrip("/").split("/")
+        return set(self._matches(f"{scheme}//{bucket}", parts))
 
+    def read(self, path: str, size: int) -> bytes:
+        file = self.open(path, None, ahead=False)
+        return file.read(0, file.size if size < 0 else size)
 
-class _Blocks:
-    """The blocks that this process has asked for lately."""
+    def open(self, path: str, listed: Status | None, ahead: bool) -> Readable:
+        is_small = listed is not None and listed.size <= _SMALL
+        kind = ReadAhead if ahead or is_small else RemoteFile
+        return kind(path, listed or self.stat(path))
 
-    def __init__(self) -> None:
-        self._kept: OrderedDict[object, tuple[Future[bytes], int]] = OrderedDict()
-        self._bytes, self._lock = 0, Lock()
+    def put(self, path: str, data: bytes) -> None:
+        change(path, lambda bucket, key: bucket.put(key, data))
 
-    def want(self, file: RemoteFile, block: int) -> Future[bytes]:
-        key, start = (file.path, file.status(), block), block * BLOCK
-        with self._lock:
-            found = self._kept.pop(key, None)
-            self._bytes -= found[1] if found else 0
-            if not found or (found[0].done() and found[0].exception()):
-                stop = min(start + BLOCK, file.size)
-                found = _pool("blocks", os.getpid()).submit(file._fetch, start, stop), stop - start
-            self._kept[key] = found
-            self._bytes += found[1]
-            while self._bytes > _KEPT_BYTES or len(self._kept) > _KEPT_BLOCKS:
-                self._bytes -= self._kept.popitem(last=False)[1][1]
-        return found[0]
+    def place(self, staged: str, path: str) -> None:
+        change(path, lambda bucket, key: bucket.upload(key, staged))
+        remove(staged)
 
+    def duplicate(self, source: str, path: str, staged: str) -> None:
+        change(path, lambda bucket, key: bucket.copy(_key(source), key))
 
-@cache
-def _blocks(process: int) -> _Blocks:
-    return _Blocks()
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            change(path, lambda bucket, key: bucket.delete(key))
 
+    def commit(self, path: str, data: bytes, expected: bytes | None, staged: str) -> None:
+        change(path, lambda bucket, key: bucket.replace(key, data, expected))
 
-class ReadAhead(RemoteFile):
-    """For a reader that mostly goes forward: large blocks, asked for before they are needed."""
-
-    _last, _data = -1, b""
-
-    def expect(self, offset: int = 0) -> None:
-        for block in range(-(-self.size // BLOCK))[offset // BLOCK :][: 1 + AHEAD]:
-            _blocks(os.getpid()).want(self, block)
-
-    def read(self, offset: int, size: int) -> bytes:
-        parts, stop = [], min(offset + size, self.size)
-        while offset < stop:
-            block, inside = divmod(offset, BLOCK)
-            if block != self._last:
-                wanted = _blocks(os.getpid()).want(self, block)
-                if block == self._last + 1:
-                    self.expect(offset)
-                self._last, self._data = block, wanted.result()
-            parts.append(self._data[inside : inside + stop - offset])
-            offset += len(parts[-1])
-        return b"".join(parts)
+    def abandon_uploads(self, sizes: Mapping[str, int]) -> None:
+        if in_parts := [path for path, size in sizes.items() if size > PART_BYTES]:
+            keys = set(map(_key, in_parts))
+            change(in_parts[0], lambda bucket, _: bucket.abandon_uploads(keys))
 
 
-def open_file(url: str, status: Status | None, ahead: bool) -> RemoteFile:
-    small = status is not None and status.size <= _SMALL
-    return (ReadAhead if ahead or small else RemoteFile)(url, status)
+REMOTE = Remote()

@@ -28,7 +28,7 @@ from tests.jobs.test_choosing import files
 from tests.jobs.test_soak import write_inputs
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
-CHUNK = "dist_prep.jobs.encode.parts:Parts.commit"
+CHUNK = "dist_prep.jobs.encode.resume.parts:Parts.commit"
 OPEN_MPI = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]
 OPEN_MPI_LIBRARY = {"MPI4PY_LIBMPI": str(next(Path("/usr/lib").glob("*/libmpi.so.40"), ""))}
 

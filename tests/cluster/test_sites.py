@@ -112,7 +112,7 @@ def test_a_mounted_bucket_is_refused_before_any_work(corpus, out, monkeypatch, c
 
 @pytest.mark.slow
 def test_ranks_stop_when_torchrun_is_gone(corpus, out):
-    fault = {"at": "dist_prep.jobs.encode.parts:Parts.commit", "do": "2"}
+    fault = {"at": "dist_prep.jobs.encode.resume.parts:Parts.commit", "do": "2"}
     words = "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2, "--no-python"
     job = start(
         [

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from dist_prep.arrays import as_bytes
 from dist_prep.formats import documents as packets
 from dist_prep.formats.documents import COLUMNS, Documents, Per
-from dist_prep.formats.manifest import Options
-from dist_prep.formats.ragged import edges
 from dist_prep.formats.stored_json import build, stated
+from dist_prep.ragged import edges
 
 
 @given(
@@ -38,9 +37,13 @@ def test_a_new_column_needs_only_its_row_in_the_table(monkeypatch, shapes, dtype
 
 def test_an_optional_field_is_left_out_at_its_default():
     @dataclass(frozen=True)
-    class Later(Options):
+    class Facts:
+        size: int
+
+    @dataclass(frozen=True)
+    class Later(Facts):
         novelty: int | None = None
 
-    assert stated(Later.of()) == stated(Options.of())
-    for value in Later.of(), Later.of(novelty=3):
+    assert stated(Later(1)) == stated(Facts(1))
+    for value in Later(1), Later(1, novelty=3):
         assert build(Later, stated(value), "") == value

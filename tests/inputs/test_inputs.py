@@ -183,7 +183,7 @@ def test_ordinary_files_just_work(tmp_path, out, name, data):
         (json.dumps({"text": "a"}, indent=1).encode(), ": pretty-printed JSON, not JSONL. Convert"),
         (PLAIN.replace(b"\n", b"\r"), ": its lines end in CR alone"),
         (b"version https://git-lfs.github.com/spec/v1\n", ": a Git LFS pointer"),
-        (PLAIN.decode().encode("utf-16-le"), ": UTF-16 with no byte-order mark"),
+        (PLAIN.decode().encode("utf-16-le"), ": starts with NUL bytes, so it is not UTF-8"),
         (
             '{"text": "café"}'.encode("cp1252"),
             ":1: byte 0xE9 at column 14 is not UTF-8. If the file is",

@@ -66,7 +66,7 @@ def test_a_record_of_millions_of_values_that_must_be_parsed(tmp_path, out):
 
 
 def test_a_signal_ends_a_rank_inside_a_native_call(corpus, out):
-    fault = {"at": "dist_prep.jobs.encode.parts:Parts.commit", "do": "native"}
+    fault = {"at": "dist_prep.jobs.encode.resume.parts:Parts.commit", "do": "native"}
     one_error(
         sh(
             *faulty(fault, "encode", corpus, "-o", out, "--tokenizer", MISTRAL), code=75, timeout=60

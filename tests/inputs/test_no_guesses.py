@@ -123,3 +123,20 @@ def test_a_tokenizer_file_whose_neighbours_change_its_ids(ranks):
         ranks.encode(write("a.jsonl", ["<tool>"]), tokenizer="m/tokenizer.json", no_eod=True)
     ranks.encode("a.jsonl", tokenizer="m", no_eod=True)
     assert documents("out/web") == [[49152]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("_committed_12", '{"added": [], "removed": ["a.jsonl"]}'),
+        (".hoodie/hoodie.properties", ""),
+        ("README.md", "---\nconfigs:\n- config_name: all\n- config_name: sample\n---\n"),
+    ],
+)
+def test_a_layout_that_needs_its_siblings_is_refused_in_a_tar(ranks, name, text):
+    write("d/a.jsonl", ["a"])
+    write(f"d/{name}", text)
+    with tarfile.open("d.tar", "w") as archive:
+        archive.add("d")
+    with refusal("d.tar", "Unpack it"):
+        ranks.encode("d.tar")

@@ -10,11 +10,11 @@ from pyarrow import parquet
 
 from dist_prep import IndexedJSONL, encode
 from dist_prep.formats.jsonl_index import GRAIN
-from dist_prep.formats.ragged import split_lines
 from dist_prep.inputs.batch import Place, line_batch
-from dist_prep.inputs.readers import BOM
+from dist_prep.inputs.file_formats import BOM
 from dist_prep.jobs.encode.indexes import index_entries
-from dist_prep.jobs.encode.parts import Parts
+from dist_prep.jobs.encode.resume.parts import Parts
+from dist_prep.ragged import split_lines
 from tests.helpers import MISTRAL, documents, expected, jsonl, on_ranks, real_texts, write_jsonl
 
 LIMIT = 20_000

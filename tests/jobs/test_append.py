@@ -13,18 +13,18 @@ from dist_prep.jobs.verify import check_blocks
 from dist_prep.loader.loader import Loader
 from tests.helpers import MISTRAL, ROOT, documents, expected, manifest, stored, tool, write_jsonl
 from tests.loading import loader, take
-from tests.sharding import FLAGS, KILLS, SHARDED, contents, files, kill, write_inputs
+from tests.sharding import FLAGS, SHARDED, contents, files, kill, seeds_for, write_inputs
 
 PAIR = {"tokenizer": MISTRAL, "on_error": "skip"}
 FIRST = {"pair": PAIR, "shard-size": PAIR | {"shard_size": "64K"}, "shard-input": SHARDED}
 MOMENTS = [
-    ("jobs.output.shards:ShardWriter.add", 2),
+    ("output.whole_shards:ShardWriter.add", 2),
     ("storage.writing:place", 6),
     ("storage.writing:commit", 2),
-    ("jobs.output.workspace:Workspace.delete", 3),
+    ("output.work_folder:Workspace.delete", 3),
     ("storage.writing:put", 2),
-    ("jobs.encode.direct:write_checked", 2),
-    ("jobs.encode.job:discard_parts", 1),
+    ("jobs.encode.resume.finished_shards:write_checked", 2),
+    ("jobs.encode.run:discard_parts", 1),
 ]
 
 
@@ -126,7 +126,7 @@ def test_dataset_v2():
     tool("verify", folder / "web")
 
 
-@pytest.mark.parametrize("seed", range(KILLS))
+@pytest.mark.parametrize("seed", seeds_for(MOMENTS))
 def test_an_append_killed_at_a_random_moment(source, out, tmp_path, seed):
     clean, options = tmp_path / "clean" / "web", list(FIRST.values())[seed % 3]
     for prefix in (out, clean):

@@ -102,9 +102,9 @@ def test_info_sets_datasets_side_by_side(made):
     ("at", "after"),
     [
         ("recipe.recipe:Recipe.apply", 1),
-        ("jobs.encode.duplicates:_judged", 1),
-        ("jobs.encode.budget:_overflow", 0),
-        ("jobs.output.publishing:publish", 0),
+        ("jobs.encode.verdicts.exact_copies:_judged", 1),
+        ("jobs.encode.token_budget:_overflow", 0),
+        ("output.work_folder:Workspace.publish", 0),
     ],
 )
 def test_a_killed_run_gives_the_same_bytes(tmp_path, at, after):

@@ -13,8 +13,8 @@ from dist_prep import DistPrepError, PackedDatasetBuilder, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.formats.dataset import Dataset
 from dist_prep.jobs.merge import run_merge
-from dist_prep.jobs.output import parallel_merge
 from dist_prep.loader import open_source
+from dist_prep.output import shared_files
 from tests.helpers import (
     MISTRAL,
     T5,
@@ -66,7 +66,7 @@ def test_shards_open_as_one_dataset(corpus, out):
 
 
 def test_shards_start_unasked_before_megatrons_limit(corpus, out, monkeypatch):
-    monkeypatch.setattr(parallel_merge, "MOST_SEQUENCES", 150)
+    monkeypatch.setattr(shared_files, "MOST_SEQUENCES", 150)
     encode(corpus, out, tokenizer=MISTRAL)
     assert [shard["sequences"] for shard in manifest(out)["shards"]] == [150, 150, 100]
 

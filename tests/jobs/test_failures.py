@@ -21,7 +21,7 @@ from tests.helpers import (
     tool,
 )
 
-CHUNK = "dist_prep.jobs.encode.parts:Parts.commit"
+CHUNK = "dist_prep.jobs.encode.resume.parts:Parts.commit"
 
 
 @pytest.fixture
@@ -33,17 +33,17 @@ def command(corpus, out):
 @pytest.mark.parametrize(
     ("at", "rank", "flags"),
     [
-        ("dist_prep.inputs.find:Finder.find", 0, []),
+        ("dist_prep.inputs.files.walk:Finder.find", 0, []),
         ("dist_prep.inputs.survey:_look", 2, []),
         ("dist_prep.encoders.encoder:open_tokenizer", 1, []),
         ("dist_prep.jobs.encode.indexes:_pieces", 1, []),
         ("dist_prep.cluster.shared:SharedWriter._put", 2, []),
         (CHUNK, 1, []),
-        ("dist_prep.jobs.output.parallel_merge:_Layout.create", 0, []),
+        ("dist_prep.output.shared_files:_Layout.create", 0, []),
         ("dist_prep.formats.megatron:index_pieces", 2, []),
         ("dist_prep.formats.megatron:index_pieces", 1, ["--merge", "serial"]),
         ("dist_prep.formats.origins:checksum", 1, []),
-        ("dist_prep.jobs.output.publishing:write_file", 0, []),
+        ("dist_prep.output.staging:write_file", 0, []),
     ],
     ids=lambda value: str(value).split(":")[-1],
 )
@@ -62,7 +62,7 @@ def test_a_failed_rank_does_not_wait_for_the_others(command, out, others):
 
 
 def test_an_error_outside_any_guard_aborts(command, out):
-    fault = {"at": "dist_prep.jobs.encode.job:make_plan", "do": "raise", "rank": 1}
+    fault = {"at": "dist_prep.jobs.encode.run:make_plan", "do": "raise", "rank": 1}
     assert "planted fault" in sh(*faulty(fault, *command, ranks=2), code="fail", timeout=60).stderr
 
 

@@ -139,3 +139,28 @@ def test_lit_is_not_filled_with_an_id_that_is_no_eod(ranks):
     ranks.encode(write("a.jsonl", numbered(30)), no_eod=True)
     with refusal("--eod-id"):
         ranks.export("out/web", "lit", "x", seq_len=16)
+
+
+@pytest.mark.parametrize("kind", ["llmc", "accessory", "olmo", "arrow"])
+def test_an_exported_holdout_stays_out_whatever_its_name(here, kind):
+    jobs = Alone()
+    jobs.encode(write("a.jsonl", numbered(300)), "out/web_train", holdout=0.1)
+    jobs.export(
+        "out/web_train", kind, "exports/x", **{"seq_len": 16} if kind == "accessory" else {}
+    )
+    total = sum(map(len, documents("out/web_train")))
+    assert len(tokens_of("exports", split="train")) == total - 1
+
+
+def test_merge_sees_a_split_in_any_folder_below_the_common_one(ranks):
+    for split in "train", "validation":
+        ranks.encode(write(f"{split[0]}.jsonl", [split]), f"z/{split}/en/web")
+    with refusal("--split all"):
+        ranks.merge(["z/train/en/web", "z/validation/en/web"], "all")
+
+
+def test_dedup_keeps_aligned_keys_aligned(ranks):
+    pairs = [("a", "x"), ("a", "y"), ("a", "x"), ("b", "y")]
+    rows = [{"en": en, "de": de} for en, de in pairs]
+    ranks.encode(write("a.jsonl", rows), key=["en", "de"], align_keys=True, dedup=True)
+    assert (texts_of("out/web_en"), texts_of("out/web_de")) == (list("aab"), list("xyy"))

@@ -15,8 +15,8 @@ from dist_prep import DistPrepError, TokenDataset, encode, shuffle
 from dist_prep.arrays import as_bytes
 from dist_prep.encoders import spm
 from dist_prep.inputs.chunks import ChunkReader
-from dist_prep.jobs.encode import parts
-from dist_prep.jobs.output import workspace
+from dist_prep.jobs.encode.resume import parts
+from dist_prep.output import work_folder
 from dist_prep.storage.files import File
 from tests.helpers import (
     MISTRAL,
@@ -36,12 +36,12 @@ from tests.helpers import (
     write_jsonl,
 )
 
-CHUNK = "dist_prep.jobs.encode.parts:Parts.commit"
+CHUNK = "dist_prep.jobs.encode.resume.parts:Parts.commit"
 # Where a kill lands: at some call of a function, or a random time after it.
 MOMENTS = {
     "index": ("dist_prep.inputs.indexing:find_records", 2),
     "encode": (CHUNK, 3),
-    "shuffle": ("dist_prep.formats.items:Items.packet", 8),
+    "shuffle": ("dist_prep.cluster.items:Items.packet", 8),
     "merge": ("dist_prep.cluster.shared:SharedWriter._put", 12),
     "rename": ("os:rename", 6),
 }
@@ -63,7 +63,11 @@ def test_killed_at_a_random_moment(tmp_path, seed):
         command = ["encode", source, "-o", out / "web", "--tokenizer", MISTRAL, *flags]
         endings, name = [".bin", ".idx", ".json", ".src"], "web"
     at, calls = MOMENTS[phase]
-    at = "dist_prep.jobs.encode.tokenize:index_entries" if (phase, name) == ("index", "web") else at
+    at = (
+        "dist_prep.jobs.encode.encode_chunks:index_entries"
+        if (phase, name) == ("index", "web")
+        else at
+    )
     calls = 3 if phase in ("merge", "rename") and name != "web" else calls
     alone = phase in ("merge", "rename")  # only rank 0 is sure to get there
     fault = {"at": at, "after": rng.randrange(calls), "rank": 0 if alone else rng.randrange(first)}
@@ -198,7 +202,7 @@ def test_signals_stop_it_with_75_and_a_second_job_is_refused(corpus, out, number
 
 
 def test_a_signal_to_one_rank_of_a_shuffle_leaves_no_litter(corpus, tmp_path):
-    fault = {"at": "dist_prep.formats.items:Items.packet", "do": "SIGTERM", "rank": 1, "after": 3}
+    fault = {"at": "dist_prep.cluster.items:Items.packet", "do": "SIGTERM", "rank": 1, "after": 3}
     command = ["shuffle", corpus, "-o", tmp_path / "s.jsonl", "--memory", "128K"]
     one_error(sh(*faulty(fault, *command, ranks=2), code=75), "stopped")
     assert names(tmp_path) == ["in"]
@@ -221,7 +225,7 @@ def test_checks_come_before_heavy_work(corpus, out, monkeypatch, caplog):
         encode(corpus, corpus / "web", tokenizer=MISTRAL)
     assert names(corpus.parent) == ["corpus.jsonl"]
     usage = shutil.disk_usage(corpus)._replace(free=1000)
-    monkeypatch.setattr(workspace.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(work_folder.shutil, "disk_usage", lambda _: usage)
     encode(corpus, out, tokenizer=MISTRAL)
     assert "has 0.0 MB free, but this job may need" in caplog.text
 

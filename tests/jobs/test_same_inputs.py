@@ -126,10 +126,11 @@ def test_a_moved_and_grown_file_does_not_repeat_its_records(ranks, name, release
 
 
 def test_each_days_file_may_have_the_same_name(ranks):
-    for day in "abc":
+    days = ["Monday", "Tuesday", "Wednesday"]
+    for day in days:
         ranks.encode(write(f"{day}/part.jsonl", [day]), append=True)
         shutil.rmtree(day)
-    assert texts_of() == list("abc")
+    assert texts_of() == days
 
 
 READS_AT = {
@@ -173,7 +174,7 @@ def test_unfinished_work_is_kept_only_while_the_maps_files_are_unchanged(here, f
         "-j",
         1,
     ]
-    fault = {"at": "dist_prep.jobs.encode.job:check_outcome", "do": "raise"}
+    fault = {"at": "dist_prep.jobs.encode.run:check_outcome", "do": "raise"}
     for word, keeps in ("old", True), ("new", False):
         write("word.txt", "old")
         sh(*faulty(fault, *command, *flags), cwd=here, env={"PYTHONPATH": str(ROOT)}, code=1)
@@ -199,3 +200,43 @@ def test_verify_makes_a_mapped_table_again(here):
     Alone().encode("a.parquet", map="f.py:f")
     done = tool("verify", "out/web", "--source", "--map", "f.py:f", cwd=here)
     assert "2 documents equal" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["d2/log.jsonl", "d2/renamed.jsonl"])
+def test_a_grown_copy_of_a_released_datasets_input_is_known_by_its_start(ranks, name):
+    ranks.encode(write("d1/log.jsonl", ["a", "b"]))
+    forget_checksums()
+    with refusal(name, "could repeat records"):
+        ranks.encode(write(name, ["a", "b", "c"]), append=True)
+
+
+def test_a_moved_input_with_another_first_record_is_not_new(ranks):
+    ranks.encode(write("d1/log.jsonl", ["secret", "b"]))
+    shutil.rmtree("d1")
+    with refusal("could repeat records"):
+        ranks.encode(write("d2/log.jsonl", ["XXXXXX", "b"]), append=True)
+
+
+def test_a_shuffled_copy_of_an_input_is_not_new(ranks):
+    ranks.encode(write("d1/log.jsonl", numbered(50)))
+    ranks.shuffle("d1/log.jsonl", "d2/mixed.jsonl")
+    with refusal("could repeat records"):
+        ranks.encode("d2/mixed.jsonl", append=True)
+
+
+def test_a_file_of_the_same_size_does_not_pass_as_our_shuffle(ranks):
+    ranks.shuffle(write("a.jsonl", ["a", "b"]), "mixed.jsonl")
+    theirs = write("mixed.jsonl", ["c", "d"]).read_bytes()
+    with refusal("mixed.jsonl"):
+        ranks.shuffle("a.jsonl", "mixed.jsonl", overwrite=True)
+    assert Path("mixed.jsonl").read_bytes() == theirs
+
+
+def test_a_maps_file_is_found_again_from_another_folder(ranks, monkeypatch):
+    here = Path.cwd()
+    write("f.py", f"def keep(r):\n    return open({str(here / 'word.txt')!r}).read()\n")
+    write("word.txt", "word")
+    job = here / write("a.jsonl", ["1"]), here / "out/web"
+    ranks.encode(*job, map=f"{here}/f.py:keep")
+    monkeypatch.chdir("out")
+    assert ranks.encode(*job, map=f"{here}/f.py:keep").already_complete

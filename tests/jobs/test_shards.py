@@ -49,7 +49,7 @@ def test_the_same_bytes_on_three_ranks(source, tmp_path):
 
 
 def test_it_resumes_by_shard(source, out, tmp_path, caplog):
-    fault = {"at": "dist_prep.jobs.output.shards:ShardWriter.finish", "after": 4}
+    fault = {"at": "dist_prep.output.whole_shards:ShardWriter.finish", "after": 4}
     sh(*faulty(fault | {"do": "kill one 0"}, "encode", source, "-o", out, *FLAGS), code="fail")
     with caplog.at_level("INFO", "dist_prep"):
         encode(source, out, **SHARDED)

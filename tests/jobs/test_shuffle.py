@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from dist_prep import DistPrepError, IndexedJSONL, encode, shuffle
+from dist_prep.cluster import exchange
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.jobs import exchange
-from dist_prep.jobs.output import workspace
+from dist_prep.output import work_folder
 from dist_prep.permutation import Permutation
 from dist_prep.storage.files import File
 from tests.helpers import (
@@ -61,7 +61,7 @@ def shuffle_every_way(comm, source, folder):
     found = []
     ways = [("1G", 32, False), ("16M", 32, True), ("128K", 32, False), ("512K", 1, False)]
     for number, (memory, exchange.DIRECT_RANKS, nfs) in enumerate(ways):
-        workspace.on_nfs = lambda path, nfs=nfs: nfs
+        work_folder.on_nfs = lambda path, nfs=nfs: nfs
         output = folder / f"{number}.jsonl"
         shuffle(source, output, seed=5, memory=memory, comm=comm, scratch=folder / "scratch")
         options = {"shuffle": True, "seed": 5, "memory": memory, "on_error": "skip"}

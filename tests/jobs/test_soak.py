@@ -88,7 +88,9 @@ def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path):
             time_from_start_of_work(job, "killed", rng.random() * span)
             if job.poll() is None:
                 kill(job)
-                kills, inside = kills + 1, inside + (tmp_path / "killed" / "x.work").exists()
+                kills += 1
+                if (tmp_path / "killed" / "x.work").exists():
+                    inside += 1
                 finish(job, code=None)
             else:
                 finish(job)
@@ -99,3 +101,4 @@ def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path):
         for name in ("clean", "killed"):
             shutil.rmtree(tmp_path / name)
     print(f"{inside} of {kills} kills came while the job had work in hand")
+    assert inside >= kills // 4, "too few kills interrupted work"

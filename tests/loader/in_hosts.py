@@ -52,11 +52,10 @@ def second_half(folder):
         sources = set()
 
         class Watched(Loader):
-            def _advance(self, samples, sources=sources):
-                super()._advance(samples)
-                sources |= {
-                    self.locate(each.number).source for each in samples if not self._restart
-                }
+            def _collate(self, samples, sources=sources):
+                if not self.restart:
+                    sources |= {self.locate(each.number).source for each in samples}
+                return super()._collate(samples)
 
         trainers.Loader = Watched
         example(host, folder, 4, **mix(folder, 0, 1))

@@ -131,3 +131,38 @@ def test_a_state_of_release_2e5837b_goes_on_with_the_same_rows(here, name):
         loader.load_state_dict(state)
         state = loader.state_dict()
         assert stored_2e5837b.next_rows(loader) == rows
+
+
+@pytest.mark.parametrize("epochs", [1, None])
+def test_restart_goes_on_from_a_loaded_state_once(epochs):
+    def made():
+        options = {"seq_len": 4, "batch_size": 1, "tensors": "numpy", "restart": True}
+        return Loader({"a": [list(range(41))]}, epochs=epochs, **options)
+
+    first, second = made(), made()
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert [next(iter(second))["sample_ids"].tolist() for _ in range(2)] == [[1], [0]]
+
+
+def test_a_masked_shard_can_be_named_singly(here):
+    rows = [{"q": f"Question {n}?", "a": f"Answer {n}"} for n in range(40)]
+    Alone().encode(write("a.jsonl", rows), prompt="q", completion="a", shard_size=300)
+
+    def trained_on(source):
+        options = {"packing": "pad", "epochs": 1, "shuffle": False, "tensors": "numpy"}
+        batches = Loader(source, seq_len=16, batch_size=1, **options)
+        return [batch["labels"].tolist() for batch in batches]
+
+    shards = sorted(Path("out").glob("web-*.idx"))
+    assert len(shards) > 1
+    assert [row for shard in shards for row in trained_on(shard)] == trained_on("out/web")
+
+
+def test_a_loader_is_told_that_its_dataset_was_replaced(here):
+    source = write("a.jsonl", numbered(400))
+    Alone().encode(source, shard_size=1)
+    loader = Loader("out/web", seq_len=8, epochs=1, tensors="numpy")
+    Alone().encode(source, overwrite=True)
+    with refusal("was replaced"):
+        list(loader)

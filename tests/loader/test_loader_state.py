@@ -113,7 +113,7 @@ def test_damaged_or_newer_states_get_a_clear_error(data):
     each = loader({"a": Numbered(50), "b": Numbered(50)})
     text = each.state_dict()["loader"]
     with pytest.raises(DistPrepError, match="version 3 is newer"):
-        each.load_state_dict({"loader": text.replace('"version": 1', '"version": 3')})
+        each.load_state_dict({"loader": text.replace('"version": 2', '"version": 3')})
     at, char = data.draw(st.integers(0, len(text) - 1)), data.draw(st.sampled_from('"09-.a{[ '))
     try:
         each.load_state_dict({"loader": text[:at] + char + text[at + 1 :]})

@@ -5,12 +5,12 @@ import random
 
 import numpy as np
 
-from dist_prep.formats.ragged import split_lines
 from dist_prep.inputs.batch import line_batch
 from dist_prep.inputs.column import to_column
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.json_values import field_of, parse
+from dist_prep.ragged import split_lines
 from tests.helpers import real_texts
 from tests.native.fuzzing import random_texts, rounds
 

@@ -53,7 +53,7 @@ def test_same_texts_and_tokens(driver, lines, name):
     texts = [parse(bytes(line))["text"] for line in lines[sure].views()]
     engine(texts)  # fills in the characters' classes, which the driver cannot ask for
 
-    numbers, tables = made.call_args.args[:4], made.call_args.args[4:-1]
+    numbers, tables = made.call_args.args[0][:4], made.call_args.args[0][4:]
     buffers = map(bytes, [np.array(numbers, np.uint32), *tables, lines.data, lines.edges])
     given = b"".join(struct.pack("<q", len(each)) + each for each in buffers)
     done = subprocess.run(["qemu-aarch64-static", driver], input=given, capture_output=True)

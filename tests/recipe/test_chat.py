@@ -14,7 +14,7 @@ import pytest
 from dist_prep import DistPrepError, PackedDatasetBuilder, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.jobs.export import TRAINERS, ExportSettings, run_export
-from dist_prep.recipe.chat_template import ChatTemplate, Rejected
+from dist_prep.recipe.chat.template import ChatTemplate, Rejected
 from tests.helpers import MISTRAL, ROOT, faulty, manifest, one_error, processor, sh, tool
 from tests.recipe.chat_reference import FAMILIES, ask
 from tests.recipe.conversations import FORGED, call, conversations, respelled, say, write

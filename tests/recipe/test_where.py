@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from dist_prep.recipe.where import Where
+from dist_prep.recipe.expressions import Expression
 
 
 @pytest.mark.parametrize(
@@ -24,4 +24,4 @@ from dist_prep.recipe.where import Where
     ],
 )
 def test_values(expression, value, passes):
-    assert bool(Where(expression)._test([value])) is passes
+    assert bool(Expression(expression).evaluate([value])) is passes

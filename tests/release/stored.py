@@ -109,9 +109,13 @@ def run_merge(inputs, outputs):
 
 
 def stable_files(folder, prefix=""):
-    """All but `.run.json`, which says how the run went."""
-    paths = sorted(folder.glob(prefix + "*"))
-    return {path.name: path.read_bytes() for path in paths if not path.name.endswith(".run.json")}
+    """All but `.run.json`, which says how the run went. A manifest's version does not count."""
+    paths = sorted(path for path in folder.glob(prefix + "*") if not path.match("*.run.json"))
+    return {path.name: as_version_1(path.read_bytes()) for path in paths}
+
+
+def as_version_1(data):
+    return data.replace(b'"dist_prep",\n "version": 2,', b'"dist_prep",\n "version": 1,', 1)
 
 
 def large_hashes(name, folder):

@@ -12,6 +12,7 @@ from dist_prep.formats.receipt import Receipt, read_receipt
 from dist_prep.inputs import indexing
 from tests.helpers import MISTRAL, ROOT, documents, processor, stored
 from tests.loading import loader, take
+from tests.release.stored import as_version_1
 
 
 @pytest.fixture
@@ -37,7 +38,8 @@ def test_dataset_v1(v1):
 
 def test_the_same_job_still_writes_the_same_bytes(v1):
     encode(v1 / "data.jsonl", v1 / "new", tokenizer=MISTRAL, on_error="skip", bos=True)
-    assert stored(v1 / "new") == stored(v1 / "web")
+    now = {ending: as_version_1(data) for ending, data in stored(v1 / "new").items()}
+    assert now == stored(v1 / "web")
 
 
 def v1_loader(folder, packing):

@@ -21,7 +21,7 @@ from dist_prep import DistPrepError, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.jobs.export import ExportSettings, run_export
 from dist_prep.jobs.merge import run_merge
-from dist_prep.storage import servers, store, writing
+from dist_prep.storage import store, writing
 from tests.helpers import (
     MISTRAL,
     documents,
@@ -36,14 +36,14 @@ from tests.helpers import (
     write_jsonl,
 )
 from tests.loading import loader, take
-from tests.sharding import FLAGS, KILLS, SHARDED, contents, files, kill, write_inputs
+from tests.sharding import FLAGS, SHARDED, contents, files, kill, seeds_for, write_inputs
 
 MOMENTS = [
-    ("jobs.output.shards:ShardWriter.add", 3),
+    ("output.whole_shards:ShardWriter.add", 3),
     ("storage.writing:place", 9),
     ("storage.writing:commit", 1),
-    ("jobs.encode.direct:write_checked", 3),
-    ("jobs.encode.job:discard_parts", 1),
+    ("jobs.encode.resume.finished_shards:write_checked", 3),
+    ("jobs.encode.run:discard_parts", 1),
     ("storage.writing:put", 2),
     ("storage.writing:delete", 2),
 ]
@@ -164,7 +164,7 @@ def test_through_a_proxy_that_misbehaves(bucket, proxy, source, tmp_path):
 def test_a_lasting_fault_is_retried_and_named(bucket, proxy, monkeypatch, fault):
     bucket.put("redirects", b"x" * 100)
     listed = store.stat(bucket / "redirects")
-    monkeypatch.setattr(servers, "TRIES", 3)
+    monkeypatch.setattr("dist_prep.storage.requests.TRIES", 3)
     monkeypatch.setenv("DIST_PREP_TIMEOUT", "0.2")
     counts = proxy(share=1, faults=[fault]).counts
     with pytest.raises(DistPrepError, match="redirects: the request failed 3 times"):
@@ -172,7 +172,7 @@ def test_a_lasting_fault_is_retried_and_named(bucket, proxy, monkeypatch, fault)
     assert counts[fault] == 3
 
 
-@pytest.mark.parametrize("seed", range(KILLS))
+@pytest.mark.parametrize("seed", seeds_for(MOMENTS))
 def test_a_bucket_run_killed_at_a_random_moment(bucket, source, out, seed):
     url, prefix = bucket.upload(source), bucket / "out/web"
     encode(source, out, **SHARDED)
@@ -207,7 +207,10 @@ def test_merge_and_export(bucket, source, tmp_path):
     assert contents(remote) == contents(local) and files(bucket / "1") == files(bucket / "3")
     for prefix, folder in ((local, str(tmp_path / "llmc")), (remote, bucket / "llmc")):
         run_export(OneProcess(), ExportSettings(prefix, format="llmc", output=folder))
-    assert files(bucket / "llmc") == files(tmp_path / "llmc")
+    exports = files(bucket / "llmc"), files(tmp_path / "llmc")
+    for export in exports:
+        del export[".dist_prep"]  # it names the job, and their datasets have other shards
+    assert exports[0] == exports[1]
 
 
 def test_shuffle_takes_a_bucket_as_input_only(bucket, corpus, tmp_path):

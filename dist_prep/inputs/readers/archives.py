@@ -15,11 +15,12 @@ from typing import IO, Any, cast
 
 from dist_prep.errors import InputError, require
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.conflicts import outweighed, refuse_mixed_splits
 from dist_prep.inputs.faults import Fault
-from dist_prep.inputs.layouts import DATASETS_CACHE
-from dist_prep.inputs.names import is_side_file, split_of, why_not_data, why_not_entered
-from dist_prep.inputs.readers import JSONL, TEXT, ZIP, Format, Reading, content_format, format_named
+from dist_prep.inputs.file_formats import JSONL, TEXT, ZIP, Format, content_format, format_named
+from dist_prep.inputs.files.conflicts import outweighed, refuse_mixed_splits
+from dist_prep.inputs.files.layouts import DATASETS_CACHE, card_configs, marked_layout
+from dist_prep.inputs.files.names import is_side_file, split_of, why_not_data, why_not_entered
+from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.converting import Converted, Member, convert, json_line
 from dist_prep.inputs.readers.table import TableBatch
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, unpacked
@@ -74,10 +75,16 @@ class _Members:
         *folders, last = name.split("/")
         if choice.rejects(name):
             return False
-        if "_delta_log" in folders:
+        if layout := marked_layout(name):
             raise InputError(
-                f"{self._path}: holds a Delta table, whose files may hold rows that were replaced "
+                f"{self._path}: holds {layout}, whose files may hold rows that were replaced "
                 "or deleted. Unpack it, and name its folder."
+            )
+        is_chosen = choice.include or choice.exclude or self._reading.choice.takes_all
+        if last == "README.md" and not is_chosen and len(card_configs(head)[0]) > 1:
+            raise InputError(
+                f"{self._path}: its {name} lists several configurations, which may hold the same "
+                "records. Unpack it, and name its folder; or choose members with --include."
             )
         is_cache = last.endswith(".arrow") and DATASETS_CACHE.fullmatch(last)
         if is_cache or why_not_data(last) or any(map(why_not_entered, folders)):

@@ -11,7 +11,8 @@ import orjson
 
 from dist_prep.errors import InputError
 from dist_prep.inputs.faults import Fault
-from dist_prep.inputs.readers import JSONL, ZIP, Format, Reading, content_format, format_of, resolve
+from dist_prep.inputs.file_formats import JSONL, ZIP, Format, content_format, format_of
+from dist_prep.inputs.readers import Reading, resolve
 from dist_prep.inputs.readers.lookalikes import check_text
 from dist_prep.inputs.readers.unpacking import InOrder, unpacked
 

@@ -11,8 +11,9 @@ from itertools import chain
 from typing import Any
 
 from dist_prep.errors import InputError
-from dist_prep.inputs.faults import Fault, Reason, too_large
-from dist_prep.inputs.readers import HEAD_BYTES, Reading
+from dist_prep.inputs.faults import INVALID_ROW, Fault, too_large
+from dist_prep.inputs.file_formats import HEAD_BYTES
+from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.converting import Converted, decoded, json_line
 from dist_prep.inputs.readers.unpacking import bounded_lines
 
@@ -125,7 +126,7 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
             elif len(row) < least or any(row[len(names) :]):
                 cause = f"the row has {len(row)} fields, but the header has {len(names)}"
                 remedy = f"Put a text that holds {delimiter!r} or a line break in quotation marks"
-                yield from (Fault(Reason.INVALID_ROW, cause, remedy), b"\n" * count)
+                yield from (Fault(INVALID_ROW, cause, remedy), b"\n" * count)
             else:
                 yield json_line(dict(zip(names, row, strict=False)), count)
             line, size = line + count, 0

@@ -30,9 +30,10 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
         ends = places[(depths <= 0) | ((depths == 1) & (marks == ord(",")))]
         if len(broken):
             raise refuse(int(ends.searchsorted(broken[0])), "a string is not closed on its line")
-        outside = zip(
-            [0] * (depth == 0) + (closes + 1).tolist(), [*opens, len(block)], strict=False
-        )
+        gap_starts = (closes + 1).tolist()
+        if depth == 0:
+            gap_starts.insert(0, 0)
+        outside = zip(gap_starts, [*opens, len(block)], strict=False)
         if (data[closes] != ord("]")).any() or any(block[a:b].strip() for a, b in outside):
             raise refuse(
                 int(ends.searchsorted(closes[0])) if len(closes) else 0, "its brackets do not match"

@@ -11,14 +11,15 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.errors import InputError
 from dist_prep.formats.jsonl_index import JsonlIndex, mismatch
-from dist_prep.formats.ragged import BLANK, split_lines
 from dist_prep.inputs.batch import Batch, Place, UnplacedError, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import too_large
+from dist_prep.inputs.file_formats import BOM
 from dist_prep.inputs.indexing import open_index
-from dist_prep.inputs.readers import BATCH_BYTES, BOM, NO_LIMIT, Reading
+from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
+from dist_prep.ragged import BLANK, split_lines
 
 _PEEK = 1 << 12
 
@@ -45,7 +46,8 @@ class RangeReader:
         return stop
 
     def _first_line(self, start: int, stop: int, tick: Tick) -> int:
-        first = len(BOM) * (start <= len(BOM) and self._file.read(0, len(BOM)) == BOM)
+        after_bom = start <= len(BOM) and self._file.read(0, len(BOM)) == BOM
+        first = len(BOM) if after_bom else 0
         return first if start <= first else self._after_newline(start - 1, stop, tick)
 
     def _is_blank(self, start: int, stop: int) -> bool:
@@ -97,7 +99,7 @@ class RangeReader:
                 batch = line_batch(item, here.records, here.lines + 1, data, starts, lines, size)
             here = Place(here.records + len(batch), here.lines + newlines)
             batch = replace(
-                batch, start=first, end=here, offset=offset * (offset > len(BOM)), byte=at
+                batch, start=first, end=here, offset=offset if offset > len(BOM) else 0, byte=at
             )
             at += size
             if here.records >= self._limit:

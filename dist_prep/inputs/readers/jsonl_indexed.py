@@ -8,11 +8,12 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.formats.jsonl_index import GRAIN, JsonlIndex, grains, mismatch
-from dist_prep.formats.ragged import slabs, split_lines
 from dist_prep.inputs.batch import Batch, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.faults import too_large
-from dist_prep.inputs.readers import BATCH_BYTES, BOM
+from dist_prep.inputs.file_formats import BOM
+from dist_prep.inputs.readers import BATCH_BYTES
+from dist_prep.ragged import slabs, split_lines
 
 _SLAB = 1 << 16  # offsets read at a time
 

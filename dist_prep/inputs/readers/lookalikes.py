@@ -4,13 +4,10 @@ import re
 import shlex
 
 from dist_prep.errors import InputError
-from dist_prep.inputs.readers import BOM, JSONL, Format
+from dist_prep.inputs.file_formats import BOM, JSONL, Format
 
 _FAULTS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull` there",
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "UTF-32. Convert it: iconv -f UTF-32 -t UTF-8 {}",
-    rb"[^\0]\0[^\0]\0": "UTF-16 with no byte-order mark. Convert it: iconv -f UTF-16LE -t UTF-8 {}",
-    rb"\0[^\0]\0[^\0]": "UTF-16 with no byte-order mark. Convert it: iconv -f UTF-16BE -t UTF-8 {}",
     rb"\x04\x22\x4d\x18": "compressed with LZ4. Unpack it: lz4 -d {}",
     rb"DPJSONIX|MMIDIDX": "an index, not text. Name the JSONL file",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive. Unpack it: 7z x {}",
@@ -28,6 +25,11 @@ def check_text(path: str, head: bytes, found: Format) -> None:
     for pattern, fault in (_FAULTS | (_NOT_JSONL if found is JSONL else {})).items():
         if re.match(pattern, head):
             raise InputError(f"{path}: {fault.format(name)}")
+    if head[:4].count(0) >= 2:  # these would pass as UTF-8
+        raise InputError(
+            f"{path}: starts with NUL bytes, so it is not UTF-8 text. If it has another encoding, "
+            f"convert it: iconv -f ENCODING -t UTF-8 {name}"
+        )
     first, _, rest = head.lstrip().partition(b"\n")
     if found is JSONL and first.strip() == b"{" and re.match(rb'\s*"', rest):
         raise InputError(f"{path}: pretty-printed JSON, not JSONL. Convert it: jq -c . {name}")

@@ -50,5 +50,6 @@ def pages(source: Readable, column: Any) -> Iterator[tuple[int, int, int]]:
             header = _struct(file)
             values = next(header[n][1] for n in (*_DATA_HEADERS, 7) if n in header or n == 7)
             yield before, values, header[2]
-            before += values * any(n in header for n in _DATA_HEADERS)
+            if any(n in header for n in _DATA_HEADERS):
+                before += values
             file.seek(header[3], os.SEEK_CUR)

@@ -13,18 +13,14 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import DistPrepError, InputError
-from dist_prep.formats.ragged import BLANK, split_lines
 from dist_prep.inputs.batch import Batch, Place, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import Fault, too_large
-from dist_prep.inputs.readers import (
-    BATCH_BYTES,
-    NO_LIMIT,
-    Reading,
-)
+from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
 from dist_prep.inputs.readers.converting import Converted, Member, to_jsonl
 from dist_prep.inputs.readers.unpacking import InOrder
+from dist_prep.ragged import BLANK, split_lines
 
 
 def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]:
@@ -102,11 +98,14 @@ class StreamReader:
                 record, refused = record + 1, True
             begun, start = ([], first) if size > most else (begun, 0)
             if first < 0:
-                begun += [block] * (size <= most)
+                if size <= most:
+                    begun.append(block)
                 yield line_batch(item, record, line, b"", nothing, nothing, cost), nothing
                 continue
             data = b"".join([*begun, memoryview(block)[start : last + 1]])
-            offset, begun = offset + size * (size > most), [block[last + 1 :]]
+            if size > most:
+                offset += size
+            begun = [block[last + 1 :]]
             size, blank, refused = len(begun[0]), not begun[0].lstrip(BLANK), False
             starts, lines, newlines = split_lines(data)
             found = line_batch(item, record, line, data, starts, lines, cost)

@@ -12,24 +12,25 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import InputError
-from dist_prep.formats.ragged import edges
 from dist_prep.formats.texts import Texts
 from dist_prep.inputs.batch import Batch, Place
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.column import Column, to_column
-from dist_prep.inputs.faults import Fault, Reason, missing_key, too_large
+from dist_prep.inputs.faults import INVALID_UTF8, Fault, missing_key, too_large
+from dist_prep.inputs.file_formats import ARROW, PARQUET
 from dist_prep.inputs.json_values import field_of
-from dist_prep.inputs.readers import ARROW, BATCH_BYTES, NO_LIMIT, PARQUET, Reading
+from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
 from dist_prep.inputs.readers.parquet_pages import pages
 from dist_prep.inputs.readers.unpacking import InOrder
+from dist_prep.ragged import edges
 from dist_prep.storage.paths import is_url
 
 _MOST_ROWS = 2048
 _AFTER_FOOTER = 8  # bytes: a Parquet footer's length, and the magic
 _SAFE_PAGE = 512 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-_NOT_UTF8 = Fault(Reason.INVALID_UTF8, "the text is not UTF-8", "Write the table again")
+_NOT_UTF8 = Fault(INVALID_UTF8, "the text is not UTF-8", "Write the table again")
 
 
 def _values(column: Any) -> list[Any]:

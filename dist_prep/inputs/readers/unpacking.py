@@ -8,19 +8,18 @@ from contextlib import suppress
 from itertools import chain
 from typing import IO, Any
 
-from dist_prep.inputs.readers import (
-    BATCH_BYTES,
+from dist_prep.inputs.file_formats import (
     BOM,
     BZIP2,
     GZIP,
     HEAD_BYTES,
-    NO_LIMIT,
     UTF16,
     XZ,
     ZSTD,
     Format,
     format_of,
 )
+from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT
 from dist_prep.storage.readable import Readable
 
 _READ_BYTES = 1 << 17

@@ -36,7 +36,8 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
         fits = left <= reading.max_record
         while left and (part := file.read(min(left, BATCH_BYTES))):
             left -= len(part)
-            parts += [part] * fits
+            if fits:
+                parts.append(part)
         if left or file.read(1) not in (b"\r", b"\n"):
             raise EOFError("a record is not as long as its header says")
         if header.get("type") == "conversion" and not fits:

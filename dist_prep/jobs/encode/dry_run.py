@@ -7,128 +7,158 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import Tick, on_root
+from dist_prep.cluster.phase import on_root
 from dist_prep.errors import UsageError
-from dist_prep.formats.ragged import edges
+from dist_prep.formats.documents import Per
 from dist_prep.inputs.batch import Batch, LineBatch
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.appending import for_append
-from dist_prep.jobs.encode.checks import unseen_field
-from dist_prep.jobs.encode.job import Summary
+from dist_prep.jobs.encode.checks import complaints
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
+from dist_prep.jobs.encode.summary import Summary
+from dist_prep.ragged import edges
+from dist_prep.recipe.recipe import SIDES, Outcome
 
 log = logging.getLogger(__name__)
-_FILES, _READ, _ENCODED = 64, 768 << 20, 96 << 20  # the last two in bytes of text
+_FILES = 64
+_READ, _READ_FROM_AFAR, _ENCODED = 768 << 20, 96 << 20, 96 << 20  # bytes of text
+_INDEX_AND_ORIGIN_BYTES, _HASH_BYTES = 32, 16  # of each document
 
 
-def _weight(batch: Batch) -> int:
+@dataclass
+class _Estimate:
+    records: int = 0
+    documents: int = 0
+    tokens: int = 0
+    held_out: int = 0
+    all_tokens: int = 0  # with those held out
+    text_bytes: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def count(self, outcome: Outcome) -> None:
+        is_training = outcome.destinations == SIDES.index("train")
+        for key in outcome.keys:
+            kept, sizes = key.fates.kept, np.diff(key.documents.bounds()[Per.TOKEN])
+            self.records += len(kept)
+            self.documents += int((kept & is_training).sum())
+            self.tokens += int(sizes[kept & is_training].sum())
+            self.held_out += int((kept & ~is_training).sum())
+            self.all_tokens += int(sizes[kept].sum())
+            self.skipped.update({reason.label: n for reason, n in key.fates.dropped.items()})
+
+    def add(self, other: "_Estimate", scale: float) -> None:
+        for name, value in vars(other).items():
+            if isinstance(value, int):
+                setattr(self, name, getattr(self, name) + round(value * scale))
+        self.skipped.update({label: round(n * scale) for label, n in other.skipped.items()})
+
+
+def _text_bytes(batch: Batch) -> int:
     if isinstance(batch, LineBatch):
         return int((batch.stops - batch.starts).sum())
     return int(batch.rows.nbytes) if hasattr(batch, "rows") else batch.cost
 
 
-def _sample(setup: Setup, tick: Tick) -> Iterator[tuple[int, float, Iterator[Batch]]]:
-    """For some inputs: its number, the bytes on disk that it stands for, and some batches."""
-    catalog, reading = setup.catalog, setup.settings.reading
+def _sample(setup: Setup) -> Iterator[tuple[float, Iterator[Batch]]]:
+    """For each of some inputs: the bytes on disk that it stands for, and some of its batches."""
+    catalog = setup.catalog
     chunks, starts = chunks_of(catalog, catalog.sizes), edges(catalog.sizes)
-    if starts[-1] <= _READ or len(catalog) <= _FILES:
+    total = int(starts[-1])
+    if total <= _READ or len(catalog) <= _FILES:
         numbers, shares = np.arange(len(catalog)), catalog.sizes.astype(float)
-    else:
-        marks = (np.arange(_FILES) + 0.5) * starts[-1] / _FILES
+    else:  # the files at evenly spaced bytes
+        marks = (np.arange(_FILES) + 0.5) * total / _FILES
         numbers, hits = np.unique(starts.searchsorted(marks, "right") - 1, return_counts=True)
-        shares = hits * starts[-1] / _FILES
-    budget, read = _READ >> 3 * catalog.remote, ChunkReader(catalog, chunks, reading, {}).read
+        shares = hits * total / _FILES
+    budget = _READ_FROM_AFAR if catalog.remote else _READ
+    reader = ChunkReader(catalog, chunks, setup.reading, {})
     for number, share in zip(numbers.tolist(), shares.tolist(), strict=True):
         count, first = int(chunks.counts[number]), int(chunks.firsts[number])
-        wanted = min(int(budget * share / max(starts[-1], 1) / chunks.steps[number]) + 1, count)
-        picks = (
-            range(wanted)
-            if chunks.streamed[number]
-            else [n * count // wanted for n in range(wanted)]
-        )
-        yield number, share, (batch for n in picks for batch in read(first + n, tick))
+        wanted = min(int(budget * share / max(total, 1) / chunks.steps[number]) + 1, count)
+        spread = [n * count // wanted for n in range(wanted)]
+        picks = range(wanted) if chunks.streamed[number] else spread
+        yield share, (batch for n in picks for batch in reader.read(first + n, lambda _: None))
+
+
+class _Trial:
+    """Encodes a part of the sample, and scales what comes of it to the whole input."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self.total = setup, _Estimate()
+        self.first: dict[str, Any] | None = None  # the first document
+        self.step_counts = np.zeros(setup.tally_shape.counters, np.int64)
+        self.encoded, self.seconds = 0, 0.0
+        likely_text = int((setup.catalog.sizes * setup.catalog.expansions).sum())
+        self._rate = min(_ENCODED / max(min(likely_text, _READ), 1), 1)
+        for share, batches in _sample(setup):
+            self._try_input(share, batches)
+
+    def _try_input(self, share: float, batches: Iterator[Batch]) -> None:
+        found, on_disk, read = _Estimate(), 0, 0
+        for batch in batches:
+            is_due = not self.first or found.text_bytes <= self._rate * read
+            if len(batch) and is_due:
+                found.text_bytes += _text_bytes(batch)
+                found.count(self._encode(batch))
+            on_disk += batch.cost
+            read += _text_bytes(batch)
+        self.encoded += found.text_bytes
+        self.total.add(found, read / max(found.text_bytes, 1) * share / max(on_disk, 1))
+
+    def _encode(self, batch: Batch) -> Outcome:
+        recipe, began = self._setup.recipe, time.monotonic()
+        outcome = recipe.apply(batch, skip_errors=self._setup.settings.options.on_error == "skip")
+        self.seconds += time.monotonic() - began
+        self.step_counts += np.array(outcome.counts, np.int64)
+        for key in outcome.keys:
+            if not self.first and key.fates.kept.any():
+                ids = key.documents.take(np.flatnonzero(key.fates.kept)[:1])["tokens"].tolist()
+                text = recipe.encoder.tokenizer.decode(ids)
+                self.first = {"input": batch.input.path, "ids": ids, "text": text}
+        return outcome
 
 
 def _estimate(setup: Setup) -> Summary:
-    s, recipe, catalog, started = setup.settings, setup.recipe, setup.catalog, time.monotonic()
-    total, first, encoded, busy = Counter[str](), None, 0, 0.0
-    rate = min(_ENCODED / max(min(int((catalog.sizes * catalog.expansions).sum()), _READ), 1), 1)
-    seen = np.zeros(len(recipe.where.fields) if recipe.where else 0, np.int64)
-    for _, share, batches in _sample(setup, lambda _: None):
-        found, cost, read, taken = Counter[str](), 0, 0, 0
-        for batch in batches:
-            cost, read = cost + batch.cost, read + (weight := _weight(batch))
-            if not len(batch) or (first and taken > rate * (read - weight)):
-                continue
-            taken, began = taken + weight, time.monotonic()
-            for outcome in recipe.apply(batch, skip_errors=s.on_error == "skip"):
-                if outcome.seen:
-                    seen += outcome.seen
-                kept = outcome.kept
-                train = kept if outcome.held_out is None else kept & ~outcome.held_out
-                sizes = np.diff(outcome.documents.bounds()[2])
-                found.update(
-                    {
-                        "records": len(batch),
-                        "documents": int(train.sum()),
-                        "tokens": int(sizes[train].sum()),
-                    }
-                )
-                found.update(
-                    {"held_out": int((kept & ~train).sum()), "all": int(sizes[kept].sum())}
-                )
-                found.update({reason.label: len(some) for reason, some in outcome.dropped.items()})
-                if not first and kept.any():
-                    ids = outcome.documents.take(np.flatnonzero(kept)[:1])["tokens"].tolist()
-                    first = {
-                        "input": batch.input.path,
-                        "ids": ids,
-                        "text": recipe.encoder.tokenizer.decode(ids),
-                    }
-                    began = time.monotonic()  # that may have loaded the library
-            busy += time.monotonic() - began
-        encoded += taken
-        scale = read / max(taken, 1) * share / max(cost, 1)
-        total.update(
-            {name: round(count * scale) for name, count in (found | {"bytes": taken}).items()}
-        )
-    if encoded and (fault := unseen_field(setup, seen, "record of the sample")):
-        log.warning("%s", fault)
-    part = min((s.options.count or np.inf) / max(total["records"], 1), 1)
-    part = min((s.options.max_tokens or np.inf) / max(total["tokens"], 1), part)
-    counts: dict[str, Any] = {name: round(count * part) for name, count in total.items()}
-    text, tokens = counts.pop("bytes", 0), counts.pop("all", 0)
-    main = [counts.pop(name, 0) for name in ("records", "documents", "tokens", "held_out")]
-    per_document = 32 + 16 * s.options.dedup
-    preview = {
-        "files": [item.path for item in catalog],
-        "left_out": catalog.left_out,
-        "first": first,
-        "bytes_per_token": text / max(tokens, 1),
-        "disk": tokens * (recipe.dtype.itemsize + bool(s.options.train_on))
-        + per_document * (main[1] + main[3]),
-        "core_seconds": busy / max(encoded, 1) * (total["bytes"] if s.options.reorders else text),
-    }
-    skipped, seconds = {n: c for n, c in counts.items() if c}, {"total": time.monotonic() - started}
+    options, started = setup.settings.options, time.monotonic()
+    trial = _Trial(setup)
+    if trial.encoded:
+        for complaint in complaints(setup, trial.step_counts, "record of the sample"):
+            log.warning("%s", complaint)
+    taken = _Estimate()
+    by_count = (options.count or np.inf) / max(trial.total.records, 1)
+    by_budget = (options.max_tokens or np.inf) / max(trial.total.tokens, 1)
+    taken.add(trial.total, min(by_count, by_budget, 1))
+    per_token = setup.recipe.dtype.itemsize + (1 if options.masked else 0)
+    per_document = _INDEX_AND_ORIGIN_BYTES + (_HASH_BYTES if options.dedup else 0)
+    to_encode = (trial.total if options.reorders else taken).text_bytes
     return Summary(
-        main[0],
-        main[1],
-        main[2],
-        main[3],
-        skipped,
-        0,
-        [],
-        recipe.encoder.engine,
-        seconds,
-        False,
-        preview,
+        records=taken.records,
+        documents=taken.documents,
+        tokens=taken.tokens,
+        held_out=taken.held_out,
+        skipped=dict(+taken.skipped),
+        repaired=0,
+        datasets=[],
+        engine=setup.recipe.encoder.engine,
+        seconds={"total": time.monotonic() - started},
+        already_complete=False,
+        preview={
+            "files": [item.path for item in setup.catalog],
+            "left_out": setup.catalog.left_out,
+            "first": trial.first,
+            "bytes_per_token": taken.text_bytes / max(taken.all_tokens, 1),
+            "disk": per_token * taken.all_tokens
+            + per_document * (taken.documents + taken.held_out),
+            "core_seconds": trial.seconds / max(trial.encoded, 1) * to_encode,
+        },
     )
 
 
@@ -137,6 +167,7 @@ def preview(comm: Communicator, settings: EncodeSettings) -> Summary:
     if settings.from_stdin:
         raise UsageError("--dry-run would use up standard input. Give it a file.")
     setup = set_up(comm, settings)
-    setup = for_append(comm, setup) if settings.append else setup
+    if settings.options.append:
+        setup = for_append(comm, setup)
     with lines_placed(comm):
         return on_root(comm, "sample", lambda: _estimate(setup))

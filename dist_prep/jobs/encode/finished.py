@@ -1,8 +1,10 @@
 """The chunks in parts, once all are done. Here a chunk's own numbers become its input's lines."""
 
+import heapq
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import islice
 
 import numpy as np
 
@@ -10,87 +12,109 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.scattered import sums_before
 from dist_prep.formats import documents
-from dist_prep.formats.documents import Documents, join_documents
-from dist_prep.jobs.encode.parts import Held, Parts
+from dist_prep.formats.documents import Documents, Extent, join_documents
+from dist_prep.jobs.encode.counts import Totals
+from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.resume.parts import Held, Parts
 from dist_prep.jobs.encode.same_inputs import Contents
-from dist_prep.jobs.encode.tally import total_of
-from dist_prep.storage.files import File
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.verdicts import Verdicts
+from dist_prep.output.skip_list import Entries, Skip, skip_lines
 
 _JOINED_TOKENS = 1 << 18  # the documents of small chunks are written together
-# A duplicate: its place among its chunk's documents, its sequences and tokens, and its original.
-VERDICT = np.dtype(
-    [
-        ("place", "<i8"),
-        ("line", "<i8"),
-        ("size", "<i4", (2,)),
-        ("first_input", "<i8"),
-        ("first_line", "<i8"),
-    ]
-)
-
-
-class Verdicts(NamedTuple):
-    file: File
-    edges: Array  # of this rank's chunks
-
-    def of(self, at: int) -> Array:
-        start, stop = self.edges[at : at + 2].tolist()
-        return self.file.read_array(
-            start * VERDICT.itemsize, (stop - start) * VERDICT.itemsize, "u1"
-        ).view(VERDICT)
+_SKIPS_AT_ONCE = 4096  # of which one chunk may have hundreds of thousands
 
 
 @dataclass(frozen=True)
 class Finished:
-    """This rank's chunks, once every chunk is done."""
+    """This rank's chunks. A chunk is given by its place `at` among them."""
 
     parts: Parts
     held: Held
-    total: Any  # the tally of all ranks' chunks
+    totals: Totals  # of all ranks' chunks
     inputs: Array  # for each chunk: its input,
     lines: Array  # the lines of that input before it,
     records: Array  # and the records of all inputs before it
     size: int  # of all ranks' chunks, on disk
-    duplicates: dict[int, Verdicts] = field(default_factory=dict)  # by stream
+    verdicts: dict[Target, Verdicts] = field(default_factory=dict)
 
     def contents(self) -> Iterator[tuple[int, Contents]]:
         """What these chunks tell of their inputs."""
         tallies = self.held.tallies
-        found = map(Contents, tallies["checksum"].tolist(), tallies["opening"].tolist())
+        found = map(Contents, tallies.checksum.tolist(), tallies.opening.tolist())
         return zip(self.inputs.tolist(), found, strict=True)
 
-    def documents(self, start: int, stop: int, stream: int) -> Iterator[Documents]:
-        """Those of some of these chunks, with their true input, line and record."""
+    def _chunk(self, at: int, target: Target) -> Iterator[Documents]:
+        verdicts = self.verdicts.get(target)
+        gone = verdicts.of(at)["place"] if verdicts else np.zeros(0, np.int64)
+        for payload in self.parts.documents(self.held.places[at], target):
+            batch = documents.unpack(payload)
+            if len(gone):
+                kept = np.ones(len(batch), bool)
+                kept[gone[gone < len(kept)]] = False
+                gone = gone[gone >= len(kept)] - len(kept)
+                batch = batch.take(kept)
+            yield batch.having(
+                input=np.full(len(batch), self.inputs[at], "<u4"),
+                line=batch["line"] + self.lines[at],
+                record=batch["record"] + self.records[at] if "record" in batch.columns else None,
+            )
+
+    def documents(
+        self, target: Target, start: int = 0, stop: int | None = None
+    ) -> Iterator[Documents]:
+        """A target's documents in some of these chunks, with their true input, line and record."""
         waiting, tokens = [], 0
-        for at in range(start, stop):
-            gone = self.duplicates[stream].of(at)["place"] if self.duplicates else np.zeros(0, int)
-            for payload in self.parts.read(self.held.places[at], stream):
-                batch = documents.unpack(payload)
-                if len(gone):
-                    kept = np.ones(len(batch), bool)
-                    kept[gone[gone < len(batch)]] = False
-                    batch, gone = batch.take(kept), gone[gone >= len(kept)] - len(kept)
-                true = {"input": np.full(len(batch), self.inputs[at], "<u4")}
-                for name, before in ("line", self.lines), ("record", self.records):
-                    if name in batch.columns:
-                        true[name] = batch[name] + before[at]
-                waiting.append(batch.having(**true))
-                if (tokens := tokens + len(batch["tokens"]) + len(batch)) >= _JOINED_TOKENS:
+        for at in range(len(self.inputs))[start:stop]:
+            for batch in self._chunk(at, target):
+                waiting.append(batch)
+                tokens += len(batch["tokens"]) + len(batch)
+                if tokens >= _JOINED_TOKENS:
                     yield join_documents(waiting)
                     waiting, tokens = [], 0
         if waiting:
             yield join_documents(waiting)
 
+    def skips(self, setup: Setup, key: int) -> Entries:
+        """This rank's share of one key's skipped records: the bad ones, and those of verdicts."""
+        listed, name = self.held.tallies.key(key).listed, setup.settings.options.keys[key]
+        verdicts = [each for target, each in self.verdicts.items() if target.key == key]
 
-def place_chunks(comm: Communicator, plan: Plan, parts: Parts) -> Finished:
+        def bad(at: int) -> Iterator[Skip]:
+            for payload in self.parts.skips(self.held.places[at], key):
+                yield from (Skip(*each) for each in json.loads(payload.tobytes()))
+
+        def lines(at: int) -> Iterator[bytes]:
+            if not listed[at]:
+                return
+            item, before = setup.catalog.name(int(self.inputs[at])), int(self.lines[at])
+            skips = heapq.merge(bad(at), *(each.skips(at, before) for each in verdicts))
+            while text := skip_lines(islice(skips, _SKIPS_AT_ONCE), item, before, name):
+                yield text
+
+        return Entries(self.held.chunks, lines)
+
+
+def totals_of(comm: Communicator, held: Held, targets: int) -> Totals:
     """Collective."""
-    held = parts.held()
-    spans = np.column_stack([held.tallies["records"], held.tallies["lines"]])
+    sizes = comm.reduce(held.sizes.by_target(targets)).tolist()
+    return Totals(held.tallies.total(comm), [Extent(*each) for each in sizes])
+
+
+def place_chunks(comm: Communicator, setup: Setup, plan: Plan, parts: Parts) -> Finished:
+    """Collective."""
+    held, chunks = parts.held(), plan.chunks
+    spans = np.column_stack([held.tallies.records, held.tallies.lines])
     records, lines = sums_before(comm, held.chunks, spans).T
-    inputs, earlier = plan.chunks.input_of(held.chunks), np.zeros(len(plan.chunks.sizes), np.int64)
-    leading = held.chunks == plan.chunks.firsts[inputs]
-    earlier[inputs[leading]] = lines[leading]
-    lines = lines - comm.reduce(earlier)[inputs]
-    size = plan.chunks.size_of(np.array([[0, comm.reduce([len(held.chunks)])[0]]]))
-    return Finished(parts, held, total_of(comm, held.tallies), inputs, lines, records, size)
+    inputs = chunks.input_of(held.chunks)
+    # Whoever holds an input's first chunk knows how many lines the earlier inputs have.
+    is_first = held.chunks == chunks.firsts[inputs]
+    earlier_lines = np.zeros(len(chunks.sizes), np.int64)
+    earlier_lines[inputs[is_first]] = lines[is_first]
+    lines = lines - comm.reduce(earlier_lines)[inputs]
+    (count,) = comm.reduce([len(held.chunks)])
+    totals = totals_of(comm, held, len(setup.settings.targets))
+    return Finished(
+        parts, held, totals, inputs, lines, records, chunks.size_of(np.array([[0, count]]))
+    )

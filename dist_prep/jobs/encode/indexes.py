@@ -14,14 +14,13 @@ from dist_prep.cluster.phase import Phase
 from dist_prep.cluster.shared import on_nfs, write_shared
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.jsonl_index import GRAIN, NUMBER, grains, mark_place, offset_place
-from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import Batch, LineBatch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.indexing import Draft, index_paths, locate_index
 from dist_prep.jobs.encode.finished import Finished
 from dist_prep.jobs.encode.plan import Plan
-from dist_prep.jobs.encode.tally import INDEX_STREAM
-from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.output.work_folder import Workspace
+from dist_prep.ragged import edges
 from dist_prep.storage.files import Write
 
 _MOST_SHARED = 64  # drafts that a rank keeps open for other ranks to write to
@@ -54,7 +53,7 @@ def _pieces(done: Finished, item: Input, path: str, records_before: int) -> Iter
     for at in range(*done.inputs.searchsorted([item.number, item.number + 1])):
         base = np.array([done.records[at] - records_before, done.lines[at]])
         record = int(base[0])
-        for payload in done.parts.read(done.held.places[at], INDEX_STREAM):
+        for payload in done.parts.index_entries(done.held.places[at]):
             numbers = payload.view(np.int64)
             grain, count = numbers[:2].tolist()
             marks, offsets = numbers[2 : 2 + 2 * count].reshape(-1, 2), numbers[2 + 2 * count :]
@@ -74,7 +73,7 @@ def write_indexes(work: Workspace, plan: Plan, done: Finished) -> None:
     """The rank with an input's first chunk makes its draft, and the others join in. Collective."""
     comm, catalog, index_dir = work.comm, plan.catalog, plan.reading.index_dir
     phase = Phase(comm, "index")
-    counts = np.bincount(done.inputs, done.held.tallies["records"], len(plan.chunks.sizes))
+    counts = np.bincount(done.inputs, done.held.tallies.records, len(plan.chunks.sizes))
     records = comm.reduce(counts.astype(np.int64))
     firsts, held = edges(records), np.bincount(done.inputs, minlength=len(records))
     leading = done.inputs[done.held.chunks == plan.chunks.firsts[done.inputs]]

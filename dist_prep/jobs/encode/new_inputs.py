@@ -1,6 +1,7 @@
 """Which inputs of an `--append` are new, which the dataset holds, and which it cannot tell."""
 
 import os
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache, partial
@@ -9,15 +10,19 @@ from typing import NamedTuple
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError
+from dist_prep.formats import shuffle_mark
 from dist_prep.formats.input_records import InputRecord
+from dist_prep.formats.jsonl_index import sample_hash
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
-from dist_prep.inputs.readers import format_named
-from dist_prep.jobs.encode.changes import input_changes
+from dist_prep.inputs.file_formats import format_named
+from dist_prep.jobs.encode.resume.explain_changes import State, input_changes
 from dist_prep.jobs.encode.same_inputs import changed_inputs
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.storage import store
-from dist_prep.storage.paths import is_absolute
+from dist_prep.storage.paths import is_absolute, is_url
+
+_MOST_SAMPLED = 32  # old inputs of each kind that a new one is read for, to see if it starts so
 
 
 class Sorted(NamedTuple):
@@ -27,6 +32,10 @@ class Sorted(NamedTuple):
 
 def _stem(path: str) -> str:
     return os.path.basename(format_named(path)[0])
+
+
+def _size_of(old: InputRecord) -> int:
+    return old.facts.size
 
 
 class _Held:
@@ -39,6 +48,7 @@ class _Held:
         self._alike = defaultdict[object, list[int]](list)
         for place, old in enumerate(records):
             keys: list[object] = [(old.facts.size, old.facts.sample)]
+            keys.append(("sized", old.facts.size))
             if old.opening:
                 keys.append(old.opening)
             elif not old.checksum:  # nothing but its name tells what it held
@@ -47,6 +57,11 @@ class _Held:
                 self._alike[key].append(place)
                 self._alike[key, _stem(old.path)].append(place)
         self._gone = cache(self._first_gone)
+        # Those with no opening on record, from the smallest. Their samples may still tell.
+        self._unopened = sorted((old for old in records if not old.opening), key=_size_of)
+        self._by_name_and_size = {
+            (os.path.basename(old.path), old.facts.size): old for old in records
+        }
 
     def _first_gone(self, key: object) -> int | None:
         """Of the old inputs with this key, one that has left its place."""
@@ -73,7 +88,33 @@ class _Held:
         place = self._may_have_become(item, f"{opening:x}")
         if place is None:
             place = self._gone(("named", _stem(item.path)))
-        return None if place is None else self.records[place]
+        if place is None:
+            place = self._gone((("sized", item.stamp.size), _stem(item.path)))
+        if place is not None:
+            return self.records[place]
+        return self._shuffled_into(item) or self._start_of(item)
+
+    def _shuffled_into(self, item: Input) -> InputRecord | None:
+        """An old input whose records a shuffle has put into this file."""
+        mark = None if is_url(item.path) else shuffle_mark.read(item.path, item.stamp.size)
+        for name, size in ((mark and mark.shuffled_from) or {}).items():
+            if old := self._by_name_and_size.get((os.path.basename(name), size)):
+                return old
+        return None
+
+    def _start_of(self, item: Input) -> InputRecord | None:
+        """An old input with no opening on record, whose bytes this file starts with."""
+        smaller = self._unopened[: bisect_left(self._unopened, item.stamp.size, key=_size_of)]
+        namesakes = self._alike.get(("named", _stem(item.path)), [])[-_MOST_SAMPLED:]
+        candidates = [self.records[place] for place in namesakes] + smaller[-_MOST_SAMPLED:]
+        candidates = [old for old in candidates if 0 < old.facts.size < item.stamp.size]
+        if not candidates:
+            return None
+        with store.open_file(item.path) as file:
+            for old in candidates:
+                if f"{sample_hash(file, old.facts.size):016x}" == old.facts.sample:
+                    return old
+        return None
 
 
 def _has_changed(prefix: str, changes: list[str]) -> DistPrepError:
@@ -97,14 +138,14 @@ def _pair_up(setup: Setup, held: _Held) -> dict[int, int]:
     for item in setup.catalog:
         if (place := held.by_path.get(item.path)) is not None:
             old = held.records[place].facts
-            was[item.path] = [old.size, old.sample, 0]
-            now[item.path] = [item.stamp.size, f"{item.stamp.sample:016x}", 0]
+            was[item.path] = State(old.size, old.sample)
+            now[item.path] = State(item.stamp.size, f"{item.stamp.sample:016x}")
         else:
             place = held.twin(item)
         if place is not None:
             pairs[item.number] = place
     if changes := input_changes(was, now):
-        raise _has_changed(setup.settings.datasets[0], changes)
+        raise _has_changed(setup.settings.main, changes)
     return pairs
 
 
@@ -112,7 +153,7 @@ def _refuse_lookalikes(comm: Communicator, setup: Setup, held: _Held, new: list[
     """Collective."""
     catalog = setup.catalog.only(new)
     chunks = chunks_of(catalog, catalog.sizes)
-    reader = ChunkReader(catalog, chunks, setup.settings.reading, {})
+    reader = ChunkReader(catalog, chunks, setup.reading, {})
     with Phase(comm, "compare inputs") as phase:
         for number in comm.share(len(catalog)):
             batches = reader.read(int(chunks.firsts[number]), phase.tick)
@@ -138,11 +179,11 @@ def sort_inputs(comm: Communicator, setup: Setup, records: list[InputRecord]) ->
         for number in changed:
             item, old = catalog[number], records[pairs.pop(number)]
             if item.path == old.path:
-                raise _has_changed(s.datasets[0], [f"{item.path} has other contents"])
-            if s.assume != "new":
+                raise _has_changed(s.main, [f"{item.path} has other contents"])
+            if s.options.assume != "new":
                 raise _may_repeat(item, old)
     new = [number for number in range(len(catalog)) if number not in pairs]
-    if new and s.assume != "new":
+    if new and s.options.assume != "new":
         _refuse_lookalikes(comm, setup, held, new)
     updated = list(records)
     for number, place in pairs.items() if not s.from_stdin else ():

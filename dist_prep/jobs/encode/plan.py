@@ -9,7 +9,6 @@ import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.formats.manifest import Options
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, Chunks, chunks_of
@@ -17,6 +16,7 @@ from dist_prep.inputs.counting import count_all, count_first
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import refuse_faults
 from dist_prep.jobs.encode.setup import Setup
+from dist_prep.options import Options
 from dist_prep.permutation import Permutation
 
 _WORTH_AN_INDEX = 1 << 19
@@ -31,7 +31,7 @@ def _dealt(total: int, piles: int) -> Callable[[Array], Array]:
 
 def record_order(options: Options, total: int) -> Callable[[Array], Array]:
     """From the numbers of records, among `total`, to their positions in the output."""
-    if options.seed is None:
+    if not options.shuffle:
         return _dealt(total, options.partitions)
     return Permutation(total, "shuffle", options.seed)
 
@@ -90,7 +90,7 @@ class Plan:
 def make_plan(comm: Communicator, setup: Setup) -> Plan:
     """Count the records as far as --count needs. Collective."""
     s, catalog, options = setup.settings, setup.catalog, setup.settings.options
-    reading = s.reading
+    reading = setup.reading
     catalog.records[:] = -1  # an earlier try may have left counts from a damaged index
     sizes, limits, firsts = catalog.sizes, dict[int, int](), None
     if options.count is not None and options.reorders:
@@ -100,5 +100,5 @@ def make_plan(comm: Communicator, setup: Setup) -> Plan:
         sizes, limits = count_first(comm, catalog, reading, options.count)
     refuse_faults(comm, catalog, len(sizes))
     whole = options.count is None and options.max_tokens is None
-    indexing = whole and not (s.shard_input or catalog.remote or s.from_stdin)
+    indexing = whole and not (options.shard_input or catalog.remote or s.from_stdin)
     return Plan(catalog, reading, chunks_of(catalog, sizes), options, limits, firsts, indexing)

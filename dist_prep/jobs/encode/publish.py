@@ -1,65 +1,87 @@
-"""The manifests and the facts of the run, which make the stored files datasets. Rank 0 only."""
+"""The manifests and the facts of the run, which make the stored shards datasets. Rank 0 only."""
 
 import logging
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from dist_prep.formats.documents import Extent
-from dist_prep.formats.input_records import InputRecord, as_run_facts
+from dist_prep.formats.input_records import as_run_facts
 from dist_prep.formats.manifest import Manifest, read_run
+from dist_prep.jobs.encode import identity
 from dist_prep.jobs.encode.appending import joined
-from dist_prep.jobs.encode.map_files import files_read
+from dist_prep.jobs.encode.counts import Totals
+from dist_prep.jobs.encode.resume.map_files import files_read
+from dist_prep.jobs.encode.same_inputs import Contents, input_records
 from dist_prep.jobs.encode.setup import Setup
-from dist_prep.jobs.encode.tally import SPLITS, counts_of
-from dist_prep.jobs.output import publishing
-from dist_prep.jobs.output.committing import Commit
-from dist_prep.jobs.output.parallel_merge import Stored
-from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.output.commit_by_manifest import CommitByManifest
+from dist_prep.output.commit_by_rename import commit_by_rename
+from dist_prep.output.shared_files import Stored
+from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.paths import absolute
 
 log = logging.getLogger(__name__)
 
 
-def make_manifests(setup: Setup, total: Any, stored: dict[str, Stored]) -> dict[str, Manifest]:
-    """One for each dataset, even if it has no shard."""
-    s, recipe, inputs, manifests = setup.settings, setup.recipe, setup.catalog.facts(), {}
-    for key, tally in zip(recipe.keys, total["keys"], strict=True):
-        for split, prefix in zip(SPLITS, s.splits(key), strict=False):
-            size, files = Extent(*tally[split].tolist()), stored.get(prefix, Stored([], ""))
-            facts = recipe.encoder.facts, s.options_of(key, split), counts_of(tally, size.documents)
-            manifests[prefix] = Manifest(recipe.dtype.name, *size, *facts, *files, inputs)
+class Encoded(NamedTuple):
+    """What a run has stored."""
+
+    totals: Totals
+    stored: Mapping[int, Stored]  # by target
+    contents: Mapping[int, Contents]  # by input, on rank 0
+
+
+def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
+    """One for each target, even if it has no shard."""
+    inputs, manifests = setup.catalog.facts(), {}
+    for target in setup.settings.targets:
+        size = encoded.totals.sizes[target.number]
+        stored = encoded.stored.get(target.number, Stored([]))
+        manifests[target.prefix] = Manifest(
+            setup.recipe.dtype.name,
+            *size,
+            tokenizer=setup.recipe.encoder.facts,
+            options=setup.settings.record_of(target),
+            counts=encoded.totals.tally.key(target.key).for_manifest(size.documents),
+            shards=stored.shards,
+            origins_checksum=stored.origins_checksum,
+            inputs=inputs,
+        )
     return manifests
 
 
-def publish_datasets(
-    work: Workspace,
-    setup: Setup,
-    manifests: dict[str, Manifest],
-    inputs: list[InputRecord],
-    commit: Commit | None,
-) -> dict[str, Manifest]:
-    s, encoder, catalog = setup.settings, setup.recipe.encoder, setup.catalog
-    run = {
-        "job": setup.identity,
+def _run_facts(work: Workspace, setup: Setup, encoded: Encoded) -> dict[str, Any]:
+    s, encoder = setup.settings, setup.recipe.encoder
+    facts = {
+        "job": identity.job_key(setup),
         "tokenizer": encoder.files.source,
         "preset": encoder.files.preset,
         "merges": s.tokenizer.merges and absolute(s.tokenizer.merges),
         "lowercase": s.tokenizer.lowercase,
         "engine": encoder.engine,
         "library": encoder.tokenizer.library,
-        **as_run_facts(setup.old_inputs + inputs),
-        "settings": setup.described(),
-        "left_out": catalog.left_out,
-    } | ({"chat": setup.recipe.chat} if setup.recipe.chat else {})
+        **as_run_facts(setup.old_inputs + input_records(setup, encoded.contents)),
+        "settings": identity.for_job(setup),
+        "left_out": setup.catalog.left_out,
+    }
+    if setup.recipe.chat:
+        facts["chat"] = setup.recipe.chat
     if setup.opened:
-        earlier = read_run(s.datasets[0]).get("map_files", {}) if setup.old else {}
-        run["map_files"] = earlier | files_read(work)
+        earlier = read_run(s.main).get("map_files", {}) if setup.old else {}
+        facts["map_files"] = earlier | files_read(work)
+    return facts
+
+
+def publish_datasets(
+    work: Workspace, setup: Setup, encoded: Encoded, commit: CommitByManifest | None
+) -> dict[str, Manifest]:
+    """`commit` must be given if the shards were written whole."""
+    manifests, run = _manifests(setup, encoded), _run_facts(work, setup, encoded)
     if commit and setup.old:
-        manifests = joined(work, setup, commit, manifests)
+        manifests = joined(setup, commit, manifests)
     for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:
         log.warning("--holdout took no document, so %s is not written", prefix)
         del manifests[prefix]
-    if commit and s.shard_input:
-        commit.publish(manifests, run)
+    if commit and setup.settings.options.shard_input:
+        commit.publish(manifests, run, extends=bool(setup.old))
     else:
-        publishing.publish(work, manifests, run, overwrite=s.overwrite)
+        commit_by_rename(work, manifests, run, overwrite=setup.settings.options.overwrite)
     return manifests

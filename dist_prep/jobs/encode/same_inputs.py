@@ -60,7 +60,7 @@ def input_records(setup: Setup, contents: Mapping[int, Contents]) -> list[InputR
 def _checksums(comm: Communicator, setup: Setup, catalog: Catalog) -> list[str]:
     """Collective."""
     chunks, mine = chunks_of(catalog, catalog.sizes), []
-    reader = ChunkReader(catalog, chunks, setup.settings.reading, {})
+    reader = ChunkReader(catalog, chunks, setup.reading, {})
     with Phase(comm, "compare inputs", int(catalog.sizes.sum())) as phase:
         for chunk in chunks.deal(chunks.everything, comm.rank, comm.size):
             number = int(chunks.input_of(chunk))
@@ -96,7 +96,7 @@ def changed_inputs(comm: Communicator, setup: Setup, pairs: Mapping[int, InputRe
                 continue
             if old.checksum:
                 doubtful.append(number)
-            elif setup.settings.assume != "unchanged":
+            elif setup.settings.options.assume != "unchanged":
                 raise _needs_the_users_word(item.path, old)
         return doubtful
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,9 +26,10 @@ from dist_prep.jobs.export.olmo import Olmo
 from dist_prep.jobs.export.streaming import Litdata, Mds
 from dist_prep.jobs.export.token_stream import TokenStream
 from dist_prep.jobs.export.trainer import Request, Trainer
-from dist_prep.jobs.options import as_output
-from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.jobs.paths import as_output
 from dist_prep.jobs.verify import check_blocks
+from dist_prep.output.notes import digest
+from dist_prep.output.work_folder import Workspace
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
 
@@ -52,6 +53,7 @@ class ExportSummary:
     dtype: str
     notes: list[str]
     seconds: dict[str, float]
+    already_complete: bool = False
 
 
 TRAINERS: dict[str, type[Trainer]] = {
@@ -176,13 +178,19 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
     paths, main = [path for _, _, path in requests], trainers[0]
     records = on_root(comm, "plan", partial(_records, output))
     records = list(dict.fromkeys([*records, *map(receipt.of_folder, paths)]))
+    sources = on_root(comm, "plan", lambda: [dataset.identity() for dataset, _, _ in requests])
+    job = digest(sources, s.format, [asdict(request) for _, request, _ in requests]).hex()
     phase = Phase(comm, "write", sum(t.stream.size * t.stream.dtype.itemsize for t in trainers))
     with Workspace(comm, output, records) as work:
         folders = {path: Folder(work, path) for path in paths}
 
-        def prepare() -> None:
-            make_room(work, list(folders.values()), main.request.name, overwrite=s.overwrite)
+        def is_complete() -> bool:
+            if not s.overwrite and all(folder.holds(job) for folder in folders.values()):
+                work.settle_unchanged()
+                return True
+            make_room(work, list(folders.values()), main, overwrite=s.overwrite)
             work.warn_if_short(phase.total, 0)
+            return False
 
         def finish() -> None:
             # The training set comes last, since its list of files may name the holdout's too.
@@ -190,9 +198,15 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
                 trainer.finish(folders[path].staged, each)
             padding = {name: n for trainer in trainers for name, n in trainer.padding().items()}
             for path, folder in reversed(folders.items()):
+                splits: dict[str, str] = {}
+                for trainer, own in zip(trainers, paths, strict=True):
+                    if own == path:
+                        splits |= trainer.splits()
                 validates = None if path == output else os.path.basename(output)
                 facts = Receipt(
                     folder.sent,
+                    job=job,
+                    splits=splits or None,
                     dataset=main.request.name,
                     eod=main.request.eod,
                     holdout_of=validates,
@@ -201,7 +215,11 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
                 folder.finish(facts)
             publish(work, overwrite=s.overwrite)
 
-        on_root(comm, "plan", prepare)
+        if on_root(comm, "plan", is_complete):
+            files, stream = len(main.cuts) - 1, main.stream
+            return ExportSummary(
+                files, stream.size, stream.dtype.name, [], {}, already_complete=True
+            )
         sizes = [_write(phase, t, folders[path]) for t, path in zip(trainers, paths, strict=True)]
         on_root(comm, "publish", finish)
     seconds = {**comm.seconds, "total": time.monotonic() - started}

@@ -12,6 +12,7 @@ from dist_prep.storage.files import write_stream
 
 
 class Accessory(Trainer):
+    listing = "PretrainMetaPacked.json"
     holds_validation = True
 
     def marks(self) -> Marks:
@@ -37,6 +38,10 @@ class Accessory(Trainer):
         if self.request.role == "valid":
             return self._holdout_name
         return f"{self.request.name}_{number:05d}.pkl"
+
+    def splits(self) -> dict[str, str]:
+        numbers, role = range(len(self.cuts) - 1), self.request.role
+        return {self._name(n): role or ("valid" if n == numbers[-1] else "train") for n in numbers}
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
         parts = accessory.pickled(self._tokens(number, tick), self.request.seq_len)

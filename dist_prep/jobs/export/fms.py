@@ -10,12 +10,14 @@ import numpy as np
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.phase import Tick
 from dist_prep.formats import arrow_shard
-from dist_prep.formats.ragged import edges
 from dist_prep.jobs.export.trainer import DocumentTrainer, Request
+from dist_prep.ragged import edges
 from dist_prep.recipe.marks import Marks
 
 
 class Arrow(DocumentTrainer):
+    listing = "meta/combined_counts.csv"
+
     def __init__(self, request: Request) -> None:
         # The trainer reads its counts as text, so even a quoted CR would come back as a newline.
         super().__init__(replace(request, name=request.name.replace("\r", "_")))

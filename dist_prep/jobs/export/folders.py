@@ -1,7 +1,8 @@
 """The folders that an export fills: checking them, staging their files, and publishing them.
 
 On a disk a staged folder is renamed into place whole. A bucket cannot do that, so there the old
-files go first, each new file is sent when it is finished, and the receipt comes last.
+files go first, each new file is sent when it is finished, and the receipt comes last. Meanwhile
+the folder holds a marker that says that it is unfinished.
 """
 
 import os
@@ -10,7 +11,8 @@ from dataclasses import replace
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats import receipt
 from dist_prep.formats.receipt import Receipt
-from dist_prep.jobs.output.workspace import Workspace
+from dist_prep.jobs.export.trainer import Trainer
+from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store
 from dist_prep.storage.files import sync_folder, write_file
 from dist_prep.storage.paths import common_folder
@@ -39,6 +41,18 @@ class Folder:
                     "new folder, or remove this one yourself."
                 )
 
+    def holds(self, job: str) -> bool:
+        """Whether the job with this key has filled it, and every file is still there."""
+        found = receipt.read_receipt(receipt.of_folder(self.path))
+        if not found or found.job != job:
+            return False
+        return all(f"{self.path}/{name}" in self._work.ownership.known for name in found.files)
+
+    def mark_unfinished(self) -> None:
+        staged = self._work.staged(receipt.UNFINISHED)
+        write_file(staged, b"dist-prep export has not finished this folder. Run it again.\n")
+        self._work.place({f"{self.path}/{receipt.UNFINISHED}": staged})
+
     def _staged_sizes(self) -> dict[str, int]:
         names = store.files_under(self.staged)
         return {name: os.path.getsize(os.path.join(self.staged, name)) for name in names}
@@ -53,6 +67,7 @@ class Folder:
         """Add the receipt. `facts` lists what all ranks have sent. Rank 0 only."""
         files = facts.files | self._staged_sizes()
         self.send()
+        self._work.delete([f"{self.path}/{receipt.UNFINISHED}"])
         listing = replace(facts, files=dict(sorted(files.items())))
         write_file(receipt.of_folder(self.staged), listing.to_bytes())
         self.send()
@@ -60,18 +75,30 @@ class Folder:
             sync_folder(parent)
 
 
-def make_room(work: Workspace, folders: list[Folder], dataset: str, *, overwrite: bool) -> None:
+def make_room(work: Workspace, folders: list[Folder], trainer: Trainer, *, overwrite: bool) -> None:
     """Rank 0 only."""
     for folder in folders:
-        folder.check(dataset)
-    if not overwrite and (old := work.ownership.listed()):
+        folder.check(trainer.request.name)
+    # A killed run of this job may have finished one folder of two.
+    is_resumed = bool(work.ownership.claims()) and not store.is_file(
+        receipt.of_folder(folders[0].path)
+    )
+    if not overwrite and not is_resumed and (old := work.ownership.listed()):
         folder_with_export = os.path.dirname(min(old, key=len))
         raise DistPrepError(
             f"{folder_with_export}: holds an export. Pass --overwrite to replace it."
         )
     if work.remote:
-        work.delete(path for path in work.ownership.retire() if path.endswith(receipt.ENDING))
-        work.settle(work.ownership.claims())
+        old, claims = work.ownership.retire(), work.ownership.claims()
+        for folder in folders:
+            folder.mark_unfinished()
+        work.delete(path for path in old if path.endswith(receipt.ENDING))
+        work.delete(f"{folder.path}/{trainer.listing}" for folder in folders if trainer.listing)
+        work.delete(
+            path
+            for path in work.ownership.leftovers(claims.values())
+            if not path.endswith(receipt.UNFINISHED)
+        )
 
 
 def publish(work: Workspace, *, overwrite: bool) -> None:

@@ -35,6 +35,10 @@ class Llmc(Trainer):
         first = 1 if role == "train" else 0  # as llm.c's own script counts them
         return f"{self.request.name}_train_{first + number:06d}.bin"
 
+    def splits(self) -> dict[str, str]:
+        numbers, role = range(len(self.cuts) - 1), self.request.role
+        return {self._name(n): role or ("valid" if n == 0 else "train") for n in numbers}
+
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
         name = self._name(number)
         header = flat.llmc_header(self.stream.dtype, self._span(number))

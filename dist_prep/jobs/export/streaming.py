@@ -23,6 +23,7 @@ _FILE_TOKENS = 1 << 24  # 64 MiB, which both libraries advise
 class _Streaming(Trainer):
     """The library writes each file in a folder of its own, and their indexes are then joined."""
 
+    listing = "index.json"
     entries: str  # the index's list of files
     extra = 0  # tokens in a row, beyond the sequence length
 

@@ -9,7 +9,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, SLAB_TOKENS, Dataset, narrowed
-from dist_prep.formats.ragged import edges, slabs
+from dist_prep.ragged import edges, slabs
 from dist_prep.recipe.marks import Marks
 
 
@@ -67,13 +67,14 @@ class TokenStream:
 
         A new EOD is trained on if the last token is, but not after an assistant's end of turn.
         """
-        options = self.dataset.manifest and self.dataset.manifest.options
+        options = self.dataset.manifest and self.dataset.manifest.made_with
         in_turns = bool(options and options.chat and options.train_on != "all")
         for bounds in self._slabs(start, stop):
             mask = self.dataset.mask(int(bounds[0]), int(bounds[-1])).view(np.uint8)
             if self._stored != self._wanted:
                 ends = bounds - bounds[0]
-                last = mask[ends[1:] - 1] * (bool(self._stored.after) or not in_turns)
+                # An EOD that is added after a conversation's last turn is not trained on.
+                last = mask[ends[1:] - 1] if self._stored.after or not in_turns else 0
                 stops = ends[1:] - len(self._stored.after)
                 mask = Marks((), (0,)).around(mask, ends[:-1], stops, np.uint8)
                 mask[self._grown(bounds).cumsum() - 1] = last

@@ -11,8 +11,8 @@ from dist_prep.arrays import Array, DType
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import UsageError
-from dist_prep.formats.ragged import edges
 from dist_prep.jobs.export.token_stream import TokenStream
+from dist_prep.ragged import edges
 from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_stream
 
@@ -37,6 +37,7 @@ class Trainer(ABC):
 
     by_document = False
     carries_mask = False
+    listing: str | None = None  # the file that its reader opens first, if there is one
     holds_validation = False  # whether the validation set lies in the training set's folder
     stream: TokenStream
     cuts: list[int]
@@ -73,6 +74,10 @@ class Trainer(ABC):
     def validation_notes(self) -> Iterator[str]:
         """What is to be said of a holdout that is exported with its dataset."""
         return iter(())
+
+    def splits(self) -> dict[str, str]:
+        """The split of its files, by patterns for their names, as far as that is known."""
+        return {"*": self.request.role} if self.request.role else {}
 
     def padding(self) -> dict[str, int]:
         """By file, the tokens at its end that cannot be told from data, and are not data."""

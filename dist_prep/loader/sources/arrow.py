@@ -1,14 +1,16 @@
 """An fms-fsdp Arrow shard as a source."""
 
 import os
+from dataclasses import replace
 
 from dist_prep.arrays import Array
 from dist_prep.formats import arrow_shard, receipt
+from dist_prep.loader.sources.base import Traits
 from dist_prep.loader.sources.token_file import FileSource
 
 
 class ArrowShard(FileSource):
-    _lacks_separators = True
+    source_traits = Traits(lacks_separators=True)
 
     def __init__(self, path: str) -> None:
         super().__init__(arrow_shard.Shard, path)
@@ -16,7 +18,7 @@ class ArrowShard(FileSource):
         export = os.path.dirname(os.path.dirname(path))
         listing = receipt.read_receipt(receipt.of_folder(export))
         if listing and os.path.relpath(path, export) in listing.files:
-            self._eod = listing.eod
+            self.source_traits = replace(self.source_traits, eod=listing.eod)
 
     @property
     def _shard(self) -> arrow_shard.Shard:

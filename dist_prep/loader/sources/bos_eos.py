@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.loader.sources.base import Piece, Sliced, Source, digest
+from dist_prep.loader.sources.base import Piece, Sliced, Source, Traits, digest
 from dist_prep.loader.sources.scans import scanned
 from dist_prep.recipe.marks import Marks
 
@@ -56,21 +56,28 @@ class Edited(Sliced):
     without_eos: Edits | None = None  # if its EOS is a default: the edits that were asked for
 
     def __init__(self, inner: Source, edits: Edits) -> None:
-        self._inner, self._edits, self._tokenizer = inner, edits, inner._tokenizer
-        self._stamp = inner._stamp and digest(inner._stamp, *edits.identity)
-        self._added, self._remote, self._masked = edits.added, inner._remote, inner._masked
+        self._inner = inner
+        self._edits = edits
+        self._added = edits.added
+        traits = inner.source_traits
+        self.source_traits = Traits(
+            tokenizer=traits.tokenizer,
+            stamp=traits.stamp and digest(traits.stamp, *edits.identity),
+            remote=traits.remote,
+            masked=traits.masked,
+        )
 
     @cached_property
     def _table(self) -> Array:
         """For each document that is kept: its number, and the start and size of its body."""
-        return scanned(self._scan_key("edits"), self._scan).reshape(-1, 3)
+        return scanned(self.scan_key("edits"), self._scan).reshape(-1, 3)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_table"}
 
     def _scan(self) -> Array:
-        bounds = self._inner._edges
-        starts, stops = self._edits.stripped.bodies(bounds, self._inner._tokens_at)
+        bounds = self._inner.joined_edges
+        starts, stops = self._edits.stripped.bodies(bounds, self._inner.joined_tokens_at)
         sizes = stops - starts
         lengths, most = sizes + len(self._added), self._edits.max_length or np.inf
         kept = np.flatnonzero((sizes > 0) & (lengths >= self._edits.min_length) & (lengths <= most))
@@ -91,21 +98,21 @@ class Edited(Sliced):
     def fingerprint(self) -> str:
         return digest(self._inner.fingerprint(), *self._edits.identity)
 
-    def _earlier(self) -> Iterator[Source]:
-        yield from map(self._edits.apply, self._inner._earlier())
+    def earlier_forms(self) -> Iterator[Source]:
+        yield from map(self._edits.apply, self._inner.earlier_forms())
         if self.without_eos is not None:  # a state may be older than that default
             yield self.without_eos.apply(self._inner)
         # Release 0.1 left a template's tokens in. Its runs go on that way.
-        if self._tokenizer and not self._tokenizer.template_ids:
-            forms = chain([self._inner], self._inner._earlier())
+        if self.source_traits.tokenizer and not self.source_traits.tokenizer.template_ids:
+            forms = chain([self._inner], self._inner.earlier_forms())
             yield from map(replace(self._edits, template=Marks()).apply, forms)
 
-    def _mask(self, pieces: Sequence[Piece]) -> Array:
+    def mask_of(self, pieces: Sequence[Piece]) -> Array:
         """An added BOS is not trained on, and an added EOS is if the token before it is."""
         found = [np.zeros(0, bool)]
         for document, start, stop in pieces:
             number, skip, size = self._table[document].tolist()
-            body = self._inner._mask([(number, skip, skip + size)])
+            body = self._inner.mask_of([(number, skip, skip + size)])
             before, after = (
                 np.zeros(len(self._added.before), bool),
                 [body[-1:]] * len(self._added.after),
@@ -113,5 +120,5 @@ class Edited(Sliced):
             found.append(np.concatenate([before, body, *after])[start:stop])
         return np.concatenate(found)
 
-    def _origin(self, document: int) -> tuple[str | None, int]:
-        return self._inner._origin(int(self._table[document, 0]))
+    def origin_of(self, document: int) -> tuple[str | None, int]:
+        return self._inner.origin_of(int(self._table[document, 0]))

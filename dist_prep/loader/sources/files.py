@@ -20,11 +20,12 @@ from dist_prep.formats.manifest import (
     read_manifest,
 )
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.conflicts import outweighed
-from dist_prep.inputs.find import Finder, is_text_data
-from dist_prep.inputs.names import ALL_FILES, Choice, split_of
+from dist_prep.inputs.files.classify import is_text_data
+from dist_prep.inputs.files.conflicts import outweighed
+from dist_prep.inputs.files.names import ALL_FILES, Choice, split_of
+from dist_prep.inputs.files.token_splits import TokenSplits
+from dist_prep.inputs.files.walk import Finder
 from dist_prep.inputs.survey import refuse_faults, survey
-from dist_prep.inputs.token_splits import TokenSplits
 from dist_prep.loader.sources.arrow import ArrowShard
 from dist_prep.loader.sources.base import Joined, Source
 from dist_prep.loader.sources.flat import FlatFile
@@ -35,7 +36,7 @@ from dist_prep.loader.sources.splits import Label, in_keywords, of_split
 from dist_prep.loader.sources.unfinished import refuse_unfinished, unfinished
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute, is_url, without_secrets
-from dist_prep.storage.store import Status
+from dist_prep.storage.status import Status
 
 log = logging.getLogger(__name__)
 _PAIR, _FLAT, _LIT, _ARROW = "Megatron", "flat token", "LITPKDS", "Arrow token"
@@ -106,7 +107,7 @@ def _datasets(path: str, prefixes: list[str], owner: Owner) -> list[Source]:
             parts[prefix] = DatasetSource(Dataset(prefix), whole)
         elif whole.prefix not in parts:
             parts[whole.prefix] = DatasetSource(whole)
-    if other_tokenizer({name: part._tokenizer for name, part in parts.items()}):
+    if other_tokenizer({name: part.source_traits.tokenizer for name, part in parts.items()}):
         raise InputError(f"{path}: holds datasets of different tokenizers. Name just one kind.")
     return list(parts.values())
 
@@ -196,7 +197,7 @@ def _find(
     finder = Finder(data_root, _is_data, resolve, choice=choice, label=label)
     found = dict(finder.find([path]))
     if not _dataset_index(path):
-        refuse_unfinished(path, finder.left_out.get("made by dist_prep", ()))
+        refuse_unfinished(path, [each for some in finder.left_out.values() for each in some])
     kinds = _without_strays(path, {name: kind_of(name) for name in found}, named)
     kinds = _without_uncommitted(kinds, named, owner)
     if is_named:

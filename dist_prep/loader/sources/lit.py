@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from dist_prep.arrays import Array
 from dist_prep.formats import lit
-from dist_prep.loader.sources.base import Source, digest
+from dist_prep.loader.sources.base import Source, Traits, digest
 from dist_prep.loader.sources.token_file import FileSource
 
 
 class LitChunk(FileSource):
-    _prepacked = True
+    source_traits = Traits(prepacked=True)
 
     def __init__(self, path: str, *, with_fill: bool = False) -> None:
         super().__init__(lit.Chunk, path)
@@ -25,7 +25,7 @@ class LitChunk(FileSource):
         whole = super().fingerprint()
         return digest(whole, self._fill) if self._fill else whole
 
-    def _earlier(self) -> Iterator[Source]:
+    def earlier_forms(self) -> Iterator[Source]:
         if self._fill:  # a state may be older than the rule that leaves it out
             yield LitChunk(self._path, with_fill=True)
 

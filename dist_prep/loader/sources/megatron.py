@@ -8,7 +8,7 @@ from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import Shard
-from dist_prep.loader.sources.base import Piece, Sliced, Source, digest
+from dist_prep.loader.sources.base import Piece, Sliced, Source, Traits, digest
 from dist_prep.loader.sources.token_file import sample_of
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
@@ -24,19 +24,20 @@ class DatasetSource(Sliced):
     """`concat` and `pad` need no scan of it, and no memory per document."""
 
     def __init__(self, dataset: Dataset, shard_of: Dataset | None = None) -> None:
-        self._dataset, self._remote, self._masked = dataset, dataset.remote, dataset.masked
+        if shard_of and shard_of.masked:
+            dataset = shard_of.one_shard(dataset.prefix)  # only the manifest knows of its mask
+        self._dataset = dataset
+        self._whole = shard_of or dataset
+        manifest = self._whole.manifest
         # A bucket's shards are opened as they are needed.
         lazy = dataset.remote and dataset.manifest
-        self._stamp = digest(*(self._fingerprints() if lazy else dataset.stamps()))
-        self._whole = shard_of or dataset
-        if shard_of and shard_of.masked:
-            raise UsageError(
-                f"{dataset.prefix}: is one shard of a dataset with masks, and would be read "
-                f"without them. Name {shard_of.prefix}."
-            )
-        manifest = self._whole.manifest
-        self._tokenizer = manifest.tokenizer if manifest else None
-        self._marks_known = bool(manifest and manifest.marks_known)
+        self.source_traits = Traits(
+            tokenizer=manifest.tokenizer if manifest else None,
+            stamp=digest(*(self.file_fingerprints() if lazy else dataset.stamps())),
+            marks_known=bool(manifest and manifest.marks_known),
+            remote=dataset.remote,
+            masked=dataset.masked,
+        )
 
     def __len__(self) -> int:
         return self._dataset.size.documents
@@ -50,29 +51,29 @@ class DatasetSource(Sliced):
         base = self._dataset.span(document)[0]
         return self._dataset.tokens(base + start, base + stop)
 
-    def _fingerprints(self) -> list[str]:
+    def file_fingerprints(self) -> list[str]:
         if manifest := self._dataset.manifest:
             return list(map(_fingerprint, manifest.shards))
         pair = self._dataset.pair(0)
         return [sample_of(pair.index, pair.bin)]
 
     def fingerprint(self) -> str:
-        each = self._fingerprints()
+        each = self.file_fingerprints()
         return each[0] if len(each) == 1 else digest(*each)
 
-    def _earlier(self) -> Iterator[Source]:
+    def earlier_forms(self) -> Iterator[Source]:
         if manifest := self._dataset.manifest:
             for count in range(len(manifest.generations), 0, -1):
                 yield DatasetSource(Dataset(self._dataset.prefix, manifest.earlier(count)))
 
-    def _mask(self, pieces: Sequence[Piece]) -> Array:
+    def mask_of(self, pieces: Sequence[Piece]) -> Array:
         starts = (self._dataset.span(document)[0] for document, _, _ in pieces)
         found = (
             self._dataset.mask(at + a, at + b) for at, (_, a, b) in zip(starts, pieces, strict=True)
         )
         return np.concatenate([np.zeros(0, bool), *found])
 
-    def _template(self, tokenizer: str | None) -> Marks:
+    def template_marks(self, tokenizer: str | None) -> Marks:
         try:
             template = recorded_template(self._whole, tokenizer)
         except UsageError as error:
@@ -81,19 +82,19 @@ class DatasetSource(Sliced):
             warn_of_inner_templates(self._dataset)
         return template
 
-    def _tokens(self) -> int:
+    def joined_size(self) -> int:
         return self._dataset.size.tokens
 
-    def _length(self, document: int) -> int:
+    def length_of(self, document: int) -> int:
         start, stop = self._dataset.span(document)
         return stop - start
 
-    def _stretch(self, start: int, stop: int) -> tuple[Array, list[Piece]]:
+    def read_joined(self, start: int, stop: int) -> tuple[Array, list[Piece]]:
         pieces = self._dataset.pieces(start, stop)
         return self._dataset.tokens(start, stop), pieces
 
-    def _tokens_at(self, places: Array) -> Array:
+    def joined_tokens_at(self, places: Array) -> Array:
         return self._dataset.tokens_at(places)
 
-    def _origin(self, document: int) -> tuple[str | None, int]:
+    def origin_of(self, document: int) -> tuple[str | None, int]:
         return self._dataset.prefix, document

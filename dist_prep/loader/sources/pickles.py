@@ -8,9 +8,9 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.formats import accessory
 from dist_prep.formats.dataset import overlaps
-from dist_prep.formats.ragged import edges
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, digest
+from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, Traits, digest
+from dist_prep.ragged import edges
 
 
 @lru_cache(maxsize=1)
@@ -22,7 +22,7 @@ def _unpickled(path: str, mtime_ns: int, padded: bool) -> Array:
 class Pickles(Chunked):
     """The files are joined and cut evenly by bytes, into chunks of about one file or less."""
 
-    _prepacked = True
+    source_traits = Traits(prepacked=True)
 
     def __init__(self, catalog: Catalog, *, padded: bool = False) -> None:
         self._catalog, self._padded = catalog, padded
@@ -32,7 +32,7 @@ class Pickles(Chunked):
         files = self._catalog.sizes.tolist(), self._catalog.samples.tolist()
         return digest(*files) if self._padded else digest(*files, "without padding")
 
-    def _as_saved(self, fingerprint: str) -> "Pickles":
+    def as_saved(self, fingerprint: str) -> "Pickles":
         """A state may be older than the rule that leaves the padding out."""
         earlier = Pickles(self._catalog, padded=True)
         return earlier if earlier.fingerprint() == fingerprint else self
@@ -54,5 +54,5 @@ class Pickles(Chunked):
             parts.append(tokens[start : stop + (stop > start or len(parts) > 1)])  # and a label
             origins.append((item.path, 0))
         source = Flat(np.concatenate(parts), np.array(list(map(len, parts[1:]))), origins)
-        source._prepacked = True
+        source.source_traits = self.source_traits
         return source

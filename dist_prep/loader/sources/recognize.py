@@ -104,7 +104,7 @@ def open_source(
             raise UsageError("give bos, eos and min_length where a source of raw text is opened.")
         return source
     if isinstance(source, TokenDataset):
-        source = source._dataset.prefix
+        source = source.prefix
     if isinstance(source, str | os.PathLike):
         root = None if data_root is None else absolute(data_root)
         name = without_secrets(source)
@@ -123,15 +123,20 @@ def open_source(
                 f"{name}: is raw text. Pass tokenizer=, or run `dist-prep encode` first."
             )
         bos, eos = "add" if bos == "add" else "keep", "keep" if eos == "strip" else "add"
-    elif opened._prepacked and (bos, eos, min_length, max_length) != ("keep", "keep", 0, None):
+    elif opened.source_traits.prepacked and (bos, eos, min_length, max_length) != (
+        "keep",
+        "keep",
+        0,
+        None,
+    ):
         raise UsageError(
             f"{name}: has no document boundaries, so it takes no bos, eos or min_length."
         )
     if isinstance(opened, Pickles):
         return opened
-    eos_is_default = eos_is_default and not raw and opened._lacks_separators
-    if not raw and eos_id is None and opened._eod is not None:
-        eos_id = opened._eod
+    eos_is_default = eos_is_default and not raw and opened.source_traits.lacks_separators
+    if not raw and eos_id is None and opened.source_traits.eod is not None:
+        eos_id = opened.source_traits.eod
     if eos_is_default:
         eos = "add"
         if eos_id is None and tokenizer is None:
@@ -139,9 +144,9 @@ def open_source(
                 f"{name}: these shards store no EOS, so their documents would run together. Pass "
                 'eos_id= or tokenizer=; or eos="keep" to add none.'
             )
-    known = None if raw else opened._tokenizer
+    known = None if raw else opened.source_traits.tokenizer
     given = None if tokenizer is None else os.fspath(tokenizer)
-    template = Marks() if raw or bos == eos == "keep" else opened._template(given)
+    template = Marks() if raw or bos == eos == "keep" else opened.template_marks(given)
     stored = (known.bos, known.eod) if known else (None, None)
     bos_id, eos_id = (
         stored[0] if bos_id is None else bos_id,
@@ -162,7 +167,7 @@ def open_source(
         if number is None and action == "add" and len(side) == 1:
             number = side[0]
         # If the manifest says that none was added, there is none to strip.
-        if number is None and (action == "add" or not opened._marks_known):
+        if number is None and (action == "add" or not opened.source_traits.marks_known):
             raise UsageError(f'{name}: {role}="{action}" needs {role}_id= or tokenizer=.')
         return None if number is None else int(number)
 

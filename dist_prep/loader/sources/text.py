@@ -16,16 +16,17 @@ from dist_prep.errors import InputError, UsageError
 from dist_prep.formats.dataset import overlaps
 from dist_prep.formats.documents import Per, join_documents
 from dist_prep.formats.jsonl_index import IndexMismatch
-from dist_prep.formats.manifest import Options
-from dist_prep.formats.ragged import edges
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.file_formats import FORMATS, JSONL, PARQUET
 from dist_prep.inputs.indexing import ensure_indexes, open_index
-from dist_prep.inputs.readers import FORMATS, JSONL, MAX_RECORD, PARQUET, Reading
+from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.readers.table import TableReader
-from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, digest
+from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, Traits, digest
 from dist_prep.loader.sources.bos_eos import Edited, Edits
+from dist_prep.options import MAX_RECORD, Options
+from dist_prep.ragged import edges
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
 from dist_prep.storage.files import remove
@@ -50,7 +51,7 @@ class RawText(Chunked):
     """JSONL, Parquet and Arrow text. The files are joined, and cut into even runs of records."""
 
     # Release 0.1 added no BOS or EOS to a text that spelled its own. Its runs go on that way.
-    _single_marks = False
+    single_marks = False
 
     def __init__(
         self,
@@ -63,7 +64,8 @@ class RawText(Chunked):
         index_dir: str | None,
     ) -> None:
         self._catalog, self._edits, self._key, self._on_error = catalog, edits, key, on_error
-        self._index_dir, self._tokenizer = index_dir, encoder.facts
+        self._index_dir = index_dir
+        self.source_traits = Traits(tokenizer=encoder.facts)
         self._loaded = encoder.files, encoder.policy
         self._ahead: dict[tuple[int, int], list[Batch]] = {}
         ensure_indexes(OneProcess(), catalog, index_dir)
@@ -78,11 +80,9 @@ class RawText(Chunked):
                 catalog.records[item.number] = TableReader(item, Reading((key,))).rows
         self.reads_ahead = FORMATS.index(PARQUET) in catalog.formats
         # Parquet is packed about threefold. Saved cursors depend on this figure.
-        self._bytes = edges(
-            sizes
-            * np.where(catalog.formats == FORMATS.index(PARQUET), 3, 1)
-            * (catalog.records > 0)
-        )
+        sizes[catalog.formats == FORMATS.index(PARQUET)] *= 3
+        sizes[catalog.records <= 0] = 0
+        self._bytes = edges(sizes)
         self._firsts: list[int] = edges(catalog.records).tolist()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,12 +91,12 @@ class RawText(Chunked):
     def fingerprint(self) -> str:
         files = self._catalog.sizes.tolist(), self._catalog.samples.tolist(), self._firsts
         specials = self._loaded[1].special_tokens
-        rule = ["as encode"] * (specials == "parse" and not self._single_marks)
+        rule = ["as encode"] if specials == "parse" and not self.single_marks else []
         return digest(*files, self._key, specials, *self._edits.identity, *rule)
 
-    def _as_saved(self, fingerprint: str) -> "RawText":
+    def as_saved(self, fingerprint: str) -> "RawText":
         earlier = copy.copy(self)
-        earlier._single_marks = True
+        earlier.single_marks = True
         return earlier if earlier.fingerprint() == fingerprint else self
 
     def chunks(self, lanes: int) -> int:
@@ -171,11 +171,13 @@ class RawText(Chunked):
     ) -> Source:
         encoder, edits = shared_encoder(*self._loaded), self._edits
         dtype = np.dtype("<u2" if encoder.facts.vocab_size <= 1 << 16 else "<i4")
-        marks = Marks() if self._single_marks else edits.added
-        recipe = Recipe(encoder, marks, dtype, [Options.of(self._key)])
+        marks = Marks() if self.single_marks else edits.added
+        recipe = Recipe(encoder, marks, dtype, Options(key=(self._key,)))
         batches = self._batches(chunk, chunks, soon)
         try:
-            made = [recipe.apply(each, skip_errors=self._on_error == "skip")[0] for each in batches]
+            made = [
+                recipe.apply(each, skip_errors=self._on_error == "skip").keys[0] for each in batches
+            ]
         except InputError as error:
             raise InputError(as_keywords(str(error))) from None
         if not made:
@@ -185,7 +187,7 @@ class RawText(Chunked):
         documents = join_documents([each.documents for each in made]).take(chosen)
         sizes = np.diff(documents.bounds()[Per.TOKEN])
         flat = Flat(documents["tokens"], sizes, [origins[n] for n in chosen.tolist()])
-        if self._single_marks or edits == Edits():
+        if self.single_marks or edits == Edits():
             return edits.apply(flat)
         return Edited(flat, Edits(min_length=edits.min_length))
 

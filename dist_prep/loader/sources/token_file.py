@@ -1,6 +1,7 @@
 """What sources over one file of tokens share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from dist_prep.formats.jsonl_index import sample_hash
@@ -17,19 +18,19 @@ def sample_of(*files: Readable) -> str:
 class FileSource(Sliced):
     def __init__(self, reader: Callable[[str], Any], path: str) -> None:
         self._reader, self._path, self._files = reader, path, OpenFiles()
-        self._stamp = stamp_of(store.open_file(path))
+        self.source_traits = replace(self.source_traits, stamp=stamp_of(store.open_file(path)))
 
     def _open(self) -> Any:
         return self._files.get(self._path, self._open_unchanged)
 
     def _open_unchanged(self, path: str) -> Any:
         opened = self._reader(path)
-        if stamp_of(store.open_file(path)) != self._stamp:
+        if stamp_of(store.open_file(path)) != self.source_traits.stamp:
             raise changed_while_read(path)
         return opened
 
     def fingerprint(self) -> str:
         return sample_of(store.open_file(self._path))
 
-    def _origin(self, document: int) -> tuple[str | None, int]:
+    def origin_of(self, document: int) -> tuple[str | None, int]:
         return self._path, document

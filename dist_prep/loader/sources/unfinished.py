@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from dist_prep.errors import InputError
 from dist_prep.formats import receipt
@@ -24,7 +24,7 @@ def unfinished(output: str) -> InputError:
     )
 
 
-def refuse_unfinished(path: str, left_out: Iterable[str]) -> None:
+def refuse_unfinished(path: str, left_out: Sequence[str]) -> None:
     """`left_out` is what was found under `path` and not taken."""
     folders = {
         os.path.dirname(each) if is_signed(os.path.basename(each)) else each for each in left_out
@@ -32,6 +32,8 @@ def refuse_unfinished(path: str, left_out: Iterable[str]) -> None:
     if not store.is_file(path):  # a folder that an export is filling, or a glob for datasets
         pattern = re.sub(r"\.(idx|bin|json)$|/*$", "", path, count=1) + ".work"
         folders.update([pattern] if store.is_folder(path) else store.matches(pattern))
+    for marker in (each for each in left_out if os.path.basename(each) == receipt.UNFINISHED):
+        raise unfinished(os.path.dirname(marker))
     for folder in sorted(folders):
         output = folder.removesuffix(".work")
         if output != folder and signed_paths(folder) and not _has_output(output):

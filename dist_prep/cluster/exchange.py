@@ -1,0 +1,209 @@
+"""The exchange: puts items in order of position, across ranks, with sequential I/O only.
+
+Each rank owns one range of positions. Items travel to their owner in bounded rounds, and spill to
+buckets that each cover a narrower range. A bucket that fits in memory is sorted there; a larger
+one is split again. Only the positions decide the result, never the ranks or the budget.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.items import ITEM_COST, Items, from_packets, join
+from dist_prep.cluster.phase import Phase, Tick
+from dist_prep.ragged import edges, slabs
+from dist_prep.storage.files import File, remove
+
+DIRECT_RANKS = 32  # beyond this, items take two hops so that messages stay large
+MOST_BUCKETS = 512
+_SLAB = 1 << 20
+_COMFORTABLE = 16 << 20  # larger buffers only add cache misses and page faults
+Measure = Callable[[Items], Any]  # gives something that adds up
+
+
+class Route:
+    """Who sends to whom. On a grid, hop 1 goes along a row and hop 2 along a column."""
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.width = width = size if size <= DIRECT_RANKS else math.isqrt(size - 1) + 1
+
+        def along_row(ranks: Array | int, columns: Array | int) -> Array:
+            places = np.asarray(ranks // width * width + columns)
+            return np.where(places < size, places, places - width)  # the last row may be short
+
+        self.row: list[int] = along_row(rank, np.arange(width)).tolist()
+        self.row_sources = np.flatnonzero(along_row(np.arange(size), rank % width) == rank).tolist()
+        self.column = list(range(rank % width, size, width))
+
+
+def round_bytes(ranks: int, memory: int) -> int:
+    """What a rank sends in a round: enough for messages of 256 KiB, if the budget allows."""
+    return min(memory // 16, max(_COMFORTABLE // 4, Route(0, ranks).width << 18))
+
+
+class Bucket:
+    """The items in one range of positions, in a file or, if all fit, in memory."""
+
+    def __init__(self, path: str, positions: range) -> None:
+        self.path, self.positions = path, positions
+        self.count = self.size = 0
+        self.measured: Any = 0
+        self.packets: list[int] = []  # their sizes in the file
+        self.held: Items | None = None
+
+    @property
+    def cost(self) -> int:
+        return self.size + ITEM_COST * self.count
+
+    def read(self) -> Iterator[Items]:
+        """Its items in order, a slab at a time."""
+        items = self.held
+        if items is None:
+            with File(self.path) as file:
+                items = from_packets(file.read_array(0, sum(self.packets), np.uint8))
+        items = items.take(np.argsort(items.positions))
+        return (items.take(slice(*slab)) for slab in slabs(edges(items.sizes + 16), _SLAB))
+
+    def unsorted(self) -> Iterator[Items]:
+        with File(self.path) as file:
+            for start, size in zip(edges(self.packets).tolist(), self.packets, strict=False):
+                yield from_packets(file.read_array(start, size, np.uint8))
+
+    def discard(self) -> None:
+        self.held = None
+        remove(self.path)
+
+
+class _Sorter:
+    """Deals one range of positions into buckets."""
+
+    def __init__(self, path: str, positions: range, cost: int, memory: int, measure: Measure):
+        self._positions, self._memory, self._measure = positions, memory, measure
+        count = max(-(-cost // (memory // 3)), min(cost // _COMFORTABLE, 64), 1)
+        self._step = max(-(-len(positions) // min(count, MOST_BUCKETS)), 1)
+        self._buckets = [
+            Bucket(f"{path}-{n}", positions[at : at + self._step])
+            for n, at in enumerate(range(0, len(positions), self._step))
+        ]
+        # Joining the waiting items doubles them for a moment.
+        self._room = memory // 3
+        if cost > self._room:
+            self._room = min(self._room, max(_COMFORTABLE, len(self._buckets) << 19))
+        self._waiting: list[Items] = []
+        self._cost = 0
+
+    def add(self, items: Items) -> None:
+        if len(items):
+            self._waiting.append(items)
+            self._cost += items.cost
+        if self._cost > self._room:
+            self._flush(spill=True)
+
+    def _flush(self, *, spill: bool) -> None:
+        items, self._waiting, self._cost = join(self._waiting), [], 0
+        labels = (items.positions - self._positions.start) // self._step
+        for bucket, some in zip(
+            self._buckets, items.split(labels, len(self._buckets)), strict=True
+        ):
+            if not len(some):
+                continue
+            bucket.count += len(some)
+            bucket.size += int(some.sizes.sum())
+            bucket.measured = bucket.measured + self._measure(some)
+            if not spill:
+                bucket.held = some
+                continue
+            with File(bucket.path, "create") as file:
+                start = file.size
+                bucket.packets.append(file.write(start, some.packet()) - start)
+
+    def finish(self, tick: Tick) -> Iterator[Bucket]:
+        """The buckets that hold anything, in order, each small enough to sort."""
+        self._flush(spill=any(bucket.packets for bucket in self._buckets))
+        for bucket in self._buckets:
+            divisible = bucket.count > 1 and len(bucket.positions) > 1
+            if bucket.packets and divisible and bucket.cost > self._memory // 2:
+                finer = _Sorter(
+                    bucket.path, bucket.positions, bucket.cost, self._memory, self._measure
+                )
+                for items in bucket.unsorted():
+                    finer.add(items)
+                    tick(0)
+                bucket.discard()
+                yield from finer.finish(tick)
+            elif bucket.count:
+                yield bucket
+
+
+def _fill(source: Iterator[Items], budget: int) -> Items:
+    taken = []
+    for items in source:
+        taken.append(items)
+        budget -= max(items.cost, len(items.data), 4096)
+        if budget <= 0:
+            break
+    return join(taken)
+
+
+def _packets(items: Items, labels: Array, ranks: list[int]) -> dict[int, Array]:
+    groups = items.split(labels, len(ranks))
+    return {rank: some.packet() for rank, some in zip(ranks, groups, strict=True)}
+
+
+def reorder(
+    phase: Phase,
+    source: Iterable[Items],
+    *,
+    positions: int,
+    cost: int,
+    memory: int,
+    folder: str,
+    measure: Measure = lambda items: 0,
+    grain: int = 1,
+) -> list[Bucket]:
+    """This rank's buckets, in order; lower ranks hold lower positions. Collective.
+
+    `cost` estimates all ranks' items, and each bucket adds up `measure` over its own. A rank's
+    range starts at a multiple of `grain`.
+    """
+    comm: Communicator = phase.comm
+    share, route = max(-(-positions // (comm.size * grain)), 1) * grain, Route(comm.rank, comm.size)
+    mine = range(positions)[comm.rank * share : (comm.rank + 1) * share]
+    sorter = _Sorter(os.path.join(folder, "bucket"), mine, cost // comm.size, memory, measure)
+    budget, ended = round_bytes(comm.size, memory), False
+
+    def watched() -> Iterator[Items]:
+        nonlocal ended
+        yield from source
+        ended = True
+
+    with phase:
+        os.makedirs(folder, exist_ok=True)
+        for items in source if comm.size == 1 else ():
+            sorter.add(items)
+            phase.tick()
+    remaining, arrived = watched(), list[Array]()
+    while comm.size > 1:
+        with phase:
+            while arrived:
+                sorter.add(from_packets(arrived.pop()))
+            items = _fill(remaining, budget)
+            outgoing = _packets(items, items.positions // share % route.width, route.row)
+        arrived = comm.exchange(outgoing, route.row_sources)
+        if route.width < comm.size:
+            with phase:
+                items = from_packets(np.concatenate(arrived))
+                outgoing = _packets(items, items.positions // share // route.width, route.column)
+            arrived = comm.exchange(outgoing, route.column)
+        if comm.reduce([ended])[0] == comm.size:
+            break
+    with phase:
+        for packet in arrived:
+            sorter.add(from_packets(packet))
+        buckets = list(sorter.finish(phase.tick))
+    return buckets

@@ -1,0 +1,92 @@
+"""The `options` of a manifest: how a job's options are stored, and read back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dist_prep.option_kinds import Effect
+from dist_prep.options import DECLARED, DEFAULTS, Options
+
+Record = dict[str, Any]
+# The fields that a manifest stores as they are, by their names there.
+STORED = {
+    each.stored_as or name: name
+    for name, each in DECLARED.items()
+    if each.effect is Effect.DOCUMENTS and not each.combined
+}
+# Released manifests fix the order of these names. Later options follow in the order of the fields.
+ALWAYS_STORED = (
+    "key",
+    "seed",
+    "partitions",
+    "count",
+    "holdout",
+    "split",
+    "sentences",
+    "keep_newlines",
+)
+_STORED_NEXT = (
+    "aligned_with",
+    "text_unit",
+    "members",
+    "where",
+    "text_template",
+    "map",
+    "sample",
+    "sample_seed",
+    "dedup",
+    "max_tokens",
+    "chat",
+    "chat_date",
+    "train_on",
+    "prompt",
+    "holdout_key",
+)
+
+
+def stored_default(name: str) -> Any:
+    """The value that a record has for a name that it leaves out."""
+    return DEFAULTS[STORED[name]] if name in STORED else None
+
+
+def with_defaults(record: Record) -> Record:
+    """A record that also has the options which it leaves out."""
+    names = dict.fromkeys([*ALWAYS_STORED, *_STORED_NEXT, *STORED])
+    return {name: stored_default(name) for name in names} | record
+
+
+def record_of(options: Options, key: str, side: str = "train") -> Record:
+    """What the manifest stores for the dataset of one key, on one side of the holdout.
+
+    An option at its default is left out, so a new option changes no older job's record.
+    """
+    first, several = options.keys[0], len(options.keys) > 1
+    values = {stored: getattr(options, name) for stored, name in STORED.items()} | {
+        "key": key,
+        "split": side,
+        "seed": options.seed if options.shuffle else None,
+        "sample_seed": options.seed if options.sample else None,
+        "sentences": options.lang if options.split_sentences else None,
+        "aligned_with": first if options.align_keys else None,
+        "holdout_key": first if several and options.holdout and not options.align_keys else None,
+    }
+    return {
+        name: values[name]
+        for name in dict.fromkeys([*ALWAYS_STORED, *_STORED_NEXT, *values])
+        if name in ALWAYS_STORED or values[name] != stored_default(name)
+    }
+
+
+def options_from(record: Mapping[str, Any]) -> Options:
+    """The options that make the documents of one dataset again, except for --map's function."""
+    values = {STORED[name]: value for name, value in record.items() if name in STORED}
+    key, seeds = record["key"], (record["seed"], record.get("sample_seed"), 0)
+    return Options(
+        key=(key,),
+        chat=key if record.get("chat") else None,
+        completion=key if record.get("prompt") else None,
+        shuffle=record["seed"] is not None,
+        seed=next(seed for seed in seeds if seed is not None),
+        split_sentences=bool(record["sentences"]),
+        lang=record["sentences"] or DEFAULTS["lang"],
+        **values,
+    )

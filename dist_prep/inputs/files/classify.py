@@ -1,0 +1,104 @@
+"""What one file of a folder is: data of some kind, or something else. `walk` acts on that."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import IntEnum
+
+from dist_prep.inputs.file_formats import (
+    BOM,
+    COMPRESSIONS,
+    CSV,
+    HEAD_BYTES,
+    PACKINGS,
+    PARQUET,
+    TEXT,
+    content_format,
+    format_named,
+    format_of,
+)
+from dist_prep.inputs.files.names import is_side_file, why_not_data
+from dist_prep.storage import store
+from dist_prep.storage.signed import is_signed
+
+BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
+_MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
+_OUR_ENDINGS = re.compile(
+    r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"
+)
+_ABOUT_THE_DATA = re.compile(r"_|readme|licen[cs]e|changelog|dataset_", re.I)
+
+
+class Standing(IntEnum):
+    """Of a folder's files, only those of the lowest standing that it has are read."""
+
+    RECORDS = 0  # JSONL and tables
+    CONVERTED = 1  # text, CSV, archives and the like
+    DESCRIPTION = 2  # one JSON object about the data
+
+
+def is_meta(path: str, head: bytes) -> bool:
+    return path.lower().endswith(".json") and bool(re.match(rb'(\xef\xbb\xbf)?\s*\[\s*"', head))
+
+
+def is_text_data(path: str) -> bool | None:
+    """Whether a file that was not named outright is data. None means that we cannot tell."""
+    name = os.path.basename(path)
+    if why_not_data(name):
+        return False
+    if BACKUP.search(name):
+        return None
+    if name.lower().endswith(".json"):
+        head = store.read(path, 64)
+        return not head.startswith(_MANIFEST) and not is_meta(path, head)
+    if format_named(name)[1]:
+        return True
+    head = store.read(path, 64)
+    if head.removeprefix(BOM).startswith(b"{") or format_of(head) in (*COMPRESSIONS, PARQUET):
+        return True
+    return None
+
+
+def is_ours(path: str) -> bool:
+    """Whether this is an index, a dataset's file or a work folder that we made."""
+    if path.endswith(".work") and store.is_folder(path):
+        return all(map(is_signed, store.children(path)))
+    if path.endswith(".idx") and store.find(path[:-4]):
+        return True
+    manifest = _OUR_ENDINGS.sub(".json", path)
+    return (
+        manifest.endswith(".json")
+        and store.is_file(manifest)
+        and store.read(manifest, 64).startswith(_MANIFEST)
+    )
+
+
+def may_be_text(path: str) -> bool:
+    """Whether a file that is usually bookkeeping could also be part of a corpus."""
+    name = os.path.basename(path)
+    return name.lower().endswith((".md", ".py")) and not _ABOUT_THE_DATA.match(name)
+
+
+def _unpacked_head(path: str) -> bytes:
+    head = store.read(path, HEAD_BYTES)
+    if format_of(head) in PACKINGS:
+        # Not at the top: finding may come before the ranks start, when no library is loaded.
+        from dist_prep.inputs.readers.unpacking import InOrder, unpacked
+
+        with suppress(Exception), store.open_file(path) as file:  # reading will report damage
+            return unpacked(InOrder(file))[0]
+    return head
+
+
+def standing_of(path: str, keys: Sequence[str]) -> Standing:
+    """`keys` are the fields that the job looks for."""
+    found = format_named(path)[1]
+    if path.lower().endswith(".json"):
+        head = store.read(path, HEAD_BYTES)
+        if is_side_file(head, keys):
+            return Standing.DESCRIPTION
+        found = content_format(path, head, None)
+    elif found in (TEXT, CSV) and store.stat(path).size:
+        found = content_format(path, _unpacked_head(path), None)
+    return Standing.CONVERTED if found and found.converter else Standing.RECORDS

@@ -1,0 +1,78 @@
+"""Which split a file of tokens belongs to. `merge` and the loader both keep the splits apart."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from dist_prep.formats import receipt
+from dist_prep.formats.manifest import read_manifest
+from dist_prep.storage import store
+from dist_prep.storage.paths import common_folder
+
+_ACCESSORY_LISTS = ("PretrainMetaPacked.json", "PretrainMeta.json")
+
+
+class TokenSplits:
+    """Gives each file a label: a path in which `names.split_of` finds its split.
+
+    A record decides where there is one, and otherwise the path does. Tokens that are not marked as
+    held out in any way are training data.
+    """
+
+    def __init__(self) -> None:
+        self._last_listed = cache(_last_listed)
+        self._manifest = cache(read_manifest)
+        self._receipt = cache(receipt.read_receipt)
+
+    def of_dataset(self, prefix: str, below: str) -> str:
+        """`below` is the part of its path that may name a split."""
+        manifest = self._manifest(prefix)
+        if manifest and manifest.is_held_out:
+            return "valid"
+        if manifest and manifest.was_split:
+            below = os.path.dirname(below)  # its own name says less than its manifest does
+        return below + "/train"
+
+    def of_datasets(self, prefixes: Sequence[str]) -> list[str]:
+        """For datasets that are named together: their names and their own folders may tell."""
+        root = common_folder(map(os.path.dirname, prefixes))
+        belows = [prefix[len(root) :] for prefix in prefixes]
+        if not root:  # on different servers, the folders further up have nothing in common
+            belows = ["/".join(below.split("/")[-2:]) for below in belows]
+        return list(map(self.of_dataset, prefixes, belows))
+
+    def of_file(self, path: str, below: str) -> str:
+        """For tokens in a trainer's format."""
+        if recorded := self._exported_as(path):
+            return recorded
+        folder, name = os.path.split(path)
+        if os.path.splitext(name)[0] == self._last_listed(folder):
+            return "valid"  # LLaMA2-Accessory validates on the last file of its list
+        return below + "/train"
+
+    def _exported_as(self, path: str) -> str | None:
+        """The split that an export's receipt gives a file. Arrow shards lie one folder deeper."""
+        folder = os.path.dirname(path)
+        for export in folder, os.path.dirname(folder):
+            name = path.removeprefix(export).lstrip("/")
+            found = self._receipt(receipt.of_folder(export))
+            if found and found.splits and name in found.files:
+                return found.splits.get(name) or found.splits.get("*")
+        return None
+
+    def has_accessory_list(self, folder: str) -> bool:
+        return self._last_listed(folder) is not None
+
+
+def is_accessory_list(path: str) -> bool:
+    return os.path.basename(path) in _ACCESSORY_LISTS
+
+
+def _last_listed(folder: str) -> str | None:
+    for path in (os.path.join(folder, name) for name in _ACCESSORY_LISTS):
+        if store.is_file(path):
+            with suppress(ValueError, LookupError, TypeError):
+                return str(os.path.splitext(json.loads(store.read(path))[-1])[0])
+    return None

@@ -1,0 +1,106 @@
+"""`dist_prep.encode`: from its keywords to a job's settings."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from dist_prep.cluster.launch import adopt
+from dist_prep.encoders.encoder import Policy
+from dist_prep.encoders.load import TokenizerSource
+from dist_prep.inputs.hub import is_dataset
+from dist_prep.jobs.encode.dry_run import preview
+from dist_prep.jobs.encode.run import run_encode
+from dist_prep.jobs.encode.settings import EncodeSettings, key_suffix
+from dist_prep.jobs.encode.summary import Summary
+from dist_prep.jobs.paths import as_output, as_paths
+from dist_prep.options import DECLARED, Options
+from dist_prep.storage.paths import StrPath
+
+
+def _policy(options: Options) -> Policy:
+    """A conversation ends with its own end of turn, so it gets an EOD only if one is named."""
+    wants_eod = not options.chat or options.eod_token is not None
+    return Policy(
+        bos=options.bos,
+        eod=wants_eod and not options.no_eod,
+        eod_token=options.eod_token,
+        special_tokens=options.special_tokens,
+        engine=options.engine,
+        markup=bool(options.chat),
+    )
+
+
+def encode(
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    tokenizer: StrPath,
+    comm: object = None,
+    key: str | Sequence[str] = "text",
+    bos: bool = False,
+    no_eod: bool = False,
+    eod_token: str | None = None,
+    special_tokens: str = "text",
+    tiktoken_preset: str | None = None,
+    split_sentences: bool = False,
+    keep_newlines: bool = False,
+    lang: str = "english",
+    shuffle: bool = False,
+    seed: int = 0,
+    count: int | None = None,
+    on_error: str = "fail",
+    holdout: float | None = None,
+    engine: str = "auto",
+    dtype: str = "auto",
+    max_record_size: int | str = "256M",
+    memory: int | str = "1G",
+    merge: str = "auto",
+    scratch: StrPath | None = None,
+    index_dir: StrPath | None = None,
+    data_root: StrPath | None = None,
+    shard_size: int | str | None = None,
+    overwrite: bool = False,
+    split: str | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    text_unit: str | None = None,
+    align_keys: bool = False,
+    shard_input: int | str | None = None,
+    append: bool = False,
+    where: str | None = None,
+    template: str | None = None,
+    map: str | Callable[[Any], str | None] | None = None,
+    sample: float | None = None,
+    dedup: bool = False,
+    max_tokens: int | str | None = None,
+    chat: str | None = None,
+    chat_template: StrPath | None = None,
+    train_on: str | None = None,
+    prompt: str | None = None,
+    completion: str | None = None,
+    dry_run: bool = False,
+    assume: str | None = None,
+    quoting: str | None = None,
+) -> Summary:
+    """Tokenize `inputs` into the dataset at the prefix `output`.
+
+        >>> encode("corpus.jsonl", "out/web", tokenizer="tokenizer.model").tokens
+        95500215
+
+    The keywords are the command's flags. `inputs` may also be a `datasets.Dataset`.
+    It runs in this process alone, unless all ranks of `comm` call it. Failures raise
+    DistPrepError, on every rank.
+    """
+    options = Options.of(**{name: value for name, value in locals().items() if name in DECLARED})
+    prefix, keys = as_output(output, buckets=True), options.keys
+    settings = EncodeSettings(
+        inputs=("-",) if is_dataset(inputs) else as_paths(inputs),
+        output=prefix,
+        prefixes={each: prefix + key_suffix(each) if len(keys) > 1 else prefix for each in keys},
+        tokenizer=TokenizerSource(os.fspath(tokenizer), options.tiktoken_preset),
+        policy=_policy(options),
+        options=options,
+        dataset=inputs if is_dataset(inputs) else None,
+    )
+    job = preview if options.dry_run else run_encode
+    return job(adopt(comm), settings.checked())

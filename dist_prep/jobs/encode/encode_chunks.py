@@ -1,0 +1,101 @@
+"""One rank's work on its chunks: records in; documents, skipped records and a tally out.
+
+What a chunk stores counts from the chunk's own start, and names no other input. So it is still
+right after a change to any other part of the corpus.
+"""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
+
+from dist_prep.arrays import Array, Bytes
+from dist_prep.cluster.phase import Phase
+from dist_prep.formats.documents import Documents
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.readers.jsonl import lines_placed
+from dist_prep.jobs.encode.counts import Tally
+from dist_prep.jobs.encode.destinations import Target, by_target
+from dist_prep.jobs.encode.indexes import index_entries
+from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.resume.map_files import MapNotes
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.output.skip_list import Skip
+from dist_prep.output.work_folder import Workspace
+from dist_prep.recipe.recipe import Outcome
+
+
+class Sink(Protocol):
+    """Where chunks go: into parts, or straight into shards."""
+
+    def deal(self, missing: Array, busy: Array) -> Iterable[int]:
+        """This rank's chunks among the runs `missing`. `busy` weighs each rank's other work."""
+
+    def add_documents(self, target: Target, batch: Documents) -> None: ...
+    def add_skips(self, key: int, skips: list[Skip]) -> None: ...
+    def add_index_entries(self, entries: list[Bytes]) -> None: ...
+
+    def commit(self, chunk: int, tally: Tally) -> None:
+        """All that was added since the last commit is this chunk's."""
+
+    def finish_writing(self) -> None: ...
+
+
+def _store(setup: Setup, batch: Batch, outcome: Outcome, tally: Tally, sink: Sink) -> None:
+    lines = batch.lines - batch.start.lines
+    records = batch.records - batch.start.records if setup.settings.exchanges else None
+    tally.of_steps[:] += np.array(outcome.counts, np.int64)
+    tally.unaligned += outcome.unaligned
+    for key, made in enumerate(outcome.keys):
+        documents, fates = made.documents.having(line=lines, record=records), made.fates
+        targets = setup.settings.targets_of(key)
+        for target, chosen in by_target(targets, fates.kept, outcome.destinations):
+            sink.add_documents(target, documents if chosen.all() else documents.take(chosen))
+        counts = tally.key(key)
+        counts.records += len(batch)
+        counts.repaired += made.repaired
+        for reason, count in fates.dropped.items():
+            counts.drop(reason, count)
+        if fates.faults:
+            bad = sorted(fates.faults.items())
+            sink.add_skips(
+                key, [Skip(int(lines[at]), each.reason.label, each.cause) for at, each in bad]
+            )
+            counts.listed += len(bad)
+
+
+def encode_chunks(
+    work: Workspace, setup: Setup, plan: Plan, sink: Sink, missing: Array, lines: int | None = None
+) -> None:
+    """Finish the chunks in the runs `missing`, or only their first `lines`. Collective.
+
+    One rank on each host checks the engine against the library, and is given less else to do.
+    """
+    comm, recipe = work.comm, setup.recipe
+    checks_engine = np.array(work.host_leaders) == np.arange(comm.size)
+    busy = np.where(checks_engine, recipe.check_cost, 0)
+    phase = Phase(comm, "encode", plan.chunks.size_of(missing))
+    reader, map_notes = plan.reader(), MapNotes(work, setup)
+    skip_errors = setup.settings.options.on_error == "skip"
+    with lines_placed(comm), phase:
+        if work.leads_host:
+            recipe.encoder.start_checking()
+        for chunk in sink.deal(missing, busy):
+            tally = Tally(setup.tally_shape)
+            for batch in reader.read(chunk, phase.tick):
+                tally.opening ^= batch.opening()
+                tally.records = batch.end.records - batch.start.records
+                tally.lines = batch.end.lines - batch.start.lines
+                batch = plan.taken(batch)
+                if lines is not None:
+                    batch = batch.take(batch.lines - batch.start.lines <= lines)
+                outcome = recipe.apply(batch, skip_errors=skip_errors)
+                _store(setup, batch, outcome, tally, sink)
+                if plan.indexes[batch.input.number]:
+                    sink.add_index_entries(index_entries(batch))
+                phase.count(len(batch), sum(len(key.documents["tokens"]) for key in outcome.keys))
+            if plan.reads_all:
+                tally.checksum = reader.checksum(chunk, phase.tick)
+            map_notes.update()
+            sink.commit(chunk, tally)
+        sink.finish_writing()

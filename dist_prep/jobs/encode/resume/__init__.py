@@ -1,0 +1,1 @@
+"""Finished work that outlives a run, and whether the next run may use it."""

@@ -1,0 +1,300 @@
+"""Which rank holds which finished chunk, in this run's parts or in those of earlier runs.
+
+An old part is read by one rank, on a host that can see it. A chunk that is damaged, or whose part
+no host can see, is simply missing, and is done again.
+"""
+
+import json
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dist_prep.arrays import Array, Bytes
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.cluster.scattered import settle_holders
+from dist_prep.formats import documents, part
+from dist_prep.formats.documents import Documents, Extent
+from dist_prep.jobs.encode import identity
+from dist_prep.jobs.encode.counts import Tally
+from dist_prep.jobs.encode.destinations import Target
+from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.resume.note import read_note, update_note
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.output.skip_list import Skip
+from dist_prep.output.work_folder import Workspace
+from dist_prep.storage import writing
+from dist_prep.storage.files import File, remove
+from dist_prep.storage.signed import signed, signed_paths
+
+
+def _own_parts(work: Workspace) -> str:
+    """How the names of this rank's parts in this run begin."""
+    return f"part-{work.token}-{work.comm.rank:05d}-"
+
+
+def _list_parts(folders: list[str]) -> list[str]:
+    found = []
+    for folder in folders:
+        with suppress(OSError):
+            found += signed_paths(folder, "part")
+    return found
+
+
+def discard_parts(work: Workspace) -> None:
+    """Remove the parts of all runs on this output. Collective."""
+    noted = on_root(work.comm, "clean", lambda: read_note(work).folders)
+    folders = sorted({*noted, work.scratch} - {work.folder})
+    with Phase(work.comm, "clean"):
+        for path in _list_parts([work.scratch]) if work.scratch != work.folder else ():
+            if os.path.basename(path).startswith(_own_parts(work)):
+                remove(path)
+    with Phase(work.comm, "clean"):
+        if work.leads_host:
+            sees_own_folder = work.comm.rank == 0 or work.remote
+            for path in _list_parts([*folders, work.folder] if sees_own_folder else folders):
+                remove(path)
+            for folder in folders:
+                with suppress(OSError):
+                    os.rmdir(folder)
+        if work.comm.rank == 0:
+            writing.delete(signed_paths(work.shared, "job", "shard", "reads"))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What some chunks hold for each target. Only the pairs that have documents get an entry."""
+
+    count: int
+    places: Array  # each entry's chunk, by its place among the `count`
+    targets: Array
+    extents: Array
+
+    def of(self, target: Target) -> Array:
+        """An extent for each chunk."""
+        found, mine = np.zeros((self.count, len(Extent())), np.int64), self.targets == target.number
+        np.add.at(found, self.places[mine], self.extents[mine])
+        return found
+
+    def by_target(self, targets: int) -> Array:
+        found = np.zeros((targets, len(Extent())), np.int64)
+        np.add.at(found, self.targets, self.extents)
+        return found
+
+    def less(self, target: Target, lost: Array) -> "Sizes":
+        """Without some documents of a target, whose extent in each chunk is `lost`."""
+        places = np.flatnonzero(lost.any(axis=1))
+        return Sizes(
+            self.count,
+            np.append(self.places, places),
+            np.append(self.targets, np.full(len(places), target.number)),
+            np.concatenate([self.extents, -lost[places]]),
+        )
+
+
+class Held(NamedTuple):
+    """One rank's finished chunks, in order."""
+
+    chunks: Array
+    tallies: Tally  # a table
+    sizes: Sizes
+    places: Array  # rows of (part, start, stop)
+
+
+_INDEX_STREAM = 0  # of a part. One for each key's skips follows, and one for each target.
+_PLACE = 3  # numbers
+_SIZE = 1 + len(Extent())  # numbers: a target and an extent
+
+
+class Parts:
+    """A part's commit frame has an input's key, a piece of it, a tally, and then the sizes."""
+
+    def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
+        self._work, self._setup, self._options, self._plan = (
+            work,
+            setup,
+            setup.settings.options,
+            plan,
+        )
+        self._job, self._shape = identity.chunk_key(setup), setup.tally_shape
+        self._cut, self._stop = -1, len(plan.chunks)
+        self._paths: list[str] = []
+        self._open: File | None = None
+        self._writer: part.PartWriter | None = None
+        self._underway: dict[int, Extent] = {}  # the sizes of the chunk that is being written
+        # A row for each chunk that was found or done, in flat arrays to save memory.
+        self._chunks = array("q")  # its number, or -1 once it is given up
+        self._places, self._tallies = array("q"), array("q")
+        self._sizes = array("q")  # entries of a row, a target and an extent
+
+    def _add_row(self, chunk: int, place: Sequence[int], numbers: Sequence[int]) -> None:
+        """`numbers` are a tally and the sizes."""
+        width = self._shape.width
+        for at in range(width, len(numbers), _SIZE):
+            self._sizes.extend([len(self._chunks), *numbers[at : at + _SIZE]])
+        self._chunks.append(chunk)
+        self._places.extend(place)
+        self._tallies.extend(numbers[:width])
+
+    def _give_up(self, chosen: Array) -> None:
+        """Of the rows, those that a mask picks."""
+        self._chunks = array("q", np.where(chosen, -1, self._chunks).astype(np.int64).tobytes())
+
+    def held(self) -> Held:
+        chunks, rows = np.unique(np.array(self._chunks, np.int64), return_index=True)
+        wanted = (chunks >= 0) & (chunks < self._stop)
+        chunks, rows = chunks[wanted], rows[wanted]
+        place_of_row = np.full(len(self._chunks), -1)
+        place_of_row[rows] = np.arange(len(rows))
+        entries = np.array(self._sizes, np.int64).reshape(-1, 1 + _SIZE)
+        entries = entries[place_of_row[entries[:, 0]] >= 0]
+        return Held(
+            chunks,
+            Tally(
+                self._shape, np.array(self._tallies, np.int64).reshape(-1, self._shape.width)[rows]
+            ),
+            Sizes(len(rows), place_of_row[entries[:, 0]], entries[:, 1], entries[:, 2:]),
+            np.array(self._places, np.int64).reshape(-1, _PLACE)[rows],
+        )
+
+    def recover(self) -> Array:
+        """Take over the sound chunks of earlier runs. Returns the runs still to do. Collective."""
+        work, comm = self._work, self._work.comm
+        folders = on_root(comm, "resume", partial(update_note, work, self._setup))
+        with Phase(comm, "resume"):
+            visible = _list_parts(folders) if work.leads_host else []
+        mine = comm.broadcast(self._assign(comm.gather(visible)))[comm.rank]
+        with Phase(comm, "resume") as phase:
+            for path in mine:
+                with suppress(FileNotFoundError):
+                    self._take_over(path, phase)
+        # A chunk may be held twice, if its part was out of reach for one run.
+        chunks = self.held().chunks
+        keep, missing = settle_holders(comm, chunks, len(self._plan.chunks))
+        self._give_up(np.isin(self._chunks, chunks[~keep]))
+        return missing
+
+    def _assign(self, visible: list[list[str]]) -> list[list[str]]:
+        """Give each part to one rank, spread over the hosts that see it."""
+        ranks, seers = defaultdict(list), defaultdict(list)
+        for rank, leader in enumerate(self._work.host_leaders):
+            ranks[leader].append(rank)
+        for leader, paths in enumerate(visible):
+            for path in paths:
+                seers[path].append(leader)
+        shares: list[list[str]] = [[] for _ in self._work.host_leaders]
+        load = dict.fromkeys(ranks, 0)
+        for path in sorted(seers):
+            host = min(seers[path], key=lambda leader: load[leader] / len(ranks[leader]))
+            shares[ranks[host][load[host] % len(ranks[host])]].append(path)
+            load[host] += 1
+        return shares
+
+    @cached_property
+    def _by_key(self) -> Array:
+        return np.argsort(self._plan.keys)
+
+    def _input_with(self, key: int) -> int | None:
+        keys = self._plan.keys
+        item = self._by_key[keys.searchsorted(key, sorter=self._by_key) % len(keys)]
+        return int(item) if keys[item] == key else None
+
+    def _take_over(self, path: str, phase: Phase) -> None:
+        before = len(self._chunks)
+        with File(path) as file:
+            for start, stop, frame in part.sound_chunks(file, self._job, phase.tick):
+                key, piece, *numbers = frame.tolist()
+                item, tally = (
+                    self._input_with(key),
+                    Tally(self._shape, numbers[: self._shape.width]),
+                )
+                if item is not None and tally.is_usable(self._options.on_error):
+                    chunk = int(self._plan.chunks.firsts[item]) + piece
+                    self._add_row(chunk, (len(self._paths), start, stop), numbers)
+        if len(self._chunks) > before:
+            self._paths.append(path)
+        elif self._options.overwrite:
+            remove(path)
+
+    def _own(self) -> part.PartWriter:
+        if self._writer is None:
+            name = signed(_own_parts(self._work) + os.urandom(3).hex())
+            self._paths.append(os.path.join(self._work.scratch, name))
+            self._writer = part.PartWriter(self._paths[-1], self._job)
+        return self._writer
+
+    def deal(self, missing: Array, busy: Array) -> list[int]:
+        comm = self._work.comm
+        return list(self._plan.chunks.deal(missing, comm.rank, comm.size, busy).tolist())
+
+    def _skips_stream(self, key: int) -> int:
+        return _INDEX_STREAM + 1 + key
+
+    def _documents_stream(self, target: Target) -> int:
+        return self._skips_stream(self._shape.keys) + target.number
+
+    def add_documents(self, target: Target, batch: Documents) -> None:
+        self._own().add(self._documents_stream(target), documents.pack(batch))
+        self._underway[target.number] = self._underway.get(target.number, Extent()).plus(
+            batch.extent
+        )
+
+    def add_skips(self, key: int, skips: list[Skip]) -> None:
+        self._own().add(self._skips_stream(key), [json.dumps(skips).encode()])
+
+    def add_index_entries(self, entries: list[Bytes]) -> None:
+        self._own().add(_INDEX_STREAM, entries)
+
+    def commit(self, chunk: int, tally: Tally) -> None:
+        """A part names a chunk by its input's key and its place there, never by its number."""
+        firsts, numbers = self._plan.chunks.firsts, tally.numbers.tolist()
+        for target, extent in self._underway.items():
+            numbers += [target, *extent]
+        self._underway = {}
+        item = firsts.searchsorted(chunk, "right") - 1
+        key = -1 if chunk == self._cut else self._plan.keys[item]
+        start, stop = self._own().commit([key, chunk - firsts[item], *numbers])
+        self._add_row(chunk, (len(self._paths) - 1, start, stop), numbers)
+
+    @contextmanager
+    def only_before(self, stop: int) -> Iterator[None]:
+        """Meanwhile, later chunks that an earlier run finished are not among those held."""
+        self._stop = stop
+        yield
+        self._stop = len(self._plan.chunks)
+
+    def forget(self, first: int) -> None:
+        """Do without the chunks from `first` on. If it is done again, no later run finds it."""
+        self._give_up(np.array(self._chunks, np.int64) >= first)
+        self._cut = first
+
+    def finish_writing(self) -> None:
+        if self._writer:
+            self._writer.file.close()
+            self._writer = None
+
+    def documents(self, place: Array, target: Target) -> Iterator[Array]:
+        """This and the next two give the payloads of the chunk at one of `Held.places`."""
+        return self._read(place, self._documents_stream(target))
+
+    def skips(self, place: Array, key: int) -> Iterator[Array]:
+        return self._read(place, self._skips_stream(key))
+
+    def index_entries(self, place: Array) -> Iterator[Array]:
+        return self._read(place, _INDEX_STREAM)
+
+    def _read(self, place: Array, stream: int) -> Iterator[Array]:
+        number, start, stop = place.tolist()
+        if self._open is None or self._open.path != self._paths[number]:
+            self._open = File(self._paths[number])
+        return part.read_stream(self._open, start, stop, stream)
+
+    def close(self) -> None:
+        """Let go of the files: NFS keeps a removed file's name while it is open."""
+        self._open = self._writer = None

@@ -1,0 +1,200 @@
+"""Runs the stages of `encode` in order.
+
+    set up > is it done already? > plan > encode chunks > verdicts > store > publish
+
+Chunks go one of two ways. If a document's shard and fate are known as soon as it is encoded, it is
+written straight to that shard. Otherwise it waits in a rank's part until all chunks are done.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.encoders.encoder import EngineDiffers
+from dist_prep.errors import InputError, UsageError
+from dist_prep.formats.manifest import Manifest
+from dist_prep.inputs.hub import copy_dataset
+from dist_prep.inputs.indexing import with_sound_indexes
+from dist_prep.inputs.stdin import copy_stdin
+from dist_prep.jobs.encode.appending import for_append
+from dist_prep.jobs.encode.checks import check_outcome
+from dist_prep.jobs.encode.counts import Totals
+from dist_prep.jobs.encode.encode_chunks import encode_chunks
+from dist_prep.jobs.encode.finished import Finished, place_chunks
+from dist_prep.jobs.encode.indexes import write_indexes
+from dist_prep.jobs.encode.plan import Plan, make_plan
+from dist_prep.jobs.encode.publish import Encoded, publish_datasets
+from dist_prep.jobs.encode.resume.finished_job import refuse_what_is_in_the_way, written_already
+from dist_prep.jobs.encode.resume.finished_shards import DirectShards
+from dist_prep.jobs.encode.resume.map_files import with_epoch
+from dist_prep.jobs.encode.resume.note import expect_new_input
+from dist_prep.jobs.encode.resume.parts import Parts, discard_parts
+from dist_prep.jobs.encode.same_inputs import from_all_ranks
+from dist_prep.jobs.encode.settings import EncodeSettings
+from dist_prep.jobs.encode.setup import Setup, set_up
+from dist_prep.jobs.encode.store_datasets import store_datasets
+from dist_prep.jobs.encode.summary import Summary
+from dist_prep.jobs.encode.token_budget import encode_up_to
+from dist_prep.jobs.encode.verdicts.exact_copies import without_duplicates
+from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
+from dist_prep.output.join_manifests import total_counts
+from dist_prep.output.records import manifests_of
+from dist_prep.output.room import refuse_existing
+from dist_prep.output.shared_files import Stored
+from dist_prep.output.skip_list import Entries, carried_over, stage_skip_list
+from dist_prep.output.work_folder import Workspace
+from dist_prep.storage.signed import signed
+
+log = logging.getLogger(__name__)
+_TOKENS_PER_BYTE = 0.3  # of text, roughly
+
+
+def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
+    """Collective."""
+    started, options = time.monotonic(), settings.options
+    comm.seconds.clear()
+    setup = None if settings.from_stdin else set_up(comm, settings)
+    records = manifests_of(settings.datasets)
+    with Workspace(comm, settings.output, records, options.scratch, options.merge) as work:
+        commit = None
+        with Phase(comm, "prepare"):
+            if comm.rank == 0:
+                finish_interrupted_commits(work)
+                if options.shard_input or options.append:
+                    commit = CommitByManifest(work, settings.datasets)
+        setup = setup or _set_up_on_stdin(work, settings)
+        if options.append:
+            setup = for_append(comm, setup)
+        if found := written_already(work, setup):
+            on_root(comm, "clean", work.settle_unchanged)
+        else:
+            on_root(comm, "prepare", partial(refuse_what_is_in_the_way, work, setup))
+            setup = with_epoch(work, setup)
+        manifests = found or with_sound_indexes(comm, partial(_write, work, setup, commit))
+        seconds = {**comm.seconds, "total": time.monotonic() - started}
+        discard_parts(work)
+    summary = _summary(setup, manifests, seconds, bool(found)) if comm.rank == 0 else None
+    return cast(Summary, comm.broadcast(summary))
+
+
+def _set_up_on_stdin(work: Workspace, s: EncodeSettings) -> Setup:
+    name = "stdin" if s.dataset is None else "dataset"
+    copy = os.path.join(work.folder, signed(f"tmp-{work.token}-input"), name)
+    with Phase(work.comm, "read") as phase:
+        if work.comm.rank == 0:
+            if not s.options.overwrite and not s.options.append:
+                refuse_existing(work)
+            log.info("reading %s; if this run stops, it cannot resume", name)
+            os.mkdir(os.path.dirname(copy))
+            if s.dataset is None:
+                copy_stdin(copy, phase.tick)
+            else:
+                copy_dataset(s.dataset, copy, phase.tick)
+    discard_parts(work)
+    return set_up(work.comm, s, copy)
+
+
+def _write(work: Workspace, setup: Setup, commit: CommitByManifest | None) -> dict[str, Manifest]:
+    """Only rank 0 gets the manifests."""
+    plan = make_plan(work.comm, setup)
+    try:
+        encoded = (_directly if setup.settings.direct else _by_parts)(work, setup, plan)
+    except EngineDiffers as reason:
+        setup.recipe.encoder.use_reference(str(reason))
+        return _write(work, setup, commit)
+    except (InputError, UsageError):
+        expect_new_input(work)
+        raise
+    manifests = {}
+    with Phase(work.comm, "publish"):
+        if work.comm.rank == 0:
+            manifests = publish_datasets(work, setup, encoded, commit)
+    return manifests
+
+
+def _directly(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
+    shards = DirectShards(work, setup, plan)
+    missing = shards.recover()
+    _announce(work, setup, plan, len(missing), shards.units, "shards")
+    encode_chunks(work, setup, plan, shards, missing)
+    totals, found = shards.collect()
+    check_outcome(work.comm, setup, plan, totals)
+    _stage_skip_lists(work, setup, totals, shards.skips)
+    stored = {target: Stored(some) for target, some in found.items()}
+    return Encoded(totals, stored, from_all_ranks(work.comm, shards.contents()))
+
+
+def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
+    options, parts = setup.settings.options, Parts(work, setup, plan)
+    missing = parts.recover()
+    _announce(work, setup, plan, int(np.diff(missing).sum()), len(plan.chunks), "chunks")
+
+    def finish(runs: Array, lines: int | None) -> Finished:
+        encode_chunks(work, setup, plan, parts, runs, lines)
+        done = place_chunks(work.comm, setup, plan, parts)
+        return without_duplicates(work, setup, done) if options.dedup else done
+
+    if options.max_tokens and not options.reorders:
+        done = encode_up_to(work.comm, setup, plan, parts, missing, finish)
+    else:
+        done = finish(missing, None)
+    check_outcome(work.comm, setup, plan, done.totals)
+    write_indexes(work, plan, done)
+    stored = store_datasets(work, setup, done)
+    _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
+    parts.close()
+    contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}
+    return Encoded(done.totals, stored, contents)
+
+
+def _stage_skip_lists(
+    work: Workspace, setup: Setup, totals: Totals, entries_of: Callable[[int], Entries]
+) -> None:
+    """One for each key. After an append it starts with the old list. Collective."""
+    for key, prefix in enumerate(setup.settings.prefixes.values()):
+        if setup.old or totals.tally.key(key).listed:
+            earlier = carried_over(prefix) if setup.old else ()
+            stage_skip_list(work, prefix, earlier, entries_of(key))
+
+
+def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, noun: str) -> None:
+    """Say what the run will do, now that `left` of its `count` pieces remain. Collective."""
+    s = setup.settings
+    with Phase(work.comm, "prepare"):
+        if work.comm.rank:
+            return
+        setup.announce()
+        if kept := count - left:
+            log.info("resuming: kept %d of %d %s (%.0f%%)", kept, count, noun, 100 * kept / count)
+        tokens = plan.chunks.weights.sum() * _TOKENS_PER_BYTE
+        size = int(min(tokens, s.options.max_tokens or tokens) * setup.recipe.dtype.itemsize)
+        in_parts = 0 if s.direct else size * left // count
+        in_exchange = size if s.exchanges else 0
+        work.warn_if_short(size, in_parts + in_exchange)
+
+
+def _summary(
+    setup: Setup, manifests: dict[str, Manifest], seconds: dict[str, float], already_complete: bool
+) -> Summary:
+    training_sets = [manifests[prefix] for prefix in setup.settings.prefixes.values()]
+    counts = total_counts(each.counts for each in training_sets)
+    return Summary(
+        records=counts.records,
+        documents=sum(each.documents for each in training_sets),
+        tokens=sum(each.tokens for each in training_sets),
+        held_out=counts.elsewhere,
+        skipped=counts.skipped,
+        repaired=counts.repaired,
+        datasets=list(manifests),
+        engine=setup.recipe.encoder.engine,
+        seconds=seconds,
+        already_complete=already_complete,
+    )

@@ -1,0 +1,134 @@
+"""From the chunks in parts to stored shards: in input order, or through the exchange."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from dist_prep.cluster.exchange import Bucket, reorder
+from dist_prep.cluster.items import ITEM_COST, Items
+from dist_prep.cluster.phase import Phase
+from dist_prep.cluster.scattered import runs_of, sums_before
+from dist_prep.formats import documents
+from dist_prep.formats.documents import HEADER_BYTES, Documents, Extent
+from dist_prep.jobs.encode.destinations import Target
+from dist_prep.jobs.encode.finished import Finished
+from dist_prep.jobs.encode.plan import record_order
+from dist_prep.jobs.encode.setup import OVER_BUDGET, Setup
+from dist_prep.jobs.encode.token_budget import over_budget, runs_within
+from dist_prep.output.shared_files import Run, Stored, merge_runs
+from dist_prep.output.whole_shards import by_shard, write_shards
+from dist_prep.output.work_folder import Workspace
+from dist_prep.ragged import edges
+
+
+@contextmanager
+def _runs_in_order(
+    work: Workspace, setup: Setup, done: Finished, target: Target
+) -> Iterator[list[Run]]:
+    sizes = done.held.sizes.of(target)
+    starts = sums_before(work.comm, done.held.chunks, sizes)
+    yield [
+        Run(
+            Extent(*starts[start].tolist()),
+            Extent(*sizes[start:stop].sum(axis=0).tolist()),
+            partial(done.documents, target, start, stop),
+        )
+        for start, stop in runs_of(done.held.chunks)
+    ]
+
+
+def _positions_per_shard(setup: Setup, done: Finished, target: Target) -> int:
+    """So many that there is one shard for each --shard-input."""
+    if not (size := setup.settings.options.shard_input):
+        return 1
+    shards = max(-(-done.size // size), 1)
+    return max(-(-int(done.totals.tally.key(target.key).records) // shards), 1)
+
+
+@contextmanager
+def _runs_reordered(
+    work: Workspace, setup: Setup, done: Finished, target: Target
+) -> Iterator[list[Run]]:
+    """The documents' column "record" becomes their position."""
+    comm, options, total = work.comm, setup.settings.options, done.totals.sizes[target.number]
+    phase = Phase(comm, "shuffle", total.tokens * setup.recipe.dtype.itemsize)
+    order = record_order(options, int(done.totals.tally.records))
+
+    def source() -> Iterator[Items]:
+        for batch in done.documents(target):
+            data, sizes = documents.pack_each(batch.having(record=None))
+            yield Items(order(batch["record"]), edges(sizes)[:-1], sizes, data)
+            phase.tick(batch["tokens"].nbytes)
+
+    def read(bucket: Bucket) -> Iterator[Documents]:
+        for some in bucket.read():
+            yield documents.unpack(some.data, some.starts).having(record=some.positions)
+
+    buckets = reorder(
+        phase,
+        source(),
+        positions=int(done.totals.tally.key(target.key).records),
+        cost=phase.total + 4 * total.sequences + (ITEM_COST + 2 * HEADER_BYTES) * total.documents,
+        grain=_positions_per_shard(setup, done, target),
+        memory=options.memory,
+        folder=work.spill_folder(),
+        measure=lambda some: documents.packed_extent(some.data, some.starts),
+    )
+    bounds = edges(np.array([bucket.measured for bucket in buckets], np.int64).reshape(-1, 3))
+    bounds += comm.exclusive_sum(bounds[-1])
+    yield [
+        Run(Extent(*start.tolist()), Extent(*bucket.measured.tolist()), partial(read, bucket))
+        for start, bucket in zip(bounds, buckets, strict=False)
+    ]
+    with Phase(comm, "merge"):
+        for bucket in buckets:
+            bucket.discard()
+
+
+def _within_budget(
+    work: Workspace, done: Finished, target: Target, runs: list[Run], budget: int
+) -> list[Run]:
+    """The runs as far as they fit. The rest is taken out of the totals."""
+    runs, within = runs_within(work.comm, runs, budget)
+    if not within.tokens:
+        raise over_budget(budget)
+    left_out = done.totals.sizes[target.number].documents - within.documents
+    done.totals.tally.key(target.key).drop(OVER_BUDGET, left_out)
+    done.totals.sizes[target.number] = within
+    return runs
+
+
+def _write(
+    work: Workspace, setup: Setup, done: Finished, target: Target, runs: list[Run]
+) -> Stored:
+    s, dtype, total = setup.settings, setup.recipe.dtype, done.totals.sizes[target.number]
+    if not s.options.shard_input:
+        return merge_runs(
+            work, target.prefix, runs.copy, total, dtype, s.options.shard_size, s.files
+        )
+    first, step = setup.first_shard(target.prefix), _positions_per_shard(setup, done, target)
+    batches = (batch for run in runs for _, batch in run.batches())
+    numbered = (
+        each for batch in batches for each in by_shard(batch, first + batch["record"] // step)
+    )
+    phase = Phase(work.comm, "write", total.tokens * dtype.itemsize)
+    return Stored(write_shards(work, phase, target.prefix, numbered, dtype, s.files))
+
+
+def store_datasets(work: Workspace, setup: Setup, done: Finished) -> dict[int, Stored]:
+    """Write the shards of each target that has tokens: Megatron cannot open an empty pair.
+
+    Returns them by the targets' numbers. Collective.
+    """
+    s, stored = setup.settings, {}
+    runs_for = _runs_reordered if s.exchanges else _runs_in_order
+    for target in s.targets:
+        if not done.totals.sizes[target.number].tokens:
+            continue
+        with runs_for(work, setup, done, target) as runs:
+            if target.side == "train" and s.options.max_tokens:
+                runs = _within_budget(work, done, target, runs, s.options.max_tokens)
+            stored[target.number] = _write(work, setup, done, target, runs)
+    return stored

@@ -1,1 +1,0 @@
-"""What jobs share on the way out: the work folder, the parallel merge, and publishing."""

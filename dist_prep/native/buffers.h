@@ -1,0 +1,56 @@
+/* Python's buffers as module.c takes them: named, checked and released. */
+#pragma once
+#include <Python.h>
+
+#include "native.h"
+
+/* Each call keeps its buffers in a struct that holds nothing else, so that one loop frees them. */
+#define RELEASE(buffers) release((Py_buffer *)&(buffers), sizeof(buffers) / sizeof(Py_buffer))
+
+static void release(Py_buffer *buffers, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (buffers[i].obj) {
+            PyBuffer_Release(buffers + i);
+        }
+    }
+}
+
+static PyObject *wrong_size(void) {
+    PyErr_SetString(PyExc_ValueError, "a buffer has the wrong size");
+    return NULL;
+}
+
+/* Of a buffer of int64. */
+static Py_ssize_t count_of(const Py_buffer *numbers) {
+    return numbers->len / sizeof(int64_t);
+}
+
+/* Byte strings that lie back to back, with one more edge than there are strings. */
+typedef struct {
+    Py_buffer data, edges;
+} StringBuffers;
+
+static Strings strings_of(const StringBuffers *given) {
+    return (Strings){given->data.buf, given->edges.buf, count_of(&given->edges) - 1};
+}
+
+typedef struct {
+    Py_buffer data, starts, stops;
+} Slices;
+
+/* The slices' bytes in all, or -1 if a slice lies outside the data. */
+static Py_ssize_t total_size(const Slices *slices) {
+    if (slices->starts.len != slices->stops.len) {
+        return -1;
+    }
+    const int64_t *starts = slices->starts.buf;
+    const int64_t *stops = slices->stops.buf;
+    Py_ssize_t total = 0;
+    for (Py_ssize_t i = 0; i < count_of(&slices->starts); i++) {
+        if (starts[i] < 0 || starts[i] > stops[i] || stops[i] > slices->data.len) {
+            return -1;
+        }
+        total += stops[i] - starts[i];
+    }
+    return total;
+}

@@ -1,0 +1,475 @@
+"""Every option of `encode`, declared once.
+
+A field says how its flag is spelled and explained, which step uses it, and what a change of it
+invalidates. The parser, the manifest's record, a job's keys and the messages about what changed
+all derive from that. This module loads no library, so that `--help` stays quick.
+
+To add an option, add a field here and a keyword to `encode`. If it filters records or documents,
+name a module of `recipe/steps` as its `step`.
+"""
+
+import operator
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from dist_prep.errors import UsageError, check_choice
+from dist_prep.option_kinds import Effect, Group, Option, Parse, flag_of, option
+from dist_prep.quantities import fraction, parse_count, parse_size, positive_number
+
+MEMORY = 1 << 30
+LEAST_MEMORY = 1 << 16
+MAX_RECORD = 256 << 20
+_NO_CORPUS_HAS = 1 << 62  # records
+
+
+def _texts(flag: str, value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
+
+
+def _filled(flag: str, value: Any) -> Any:
+    if value == "":
+        raise UsageError(f"{flag} is empty.")
+    return value
+
+
+def _path(flag: str, value: "os.PathLike[str] | str") -> str:
+    return os.fspath(value)
+
+
+def _integer(flag: str, value: Any) -> int:
+    try:
+        return int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        raise UsageError(f"{flag} is {value!r}. Give a whole number.") from None
+
+
+def _count(flag: str, value: Any) -> int | None:
+    count = positive_number(flag, value)
+    return count if count < _NO_CORPUS_HAS else None
+
+
+def _size(least: int = 1) -> Parse:
+    return lambda flag, value: parse_size(flag, value, least)
+
+
+def _share(flag: str, value: Any) -> float:
+    return fraction(flag, value, may_be_all=True)
+
+
+def _unescaped(text: str) -> str:
+    """On the command line, a template spells a newline as \\n and a tab as \\t."""
+    return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Make one with `Options.of`, which checks it. Steps run in the order of their fields."""
+
+    dry_run: bool = option(
+        False, Effect.NOTHING, Group.START, "show the first document and estimates; write nothing"
+    )
+    shuffle: bool = option(
+        False, Effect.DOCUMENTS, Group.START, "write the documents in a random order", combined=True
+    )
+    holdout: float | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.START,
+        "write this share to PREFIX_valid",
+        metavar="FRACTION",
+        parse=fraction,
+    )
+    on_error: str = option(
+        "fail", Effect.JOB, Group.START, "at a bad record (default: fail)", choices=("fail", "skip")
+    )
+
+    split: str | None = option(
+        None,
+        Effect.FILES,
+        Group.FILES,
+        "take only this split of a folder, such as train; or all",
+        metavar="NAME",
+    )
+    include: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Group.FILES,
+        "take only such files; may be repeated",
+        metavar="GLOB",
+        parse=_texts,
+    )
+    exclude: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Group.FILES,
+        "leave out such files; may be repeated",
+        metavar="GLOB",
+        parse=_texts,
+    )
+    data_root: str | None = option(
+        None,
+        Effect.FILES,
+        Group.FILES,
+        "base of a list's relative paths (default: its folder)",
+        metavar="DIR",
+        parse=_path,
+    )
+    index_dir: str | None = option(
+        None,
+        Effect.NOTHING,
+        Group.FILES,
+        "keep JSONL indexes here, not beside the inputs",
+        metavar="DIR",
+        parse=_path,
+    )
+    text_unit: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.FILES,
+        "a record of plain text (default: file)",
+        choices=("file", "paragraph", "line"),
+    )
+    quoting: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.FILES,
+        "whether quotation marks enclose the fields of CSV and TSV, or are text",
+        choices=("on", "off"),
+    )
+
+    where: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.RECORDS,
+        "keep those that pass, as in 'score >= 3 and lang == \"en\"'",
+        metavar="EXPR",
+        parse=_filled,
+        step="where",
+    )
+
+    key: tuple[str, ...] = option(
+        ("text",),
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "the field with the text (default: text); a.b is nested; repeat for more datasets",
+        parse=_texts,
+        combined=True,
+    )
+    align_keys: bool = option(
+        False,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "keep the keys' datasets document for document",
+        combined=True,
+    )
+    map: str | Callable[[Any], Any] | None = option(  # noqa: RUF009
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "your function from a record to a text or None",
+        metavar="MODULE:FUNCTION",
+        parse=_filled,
+        step="map",
+        combined=True,
+    )
+    template: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        r"join fields, as in '{title}\n\n{body}'",
+        metavar="TEXT",
+        parse=_filled,
+        as_typed=_unescaped,
+        step="text",
+        stored_as="text_template",
+    )
+    chat: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "the field with a list of messages; stores a loss mask",
+        metavar="KEY",
+        parse=_filled,
+        combined=True,
+    )
+    chat_template: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "a Jinja template (default: the tokenizer's)",
+        metavar="FILE",
+        parse=_path,
+        combined=True,
+    )
+    train_on: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "which turns the mask covers (default: assistant)",
+        choices=("assistant", "last", "all"),
+    )
+    prompt: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "a field that is not trained on, followed by --completion",
+        metavar="KEY",
+        parse=_filled,
+    )
+    completion: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "the field that is trained on",
+        metavar="KEY",
+        combined=True,
+    )
+    split_sentences: bool = option(
+        False, Effect.DOCUMENTS, Group.TEXT, "one sequence a sentence; needs NLTK", combined=True
+    )
+    keep_newlines: bool = option(
+        False, Effect.DOCUMENTS, Group.TEXT, "keep the spaces between sentences"
+    )
+    lang: str = option(
+        "english",
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "the sentence splitter's language (default: english)",
+        needs=("split_sentences",),
+        combined=True,
+    )
+
+    sample: float | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.RECORDS,
+        "keep this share, picked by --seed",
+        metavar="FRACTION",
+        parse=_share,
+        step="sample",
+    )
+    dedup: bool = option(
+        False, Effect.DOCUMENTS, Group.RECORDS, "of records with the same text, keep the first"
+    )
+    count: int | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.RECORDS,
+        "take the first N records, after any shuffle",
+        metavar="N",
+        parse=_count,
+    )
+    max_tokens: int | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.RECORDS,
+        "stop at this many tokens, such as 500M or 10B",
+        metavar="N",
+        parse=parse_count,
+    )
+    max_record_size: int = option(
+        MAX_RECORD,
+        Effect.CHUNKS,
+        Group.RECORDS,
+        "a larger record is bad (default: 256M)",
+        metavar="SIZE",
+        parse=_size(),
+    )
+
+    bos: bool = option(
+        False, Effect.TOKENS, Group.TOKENS, "put a beginning-of-text token before each document"
+    )
+    no_eod: bool = option(
+        False, Effect.TOKENS, Group.TOKENS, "put no end-of-document token after each document"
+    )
+    eod_token: str | None = option(
+        None,
+        Effect.TOKENS,
+        Group.TOKENS,
+        "that token (default: the tokenizer's EOS; none for --chat)",
+        metavar="TEXT",
+    )
+    special_tokens: str = option(
+        "text",
+        Effect.TOKENS,
+        Group.TOKENS,
+        "whether </s> and the like in a text stay plain text (default) or become their ids",
+        choices=("text", "parse"),
+    )
+    tiktoken_preset: str | None = option(
+        None,
+        Effect.TOKENS,
+        Group.TOKENS,
+        "for an unknown rank file: llama3, llama4, qwen, or a tiktoken encoding's name",
+        metavar="NAME",
+    )
+    engine: str = option(
+        "auto",
+        Effect.NOTHING,
+        Group.TOKENS,
+        "reference: the tokenizer's own library",
+        choices=("auto", "reference"),
+    )
+    dtype: str = option(
+        "auto",
+        Effect.TOKENS,
+        Group.TOKENS,
+        "default: by the highest id",
+        choices=("auto", "uint16", "int32"),
+    )
+
+    overwrite: bool = option(False, Effect.NOTHING, Group.OUTPUT, "replace an existing output")
+    append: bool = option(
+        False, Effect.NOTHING, Group.OUTPUT, "add the inputs that the dataset does not have yet"
+    )
+    assume: str | None = option(
+        None,
+        Effect.NOTHING,
+        Group.OUTPUT,
+        "your word on an input that cannot be told from one that the dataset holds",
+        choices=("unchanged", "new"),
+    )
+    shard_input: int | None = option(
+        None,
+        Effect.JOB,
+        Group.OUTPUT,
+        "write one pair for each SIZE of input, with no merge",
+        metavar="SIZE",
+        parse=_size(1024),
+    )
+    shard_size: int | None = option(
+        None,
+        Effect.JOB,
+        Group.OUTPUT,
+        "start a new pair after this many bytes",
+        metavar="SIZE",
+        parse=_size(),
+    )
+    merge: str = option(
+        "auto",
+        Effect.NOTHING,
+        Group.OUTPUT,
+        "serial has one writer (default: auto, which is serial on NFS)",
+        choices=("auto", "parallel", "serial"),
+    )
+
+    seed: int = option(
+        0,
+        Effect.DOCUMENTS,
+        Group.EXCHANGE,
+        "fixes the random choices (default: 0)",
+        metavar="N",
+        parse=_integer,
+        needs=("shuffle", "sample"),
+        combined=True,
+    )
+    memory: int = option(
+        MEMORY,
+        Effect.NOTHING,
+        Group.EXCHANGE,
+        "for the buffers of each rank (default: 1G)",
+        metavar="SIZE",
+        parse=_size(LEAST_MEMORY),
+        needs=("shuffle", "dedup"),
+    )
+    scratch: str | None = option(
+        None,
+        Effect.NOTHING,
+        Group.EXCHANGE,
+        "for temporaries; may be node-local",
+        metavar="DIR",
+        parse=_path,
+    )
+
+    # `dist-prep megatron` sets these two.
+    partitions: int = option(1, Effect.DOCUMENTS, parse=positive_number)  # for that script's order
+    keep_empty: bool = option(False, Effect.CHUNKS)  # write a document that has no tokens
+    # A job fills these in once it has read its inputs, its function and its chat template.
+    members: str | None = option(None, Effect.DOCUMENTS)  # how archives' members were chosen
+    map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")
+    chat_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="chat")
+    chat_date: str | None = option(None, Effect.DOCUMENTS)  # what the template takes for today
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """From values as users give them. A value of None means the default."""
+        values = {}
+        for name, value in given.items():
+            if value is None:
+                continue
+            declared = DECLARED[name]
+            if declared.choices:
+                check_choice(flag_of(name), value, *declared.choices)
+            if isinstance(DEFAULTS[name], bool):
+                value = bool(value)
+            values[name] = declared.parse(flag_of(name), value) if declared.parse else value
+        if "chat" in values or "prompt" in values:
+            values.setdefault("train_on", "assistant")
+        options = cls(**values)
+        if problem := next(options._contradictions(), None):
+            raise UsageError(problem)
+        return options
+
+    def _contradictions(self) -> Iterator[str]:
+        sources = [
+            name for name in ("key", "template", "map", "chat", "prompt") if self.is_set(name)
+        ]
+        if len(sources) > 1:
+            flags = " and ".join(flag_of(name) for name in sources)
+            yield f"{flags} each say what a record's text is. Give one."
+        if (self.prompt is None) != (self.completion is None):
+            yield "--prompt and --completion go together."
+        if (self.chat_template and not self.chat) or (self.train_on and not self.masked):
+            yield "--chat-template and --train-on go with --chat."
+        if not self.keys or not all(self.keys):
+            yield "--key is empty. Name the field that holds the text."
+        if self.align_keys and len(self.keys) < 2:
+            yield "--align-keys needs two or more --key."
+        if self.max_tokens and len(self.keys) > 1:
+            yield "--max-tokens needs a single --key."
+        if self.append and (self.overwrite or self.count or self.max_tokens):
+            yield "--append does not go with --overwrite, --count or --max-tokens."
+        if self.split_sentences and (
+            self.masked or (self.template and self.special_tokens == "parse")
+        ):
+            yield "--split-sentences does not go with masks, or a template's special tokens."
+        if self.keep_newlines and not self.split_sentences:
+            yield "--keep-newlines needs --split-sentences."
+        if self.eod_token is not None and self.no_eod:
+            yield "--eod-token and --no-eod contradict each other. Give one."
+
+    def is_set(self, name: str) -> bool:
+        return bool(getattr(self, name) != DEFAULTS[name])
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The fields that name the job's datasets."""
+        field = self.chat or self.completion
+        return self.key if field is None else (field,)
+
+    @property
+    def masked(self) -> bool:
+        return bool(self.chat or self.prompt)
+
+    @property
+    def reorders(self) -> bool:
+        return self.shuffle or self.partitions > 1
+
+    @property
+    def steps(self) -> list[str]:
+        """The modules of the steps that are in use, in their order."""
+        steps = (each.step for name, each in DECLARED.items() if each.step and self.is_set(name))
+        return list(dict.fromkeys(steps))
+
+    def unrecorded(self, *effects: Effect) -> dict[str, Any]:
+        """The values of the options that have one of these effects, by their names."""
+        return {
+            name: getattr(self, name) for name, each in DECLARED.items() if each.effect in effects
+        }
+
+
+DECLARED: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}
+DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Options)}

@@ -1,0 +1,29 @@
+"""Publishing datasets whose files are all staged: journalled renames put them in place."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.manifest import Manifest
+from dist_prep.output.staging import stage_records
+from dist_prep.output.trainer_caches import refuse_stale_caches
+from dist_prep.output.work_folder import Workspace
+
+
+def _check_staged(prefix: str) -> None:
+    """Never publish what our own reader would refuse."""
+    dataset = Dataset(prefix)
+    dataset.stamps()
+    dataset.origins()
+    dataset.check_counts()
+
+
+def commit_by_rename(
+    work: Workspace, manifests: Mapping[str, Manifest], run: dict[str, Any], *, overwrite: bool
+) -> None:
+    """Add the manifests to the staged files, and replace the old output. Rank 0 only."""
+    stage_records(work, manifests, run | {"merge": "serial" if work.serial else "parallel"})
+    for prefix, manifest in manifests.items():
+        _check_staged(work.staged(prefix))
+        refuse_stale_caches([prefix + shard.suffix for shard in manifest.shards])
+    work.publish(overwrite=overwrite)

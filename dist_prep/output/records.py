@@ -1,0 +1,121 @@
+"""Which files a finished output consists of, according to its own record.
+
+A record is a dataset's manifest, or the receipt of another output. A name alone never counts.
+"""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from dist_prep.errors import DistPrepError
+from dist_prep.formats import jsonl_index, origins, receipt, shuffle_mark
+from dist_prep.formats.manifest import Manifest, is_manifest, read_manifest, read_run
+from dist_prep.formats.shard_files import SHARD_FILES
+from dist_prep.storage import store
+
+SKIPPED = ".skipped.jsonl"
+Sizes = dict[str, int]  # by path
+
+
+def manifests_of(prefixes: Iterable[str]) -> list[str]:
+    return [prefix + ".json" for prefix in prefixes]
+
+
+def sizes_of(paths: Iterable[str]) -> Sizes:
+    """The sizes of those files that exist."""
+    paths = list(paths)
+    sizes = store.each(
+        lambda path: store.store_of(path).size_at(path), paths, remote=any(map(store.is_far, paths))
+    )
+    return {path: size for path, size in zip(paths, sizes, strict=True) if size is not None}
+
+
+def still_there(written: Sizes) -> Sizes:
+    """Those of some files that exist with the size that they were written with."""
+    return {path: size for path, size in sizes_of(written).items() if size == written[path]}
+
+
+def dataset_paths(prefix: str, manifest: Manifest) -> list[str]:
+    """All the files that a manifest stands for, itself first, but for its list of skips."""
+    endings = [".json", ".run.json"]
+    if not manifest.shards[0].origins_checksum:
+        endings.append(".src")
+    endings += [shard.suffix + ending for shard in manifest.shards for ending in shard.endings]
+    return [prefix + ending for ending in endings]
+
+
+def has_holdout(prefix: str) -> bool:
+    """Whether `PREFIX_valid` was held out by the run that wrote, or once wrote, `prefix`."""
+    with suppress(DistPrepError):
+        valid = read_manifest(prefix + "_valid")
+        if valid and valid.is_held_out:
+            if run := read_run(prefix + "_valid"):
+                return os.path.basename(prefix) in run.get("datasets", ())
+            train = read_manifest(prefix)
+            return train is not None and train.inputs == valid.inputs
+    return False
+
+
+def _starts_with(path: str, start: bytes) -> bool:
+    return store.is_file(path) and store.read(path, len(start)) == start
+
+
+def _listed_files(prefix: str, manifest: Manifest) -> Sizes:
+    """Without any file that is not as we wrote it: another may have taken its name since."""
+    found = sizes_of(dataset_paths(prefix, manifest))
+    if manifest.counts.skipped and not manifest.is_held_out:
+        found |= sizes_of([prefix + SKIPPED])
+    for shard in manifest.shards:
+        for file in SHARD_FILES:
+            path = file.path(prefix + shard.suffix)
+            if path in found and found[path] != file.size(shard.size, manifest.token_type):
+                del found[path]
+    for path, start in (prefix + ".src", origins.MAGIC), (prefix + SKIPPED, b'{"input": '):
+        if path in found and not _starts_with(path, start):
+            del found[path]
+    return found
+
+
+def _dataset_files(prefix: str) -> Sizes:
+    found = {}
+    if store.is_file(prefix + ".json") and is_manifest(prefix + ".json"):
+        found = sizes_of([prefix + ".json"])
+        with suppress(DistPrepError):  # a damaged manifest vouches only for itself
+            if manifest := read_manifest(prefix):
+                found = _listed_files(prefix, manifest)
+    found.pop(prefix + ".run.json", None)
+    if read_run(prefix):  # this file is optional, so it must speak for itself
+        found |= sizes_of([prefix + ".run.json"])
+    # An old holdout goes with its dataset, since it could overlap the next one.
+    return found | (_dataset_files(prefix + "_valid") if has_holdout(prefix) else {})
+
+
+def _receipt_files(path: str) -> Sizes:
+    found = {}
+    if listing := receipt.read_receipt(path):
+        folder = os.path.dirname(path)
+        written = {os.path.join(folder, name): size for name, size in listing.files.items()}
+        # A shuffled file must have its sampled hash too, which is checked below.
+        found = sizes_of([path]) | ({} if listing.sample else still_there(written))
+    # A shuffled file's index speaks for itself, and is built again whenever it is stale.
+    shuffled = path.removesuffix(receipt.ENDING)
+    if not store.is_far(path):
+        for name, size in sizes_of([shuffled]).items():
+            if shuffle_mark.read(name, size):
+                found[name] = size
+        if _starts_with(index := shuffled + ".idx", jsonl_index.MAGIC):
+            found |= sizes_of([index])
+    return found
+
+
+def listed_by(records: Iterable[str]) -> Sizes:
+    """The files that exist and that these records list, with the records themselves."""
+    found: Sizes = {}
+    with store.listed_once():
+        for record in records:
+            store.expect_many_in(os.path.dirname(record))
+            if record.endswith(receipt.ENDING):
+                found |= _receipt_files(record)
+            else:
+                found |= _dataset_files(record.removesuffix(".json"))
+    return found

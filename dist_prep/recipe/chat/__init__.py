@@ -1,0 +1,1 @@
+"""Conversations: their messages, the model's template, and the loss mask."""

@@ -1,0 +1,134 @@
+"""The steps between a record and its document. Each is a module here, with a class named STEP.
+
+A step takes a batch, and says what to drop from it. It needs no other rank. It alone reads its own
+options, and it declares its reasons for dropping, its checks, and the outside files that it reads.
+`options.py` says which steps a job uses. They run by their kind, in this order:
+
+    RecordStep    sees the records, before they have a text
+    TextSource    gives each record its text; a job has exactly one
+    TextStep      sees each key's texts
+    DocumentStep  sees each key's tokens
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from dist_prep.arrays import Array
+from dist_prep.encoders.encoder import Encoder
+from dist_prep.encoders.markup import Markup, Spans
+from dist_prep.formats.documents import Documents
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.column import Column
+from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.files.names import Choice
+from dist_prep.inputs.readers import Reading
+from dist_prep.options import Options
+from dist_prep.recipe.opened_files import OpenedFiles
+
+
+@dataclass(frozen=True)
+class Drops:
+    """What a step drops from a batch. Records are given by their places in it."""
+
+    chosen: dict[Reason, Array] = field(default_factory=dict)  # a mask for each reason
+    faults: dict[int, Fault] = field(default_factory=dict)  # the bad records
+    counts: Sequence[int] = ()  # what the step counts for its own `complaint`
+
+
+@dataclass(frozen=True)
+class Composed:
+    """One key's text for each record. Spans count characters, and go by the record's place."""
+
+    column: Column
+    drops: Drops = field(default_factory=Drops)
+    guards: dict[int, Spans] = field(default_factory=dict)  # where special tokens stay text
+    trained: dict[int, Spans] | None = None
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What a source of texts may need once the tokenizer is loaded."""
+
+    encoder: Encoder
+    markup: Callable[[], Markup]  # it is made at first use
+    chat: dict[str, Any] | None  # the model's templates, and the tokens that they may print
+
+
+class Step:
+    reasons: Sequence[Reason] = ()
+    fields: Sequence[str] = ()  # those of a record that it reads
+    reads_whole_records = False
+    runs_in_python = False  # on each record, which is slow
+    counters = 0  # how many numbers its drops count
+    opened: OpenedFiles | None = None  # the outside files that its results depend on
+
+    def __init__(self, options: Options) -> None:
+        """Raises UsageError if the step's options make no sense."""
+
+    def identity(self) -> dict[str, Any]:
+        """The values of any options that follow from what it has loaded, such as a hash."""
+        return {}
+
+    def complaint(self, counts: Array, among: str, found: Callable[[], str]) -> str | None:
+        """What is wrong, given its counts over the records that `among` names.
+
+        `found` lists the fields that the first records have.
+        """
+        return None
+
+
+class RecordStep(Step, ABC):
+    @abstractmethod
+    def sift(self, batch: Batch) -> Drops: ...
+
+
+class TextSource(Step, ABC):
+    def prepare(self, tools: Tools) -> None:
+        """Called once, before the first batch."""
+
+    @abstractmethod
+    def texts(self, batch: Batch) -> list[Composed]:
+        """One for each key."""
+
+
+class TextStep(Step, ABC):
+    @abstractmethod
+    def sift(self, texts: Column) -> Drops: ...
+
+
+class DocumentStep(Step, ABC):
+    @abstractmethod
+    def sift(self, documents: Documents) -> Drops:
+        """There is a document for each record, which is empty if the record has been dropped."""
+
+
+def _load(name: str, options: Options) -> Step:
+    step: Step = import_module(f"{__name__}.{name}").STEP(options)
+    return step
+
+
+def make_steps(options: Options) -> list[Step]:
+    steps = [_load(name, options) for name in options.steps]
+    if not any(isinstance(step, TextSource) for step in steps):
+        steps.append(_load("text", options))
+    return steps
+
+
+def reading_for(options: Options, steps: Sequence[Step]) -> Reading:
+    """How the inputs are to be read for these steps."""
+    whole = any(step.reads_whole_records for step in steps)
+    text_first = sorted(steps, key=lambda step: not isinstance(step, TextSource))
+    fields = dict.fromkeys(name for step in text_first for name in step.fields)
+    return Reading(
+        keys=() if whole else tuple(fields),
+        max_record=options.max_record_size,
+        index_dir=options.index_dir,
+        text_unit=options.text_unit,
+        choice=Choice(options.split, options.include, options.exclude),
+        serial=options.merge == "serial",
+        whole=whole,
+        quoting=options.quoting,
+    )

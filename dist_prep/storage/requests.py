@@ -1,0 +1,103 @@
+"""What all kinds of server share: retrying a request, and the words for its faults."""
+
+import errno
+import hashlib
+import os
+import random
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeVar
+
+from dist_prep.errors import DistPrepError, conflict
+from dist_prep.storage.paths import full_urls
+from dist_prep.storage.status import TAGGED, Status
+
+T = TypeVar("T")
+TRIES = 9  # with about 13 s of waiting between them
+FOLDER = Status("folder", 0, 0, None)
+_CREDENTIALS = {
+    "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION (or, for a public bucket, "
+    "AWS_SKIP_SIGNATURE=true)",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS",
+    "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
+    "hf": "HF_TOKEN, or run `hf auth login`",
+}
+_REFUSED = re.compile(r"\b40[13] (Forbidden|Unauthorized|Client)|Denied|Unauthenticated|GatedRepo")
+_NO_CREDENTIALS = re.compile(r"latest/api/token|computeMetadata|metadata/identity|must be specif")
+_LASTING = re.compile(r"\b(30\d|40[05]|41[0-6]) [A-Z]|[Rr]edirect|builder error|not supported")
+
+
+def status_of_version(size: int, version: object) -> Status:
+    tag = hashlib.blake2b(str(version).removeprefix("W/").strip('"').encode(), digest_size=7)
+    return Status("file", size, TAGGED | int.from_bytes(tag.digest()), None)
+
+
+def _fault(url: str, error: Exception, last: bool) -> Exception | None:
+    """What to raise, or None to try again."""
+    scheme, text = url.partition(":")[0], f"{type(error).__name__} {error}"
+    if url.count("/") > 2:  # a name such as redirects.jsonl says nothing about the fault
+        text = text.replace("/" + url.split("/", 3)[3], "/")
+    if re.search("NoSuchBucket|ContainerNotFound|bucket does not exist", text):
+        return DistPrepError(f"{url}: there is no such bucket. Check its name and the endpoint.")
+    if isinstance(error, FileNotFoundError) or re.match(r"\w*NotFoundError", text):
+        return FileNotFoundError(errno.ENOENT, "No such object", url)
+    if re.match("PreconditionError|AlreadyExistsError", text):
+        return conflict(url)
+    advice = f"Set {_CREDENTIALS[scheme]}." if scheme in _CREDENTIALS else "Has its link expired?"
+    if _NO_CREDENTIALS.search(text):
+        return DistPrepError(f"{url}: no credentials were found. {advice}")
+    if _REFUSED.search(text):
+        return DistPrepError(f"{url}: the server refuses access with these credentials. {advice}")
+    if not last and not _LASTING.search(text):
+        return None
+    cause = re.sub(r"\S+://\S+", "it", str(error).partition("\n")[0]).partition("<")[0][:300]
+    if url in full_urls:  # the server's own words may repeat the request
+        cause = re.sub(r"(\b[345]\d\d [A-Z][^:]*):.*", r"\1", cause)
+        cause = re.sub(r"\?\S+", "", cause)
+    tries = f" {TRIES} times" if last else ""
+    return DistPrepError(
+        f"{url}: the request failed{tries}: {cause.strip(' :.')}. Check the server, and run the "
+        "same command again; finished work is kept."
+    )
+
+
+def retried(url: str, request: Callable[[], T]) -> T:
+    tried = 0
+    while True:
+        try:
+            return request()
+        except (DistPrepError, MemoryError):
+            raise
+        except Exception as error:  # each library has errors of its own
+            if fault := _fault(url, error, (tried := tried + 1) == TRIES):
+                raise fault from None
+        time.sleep(0.025 * 2**tried * random.uniform(0.5, 1.5))
+
+
+def timeout() -> float:
+    try:
+        if 0 < (seconds := float(os.environ.get("DIST_PREP_TIMEOUT") or 120)) < 1e9:
+            return seconds
+    except ValueError:
+        pass
+    raise DistPrepError("DIST_PREP_TIMEOUT must be a number of seconds above 0, such as 120.")
+
+
+class Server(ABC):
+    """One bucket, one file on the web, or one dataset on the hub. A `key` is a path inside it."""
+
+    @abstractmethod
+    def head(self, key: str) -> Status: ...
+
+    @abstractmethod
+    def listing(self, key: str) -> dict[str, Status]:
+        """A folder's entries, by their names."""
+
+    @abstractmethod
+    def get(self, key: str, start: int, stop: int) -> tuple[bytes, Status]:
+        """A range of a file's bytes, and the state of the file that they came from."""
+
+    def why_read_only(self) -> DistPrepError:
+        return DistPrepError("only a bucket or a disk can be written to. Choose another -o.")

@@ -1,0 +1,175 @@
+"""Jobs on a bucket that are cut off before each of their writes, or that race."""
+
+import json
+from itertools import count
+
+import boto3
+import pytest
+
+from benchmarks.servers import BUCKET
+from dist_prep import DistPrepError
+from dist_prep.formats.manifest import read_run
+from dist_prep.output.commit_by_manifest import CommitByManifest
+from dist_prep.storage import store, writing
+from dist_prep.storage.bucket import Bucket
+from tests.helpers import MISTRAL, numbered, texts_of, tool, write
+from tests.sharding import files
+from tests.team import Alone
+
+JOBS = Alone()
+FLAGS = ["--tokenizer", MISTRAL, "--on-error", "skip"]
+WRITES = "put", "upload", "copy", "delete", "replace"
+
+
+class Killed(BaseException):
+    pass
+
+
+def killed_before(write_number, job):
+    """Whether `job` got as far as that write. As after SIGKILL, no later write arrives."""
+    writes = count()
+
+    def guarded(method):
+        def call(*args):
+            if next(writes) >= write_number:
+                raise Killed
+            return method(*args)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in WRITES:
+            patch.setattr(Bucket, name, guarded(getattr(Bucket, name)))
+        try:
+            job()
+        except (Killed, DistPrepError):
+            assert next(writes) > write_number
+    return next(writes) > write_number
+
+
+def texts_if_there(prefix):
+    return texts_of(prefix) if store.find(prefix + ".json") else []
+
+
+def test_at_no_write_does_an_old_holdout_stand_beside_a_new_training_set(bucket, here, monkeypatch):
+    """What a reader finds before a write is what a kill there would leave."""
+    source, prefix, looks = write("a.jsonl", numbered(40)), bucket / "out/web", []
+    JOBS.encode(source, prefix, holdout=0.2)
+
+    def shares():
+        manifests = (writing.current(f"{prefix}{side}.json") for side in ("", "_valid"))
+        return {json.loads(each)["options"]["holdout"] for each in manifests if each}
+
+    def watched(method):
+        return lambda *args: (looks.append(shares()), method(*args))[1]
+
+    for name in WRITES:
+        monkeypatch.setattr(Bucket, name, watched(getattr(Bucket, name)))
+    JOBS.encode(source, prefix, holdout=0.5, overwrite=True)
+    assert {0.2} in looks and {0.5} in looks and {0.2, 0.5} not in looks
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_an_overwrite_that_is_killed_before_each_write(bucket, here):
+    source = write("a.jsonl", numbered(40))
+    JOBS.encode(source, "local/web", holdout=0.5, shard_input="1M")
+    for number in count():
+        prefix = bucket / f"{number}/web"
+
+        def overwrite(prefix=prefix):
+            JOBS.encode(source, prefix, holdout=0.5, overwrite=True)
+
+        JOBS.encode(source, prefix, holdout=0.2)
+        if not killed_before(number, overwrite):
+            break
+        train, valid = texts_if_there(prefix), texts_if_there(prefix + "_valid")
+        assert train and not set(train) & set(valid), number
+        overwrite()
+        assert files(bucket / str(number)) == files("local"), number
+    assert number > 10
+
+
+def test_the_loser_of_two_appends_changes_nothing(bucket, here, monkeypatch, tmp_path_factory):
+    prefix, options = bucket / "out/web", {"append": True, "on_error": "skip"}
+    for name in "old", "winner", "loser":
+        write(f"{name}.jsonl", json.dumps({"text": name}) + "\nbroken\n")
+    JOBS.encode("old.jsonl", prefix, **options)
+    write_manifest, won = CommitByManifest._write, {}
+
+    other_host = {"TMPDIR": str(tmp_path_factory.mktemp("host"))}
+
+    def overtaken(*args):
+        tool("encode", "winner.jsonl", "-o", prefix, "--append", *FLAGS, cwd=".", env=other_host)
+        won.update(skipped=store.read(prefix + ".skipped.jsonl"), run=read_run(prefix))
+        write_manifest(*args)
+
+    monkeypatch.setattr(CommitByManifest, "_write", overtaken)
+    with pytest.raises(DistPrepError, match=r"web\.json: .*another job"):
+        JOBS.encode("loser.jsonl", prefix, **options)
+    assert texts_of(prefix) == ["old", "winner"] and b"winner" in won["skipped"]
+    assert won == {"skipped": store.read(prefix + ".skipped.jsonl"), "run": read_run(prefix)}
+
+
+def test_a_killed_merge_is_finished_by_the_same_command(bucket, here):
+    for name in "ab":
+        JOBS.encode(write(f"{name}.jsonl", [name]), name)
+    for number in count():
+        prefix = bucket / f"{number}/web"
+        if not killed_before(number, lambda prefix=prefix: JOBS.merge(["a", "b"], prefix)):
+            break
+        JOBS.merge(["a", "b"], prefix)
+        assert texts_of(prefix) == ["a", "b"] and not store.children(prefix + ".work"), number
+    assert number > 5
+
+
+@pytest.mark.parametrize("kind", ["llmc", pytest.param("olmo", marks=pytest.mark.slow)])
+def test_a_killed_export_says_so_and_is_finished_by_the_same_command(bucket, here, kind):
+    JOBS.encode(write("a.jsonl", numbered(100)), holdout=0.2)
+    JOBS.export("out/web", kind, "x", shards=2)
+    whole = files("x")
+    for number in count():
+        folder = bucket / f"{number}/x"
+
+        def export(folder=folder):
+            JOBS.export("out/web", kind, folder, shards=2)
+
+        if not killed_before(number, export):
+            break
+        left = set(store.children(folder))
+        assert not left or "_UNFINISHED" in left or left >= whole.keys() - {".dist_prep"}, number
+        export()
+        assert set(store.children(folder)) == whole.keys(), number
+    assert number > 5
+
+
+def test_a_killed_runs_holdout_goes_when_the_next_run_has_none(bucket, here):
+    source, prefix = write("a.jsonl", numbered(40)), bucket / "out/web"
+    for number in count():
+        assert killed_before(number, lambda: JOBS.encode(source, prefix, holdout=0.5))
+        if any("_valid-" in name for name in store.children(bucket / "out")):
+            break
+    JOBS.encode(source, prefix, overwrite=True)
+    JOBS.encode(source, "local/web", shard_input="1M")
+    assert files(bucket / "out") == files("local")
+
+
+def test_a_killed_upload_is_removed(bucket, here, s3_port, monkeypatch):
+    client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{s3_port}")
+    source, prefix = write("a.jsonl", numbered(40)), bucket / "out/web"
+    monkeypatch.setattr("dist_prep.storage.remote.PART_BYTES", 1)
+
+    def open_uploads():
+        key = prefix.split("/", 3)[3]
+        return client.list_multipart_uploads(Bucket=BUCKET, Prefix=key).get("Uploads", [])
+
+    def begin_and_die(self, key, staged):
+        client.create_multipart_upload(Bucket=BUCKET, Key=key)
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises((Killed, DistPrepError)):
+        patch.setattr(Bucket, "upload", begin_and_die)
+        JOBS.encode(source, prefix)
+    assert open_uploads()
+    JOBS.encode(source, prefix)
+    assert not open_uploads()
