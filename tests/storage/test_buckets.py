@@ -69,6 +69,7 @@ def encode_one(comm, source, output):
     encode(source, output, comm=comm, **SHARDED)
 
 
+@pytest.mark.slow  # the mock lists slowly, also for all later tests
 def test_over_a_thousand_objects(bucket, tmp_path):
     for n, text in enumerate(real_texts(1010, 300)):
         write_jsonl(tmp_path / "in" / f"{n:04}.jsonl", [text])

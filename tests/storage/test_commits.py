@@ -111,6 +111,7 @@ def test_the_loser_of_two_appends_changes_nothing(bucket, here, monkeypatch, tmp
     assert won == {"skipped": store.read(prefix + ".skipped.jsonl"), "run": read_run(prefix)}
 
 
+@pytest.mark.slow
 def test_a_killed_merge_is_finished_by_the_same_command(bucket, here):
     for name in "ab":
         JOBS.encode(write(f"{name}.jsonl", [name]), name)
