@@ -251,6 +251,24 @@ class Options:
         parse=_share,
         step="sample",
     )
+    min_length: int | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.RECORDS,
+        "drop a document with fewer tokens, counting any BOS and EOD",
+        metavar="N",
+        parse=positive_number,
+        step="lengths",
+    )
+    max_length: int | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.RECORDS,
+        "drop a document with more tokens; none is cut",
+        metavar="N",
+        parse=positive_number,
+        step="lengths",
+    )
     dedup: bool = option(
         False, Effect.DOCUMENTS, Group.RECORDS, "of records with the same text, keep the first"
     )

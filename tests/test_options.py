@@ -35,6 +35,8 @@ CHANGES = {
     "prompt": ({"prompt": "text", "completion": "other"}, "other"),
     "completion": ({"prompt": "text", "completion": "other"}, "text"),
     "sample": ({}, 0.5),
+    "min_length": ({}, 2),
+    "max_length": ({}, 100),
     "dedup": ({}, True),
     "max_tokens": ({}, 20),
     "shard_input": ({}, "1K"),

@@ -81,6 +81,8 @@ def encode(
     dry_run: bool = False,
     assume: str | None = None,
     quoting: str | None = None,
+    min_length: int | None = None,
+    max_length: int | None = None,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 
