@@ -5,20 +5,19 @@ from itertools import count
 
 import boto3
 import pytest
+from obstore.store import S3Store
 
 from benchmarks.servers import BUCKET
 from dist_prep import DistPrepError
 from dist_prep.formats.manifest import read_run
-from dist_prep.output.commit_by_manifest import CommitByManifest
 from dist_prep.storage import store, writing
-from dist_prep.storage.bucket import Bucket
 from tests.helpers import MISTRAL, numbered, texts_of, tool, write
 from tests.sharding import files
 from tests.team import Alone
 
 JOBS = Alone()
 FLAGS = ["--tokenizer", MISTRAL, "--on-error", "skip"]
-WRITES = "put", "upload", "copy", "delete", "replace"
+WRITES = "put", "copy", "delete"
 
 
 class Killed(BaseException):
@@ -30,16 +29,16 @@ def killed_before(write_number, job):
     writes = count()
 
     def guarded(method):
-        def call(*args):
+        def call(*args, **options):
             if next(writes) >= write_number:
                 raise Killed
-            return method(*args)
+            return method(*args, **options)
 
         return call
 
     with pytest.MonkeyPatch.context() as patch:
         for name in WRITES:
-            patch.setattr(Bucket, name, guarded(getattr(Bucket, name)))
+            patch.setattr(S3Store, name, guarded(getattr(S3Store, name)))
         try:
             job()
         except (Killed, DistPrepError):
@@ -61,10 +60,10 @@ def test_at_no_write_does_an_old_holdout_stand_beside_a_new_training_set(bucket,
         return {json.loads(each)["options"]["holdout"] for each in manifests if each}
 
     def watched(method):
-        return lambda *args: (looks.append(shares()), method(*args))[1]
+        return lambda *args, **more: (looks.append(shares()), method(*args, **more))[1]
 
     for name in WRITES:
-        monkeypatch.setattr(Bucket, name, watched(getattr(Bucket, name)))
+        monkeypatch.setattr(S3Store, name, watched(getattr(S3Store, name)))
     JOBS.encode(source, prefix, holdout=0.5, overwrite=True)
     assert {0.2} in looks and {0.5} in looks and {0.2, 0.5} not in looks
 
@@ -95,16 +94,20 @@ def test_the_loser_of_two_appends_changes_nothing(bucket, here, monkeypatch, tmp
     for name in "old", "winner", "loser":
         write(f"{name}.jsonl", json.dumps({"text": name}) + "\nbroken\n")
     JOBS.encode("old.jsonl", prefix, **options)
-    write_manifest, won = CommitByManifest._write, {}
+    put, won = S3Store.put, {}
 
     other_host = {"TMPDIR": str(tmp_path_factory.mktemp("host"))}
 
-    def overtaken(*args):
-        tool("encode", "winner.jsonl", "-o", prefix, "--append", *FLAGS, cwd=".", env=other_host)
-        won.update(skipped=store.read(prefix + ".skipped.jsonl"), run=read_run(prefix))
-        write_manifest(*args)
+    def overtaken(self, key, *args, **more):
+        """The winner runs whole just before the loser writes its first file of a fixed name."""
+        if "/web." in key and "/web.work/" not in key and not won:
+            tool(
+                "encode", "winner.jsonl", "-o", prefix, "--append", *FLAGS, cwd=".", env=other_host
+            )
+            won.update(skipped=store.read(prefix + ".skipped.jsonl"), run=read_run(prefix))
+        return put(self, key, *args, **more)
 
-    monkeypatch.setattr(CommitByManifest, "_write", overtaken)
+    monkeypatch.setattr(S3Store, "put", overtaken)
     with pytest.raises(DistPrepError, match=r"web\.json: .*another job"):
         JOBS.encode("loser.jsonl", prefix, **options)
     assert texts_of(prefix) == ["old", "winner"] and b"winner" in won["skipped"]
@@ -164,12 +167,14 @@ def test_a_killed_upload_is_removed(bucket, here, s3_port, monkeypatch):
         key = prefix.split("/", 3)[3]
         return client.list_multipart_uploads(Bucket=BUCKET, Prefix=key).get("Uploads", [])
 
-    def begin_and_die(self, key, staged):
-        client.create_multipart_upload(Bucket=BUCKET, Key=key)
-        raise Killed
+    def begin_and_die(self, key, *args, put=S3Store.put, **more):
+        if key.endswith(".bin"):
+            client.create_multipart_upload(Bucket=BUCKET, Key=key)
+            raise Killed
+        return put(self, key, *args, **more)
 
     with monkeypatch.context() as patch, pytest.raises((Killed, DistPrepError)):
-        patch.setattr(Bucket, "upload", begin_and_die)
+        patch.setattr(S3Store, "put", begin_and_die)
         JOBS.encode(source, prefix)
     assert open_uploads()
     JOBS.encode(source, prefix)
