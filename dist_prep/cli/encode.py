@@ -77,8 +77,10 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
     yield "estimated from a sample, with any duplicates still counted"
     yield row("records", summary.records)
     yield row("documents", summary.documents)
+    if summary.held_out:
+        yield row("held out", summary.held_out)
     yield row("skipped", by_reason(summary.skipped))
-    density = f", one for {preview['bytes_per_token']:.2f} bytes of input"
+    density = f", one for {preview['bytes_per_token']:.2f} bytes of text"
     yield row("tokens", f"{summary.tokens:,}" + (density if summary.tokens else ""))
     yield row("disk", f"{preview['disk'] / 1e6:,.1f} MB; a merge needs as much again while it runs")
     yield row(

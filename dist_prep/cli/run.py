@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 BYTES_PER_RANK = 16 << 20  # less work than this does not repay a rank's start-up
 STOP_SECONDS = 8  # after a signal, how long a rank may take to reach a clean stop
+# A rank that has not stopped by then aborts the job. Higher ranks wait a little longer, so that
+# one rank speaks. Last comes a native thread, for a rank that is stuck outside Python.
+_MOST_STAGGER, _NATIVE_DELAY = 2, 3
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
@@ -37,22 +40,28 @@ def run(args: argparse.Namespace) -> int:
     try:
         if outer is None:
             _start_local_ranks(command, ranks, options, early)
-        elif outer[1] and ranks not in (None, outer[1]):
-            raise UsageError(f"-j {ranks} contradicts the launcher's {outer[1]} tasks. Drop -j.")
+        elif outer.size and ranks not in (None, outer.size):
+            raise UsageError(f"-j {ranks} contradicts the launcher's {outer.size} tasks. Drop -j.")
         comm = launch.connect()
     except DistPrepError as error:
-        if outer and isinstance(error, launch.SingletonError) and command == "check":
-            say(f"rank {outer[0]} on {os.uname().nodename} started as a singleton")
-        if outer and outer[0] and outer[1]:
-            time.sleep(1)  # some launchers kill the others at the first exit: let rank 0 speak
-        else:
-            say(f"error: {error}", error.details)
-            time.sleep(command == "check")  # and let the other singletons speak
+        _report_failed_start(error, command, outer)
         return error.exit_code
     _stop_on_signals(comm, bool(early))
     if comm.size > 1:
-        threading.Thread(target=_stop_without, args=(parent,), daemon=True).start()
+        threading.Thread(target=_stop_when_orphaned, args=(parent,), daemon=True).start()
     return _run_on(comm, command, options)
+
+
+def _report_failed_start(error: DistPrepError, command: str, outer: launch.Launched | None) -> None:
+    """The ranks are not connected, and some launchers kill all of them at the first exit."""
+    every_rank_speaks = command == "check"
+    if outer and every_rank_speaks and isinstance(error, launch.SingletonError):
+        say(f"rank {outer.rank} on {os.uname().nodename} started as a singleton")
+    leaves_it_to_rank_0 = outer is not None and outer.rank > 0 and outer.size > 0
+    if not leaves_it_to_rank_0:
+        say(f"error: {error}", error.details)
+    if leaves_it_to_rank_0 or every_rank_speaks:
+        time.sleep(1)  # for the others' messages
 
 
 def _start_local_ranks(
@@ -116,7 +125,7 @@ def _stop_on_signals(comm: "Communicator", already: bool) -> None:
     def stop(*_: object) -> None:
         if not comm.stopping:  # Slurm sends TERM several times; a second one changes nothing
             comm.stopping = True
-            signal.alarm(STOP_SECONDS + min(comm.rank, 2))
+            signal.alarm(STOP_SECONDS + min(comm.rank, _MOST_STAGGER))
 
     _watch_the_deadline(comm.rank)
     signal.signal(signal.SIGALRM, lambda *_: _abort(comm, Stopped()))
@@ -126,7 +135,7 @@ def _stop_on_signals(comm: "Communicator", already: bool) -> None:
         stop()
 
 
-def _stop_without(parent: int) -> None:
+def _stop_when_orphaned(parent: int) -> None:
     """A launcher that is killed may leave its ranks behind, as torchrun does at SIGUSR1."""
     while os.getppid() == parent:
         time.sleep(0.5)
@@ -141,7 +150,7 @@ def _watch_the_deadline(rank: int) -> None:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         message = f"dist-prep: error: {Stopped()}\n".encode()
         native.c.exit_after_a_signal(
-            signals, STOP_SECONDS + 3 + min(rank, 1), Stopped.exit_code, message
+            signals, STOP_SECONDS + _NATIVE_DELAY + min(rank, 1), Stopped.exit_code, message
         )
 
 

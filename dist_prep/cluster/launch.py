@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dist_prep.errors import DistPrepError, UsageError
 
@@ -44,16 +44,25 @@ def _typed_into_a_slurm_shell() -> bool:
     return _launch_variables(shells) == _launch_variables(os.environ)
 
 
-def launched() -> tuple[int, int] | None:
-    """(rank, size) by the launcher's own account, or None outside one. An unknown size is 0.
+class Launched(NamedTuple):
+    """This process's place, by the launcher's own account."""
 
-    The innermost launcher counts. Never SLURM_NTASKS: plain batch commands see it too.
+    rank: int
+    size: int  # 0 if the launcher does not say
+
+
+def launched() -> Launched | None:
+    """None outside a launcher. The innermost one counts.
+
+    Never go by SLURM_NTASKS: plain batch commands see it too.
     """
     given = os.environ
     if _under_torchrun():
-        return int(given["RANK"]), int(given["WORLD_SIZE"])
+        return Launched(int(given["RANK"]), int(given["WORLD_SIZE"]))
     if "OMPI_COMM_WORLD_SIZE" in given:
-        return int(given.get("OMPI_COMM_WORLD_RANK", 0)), int(given["OMPI_COMM_WORLD_SIZE"])
+        return Launched(
+            int(given.get("OMPI_COMM_WORLD_RANK", 0)), int(given["OMPI_COMM_WORLD_SIZE"])
+        )
     if _typed_into_a_slurm_shell():
         return None
     tasks, rank = (
@@ -64,10 +73,10 @@ def launched() -> tuple[int, int] | None:
     by_prte = not given.get("PMIX_NAMESPACE", "slurm").startswith("slurm")
     if tasks and not by_hydra and not by_prte and given.get("PMI_SIZE", str(tasks)) == str(tasks):
         # A step of one task is a place to start ranks from.
-        return None if tasks == 1 else (int(given.get("SLURM_PROCID", 0)), tasks)
+        return None if tasks == 1 else Launched(int(given.get("SLURM_PROCID", 0)), tasks)
     if "PMI_SIZE" in given and not by_prte:
-        return int(given.get("PMI_RANK", 0)), int(given["PMI_SIZE"])
-    return None if rank is None else (int(given["PMIX_RANK"] if by_prte else rank), 0)
+        return Launched(int(given.get("PMI_RANK", 0)), int(given["PMI_SIZE"]))
+    return None if rank is None else Launched(int(given["PMIX_RANK"] if by_prte else rank), 0)
 
 
 def outside_any_launch() -> dict[str, str]:

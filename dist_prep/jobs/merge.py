@@ -3,11 +3,10 @@
 import logging
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +29,7 @@ from dist_prep.formats.shard_files import MASK, files_for
 from dist_prep.formats.stored_options import Record
 from dist_prep.inputs.files.names import Choice, split_of
 from dist_prep.inputs.files.token_splits import TokenSplits
+from dist_prep.jobs.merge_repeats import refuse_repeats
 from dist_prep.jobs.paths import SHARD_BYTES, as_output
 from dist_prep.jobs.verify import check_blocks
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
@@ -138,32 +138,6 @@ def _inputs(datasets: list[Dataset]) -> _Inputs:
     return _Inputs(list(map(under_root, records)), firsts)
 
 
-def _share_records(one: Record, other: Record) -> bool:
-    """Whether two datasets that were made from one input surely hold some of the same texts."""
-    if any(one.get(name) != other.get(name) for name in ("key", "map", "text_template")):
-        return False
-    if one["holdout"] and other["holdout"] and one["split"] != other["split"]:
-        return False
-    filters = one.get("where"), other.get("where")
-    return None in filters or filters[0] == filters[1]
-
-
-def _refuse_repeats(datasets: list[Dataset], inputs: _Inputs) -> None:
-    users = defaultdict[object, list[tuple[str, Record]]](list)  # by an input's contents
-    for dataset, (start, stop) in zip(datasets, pairwise(inputs.firsts), strict=True):
-        if not dataset.manifest or not (options := dataset.manifest.options):
-            continue
-        for record in inputs.records[start:stop]:
-            earlier = users[record.facts.size, record.facts.sample]
-            for prefix, others in earlier if record.facts.size else ():
-                if prefix != dataset.prefix and _share_records(options, others):
-                    raise DistPrepError(
-                        f"{record.facts.name}: went into both {prefix} and {dataset.prefix}, so "
-                        "documents would repeat. Leave one out, or pass --allow-repeats."
-                    )
-            earlier.append((dataset.prefix, options))
-
-
 def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
     """The datasets' lists of skipped records, with their inputs' new names."""
     for dataset, first in zip(datasets, inputs.firsts, strict=False):
@@ -183,11 +157,11 @@ def _counts(datasets: list[Dataset]) -> Counts:
 
 
 def _options(datasets: list[Dataset]) -> Record | None:
-    """Those that all the datasets have, if they have the same."""
+    """The stored options of the merged dataset: None unless all the datasets have the same."""
     first, *others = (each.manifest.options if each.manifest else None for each in datasets)
     if first is None or any(each != first for each in others):
         return None
-    # Its parts may repeat each other, and their hashes are not carried over.
+    # One dataset may repeat texts of another, so the merged one is not deduplicated.
     return {name: value for name, value in first.items() if name != "dedup"}
 
 
@@ -219,13 +193,17 @@ class _Joined:
 
     def _first_document(self, rank: int, shard_tokens: int | None) -> int:
         token = self.size.tokens * rank // self._comm.size
-        if shard_tokens:  # a whole shard has the documents that start in its range of tokens
-            token = -(-token // shard_tokens) * shard_tokens
+        if shard_tokens:
+            token = -(-token // shard_tokens) * shard_tokens  # up to the start of a shard
         if token >= self.size.tokens:
             return self.size.documents
         if token == 0:
             return 0
-        return self._document_at(token - 1) + 1 if shard_tokens else self._document_at(token)
+        if not shard_tokens:
+            return self._document_at(token)
+        # A shard has the documents that start in its range. One that began earlier is not its own.
+        last_of_earlier_shards = self._document_at(token - 1)
+        return last_of_earlier_shards + 1
 
     def runs(self, shard_tokens: int | None = None) -> Iterator[Run]:
         """This rank's share. With `shard_tokens`, it is made of whole shards."""
@@ -278,13 +256,14 @@ def run_merge(
     tokenizer = on_root(comm, "plan", partial(_tokenizer, datasets))
     inputs = on_root(comm, "plan", partial(_inputs, datasets))
     if not allow_repeats:
-        on_root(comm, "plan", partial(_refuse_repeats, datasets, inputs))
+        refuse_repeats(comm, datasets)
     job = on_root(
         comm, "plan", lambda: digest([each.identity() for each in datasets], shard_bytes).hex()
     )
     joined = _Joined(comm, datasets, inputs)
 
-    def is_complete() -> bool:
+    def prepare() -> bool:
+        """Clear the way for the output. Returns whether it is complete already."""
         finish_interrupted_commits(work)
         if not overwrite and finished([output], job):
             work.settle_unchanged()
@@ -322,7 +301,7 @@ def run_merge(
     with Workspace(comm, output, manifests_of([output]), merge=merge) as work:
         with Phase(comm, "plan"):
             commit = CommitByManifest(work, [output]) if work.remote and comm.rank == 0 else None
-        if not (complete := on_root(comm, "plan", is_complete)):
+        if not (complete := on_root(comm, "plan", prepare)):
             # New checksums must not vouch for old damage.
             check_blocks(comm, [each for each in datasets if each.manifest], ids=False)
             stored = write()

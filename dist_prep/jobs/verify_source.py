@@ -57,7 +57,7 @@ def verify_source(
     if not manifest or not manifest.tokenizer or not (made_with := manifest.made_with):
         raise UsageError(
             f"{dataset.prefix}: --source needs a dataset that `encode` wrote, or a merge of such "
-            "with the same options."
+            "with the same options, from one side of a holdout."
         )
     files = on_root(comm, "source", lambda: tokenizer_files(dataset, tokenizer))
     paths = on_root(comm, "source", lambda: dataset.input_paths(data_root))

@@ -63,7 +63,7 @@ void batch_add(const Merges *m, Batch *b, const u8 *text, size_t size) {
     if (seen > 127) {
         count = to_symbols(m, text, size, symbols, NULL);
         for (u32 i = 0; i + 1 < count; i++) {
-            b->asked[b->asking++] = ask(b, b->used, i, i + 1);
+            b->lookups[b->lookup_count++] = lookup_of(b, b->used, i, i + 1);
         }
     }
     add_piece(b, count);
@@ -226,18 +226,18 @@ u8 *merge_long(const Merges *m, const u8 *text, size_t size, u8 *to) {
 
 /* ---- Building the table ---- */
 
-/* Finds a shift that puts each of a bucket's pairs in a slot that is not taken, and takes those. */
-static int find_shift(const Merges *m, const u64 *pairs, u32 count, u8 *taken) {
-    for (int shift = 0; shift <= UINT16_MAX; shift++) {
+/* Finds a salt that puts each of a bucket's pairs in a slot that is not taken, and takes those. */
+static int find_salt(const Merges *m, const u64 *pairs, u32 count, u8 *taken) {
+    for (int salt = 0; salt <= UINT16_MAX; salt++) {
         u32 done = 0;
-        for (u32 slot; done < count && !taken[slot = slot_of(m, pairs[done], shift)]; done++) {
+        for (u32 slot; done < count && !taken[slot = slot_of(m, pairs[done], salt)]; done++) {
             taken[slot] = 1;
         }
         if (done == count) {
-            return shift;
+            return salt;
         }
         while (done--) {
-            taken[slot_of(m, pairs[done], shift)] = 0;
+            taken[slot_of(m, pairs[done], salt)] = 0;
         }
     }
     return -1;
@@ -267,29 +267,29 @@ static int place_merges(Merges *m, const MergeRow *rows, u32 count) {
         pairs[--starts[bucket_of(m, pair_of(row->left, row->right))]] =
             pair_of(row->left, row->right);
     }
-    int shift = 0;
+    int salt = 0;
     for (u32 size = most; size; size--) {
-        for (u32 n = 0; n < m->buckets && shift >= 0; n++) {
+        for (u32 n = 0; n < m->buckets && salt >= 0; n++) {
             if (starts[n + 1] - starts[n] == size) {
-                m->shifts[n] = shift = find_shift(m, pairs + starts[n], size, taken);
+                m->salts[n] = salt = find_salt(m, pairs + starts[n], size, taken);
             }
         }
     }
     free(pairs);
     memset(m->pairs, 0xff, m->slots * sizeof *m->pairs);
-    for (row = rows; row < end && shift >= 0; row++) {
+    for (row = rows; row < end && salt >= 0; row++) {
         const u64 pair = pair_of(row->left, row->right);
-        m->pairs[slot_of(m, pair, m->shifts[bucket_of(m, pair)])] =
+        m->pairs[slot_of(m, pair, m->salts[bucket_of(m, pair)])] =
             (typeof(*m->pairs)){pair << RANK_BITS | row->rank, row->result};
     }
-    return shift < 0;
+    return salt < 0;
 }
 
 size_t merges_size(Merges *m, u32 count) {
     m->slots = count + count / 6 + 16;
     m->buckets = count / 4 + 1;
     return 128 * sizeof *m->ascii_pairs + m->slots * sizeof *m->pairs +
-           m->buckets * sizeof *m->shifts;
+           m->buckets * sizeof *m->salts;
 }
 
 static void place_ascii(Merges *m) {
@@ -309,7 +309,7 @@ static void place_ascii(Merges *m) {
 int merges_build(Merges *m, void *memory, const MergeRow *rows, u32 count) {
     m->ascii_pairs = memory;
     m->pairs = (void *)(m->ascii_pairs + 128);
-    m->shifts = (uint16_t *)(m->pairs + m->slots);
+    m->salts = (uint16_t *)(m->pairs + m->slots);
     for (int attempt = 1; attempt <= 16; attempt++) {
         m->seed = fold(attempt, attempt) | 1;
         if (!place_merges(m, rows, count)) {

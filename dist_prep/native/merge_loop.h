@@ -3,24 +3,24 @@
 
 TARGET static void NAMED(merge_batch)(const Merges *merges, Batch *b) {
     const Merges *restrict m = merges;
-    Asked *restrict asked = b->asked;
+    Lookup *restrict lookups = b->lookups;
     u32 busy[BATCH_ROOM / 16];
     u32 left = 0;
-    u32 count = b->asking;
+    u32 count = b->lookup_count;
     for (u32 n = 0; n < b->count; n++) {
         busy[left] = n;
         left += b->pieces[n].size > 1;
     }
     while (left) {
         for (u32 i = 0; i < count; i++) {
-            asked[i].slot = slot_of(m, asked[i].pair, m->shifts[bucket_of(m, asked[i].pair)]);
-            __builtin_prefetch(m->pairs + asked[i].slot);
+            lookups[i].slot = slot_of(m, lookups[i].pair, m->salts[bucket_of(m, lookups[i].pair)]);
+            __builtin_prefetch(m->pairs + lookups[i].slot);
         }
         for (u32 i = 0; i < count; i++) {
-            u64 rank = m->pairs[asked[i].slot].key ^ asked[i].pair << RANK_BITS;
+            u64 rank = m->pairs[lookups[i].slot].key ^ lookups[i].pair << RANK_BITS;
             u32 found = -(u32)(rank < NO_MERGE); /* with no branch */
-            b->results[asked[i].at] = m->pairs[asked[i].slot].result;
-            b->candidates[asked[i].at] = ((rank | ~found) & NO_MERGE) << 8 | asked[i].position;
+            b->results[lookups[i].at] = m->pairs[lookups[i].slot].result;
+            b->candidates[lookups[i].at] = ((rank | ~found) & NO_MERGE) << 8 | lookups[i].position;
         }
         u32 still = count = 0;
         for (u32 i = 0; i < left; i++) {
@@ -45,9 +45,9 @@ TARGET static void NAMED(merge_batch)(const Merges *merges, Batch *b) {
             b->symbols[first + at] = b->results[first + at];
             const u32 next = __builtin_ctzll(after ? after : 1);
             const u32 previous = 63 - __builtin_clzll(before | 1);
-            asked[count] = ask(b, first, at, next);
+            lookups[count] = lookup_of(b, first, at, next);
             count += after != 0;
-            asked[count] = ask(b, first, previous, at);
+            lookups[count] = lookup_of(b, first, previous, at);
             count += before != 0;
             busy[still++] = busy[i];
         }

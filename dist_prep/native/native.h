@@ -114,8 +114,8 @@ typedef struct {
     const u32 *byte_ids; /* NO_SYMBOL for a byte that is dropped; NULL without byte fallback */
     const u32 *char_ids; /* id + 1, by code point; NULL if the symbols are bytes */
     /* A perfect hash of the pairs, kept small because misses spend their time waiting for it.
-     * A pair's bucket gives the shift that moves it to its own slot. */
-    uint16_t *shifts;
+     * A pair's bucket gives the salt that moves it to its own slot. */
+    uint16_t *salts;
     struct __attribute__((packed, aligned(4))) {
         u64 key;
         u32 result;
@@ -138,7 +138,7 @@ _Static_assert(sizeof(MergeRow) == 4 * sizeof(u32), "Python gives rows of four n
 size_t merges_size(Merges *, u32 count);
 int merges_build(Merges *, void *memory, const MergeRow *rows, u32 count);
 
-/* Short pieces that are merged side by side, so that they wait for memory together. */
+/* Short pieces that are merged side by side, so that their reads from memory overlap. */
 #define FEW 64          /* the most bytes in each; for more, a heap beats a linear search */
 #define BATCH_ROOM 4096 /* symbols; each piece takes a multiple of 16 */
 _Static_assert(FEW <= 64, "`alive` has a bit for each symbol of a piece");
@@ -147,16 +147,16 @@ typedef struct {
     u64 pair;
     u32 slot;
     uint16_t at, position;
-} Asked;
+} Lookup;
 typedef struct {
-    u32 count, used, asking;
+    u32 count, used, lookup_count;
     struct {
         u32 first, size;
         u64 alive;
     } pieces[BATCH_ROOM / 16];
     u32 symbols[BATCH_ROOM], results[BATCH_ROOM];
     int32_t candidates[BATCH_ROOM + 16];
-    Asked asked[BATCH_ROOM + 2]; /* the pairs whose candidates are not known yet */
+    Lookup lookups[BATCH_ROOM + 2]; /* the pairs whose candidates are not known yet */
 } Batch;
 
 void batch_add(const Merges *, Batch *, const u8 *text, size_t size);

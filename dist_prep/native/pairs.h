@@ -1,4 +1,8 @@
-/* Finding a pair of symbols in the perfect hash. */
+/* Finding the rank of a pair of symbols: the lower the rank, the sooner BPE merges the pair.
+ *
+ * The table is a perfect hash, so a look-up reads one slot. A pair's bucket holds a salt, which
+ * was chosen so that all the bucket's pairs land in free slots. A slot's key is, from its high
+ * bits down, the left symbol, the right symbol and the rank. */
 #pragma once
 #include "native.h"
 
@@ -18,20 +22,22 @@ INLINE u32 bucket_of(const Merges *m, u64 pair) {
     return (pair * m->seed >> 32) * m->buckets >> 32;
 }
 
-INLINE u32 slot_of(const Merges *m, u64 pair, u64 shift) {
-    return ((pair * m->seed ^ shift << 20) * 0xbf58476d1ce4e5b9u >> 32) * m->slots >> 32;
+INLINE u32 slot_of(const Merges *m, u64 pair, u64 salt) {
+    return ((pair * m->seed ^ salt << 20) * 0xbf58476d1ce4e5b9u >> 32) * m->slots >> 32;
 }
 
 /* The rank of a pair. If it has one, it merges to m->pairs[*slot].result. */
 INLINE u32 find_merge(const Merges *m, u32 left, u32 right, u32 *slot) {
     u64 pair = pair_of(left, right);
-    *slot = slot_of(m, pair, m->shifts[bucket_of(m, pair)]);
+    *slot = slot_of(m, pair, m->salts[bucket_of(m, pair)]);
+    /* If the slot is this pair's, the XOR clears the symbols and leaves the rank. If it is
+     * another's, high bits remain, and the result is above every rank. */
     u64 rank = m->pairs[*slot].key ^ pair << RANK_BITS;
     return rank < NO_MERGE ? rank : NO_MERGE;
 }
 
-/* The question about two neighbours in the piece that starts at `first`. */
-INLINE Asked ask(const Batch *b, u32 first, u32 left, u32 right) {
-    return (Asked){pair_of(b->symbols[first + left], b->symbols[first + right]), 0, first + left,
-                   left};
+/* A look-up, to be made later, of two neighbours in the piece that starts at `first`. */
+INLINE Lookup lookup_of(const Batch *b, u32 first, u32 left, u32 right) {
+    return (Lookup){pair_of(b->symbols[first + left], b->symbols[first + right]), 0, first + left,
+                    left};
 }

@@ -77,6 +77,7 @@ class KeyOutcome:
     documents: Documents  # one for each record, even for a dropped one
     fates: Fates
     repaired: int
+    text_sizes: Array  # each record's bytes of text
 
 
 @dataclass(frozen=True)
@@ -218,7 +219,8 @@ class Recipe:
             if options.dedup:
                 own["hash"] = _hashes(judged)
             widened = {name: _spread(each, places, len(fates.kept)) for name, each in own.items()}
-            outcomes.append(KeyOutcome(documents.having(**widened), fates, column.repaired))
+            sizes = _spread(column.sizes, places, len(fates.kept))
+            outcomes.append(KeyOutcome(documents.having(**widened), fates, column.repaired, sizes))
         return outcomes
 
 

@@ -10,7 +10,7 @@ import zlib
 
 from dist_prep.storage import store
 
-# The ending is that of a file which `replace_file` had not finished.
+# After the checksum may come `.XXXXXXXX.partial`, which `replace_file` adds while it writes.
 _SIGNED = re.compile(r"(?P<stem>[a-z][-\w]*)-[0-9a-f]{8}(?P<ending>\.[0-9a-f]{8}\.partial)?")
 
 

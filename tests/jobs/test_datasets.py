@@ -247,7 +247,7 @@ def test_merge_keeps_folders_and_skips_and_refuses_overlaps(tmp_path, out, caplo
     more = [str(out), f"{tmp_path}/a", f"{tmp_path}/b_valid"]
     with pytest.raises(DistPrepError, match=r"b_valid: is held-out.*--split all"):
         run_merge(OneProcess(), more, f"{out}2")
-    with pytest.raises(DistPrepError, match=r"a/data.jsonl: went into both.*--allow-repeats"):
+    with pytest.raises(DistPrepError, match=r"a/data.jsonl:\d+: went into both.*--allow-repeats"):
         run_merge(OneProcess(), more, f"{out}2", split="all")
     run_merge(OneProcess(), more, f"{out}2", split="train", allow_repeats=True)
     assert documents(f"{out}2") == documents(out) + documents(tmp_path / "a")

@@ -164,3 +164,25 @@ def test_dedup_keeps_aligned_keys_aligned(ranks):
     rows = [{"en": en, "de": de} for en, de in pairs]
     ranks.encode(write("a.jsonl", rows), key=["en", "de"], align_keys=True, dedup=True)
     assert (texts_of("out/web_en"), texts_of("out/web_de")) == (list("aab"), list("xyy"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "overlap"),
+    [
+        ({"max_length": 4}, {"min_length": 5}, False),
+        ({"where": "n < 50"}, {"where": "n >= 50"}, False),
+        ({"where": "n < 50"}, {"where": "n >= 49"}, True),
+        ({"holdout": 0.2}, {"holdout": 0.5}, True),
+    ],
+)
+def test_merge_goes_by_the_records_that_two_datasets_really_share(ranks, first, second, overlap):
+    write("a.jsonl", [{"text": f"text {n}", "n": n} for n in range(100)])
+    ranks.encode("a.jsonl", "one", **first)
+    ranks.encode("a.jsonl", "two", **second)
+    prefixes = ["one", "two_valid" if "holdout" in second else "two"]
+    if overlap:
+        with refusal("a.jsonl:", "went into both", "--allow-repeats"):
+            ranks.merge(prefixes, "both", split="all")
+    else:
+        ranks.merge(prefixes, "both")
+        assert sorted(texts_of("both")) == sorted(numbered(100))

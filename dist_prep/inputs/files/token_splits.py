@@ -15,10 +15,10 @@ _ACCESSORY_LISTS = ("PretrainMetaPacked.json", "PretrainMeta.json")
 
 
 class TokenSplits:
-    """Gives each file a label: a path in which `names.split_of` finds its split.
+    """Gives each file a label: a made-up path, in which `names.split_of` finds its split.
 
-    A record decides where there is one, and otherwise the path does. Tokens that are not marked as
-    held out in any way are training data.
+    A manifest or an export's receipt is believed first. Without one, the file's own path tells.
+    Tokens that nothing marks as held out are training data.
     """
 
     def __init__(self) -> None:
@@ -33,10 +33,10 @@ class TokenSplits:
             return "valid"
         if manifest and manifest.was_split:
             below = os.path.dirname(below)  # its own name says less than its manifest does
-        return below + "/train"
+        return _or_train(below)
 
     def of_datasets(self, prefixes: Sequence[str]) -> list[str]:
-        """For datasets that are named together: their names and their own folders may tell."""
+        """For datasets that are named together: a split may be named where their paths differ."""
         root = common_folder(map(os.path.dirname, prefixes))
         belows = [prefix[len(root) :] for prefix in prefixes]
         if not root:  # on different servers, the folders further up have nothing in common
@@ -50,7 +50,7 @@ class TokenSplits:
         folder, name = os.path.split(path)
         if os.path.splitext(name)[0] == self._last_listed(folder):
             return "valid"  # LLaMA2-Accessory validates on the last file of its list
-        return below + "/train"
+        return _or_train(below)
 
     def _exported_as(self, path: str) -> str | None:
         """The split that an export's receipt gives a file. Arrow shards lie one folder deeper."""
@@ -64,6 +64,11 @@ class TokenSplits:
 
     def has_accessory_list(self, folder: str) -> bool:
         return self._last_listed(folder) is not None
+
+
+def _or_train(path: str) -> str:
+    """The first split in a label counts, so this one does only if the path names none."""
+    return path + "/train"
 
 
 def is_accessory_list(path: str) -> bool:

@@ -53,12 +53,14 @@ def complaints(setup: Setup, counts: Array, among: str) -> Iterator[str]:
 
 def _nothing_usable(setup: Setup, key: str, tally: KeyTally, held_out: int) -> InputError:
     records, dropped = int(tally.records), tally.dropped()
-    for reason, count in dropped.items():
-        if reason.flag and count == records:
-            return InputError(
-                f"no usable record: {reason.flag} dropped all {records:,}. "
-                "Change it, and try it with --dry-run."
-            )
+    commonest = max(dropped, key=dropped.__getitem__, default=None)
+    if commonest and commonest.flag and not held_out:
+        count = dropped[commonest]
+        share = f"all {records:,}" if count == records else f"{count:,} of {records:,}"
+        return InputError(
+            f"no usable record: {commonest.flag} dropped {share}. "
+            "Change it, and try it with --dry-run."
+        )
     fates = [f"{records:,} records", *(f"{n:,} {reason.label}" for reason, n in dropped.items())]
     if held_out:
         fates.append(f"{held_out:,} held out")

@@ -40,18 +40,20 @@ class _Estimate:
     tokens: int = 0
     held_out: int = 0
     all_tokens: int = 0  # with those held out
-    text_bytes: int = 0
+    text_bytes: int = 0  # of the records as they are read
+    kept_bytes: int = 0  # of the texts that became documents
     skipped: Counter[str] = field(default_factory=Counter)
 
     def count(self, outcome: Outcome) -> None:
         is_training = outcome.destinations == SIDES.index("train")
         for key in outcome.keys:
             kept, sizes = key.fates.kept, np.diff(key.documents.bounds()[Per.TOKEN])
-            self.records += len(kept)
+            self.records += len(kept)  # all of them, and once for each key, as in a run's summary
             self.documents += int((kept & is_training).sum())
             self.tokens += int(sizes[kept & is_training].sum())
             self.held_out += int((kept & ~is_training).sum())
             self.all_tokens += int(sizes[kept].sum())
+            self.kept_bytes += int(key.text_sizes[kept].sum())
             self.skipped.update({reason.label: n for reason, n in key.fates.dropped.items()})
 
     def add(self, other: "_Estimate", scale: float) -> None:
@@ -111,7 +113,9 @@ class _Trial:
             on_disk += batch.cost
             read += _text_bytes(batch)
         self.encoded += found.text_bytes
-        self.total.add(found, read / max(found.text_bytes, 1) * share / max(on_disk, 1))
+        from_encoded_to_read = read / max(found.text_bytes, 1)
+        from_read_to_all = share / max(on_disk, 1)
+        self.total.add(found, from_encoded_to_read * from_read_to_all)
 
     def _encode(self, batch: Batch) -> Outcome:
         recipe, began = self._setup.recipe, time.monotonic()
@@ -154,7 +158,7 @@ def _estimate(setup: Setup) -> Summary:
             "files": [item.path for item in setup.catalog],
             "left_out": setup.catalog.left_out,
             "first": trial.first,
-            "bytes_per_token": taken.text_bytes / max(taken.all_tokens, 1),
+            "bytes_per_token": taken.kept_bytes / max(taken.all_tokens, 1),
             "disk": per_token * taken.all_tokens
             + per_document * (taken.documents + taken.held_out),
             "core_seconds": trial.seconds / max(trial.encoded, 1) * to_encode,

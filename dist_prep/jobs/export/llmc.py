@@ -52,7 +52,7 @@ class Llmc(Trainer):
     def notes(self, sizes: Array) -> Iterator[str]:
         needs = {"GPT-2's ids": (self.request.vocab_size, self.request.eod) == (50257, 50256)}
         if self.request.role is None:
-            yield f"the first file, {sizes[0, 1]:,} tokens, is the validation set; there is no fill"
+            yield f"the first file, {sizes[0, 1]:,} tokens, is the validation set"
             needs = {
                 "two training files (pass --shards 2)": len(sizes) > 2,
                 f"{_NANOGPT_VALIDATION:,} validation tokens": sizes[0, 1] > _NANOGPT_VALIDATION,

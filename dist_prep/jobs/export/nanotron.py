@@ -36,7 +36,7 @@ class Nanotron(DocumentTrainer):
         self._metadata(os.path.join(folder, self.request.name + ".ds"), self.stream.size)
 
     def notes(self, sizes: Array) -> Iterator[str]:
-        yield f"the tokenizer is named {self.request.tokenizer!r}; there is no fill"
+        yield f"the tokenizer is named {self.request.tokenizer!r}"
         yield self._windows(sizes, self.request.seq_len + 1)
 
         folder, configs = self.request.tokenizer or "", ("tokenizer_config.json", "config.json")

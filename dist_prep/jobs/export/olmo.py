@@ -19,7 +19,8 @@ from dist_prep.jobs.export.trainer import DocumentTrainer
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import tokenizer_files
 
-_MOST_IDS = 1 << 21  # no tokenizer has more, and a builder's dataset may not say how many it has
+# No tokenizer has more ids. Tokens from `PackedDatasetBuilder` may come with no count of them.
+_MOST_IDS = 1 << 21
 
 
 def _id_counts(comm: Communicator, dataset: Dataset, vocab_size: int) -> Array:
@@ -52,18 +53,20 @@ class Olmo(DocumentTrainer):
     carries_mask = True
 
     def marks(self) -> Marks:
-        return Marks(self.request.stored.before, self._eod())  # it finds documents by their EOS
+        """Any BOS that the dataset has stays. The EOS is needed: OLMo finds documents by it."""
+        return Marks(self.request.stored.before, self._eod())
 
     def dtype(self) -> DType:
         return np.dtype("u1") if self.request.vocab_size <= 256 else super().dtype()
 
     def check(self, comm: Communicator) -> None:
-        """OLMo-core starts a new document after every EOS, which would part a conversation."""
+        """OLMo-core starts a new document after every EOS, which would split a conversation."""
         dataset, (eod,) = self.stream.dataset, self._eod()
         if not dataset.masked:
             return
         counts = _id_counts(comm, dataset, self.request.vocab_size)
-        at_ends = dataset.size.documents if self.request.stored.after else 0
+        documents_end_in_eod = bool(self.request.stored.after)
+        at_ends = dataset.size.documents if documents_end_in_eod else 0
         if eod < len(counts) and counts[eod] > at_ends:
             on_root(comm, "plan", partial(self._refuse_inner_eod, counts))
 
@@ -95,7 +98,7 @@ class Olmo(DocumentTrainer):
         return self._write_tokens(stem + ".npy", number, tick)
 
     def notes(self, sizes: Array) -> Iterator[str]:
-        yield f"the files do not state their type: tell OLMo {self.stream.dtype.name}; no fill"
+        yield f"the files do not state their type: tell OLMo {self.stream.dtype.name}"
         if self.stream.dataset.masked:
             yield "give OLMo the .mask files as label_mask_paths, or it trains on every token"
         yield self._windows(sizes, self.request.seq_len)
