@@ -32,6 +32,10 @@ class ConflictError(DistPrepError):
     """A file or an object is not in the state that a conditional write expected."""
 
 
+class AccessRefused(DistPrepError):
+    """A server does not allow a request with these credentials."""
+
+
 class Stopped(DistPrepError):
     """A signal ended the job, and the same command continues it."""
 

@@ -8,60 +8,18 @@ To add an option, add a field here and a keyword to `encode`. If it filters reco
 name a module of `recipe/steps` as its `step`.
 """
 
-import operator
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from dist_prep import option_values as values
 from dist_prep.errors import UsageError, check_choice
-from dist_prep.option_kinds import Effect, Group, Option, Parse, flag_of, option
-from dist_prep.quantities import fraction, parse_count, parse_size, positive_number
+from dist_prep.option_kinds import Effect, Group, Option, flag_of, option
+from dist_prep.quantities import fraction, parse_count, positive_number
 
 MEMORY = 1 << 30
 LEAST_MEMORY = 1 << 16
 MAX_RECORD = 256 << 20
-_NO_CORPUS_HAS = 1 << 62  # records
-
-
-def _texts(flag: str, value: str | Sequence[str]) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
-
-
-def _filled(flag: str, value: Any) -> Any:
-    if value == "":
-        raise UsageError(f"{flag} is empty.")
-    return value
-
-
-def _path(flag: str, value: "os.PathLike[str] | str") -> str:
-    return os.fspath(value)
-
-
-def _integer(flag: str, value: Any) -> int:
-    try:
-        return int(value) if isinstance(value, str) else operator.index(value)
-    except (TypeError, ValueError):
-        raise UsageError(f"{flag} is {value!r}. Give a whole number.") from None
-
-
-def _count(flag: str, value: Any) -> int | None:
-    count = positive_number(flag, value)
-    return count if count < _NO_CORPUS_HAS else None
-
-
-def _size(least: int = 1) -> Parse:
-    return lambda flag, value: parse_size(flag, value, least)
-
-
-def _share(flag: str, value: Any) -> float:
-    return fraction(flag, value, may_be_all=True)
-
-
-def _unescaped(text: str) -> str:
-    """On the command line, a template spells a newline as \\n and a tab as \\t."""
-    return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
 
 
 @dataclass(frozen=True)
@@ -99,7 +57,7 @@ class Options:
         Group.FILES,
         "take only such files; may be repeated",
         metavar="GLOB",
-        parse=_texts,
+        parse=values.texts,
     )
     exclude: tuple[str, ...] = option(
         (),
@@ -107,7 +65,7 @@ class Options:
         Group.FILES,
         "leave out such files; may be repeated",
         metavar="GLOB",
-        parse=_texts,
+        parse=values.texts,
     )
     data_root: str | None = option(
         None,
@@ -115,7 +73,7 @@ class Options:
         Group.FILES,
         "base of a list's relative paths (default: its folder)",
         metavar="DIR",
-        parse=_path,
+        parse=values.path,
     )
     index_dir: str | None = option(
         None,
@@ -123,7 +81,7 @@ class Options:
         Group.FILES,
         "keep JSONL indexes here, not beside the inputs",
         metavar="DIR",
-        parse=_path,
+        parse=values.path,
     )
     text_unit: str | None = option(
         None,
@@ -144,9 +102,10 @@ class Options:
         None,
         Effect.DOCUMENTS,
         Group.RECORDS,
-        "keep those that pass, as in 'score >= 3 and lang == \"en\"'",
+        "keep those that pass, as in 'score >= 3 and lang == \"en\"'; may be repeated",
         metavar="EXPR",
-        parse=_filled,
+        parse=values.all_of,
+        repeats=True,
         step="where",
     )
 
@@ -155,7 +114,7 @@ class Options:
         Effect.DOCUMENTS,
         Group.TEXT,
         "the field with the text (default: text); a.b is nested; repeat for more datasets",
-        parse=_texts,
+        parse=values.texts,
         combined=True,
     )
     align_keys: bool = option(
@@ -171,7 +130,7 @@ class Options:
         Group.TEXT,
         "your function from a record to a text or None",
         metavar="MODULE:FUNCTION",
-        parse=_filled,
+        parse=values.filled,
         step="map",
         combined=True,
     )
@@ -181,8 +140,8 @@ class Options:
         Group.TEXT,
         r"join fields, as in '{title}\n\n{body}'",
         metavar="TEXT",
-        parse=_filled,
-        as_typed=_unescaped,
+        parse=values.filled,
+        as_typed=values.unescaped,
         step="text",
         stored_as="text_template",
     )
@@ -192,7 +151,7 @@ class Options:
         Group.TEXT,
         "the field with a list of messages; stores a loss mask",
         metavar="KEY",
-        parse=_filled,
+        parse=values.filled,
         combined=True,
     )
     chat_template: str | None = option(
@@ -201,7 +160,7 @@ class Options:
         Group.TEXT,
         "a Jinja template (default: the tokenizer's)",
         metavar="FILE",
-        parse=_path,
+        parse=values.path,
         combined=True,
     )
     train_on: str | None = option(
@@ -217,7 +176,7 @@ class Options:
         Group.TEXT,
         "a field that is not trained on, followed by --completion",
         metavar="KEY",
-        parse=_filled,
+        parse=values.filled,
     )
     completion: str | None = option(
         None,
@@ -248,7 +207,7 @@ class Options:
         Group.RECORDS,
         "keep this share, picked by --seed",
         metavar="FRACTION",
-        parse=_share,
+        parse=values.share,
         step="sample",
     )
     min_length: int | None = option(
@@ -278,7 +237,7 @@ class Options:
         Group.RECORDS,
         "take the first N records, after any shuffle",
         metavar="N",
-        parse=_count,
+        parse=values.count,
     )
     max_tokens: int | None = option(
         None,
@@ -294,7 +253,7 @@ class Options:
         Group.RECORDS,
         "a larger record is bad (default: 256M)",
         metavar="SIZE",
-        parse=_size(),
+        parse=values.size(),
     )
 
     bos: bool = option(
@@ -356,7 +315,7 @@ class Options:
         Group.OUTPUT,
         "write one pair for each SIZE of input, with no merge",
         metavar="SIZE",
-        parse=_size(1024),
+        parse=values.size(1024),
     )
     shard_size: int | None = option(
         None,
@@ -364,7 +323,7 @@ class Options:
         Group.OUTPUT,
         "start a new pair after this many bytes",
         metavar="SIZE",
-        parse=_size(),
+        parse=values.size(),
     )
     merge: str = option(
         "auto",
@@ -380,7 +339,7 @@ class Options:
         Group.EXCHANGE,
         "fixes the random choices (default: 0)",
         metavar="N",
-        parse=_integer,
+        parse=values.integer,
         needs=("shuffle", "sample"),
         combined=True,
     )
@@ -390,7 +349,7 @@ class Options:
         Group.EXCHANGE,
         "for the buffers of each rank (default: 1G)",
         metavar="SIZE",
-        parse=_size(LEAST_MEMORY),
+        parse=values.size(LEAST_MEMORY),
         needs=("shuffle", "dedup"),
     )
     scratch: str | None = option(
@@ -399,7 +358,7 @@ class Options:
         Group.EXCHANGE,
         "for temporaries; may be node-local",
         metavar="DIR",
-        parse=_path,
+        parse=values.path,
     )
 
     # `dist-prep megatron` sets these two.
@@ -407,6 +366,7 @@ class Options:
     keep_empty: bool = option(False, Effect.CHUNKS)  # write a document that has no tokens
     # A job fills these in once it has read its inputs, its function and its chat template.
     members: str | None = option(None, Effect.DOCUMENTS)  # how archives' members were chosen
+    where_files: str | None = option(None, Effect.DOCUMENTS)  # the hashes of what lines() read
     map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")
     chat_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="chat")
     chat_date: str | None = option(None, Effect.DOCUMENTS)  # what the template takes for today
@@ -414,7 +374,7 @@ class Options:
     @classmethod
     def of(cls, **given: Any) -> Self:
         """From values as users give them. A value of None means the default."""
-        values = {}
+        parsed = {}
         for name, value in given.items():
             if value is None:
                 continue
@@ -423,10 +383,10 @@ class Options:
                 check_choice(flag_of(name), value, *declared.choices)
             if isinstance(DEFAULTS[name], bool):
                 value = bool(value)
-            values[name] = declared.parse(flag_of(name), value) if declared.parse else value
-        if "chat" in values or "prompt" in values:
-            values.setdefault("train_on", "assistant")
-        options = cls(**values)
+            parsed[name] = declared.parse(flag_of(name), value) if declared.parse else value
+        if "chat" in parsed or "prompt" in parsed:
+            parsed.setdefault("train_on", "assistant")
+        options = cls(**parsed)
         if problem := next(options._contradictions(), None):
             raise UsageError(problem)
         return options

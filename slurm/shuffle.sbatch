@@ -2,8 +2,9 @@
 # sbatch --nodes 8 --ntasks-per-node 40 --time 4:00:00 slurm/shuffle.sbatch INPUT... -o OUT.jsonl
 #
 # Near the time limit the job stops and requeues itself. A shuffle then starts again.
-# DIST_PREP_LAUNCHER replaces mpiexec, as in "srun --mpi=pmix".
+# DIST_PREP_LAUNCHER replaces mpiexec, as in "srun --mpi=pmix"; the script adds the count.
 #SBATCH --job-name=dist-prep-shuffle
+#SBATCH --mem-per-cpu=1500M
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
@@ -22,8 +23,14 @@ for nodes in ${SLURM_JOB_CPUS_PER_NODE//,/ }; do
 done
 ranks=${SLURM_NTASKS:-$((cpus ? cpus / ${SLURM_CPUS_PER_TASK:-1} : 1))}
 
+launcher=${DIST_PREP_LAUNCHER:-mpiexec}
+[[ " $launcher" =~ \ (-n|--ntasks|--np) ]] || launcher+=" -n $ranks"
+# One task of an array has the array's own id, and that id would requeue all the tasks.
+this_job=$SLURM_JOB_ID
+[[ $SLURM_ARRAY_JOB_ID ]] && this_job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+
 # shellcheck disable=SC2086  # the launcher is several words
-${DIST_PREP_LAUNCHER:-mpiexec -n $ranks} dist-prep shuffle "$@" &
+$launcher dist-prep shuffle "$@" &
 job=$! signalled=
 trap 'signalled=1; kill -USR1 $job' USR1
 # A trapped signal ends `wait` early.
@@ -32,7 +39,7 @@ until wait $job; status=$?; ! kill -0 $job 2>/dev/null; do :; done
 # Launchers do not agree on exit codes, so the signal decides. A finished job is safe to rerun.
 if [[ $signalled ]] && [[ ! -e $output.idx || -e $output.work || ($status != 0 && " $* " = *" --overwrite "*) ]]; then
   if ((${SLURM_RESTART_COUNT:-0} < ${DIST_PREP_REQUEUES:-2})); then
-    scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "$this_job"
   fi
   exit 75
 fi

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser
 from dist_prep.cli.report import table
-from dist_prep.cli.terminal import say
+from dist_prep.cli.terminal import one_line, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def add_flags(parser: Parser) -> None:
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.cluster.phase import on_root
-    from dist_prep.jobs.blend import MANY_EPOCHS, megatron_paths, plan_blend
+    from dist_prep.jobs.blend import MANY_EPOCHS, megatron_flags, plan_blend
     from dist_prep.quantities import parse_count
 
     def lines() -> list[str]:
@@ -37,8 +37,10 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
             if each.epochs > MANY_EPOCHS:
                 say(f"warning: {each.name} is repeated {each.epochs:.1f} times; lower its weight")
         if options.get("format") == "megatron":
-            pairs = (f"{weight:.9g} {shlex.quote(path)}" for weight, path in megatron_paths(parts))
-            return ["--data-path " + " ".join(pairs)]
+            words = []
+            for flag, paths in megatron_flags(parts).items():
+                words += [flag, *(f"{weight:.9g} {shlex.quote(path)}" for weight, path in paths)]
+            return [" ".join(words)]
         if options.get("format") == "loader":
             sources = json.dumps(
                 {each.name: each.dataset.prefix for each in parts}, ensure_ascii=False
@@ -46,7 +48,7 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
             weights = json.dumps(
                 {each.name: round(each.share, 9) for each in parts}, ensure_ascii=False
             )
-            return [f"Loader({sources}, weights={weights})"]
+            return [one_line(f"Loader({sources}, weights={weights})")]
         rows = [
             [
                 p.name,

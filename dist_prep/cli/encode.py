@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from dist_prep.cli.flags import (
+    Once,
     Parser,
     add_input_paths,
     add_options,
@@ -30,6 +31,7 @@ PARALLEL = True
 
 
 def add_flags(parser: Parser) -> None:
+    parser.register("action", None, Once)  # in place of argparse's own, where the last one wins
     groups = {group: parser.add_argument_group(group.value) for group in Group}
     add_output_path(
         groups[Group.START], "PREFIX", "write PREFIX.bin, .idx and more; may be in a bucket"

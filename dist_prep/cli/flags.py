@@ -17,6 +17,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+class Once(argparse.Action):
+    """Stores a flag's value, and refuses a second one that differs."""
+
+    def __call__(self, parser: Parser, given: Any, value: Any, flag: str | None = None) -> None:
+        if (earlier := getattr(given, self.dest, value)) != value:
+            parser.error(f"{flag} is given twice, as {earlier!r} and as {value!r}. Give one")
+        setattr(given, self.dest, value)
+
+
 def add_ranks(parser: Flags) -> None:
     parser.add_argument(
         "-j",
@@ -34,7 +43,7 @@ def add_options(parser: Flags, *names: str) -> None:
         how: dict[str, Any] = {"metavar": declared.metavar, "choices": declared.choices or None}
         if isinstance(default, bool):
             how = {"action": "store_true"}
-        elif isinstance(default, tuple):
+        elif isinstance(default, tuple) or declared.repeats:
             how["action"] = "append"
         elif declared.as_typed:
             how["type"] = declared.as_typed

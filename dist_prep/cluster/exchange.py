@@ -49,9 +49,10 @@ def round_bytes(ranks: int, memory: int) -> int:
 class Bucket:
     """The items in one range of positions, in a file or, if all fit, in memory."""
 
-    def __init__(self, path: str, positions: range) -> None:
-        self.path, self.positions = path, positions
+    def __init__(self, path: str) -> None:
+        self.path = path
         self.count = self.size = 0
+        self.occupied = range(0)  # from its lowest item's position to its highest's
         self.measured: Any = 0
         self.packets: list[int] = []  # their sizes in the file
         self.held: Items | None = None
@@ -86,10 +87,8 @@ class _Sorter:
         self._positions, self._memory, self._measure = positions, memory, measure
         count = max(-(-cost // (memory // 3)), min(cost // _COMFORTABLE, 64), 1)
         self._step = max(-(-len(positions) // min(count, MOST_BUCKETS)), 1)
-        self._buckets = [
-            Bucket(f"{path}-{n}", positions[at : at + self._step])
-            for n, at in enumerate(range(0, len(positions), self._step))
-        ]
+        bucket_count = -(-len(positions) // self._step)
+        self._buckets = [Bucket(f"{path}-{n}") for n in range(bucket_count)]
         # Joining the waiting items doubles them for a moment.
         self._room = memory // 3
         if cost > self._room:
@@ -112,6 +111,10 @@ class _Sorter:
         ):
             if not len(some):
                 continue
+            low, high = int(some.positions.min()), int(some.positions.max()) + 1
+            if bucket.count:
+                low, high = min(low, bucket.occupied.start), max(high, bucket.occupied.stop)
+            bucket.occupied = range(low, high)
             bucket.count += len(some)
             bucket.size += int(some.sizes.sum())
             bucket.measured = bucket.measured + self._measure(some)
@@ -126,10 +129,10 @@ class _Sorter:
         """The buckets that hold anything, in order, each small enough to sort."""
         self._flush(spill=any(bucket.packets for bucket in self._buckets))
         for bucket in self._buckets:
-            divisible = bucket.count > 1 and len(bucket.positions) > 1
+            divisible = len(bucket.occupied) > 1
             if bucket.packets and divisible and bucket.cost > self._memory // 2:
                 finer = _Sorter(
-                    bucket.path, bucket.positions, bucket.cost, self._memory, self._measure
+                    bucket.path, bucket.occupied, bucket.cost, self._memory, self._measure
                 )
                 for items in bucket.unsorted():
                     finer.add(items)

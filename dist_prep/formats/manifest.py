@@ -24,6 +24,7 @@ from dist_prep.storage import store
 FORMAT = "dist_prep"
 VERSION = 2
 _RUN_VERSION = 1
+SKIPPED = ".skipped.jsonl"
 # Patterns for the names of shards. A tagged one is named by its checksums, and is written in place.
 TAGGED_SUFFIX = r"-\d{5,}-[0-9a-f]{8}"
 SHARD_SUFFIX = rf"(?:{TAGGED_SUFFIX}|-\d{{5,}})"
@@ -170,6 +171,15 @@ class Manifest:
     @cached_property
     def made_with(self) -> Options | None:
         return options_from(self.options) if self.options else None
+
+    def endings(self, *, with_skips: bool = False) -> list[str]:
+        """What follows the prefix in the name of each of the dataset's files, this one first."""
+        endings = [".json", ".run.json"]
+        if not self.shards[0].origins_checksum:
+            endings.append(".src")
+        if with_skips and self.counts.skipped and not self.is_held_out:
+            endings.append(SKIPPED)
+        return endings + [shard.suffix + each for shard in self.shards for each in shard.endings]
 
     def holding(self, shards: list[Shard], **others: Any) -> "Manifest":
         sizes: dict[str, Any] = total_extent(each.size for each in shards)._asdict()

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xxhash
 
+from dist_prep import native
 from dist_prep.arrays import Array
 from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.faults import Fault
-from dist_prep.inputs.json_values import field_of, parse, parse_exactly
+from dist_prep.inputs.fields import as_cell, field_of, is_missing, partition_of
+from dist_prep.inputs.file_formats import CSV, format_named
+from dist_prep.inputs.json_values import parse, parse_exactly
 
 
 class Place(NamedTuple):
@@ -26,6 +29,24 @@ class Place(NamedTuple):
 
 
 _BEGINNING = Place()
+
+
+class Member(NamedTuple):
+    """A file in an archive."""
+
+    name: str
+    lines_before: int = 0  # in the archive's earlier members
+
+
+class Setting(NamedTuple):
+    """What a file's path and format add to its records."""
+
+    partition: dict[str, Any]  # a record's own field counts for more than one of these
+    is_csv: bool
+
+
+def setting_of(member: Member) -> Setting:
+    return Setting(partition_of(member.name), format_named(member.name)[1] is CSV)
 
 
 class UnplacedError(InputError):
@@ -49,7 +70,8 @@ class Batch(ABC):
     end: Place = _BEGINNING
     offset: int = 0  # a reader that starts in mid-file numbers from this byte on
     byte: int = 0  # in a plain file, where its `cost` bytes begin
-    member: tuple[str, int] | None = None  # in an archive: its name, and the lines before it
+    # In an archive: the members that these records may lie in. They all have the same `Setting`.
+    members: Sequence[Member] = ()
 
     def __len__(self) -> int:
         return len(self.records)
@@ -57,8 +79,9 @@ class Batch(ABC):
     def error(self, at: int, cause: str) -> InputError:
         """The error for one of these records."""
         path, line = self.input.path, int(self.lines[at])
-        if self.member:
-            return InputError(f"{path}, in {self.member[0]}:{line - self.member[1]}: {cause}")
+        if self.members:
+            member = next(each for each in reversed(self.members) if each.lines_before < line)
+            return InputError(f"{path}, in {member.name}:{line - member.lines_before}: {cause}")
         if not self.offset:
             return InputError(f"{path}:{line}: {cause}")
         error = UnplacedError(f"{path}: line {line} from byte {self.offset}: {cause}")
@@ -73,19 +96,49 @@ class Batch(ABC):
         return xxhash.xxh3_64_intdigest(first._as_bytes()) >> 2
 
     def _as_bytes(self) -> bytes:
-        return ascii(self.values()).encode()
+        return ascii(self._own_values()).encode()
 
-    @abstractmethod
-    def columns(self, keys: Sequence[str]) -> list[Column]: ...
+    @property
+    def _setting(self) -> Setting:
+        if self.members:
+            return setting_of(self.members[-1])
+        return Setting(partition_of(self.input.path), self.input.format is CSV)
 
-    @abstractmethod
     def values(self) -> list[Any]:
         """Each record whole, or a Fault."""
+        records, (partition, is_csv) = self._own_values(), self._setting
+        for record in records if partition or is_csv else ():
+            if type(record) is dict:
+                if is_csv:
+                    record.update({name: as_cell(value) for name, value in record.items()})
+                record.update({n: value for n, value in partition.items() if n not in record})
+        return records
 
     def fields(self, keys: Sequence[str]) -> list[list[Any]]:
         """For each key, each record's value or a Fault."""
-        records = self.values()
-        return [[field_of(record, key) for record in records] for key in keys]
+        columns, (partition, is_csv) = self._own_fields(keys), self._setting
+        for key, values in zip(keys, columns, strict=True):
+            if is_csv:
+                values[:] = map(as_cell, values)
+            if key in partition:
+                values[:] = [partition[key] if is_missing(each) else each for each in values]
+        return columns
+
+    def columns(self, keys: Sequence[str]) -> list[Column]:
+        """For each key, each record's text."""
+        if self._setting.partition.keys().isdisjoint(keys):
+            return self._own_columns(keys)
+        return list(map(to_column, self.fields(keys), keys))
+
+    @abstractmethod
+    def _own_values(self) -> list[Any]:
+        """This and the next two give only what is stored in the records themselves."""
+
+    @abstractmethod
+    def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]: ...
+
+    @abstractmethod
+    def _own_columns(self, keys: Sequence[str]) -> list[Column]: ...
 
     @abstractmethod
     def take(self, chosen: Array) -> Self:
@@ -109,10 +162,10 @@ class LineBatch(Batch):
         data = self.data
         return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
 
-    def values(self) -> list[Any]:
+    def _own_values(self) -> list[Any]:
         return list(map(parse, self.raw()))
 
-    def fields(self, keys: Sequence[str]) -> list[list[Any]]:
+    def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]:
         parsed = cache(lambda at: parse_exactly(self.data[self.starts[at] : self.stops[at]]))
         found = extract_fields(self.data, self.starts, self.stops, tuple(keys))
         columns = []
@@ -125,16 +178,18 @@ class LineBatch(Batch):
             columns.append(values)
         return columns
 
-    def columns(self, keys: Sequence[str]) -> list[Column]:
+    def _own_columns(self, keys: Sequence[str]) -> list[Column]:
         """Whatever is not surely a string goes to the full parser, once for all keys."""
         found, parsed = extract_fields(self.data, self.starts, self.stops, tuple(keys)), {}
         columns = []
         for key, (kinds, texts) in zip(keys, found, strict=True):
             column, others = Column(texts), np.flatnonzero(kinds != Kind.STRING)
             if len(others):
-                for at in others.tolist():
+                spans = others.tolist(), self.starts[others].tolist(), self.stops[others].tolist()
+                odd = ((kinds[others] == Kind.UNSURE) & native.BUILT).tolist()
+                for at, start, stop, is_odd in zip(*spans, odd, strict=True):
                     if at not in parsed:
-                        parsed[at] = parse(self.data[self.starts[at] : self.stops[at]])
+                        parsed[at] = parse(self.data[start:stop], is_odd=is_odd)
                 values = [field_of(parsed[at], key) for at in others.tolist()]
                 column = column.replacing(others, to_column(values, key))
             columns.append(column)
@@ -150,10 +205,13 @@ class FaultBatch(Batch):
     def take(self, chosen: Array) -> Self:
         return replace(self, records=self.records[chosen], lines=self.lines[chosen])
 
-    def values(self) -> list[Any]:
+    def _own_values(self) -> list[Any]:
         return [self.fault] * len(self)
 
-    def columns(self, keys: Sequence[str]) -> list[Column]:
+    def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]:
+        return [self._own_values() for _ in keys]
+
+    def _own_columns(self, keys: Sequence[str]) -> list[Column]:
         return [to_column([self.fault] * len(self), key) for key in keys]
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,7 +104,8 @@ class Catalog:
     def check_unchanged(self, phase: Phase, inputs: int) -> None:
         """Refuse if one of the first `inputs` has changed. Collective."""
         with phase:
-            mine = map(self.__getitem__, phase.comm.share(inputs))
+            mine: Iterator[Input] = map(self.__getitem__, phase.comm.share(inputs))
+            mine = (item for item in mine if store.may_change(item.path))
             for _ in store.each(Input.check_unchanged, mine, remote=self.remote):
                 phase.tick()
 
@@ -116,6 +117,19 @@ class Catalog:
             if isinstance(column, np.ndarray) and name != "_edges":
                 setattr(some, name, column[numbers])
         return some
+
+    def named_apart_from(self, taken: Container[str]) -> "Catalog":
+        """The same inputs, with as many folders in their names as it takes to avoid some others."""
+        found = self
+        while any(found.name(n) in taken for n in range(len(self))):
+            parent, folder = os.path.split(found.root)
+            if not folder or parent.endswith(":"):
+                break
+            names = [os.fsencode(folder + "/") + found._name(n) for n in range(len(self))]
+            found = copy.copy(found)
+            found.root, found._names = parent, b"".join(names)
+            found._edges = edges(list(map(len, names)))
+        return found
 
     def digest(self, mtimes: Sequence[int] | None = None) -> str:
         """Changes when any input does. With `mtimes`, it is what it would be if they had those."""

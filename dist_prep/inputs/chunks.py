@@ -103,19 +103,24 @@ class Chunks:
         return np.asarray(runs[run, 0] + mine - passed[run])
 
 
-def cut_chunks(sizes: Array, expansions: Array, streamed: Array) -> Chunks:
+def cut_chunks(
+    sizes: Array, expansions: Array, streamed: Array, largest: int | None = None
+) -> Chunks:
+    """A chunk stands for at most about `largest` bytes on disk."""
     texts = sizes * expansions
     extents = texts * np.where(streamed & (expansions > 1), _SPARE, 1)
     steps = np.maximum(np.clip(texts // _FEW, SMALLEST, USUAL), np.minimum(texts // _MANY, LARGE))
+    if largest:
+        steps = np.minimum(steps, largest * expansions)
     steps = np.maximum(steps, -(-extents // np.where(streamed, _MOST_STREAMED, _MOST)))
     counts = np.where(texts > steps, -(-extents // steps), 1)
     return Chunks(sizes, steps, counts, texts + _FILE_COST, streamed)
 
 
-def chunks_of(catalog: Catalog, sizes: Array) -> Chunks:
+def chunks_of(catalog: Catalog, sizes: Array, largest: int | None = None) -> Chunks:
     """The chunks of the first inputs, of which `sizes` bytes are to be read."""
     some = slice(len(sizes))
-    return cut_chunks(sizes, catalog.expansions[some], catalog.accessed_by("stream")[some])
+    return cut_chunks(sizes, catalog.expansions[some], catalog.accessed_by("stream")[some], largest)
 
 
 class ChunkReader:

@@ -83,16 +83,18 @@ def to_column(values: Sequence[Any], key: str = "") -> Column:
     """Sort values into texts and faults. Null is an empty text."""
     parts, counts, faults, repaired = list[bytes](), [], {}, 0
     for at, value in enumerate(values):
-        texts = [value] if type(value) is str else value
+        if type(value) is Fault:
+            faults[at] = value
+            counts.append(0)
+            continue
+        texts = [value] if isinstance(value, str) else value
         before = len(parts)
-        if type(texts) is list and all(type(text) is str for text in texts):
+        if type(texts) is list and all(isinstance(text, str) for text in texts):
             try:
                 parts += [text.encode() for text in texts]
             except UnicodeEncodeError:
                 parts += [_SURROGATE.sub("\ufffd", text).encode() for text in texts]
                 repaired += 1
-        elif isinstance(value, Fault):
-            faults[at] = value
         elif value is not None:
             kind = TYPE_NAMES.get(type(value), f"a {type(value).__name__}")
             inner = " (a dot reaches inside an object)" if type(value) is dict else ""

@@ -3,8 +3,8 @@
 import json
 import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 _CONVERSATIONS = ("messages", "conversations")
 _NEVER_TEXT = re.compile(
@@ -21,6 +21,9 @@ class Reason:
     is_error: bool = False  # it stops the job, unless errors are to be skipped
     flag: str | None = None  # the option to blame, if every record is dropped for this reason
 
+    def __hash__(self) -> int:
+        return hash(self.label)
+
 
 EMPTY = Reason("empty")
 INVALID_JSON = Reason("invalid_json", is_error=True)
@@ -32,7 +35,7 @@ INVALID_ROW = Reason("invalid_row", is_error=True)
 READING_REASONS = (EMPTY, INVALID_JSON, INVALID_UTF8, MISSING_KEY, NOT_TEXT, TOO_LARGE, INVALID_ROW)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Fault:
     """What is wrong with a record."""
 
@@ -50,7 +53,26 @@ def too_large(limit: int) -> Fault:
     return Fault(TOO_LARGE, cause, "Raise --max-record-size")
 
 
-def missing_key(key: str, found: Sequence[str], texts: Sequence[str]) -> Fault:
+def not_utf8(error: UnicodeDecodeError) -> Fault:
+    """For the error from decoding one record."""
+    data, at = error.object, error.start
+    earlier_lines = data.count(b"\n", 0, at)
+    column = at - data.rfind(b"\n", 0, at)
+    line = f" of the record's line {earlier_lines + 1}" if earlier_lines else ""
+    return Fault(
+        INVALID_UTF8,
+        f"byte 0x{data[at]:02X} at column {column}{line} is not UTF-8",
+        "If the file is Windows-1252, convert it with `iconv -f cp1252 -t utf-8`",
+    )
+
+
+def unwrapping(field: str) -> str:
+    """The program for jq that gives the records in the list under `field`."""
+    return shlex.quote(f".{field}[]" if field.isidentifier() else f".[{json.dumps(field)}][]")
+
+
+@lru_cache(maxsize=256)  # a file may have the same fault on every line
+def missing_key(key: str, found: tuple[str, ...], texts: tuple[str, ...]) -> Fault:
     """`texts` are the keys among `found` that hold text, likeliest first."""
     shown = ", ".join(json.dumps(name[:60]) for name in found[:12])
     if len(found) > 12:

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import astuple
+from itertools import islice
 
 import numpy as np
 
@@ -25,13 +26,14 @@ from dist_prep.inputs.file_formats import (
 from dist_prep.inputs.files.names import ALL_FILES
 from dist_prep.inputs.files.walk import Finder
 from dist_prep.inputs.readers import Reading
-from dist_prep.inputs.readers.lookalikes import check_text
+from dist_prep.inputs.readers.lookalikes import check_text, refuse_tokens
 from dist_prep.inputs.readers.unpacking import look_inside
 from dist_prep.storage import store
-from dist_prep.storage.paths import full_urls
+from dist_prep.storage.paths import full_urls, hub_commits, hub_links
 from dist_prep.storage.readable import Readable
 
 log = logging.getLogger(__name__)
+_MOST_LINKS = 10_000  # each is about a kilobyte
 
 
 def list_inputs(
@@ -74,10 +76,22 @@ def list_inputs(
     catalog = on_root(comm, "list", find)
     catalog.left_out = left_out
     full_urls.update(comm.broadcast(full_urls))  # rank 0 may have read some from a list
+    hub_commits.update(comm.broadcast(hub_commits))
+    _pool_links(comm)
+    known = set(hub_links)
     survey(comm, catalog, how.text_unit)
+    _pool_links(comm, known)
     if check:
         refuse_faults(comm, catalog, len(catalog))
     return catalog
+
+
+def _pool_links(comm: Communicator, known: Container[str] = ()) -> None:
+    """Give every rank the links to the hub's files that any has asked for. Collective."""
+    if hub_commits:
+        new = {address: link for address, link in hub_links.items() if address not in known}
+        pooled = (each for links in comm.gather(new) for each in links.items())
+        hub_links.update(comm.broadcast(dict(islice(pooled, _MOST_LINKS))))
 
 
 def refuse_faults(comm: Communicator, catalog: Catalog, inputs: int) -> None:
@@ -111,6 +125,7 @@ def survey(comm: Communicator, catalog: Catalog, text_unit: str | None = None) -
 
 def _look(file: Readable, text_unit: str | None) -> tuple[Format, int]:
     """Its format, and the bytes of text that each of its own likely holds."""
+    refuse_tokens(file.path)
     head = file.read(0, HEAD_BYTES)
     if (packing := format_of(head)) in PACKINGS:
         head, expansion = look_inside(file, packing)

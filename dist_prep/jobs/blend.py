@@ -1,5 +1,6 @@
 """The blend job: how much of each dataset a weighted mix takes."""
 
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -7,8 +8,11 @@ from dataclasses import dataclass
 
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import other_tokenizer
+from dist_prep.formats.manifest import holdout_of, other_tokenizer
 
+log = logging.getLogger(__name__)
+_MOST_PATHS = 32_766
+_ENOUGH_TO_SPLIT = 1000  # sequences in a shard, for a split of a thousandth or more
 MANY_EPOCHS = 4  # past this, more repeats of a text add little
 
 
@@ -51,16 +55,47 @@ def plan_blend(sources: Sequence[str], tokens: int | None) -> list[Part]:
     ]
 
 
-def megatron_paths(parts: Sequence[Part]) -> list[tuple[float, str]]:
-    """Every shard, with its part of its source's weight."""
+Weighted = list[tuple[float, str]]  # each shard's part of its source's weight, and its prefix
+
+
+def _weighted(datasets: Sequence[tuple[float, Dataset]]) -> Weighted:
+    paths = [
+        (share * size.tokens / dataset.size.tokens, shard)
+        for share, dataset in datasets
+        for shard, size in dataset.shards.items()
+    ]
+    if len(paths) > _MOST_PATHS:
+        raise DistPrepError(
+            f"the sources have {len(paths):,} shards, and Megatron takes at most {_MOST_PATHS:,}. "
+            "Join them into larger ones with `dist-prep merge`."
+        )
+    if odd := next((path for _, path in paths if not path.isprintable()), None):
+        raise DistPrepError(f"{odd}: has a control character, which a flag cannot show. Rename it.")
+    return paths
+
+
+def megatron_flags(parts: Sequence[Part]) -> dict[str, Weighted]:
+    """Megatron's flags for the mix, with their values.
+
+    With --data-path, Megatron's --split cuts a validation set from every shard, and never returns
+    if a shard's comes out empty. The flags for single splits rule --split out.
+    """
     for part in parts:
         if part.dataset.masked:
             raise DistPrepError(
                 f"{part.dataset.prefix}: has a loss mask, which Megatron would ignore. Use "
                 "--format loader."
             )
-    return [
-        (part.share * size.tokens / part.dataset.size.tokens, shard)
-        for part in parts
-        for shard, size in part.dataset.shards.items()
-    ]
+    train = _weighted([(part.share, part.dataset) for part in parts])
+    holdouts = [(part.share, holdout_of(part.dataset.prefix)) for part in parts]
+    if valid := _weighted([(share, Dataset(prefix)) for share, prefix in holdouts if prefix]):
+        return {"--train-data-path": train, "--valid-data-path": valid}
+    smallest = min(size.sequences for part in parts for size in part.dataset.shards.values())
+    if smallest >= _ENOUGH_TO_SPLIT:
+        return {"--data-path": train}
+    log.info(
+        "a shard has only %d documents, too few for Megatron's --split, so leave that flag out. "
+        "For a validation set, encode with --holdout",
+        smallest,
+    )
+    return {"--train-data-path": train}

@@ -27,7 +27,8 @@ from dist_prep.formats.manifest import (
 )
 from dist_prep.formats.shard_files import MASK, files_for
 from dist_prep.formats.stored_options import Record
-from dist_prep.inputs.files.names import Choice, split_of
+from dist_prep.inputs.files.names import Choice
+from dist_prep.inputs.files.split_names import split_of
 from dist_prep.inputs.files.token_splits import TokenSplits
 from dist_prep.jobs.merge_repeats import refuse_repeats
 from dist_prep.jobs.paths import SHARD_BYTES, as_output

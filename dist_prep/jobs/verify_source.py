@@ -64,6 +64,8 @@ def verify_source(
     checked, count = 0, min(SAMPLE, manifest.documents)
     with Phase(comm, "source") as phase:
         options = replace(made_with, map=map, index_dir=index_dir, max_record_size=NO_LIMIT)
+        if options.where_files:  # the stored documents have passed, and the lists may be gone
+            options = replace(options, where=None)
         recipe = recorded_recipe(dataset, files, options)
         choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
         reading = replace(reading_for(options, recipe.steps), choice=choice)

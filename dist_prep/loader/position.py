@@ -61,7 +61,7 @@ class Position:
     def __init__(self, request: Request, place: tuple[int, int] | None) -> None:
         """`place` is the rank and the world size, if the user gave them."""
         self._request = request
-        self._place = place
+        self._place, self._place_is_given = place, place is not None
         self._shape = request.shape
         # Unless a packing is given, conversations stay whole.
         self._kept_whole = {
@@ -91,6 +91,18 @@ class Position:
                 name: dict.fromkeys(lanes, Cursor()) for name in self.stream.lane_sources
             }
         return self._place
+
+    def take_place(self, place: tuple[int, int]) -> None:
+        """Go by a trainer's data-parallel rank and size, unless the user has given their own."""
+        if self._place_is_given or place == self._place:
+            return
+        if self._place:
+            raise UsageError(
+                f"this loader has been used as rank {self._place[0]} of {self._place[1]}, but the "
+                f"trainer's data-parallel rank is {place[0]} of {place[1]}. Pass those to the "
+                "Loader as rank and world_size."
+            )
+        self._place = place
 
     def _packed(self, saved: Mapping[str, str]) -> dict[str, Opened]:
         """The sources, with conversations packed whole unless a `saved` fingerprint says not."""

@@ -17,10 +17,10 @@ import xxhash
 
 from dist_prep.errors import ConflictError, DistPrepError, conflict
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import Manifest, shard_suffix
+from dist_prep.formats.manifest import SKIPPED, Manifest, shard_suffix
 from dist_prep.inputs.readers.unpacking import InOrder, blocks_of
 from dist_prep.output.notes import read_checked, write_checked
-from dist_prep.output.records import SKIPPED, dataset_paths, manifests_of, sizes_of
+from dist_prep.output.records import dataset_paths, manifests_of, sizes_of
 from dist_prep.output.staging import stage_records
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store, writing
@@ -92,6 +92,8 @@ class CommitByManifest:
         """The first prefix is that of the main manifest."""
         self._work, self._main = work, prefixes[0]
         self._found = {prefix: writing.current(prefix + ".json") for prefix in prefixes}
+        unused = os.path.join(work.shared, signed(f"waiting-{work.token}"))
+        store.store_of(unused).check_commits(unused)
 
     def _write(self, prefix: str, manifest: Manifest) -> None:
         path, data = prefix + ".json", manifest.to_bytes()

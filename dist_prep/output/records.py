@@ -9,11 +9,10 @@ from contextlib import suppress
 
 from dist_prep.errors import DistPrepError
 from dist_prep.formats import jsonl_index, origins, receipt, shuffle_mark
-from dist_prep.formats.manifest import Manifest, is_manifest, read_manifest, read_run
+from dist_prep.formats.manifest import SKIPPED, Manifest, is_manifest, read_manifest, read_run
 from dist_prep.formats.shard_files import SHARD_FILES
 from dist_prep.storage import store
 
-SKIPPED = ".skipped.jsonl"
 Sizes = dict[str, int]  # by path
 
 
@@ -37,11 +36,7 @@ def still_there(written: Sizes) -> Sizes:
 
 def dataset_paths(prefix: str, manifest: Manifest) -> list[str]:
     """All the files that a manifest stands for, itself first, but for its list of skips."""
-    endings = [".json", ".run.json"]
-    if not manifest.shards[0].origins_checksum:
-        endings.append(".src")
-    endings += [shard.suffix + ending for shard in manifest.shards for ending in shard.endings]
-    return [prefix + ending for ending in endings]
+    return [prefix + ending for ending in manifest.endings()]
 
 
 def has_holdout(prefix: str) -> bool:
@@ -62,9 +57,7 @@ def _starts_with(path: str, start: bytes) -> bool:
 
 def _listed_files(prefix: str, manifest: Manifest) -> Sizes:
     """Without any file that is not as we wrote it: another may have taken its name since."""
-    found = sizes_of(dataset_paths(prefix, manifest))
-    if manifest.counts.skipped and not manifest.is_held_out:
-        found |= sizes_of([prefix + SKIPPED])
+    found = sizes_of(prefix + ending for ending in manifest.endings(with_skips=True))
     for shard in manifest.shards:
         for file in SHARD_FILES:
             path = file.path(prefix + shard.suffix)

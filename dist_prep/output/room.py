@@ -6,9 +6,9 @@ from functools import cache
 
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import Manifest, read_run, shard_suffix
+from dist_prep.formats.manifest import SKIPPED, Manifest, read_run, shard_suffix
 from dist_prep.formats.shard_files import ShardFile
-from dist_prep.output.records import SKIPPED, listed_by, manifests_of
+from dist_prep.output.records import listed_by, manifests_of
 from dist_prep.output.trainer_caches import refuse_stale_caches
 from dist_prep.output.work_folder import Workspace, already_there
 from dist_prep.storage.paths import real

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from json.encoder import encode_basestring_ascii as quoted
+from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +14,14 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import sums_before
 from dist_prep.cluster.shared import write_shared
 from dist_prep.errors import damaged
+from dist_prep.formats.manifest import SKIPPED
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
-from dist_prep.output.records import SKIPPED
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store
 from dist_prep.storage.files import Write, remove, write_stream
 
-
-class Skip(NamedTuple):
-    line: int
-    reason: str
-    cause: str
+Skip = tuple[int, str, str]  # a line, a reason and a cause; a plain tuple is quicker to make
+_IN_MEMORY = 1 << 20  # bytes of a rank's entries
 
 
 class Entries(NamedTuple):
@@ -35,12 +34,19 @@ class Entries(NamedTuple):
 NO_ENTRIES = Entries(np.zeros(0, np.int64), lambda _: ())
 
 
+@lru_cache(maxsize=1024)
+def _entry_end(reason: str, cause: str) -> str:
+    return f'"reason": {quoted(reason)}, "cause": {quoted(cause)}}}\n'
+
+
 def skip_lines(skips: Iterable[Skip], item: str, lines_before: int, key: str) -> bytes:
     """The same as `json.dumps` on each, which is too slow for a corpus with many duplicates."""
-    start, middle = f'{{"input": {quoted(item)}, "line": ', f', "key": {quoted(key)}, "reason": '
+    start, middle = f'{{"input": {quoted(item)}, "line": ', f', "key": {quoted(key)}, '
     return "".join(
-        f'{start}{lines_before + line}{middle}{quoted(reason)}, "cause": {quoted(cause)}}}\n'
-        for line, reason, cause in skips
+        [
+            f"{start}{lines_before + line}{middle}{_entry_end(reason, cause)}"
+            for line, reason, cause in skips
+        ]
     ).encode()
 
 
@@ -68,20 +74,20 @@ def stage_skip_list(
     comm, path = work.comm, work.staged(prefix + SKIPPED)
     base = on_root(comm, "merge", lambda: write_stream(path, earlier))
     sizes = np.zeros((len(mine.numbers), 1), np.int64)
-    with Phase(comm, "merge") as phase:
-        for at in range(len(sizes)):
-            sizes[at] = sum(map(len, mine.lines(at)))
-            phase.tick()
-    starts = base + sums_before(comm, mine.numbers, sizes)[:, 0]
+    with SpooledTemporaryFile(_IN_MEMORY, dir=work.stage) as spool:
+        with Phase(comm, "merge") as phase:
+            for at in range(len(sizes)):
+                sizes[at] = sum(map(spool.write, mine.lines(at)))
+                phase.tick()
+            spool.seek(0)
+        starts = base + sums_before(comm, mine.numbers, sizes)[:, 0]
 
-    def pieces() -> Iterator[Write]:
-        for at in np.flatnonzero(sizes).tolist():
-            offset = int(starts[at])
-            for text in mine.lines(at):
-                yield path, offset, text
-                offset += len(text)
+        def pieces() -> Iterator[Write]:
+            for start, size in zip(starts.tolist(), sizes[:, 0].tolist(), strict=True):
+                for done in range(0, size, _IN_MEMORY):
+                    yield path, start + done, spool.read(min(size - done, _IN_MEMORY))
 
-    if comm.reduce([sizes.sum()])[0]:
-        write_shared(phase, pieces(), serial=work.serial or work.remote)
-    elif not base:
+        if has_entries := comm.reduce([sizes.sum()])[0]:
+            write_shared(phase, pieces(), serial=work.serial or work.remote)
+    if not has_entries and not base:
         on_root(comm, "merge", lambda: remove(path))

@@ -1,12 +1,15 @@
 """`--where`: a few of Python's expressions, turned into functions of a record's fields."""
 
 import ast
+import datetime
 import operator
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any
 
 from dist_prep.errors import UsageError
+from dist_prep.recipe.comparing import Constants, Test, as_number, equal, ordered, within
+from dist_prep.recipe.line_sets import LineSet
 
 Value = Callable[[Sequence[Any]], Any]  # from the values of the fields
 _CONSTANTS = {"true": True, "false": False, "null": None}
@@ -21,47 +24,20 @@ _ARITHMETIC = {
 _METHODS = ("startswith", "endswith", "lower", "strip")
 
 
-def _number(value: Any) -> Any:
-    """CSV has only texts, so one that spells a number counts as that number."""
-    if type(value) is not str:
-        if value is None or isinstance(value, int | float):
-            return value
-        if type(value) is Decimal:  # a table's column, beside constants that are floats
-            return int(value) if value == value.to_integral_value() else float(value)
-        raise TypeError(f"{value!r:.40} is not a number")
-    try:
-        if value.removeprefix("-").isdecimal():
-            return int(value)
-        return float(value) if value.strip() else None
-    except ValueError:
-        raise TypeError(f"{value!r:.40} is not a number") from None
-
-
-def _equal(a: Any, b: Any) -> bool:
-    if type(a) is not type(b) and {type(a), type(b)} & {int, float}:
-        try:
-            return bool(_number(a) == _number(b))
-        except TypeError:
-            return False
-    return bool(a == b)
-
-
-def _within(a: Any, b: Any) -> bool:
-    if isinstance(b, list):
-        return any(_equal(a, each) for each in b)
-    return a is not None and b is not None and a in b
-
-
-def _comparison(op: ast.cmpop) -> Callable[[Any, Any], bool]:
+def _comparison(op: ast.cmpop) -> Test:
     if order := _ORDER.get(type(op)):
-
-        def ordered(a: Any, b: Any) -> bool:
-            a, b = (a, b) if type(a) is type(b) is str else (_number(a), _number(b))
-            return a is not None and b is not None and order(a, b)
-
-        return ordered
-    test = _within if isinstance(op, ast.In | ast.NotIn) else _equal
+        return ordered(order)
+    test = within if isinstance(op, ast.In | ast.NotIn) else equal
     return test if isinstance(op, ast.In | ast.Eq | ast.Is) else lambda a, b: not test(a, b)
+
+
+def _constant(node: ast.expr) -> Any:
+    """Raises ValueError unless the node is a plain constant."""
+    if isinstance(node, ast.Name) and node.id in _CONSTANTS:
+        return _CONSTANTS[node.id]
+    if not isinstance(value := ast.literal_eval(node), str | int | float | None):
+        raise ValueError(value)
+    return value
 
 
 class Expression:
@@ -69,6 +45,7 @@ class Expression:
 
     def __init__(self, expression: str) -> None:
         self.fields: list[str] = []
+        self.files: list[LineSet] = []  # those that lines() names
         try:
             self.evaluate = self._compile(ast.parse(expression.strip(), mode="eval").body)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -88,6 +65,10 @@ class Expression:
                 return name
             case ast.Attribute(inner, name) | ast.Subscript(inner, ast.Constant(str(name))):
                 return (path := self._path(inner)) and f"{path}.{name}"
+            case ast.Subscript(inner, ast.Constant(int(place))):
+                return (path := self._path(inner)) and f"{path}[{place}]"
+            case ast.Subscript(inner, ast.UnaryOp(ast.USub(), ast.Constant(int(place)))):
+                return (path := self._path(inner)) and f"{path}[-{place}]"
         return None
 
     def _compile(self, node: ast.expr) -> Value:
@@ -113,7 +94,9 @@ class Expression:
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
                 return self._arithmetic(_ARITHMETIC[type(sign)], left, right)
             case ast.Compare(left, [comparison], [right]):
-                a, b, test = self._compile(left), self._compile(right), _comparison(comparison)
+                is_lookup = isinstance(comparison, ast.In | ast.NotIn)
+                a, b = self._compile(left), (self._holder if is_lookup else self._compile)(right)
+                test = _comparison(comparison)
                 return lambda row: test(a(row), b(row))
             case ast.Compare(left, ops, rights):
                 links = zip([left, *rights], ops, rights, strict=False)
@@ -127,17 +110,30 @@ class Expression:
                 return self._method(getattr(str, name), inner, items)
         raise UsageError(
             f"--where cannot do {ast.unparse(node)!r:.80}. It has fields, constants, lists, "
-            f"comparisons, in, and, or, not, + - * / %, len() and .{'(), .'.join(_METHODS)}(). "
-            "For more, use --map."
+            f"comparisons, in, and, or, not, + - * / %, len() and .{'(), .'.join(_METHODS)}(); "
+            'and after `in`, lines("file"). For more, use --map.'
         )
 
-    def _logic(self, decisive: bool, items: list[ast.expr]) -> Value:
-        """As in Python, it gives an operand, so that `(score or 0) > 3` compares the score."""
+    def _holder(self, node: ast.expr) -> Value:
+        """What follows `in`. Constants and a file's lines become sets."""
+        match node:
+            case ast.Call(ast.Name("lines"), [ast.Constant(str(path))], []):
+                self.files.append(lines := LineSet(path))
+                return lambda row: lines
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                with suppress(ValueError, TypeError):
+                    constants = Constants(list(map(_constant, items)))
+                    return lambda row: constants
+        return self._compile(node)
+
+    def _logic(self, is_or: bool, items: list[ast.expr]) -> Value:
+        """As in Python, the result is one of the sides: `(score or 0) > 3` compares the score."""
         parts = list(map(self._compile, items))
 
         def value(row: Sequence[Any]) -> Any:
             for part in parts:
-                if bool(found := part(row)) is decisive:
+                found = part(row)
+                if bool(found) == is_or:  # `or` stops at a true side, and `and` at a false one
                     break
             return found
 
@@ -147,7 +143,7 @@ class Expression:
         first, second = self._compile(left), self._compile(right)
 
         def value(row: Sequence[Any]) -> Any:
-            a, b = _number(first(row)), _number(second(row))
+            a, b = as_number(first(row)), as_number(second(row))
             undefined = (
                 a is None or b is None or (not b and function in (operator.truediv, operator.mod))
             )
@@ -160,6 +156,9 @@ class Expression:
 
         def value(row: Sequence[Any]) -> Any:
             given = (tuple(v) if type(v := each(row)) is list else v for each in arguments)
-            return None if (found := text(row)) is None else method(found, *given)
+            found = text(row)
+            if isinstance(found, datetime.date):
+                found = found.isoformat()
+            return None if found is None else method(found, *given)
 
         return value

@@ -3,8 +3,10 @@
 `encode`, `verify --source` and the loader's raw text all use this, so they cannot disagree.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -46,11 +48,15 @@ class Fates:
 
     def drop(self, drops: Drops, places: Array | None = None) -> None:
         """`places` are those of the records that the step saw, if it did not see all."""
-        for at, fault in drops.faults.items():
-            place = at if places is None else int(places[at])
-            if self.kept[place]:
-                self.kept[place], self.faults[place] = False, fault
-                self._count(fault.reason, 1)
+        if drops.faults:
+            seen = np.fromiter(drops.faults, np.int64, len(drops.faults))
+            bad = seen if places is None else places[seen]
+            faults = zip(bad.tolist(), drops.faults.values(), strict=True)
+            new = dict(compress(faults, self.kept[bad].tolist()))
+            self.kept[bad] = False
+            self.faults |= new
+            for reason, count in Counter([fault.reason for fault in new.values()]).items():
+                self._count(reason, count)
         for reason, chosen in drops.chosen.items():
             some = np.flatnonzero(chosen) if places is None else places[chosen]
             self._count(reason, int(self.kept[some].sum()))

@@ -96,8 +96,8 @@ def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -
     """
     assert dataset.manifest and dataset.manifest.tokenizer
     facts, steps = dataset.manifest.tokenizer, make_steps(options)
-    given = next((step.identity().get("map_hash") for step in steps if step.identity()), None)
-    if given != options.map_hash:
+    given = next(filter(None, (step.identity().get("map_hash") for step in steps)), None)
+    if given not in (options.map_hash, *read_run(dataset.prefix).get("later_maps", ())):
         how = f"the function {options.map_hash}" if options.map_hash else "no --map"
         but = ", which this is not" if given else ""
         raise UsageError(

@@ -59,5 +59,12 @@ class Store(ABC):
     def commit(self, path: str, data: bytes, expected: bytes | None, staged: str) -> None:
         """Replace `path` if it holds `expected` (None: no file), or raise ConflictError."""
 
+    def check_commits(self, unused: str) -> None:  # noqa: B027
+        """Refuse now if `commit` could not keep its promise. `unused` is a path to try it on."""
+
+    def may_change(self, path: str) -> bool:
+        """Whether a file can change while a job reads it."""
+        return True
+
     def abandon_uploads(self, sizes: Mapping[str, int]) -> None:  # noqa: B027
         """Free what the server keeps of any unfinished uploads of these files."""

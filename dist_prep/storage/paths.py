@@ -12,6 +12,9 @@ SCHEMES = ("s3", "gs", "az", "https", "http", "hf")
 _URL = re.compile(r"([a-z][a-z0-9+]*)://")
 # By the URL that is shown and stored: the one with its password or signed query.
 full_urls: dict[str, str] = {}
+# What the hub has answered. Ranks pass it on to each other, since the hub limits requests.
+hub_commits: dict[str, str] = {}  # by a dataset's name and revision
+hub_links: dict[str, str] = {}  # by a file's address on the hub: where its bytes are
 
 
 def is_url(path: str) -> bool:

@@ -3,16 +3,19 @@
 import errno
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 
+from dist_prep.errors import AccessRefused
 from dist_prep.storage import forks
 from dist_prep.storage.base import Store, listings
-from dist_prep.storage.bucket import PART_BYTES
+from dist_prep.storage.bucket import PART_BYTES, warn_of_hidden
 from dist_prep.storage.files import remove
 from dist_prep.storage.readable import Readable
-from dist_prep.storage.remote_files import ReadAhead, RemoteFile
+from dist_prep.storage.remote_files import BLOCK, ReadAhead, RemoteFile
 from dist_prep.storage.requests import FOLDER
 from dist_prep.storage.servers import ask, change
 from dist_prep.storage.status import Status
@@ -38,21 +41,48 @@ class Remote(Store):
                 kept[url] = {}
         return kept[url]
 
+    def _head(self, url: str) -> Status | None:
+        if url.count("/") <= 2:  # a bare bucket
+            return None
+        try:
+            return ask(url, lambda server, key: server.head(key))
+        except FileNotFoundError:
+            return None
+        except AccessRefused:  # credentials for the prefix `in/` do not cover the name `in`
+            if not forks.obstore_is_stale and self._has_entries(url):
+                return FOLDER
+            raise
+
+    def _has_entries(self, url: str) -> bool:
+        with suppress(AccessRefused):
+            return bool(self._listing(url))
+        return False
+
     def _find(self, url: str) -> Status | None:
         folder, name = os.path.split(url)
         if listings and folder in listings[-1] and not url.startswith("http"):
             return listings[-1][folder].get(name)
-        if url.count("/") > 2:  # and not a bare bucket
-            with suppress(FileNotFoundError):
-                return ask(url, lambda server, key: server.head(key))
+        found = self._head(url)
         if forks.obstore_is_stale and not listings:
-            return None  # a forked worker cannot list, and it looks only for a dataset's files
-        return FOLDER if self._listing(url) else None
+            return found  # a forked worker cannot list, and it looks only for a dataset's files
+        if not found:
+            return FOLDER if self._listing(url) else None
+        # In a bucket, an object and a prefix may have one name. Most names do not invite a look.
+        may_be_a_prefix = not found.size or not re.search(r"\.[A-Za-z]\w*$", name)
+        if found.kind == "file" and may_be_a_prefix and self._has_entries(url):
+            warn_of_hidden(url, found)
+            return FOLDER
+        return found
 
     def stat(self, path: str) -> Status:
+        if path.endswith("/") and self._has_entries(path):
+            return FOLDER
         if found := self._find(path.rstrip("/")):
             return found
         raise FileNotFoundError(errno.ENOENT, "No such object", path)
+
+    def may_change(self, path: str) -> bool:
+        return not path.startswith("hf://")  # a job reads one commit
 
     def size_at(self, path: str) -> int | None:
         found = self._find(path)
@@ -97,11 +127,18 @@ class Remote(Store):
         change(path, lambda bucket, key: bucket.put(key, data))
 
     def place(self, staged: str, path: str) -> None:
-        change(path, lambda bucket, key: bucket.upload(key, staged))
+        size = os.path.getsize(staged)
+        change(path, lambda bucket, key: bucket.upload(key, Path(staged), size))
         remove(staged)
 
     def duplicate(self, source: str, path: str, staged: str) -> None:
-        change(path, lambda bucket, key: bucket.copy(_key(source), key))
+        """By way of this process: S3's own copy stops at 5 GB, and Azure's may finish later."""
+        file = self.open(source, None, ahead=True)
+
+        def blocks() -> Iterator[bytes]:
+            return (file.read(at, BLOCK) for at in range(0, file.size, BLOCK))
+
+        change(path, lambda bucket, key: bucket.upload(key, blocks(), file.size))
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -109,6 +146,9 @@ class Remote(Store):
 
     def commit(self, path: str, data: bytes, expected: bytes | None, staged: str) -> None:
         change(path, lambda bucket, key: bucket.replace(key, data, expected))
+
+    def check_commits(self, unused: str) -> None:
+        change(unused, lambda bucket, key: bucket.check_conditions(key))
 
     def abandon_uploads(self, sizes: Mapping[str, int]) -> None:
         if in_parts := [path for path, size in sizes.items() if size > PART_BYTES]:

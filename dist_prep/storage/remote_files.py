@@ -71,10 +71,10 @@ class RemoteFile(Readable):
             try:
                 data, status = server.get(key, start, stop)
             except Exception as error:
-                if not re.search(r"\b416 [A-Z]", str(error)):  # past its end: it may have shrunk
+                if not re.search(r"\b416:? [A-Z]", str(error)):  # past its end: it may have shrunk
                     raise
                 data, status = b"", server.head(key)
-            if status != self._status:
+            if status not in (None, self._status):
                 raise changed_meanwhile(self.path)
             if len(data) != stop - start:
                 raise EOFError("the answer was cut short")

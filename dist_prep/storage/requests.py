@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import logging
 import os
 import random
 import re
@@ -10,23 +11,33 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
 
-from dist_prep.errors import DistPrepError, conflict
+from dist_prep.errors import AccessRefused, DistPrepError, conflict
 from dist_prep.storage.paths import full_urls
 from dist_prep.storage.status import TAGGED, Status
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 TRIES = 9  # with about 13 s of waiting between them
 FOLDER = Status("folder", 0, 0, None)
 _CREDENTIALS = {
-    "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION (or, for a public bucket, "
+    "s3": "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or, for a public bucket, "
     "AWS_SKIP_SIGNATURE=true)",
     "gs": "GOOGLE_APPLICATION_CREDENTIALS",
     "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
     "hf": "HF_TOKEN, or run `hf auth login`",
 }
-_REFUSED = re.compile(r"\b40[13] (Forbidden|Unauthorized|Client)|Denied|Unauthenticated|GatedRepo")
+_REFUSED = re.compile(
+    r"\b40[13]:? (Forbidden|Unauthorized|Client)|Denied|Unauthenticated|GatedRepo"
+)
 _NO_CREDENTIALS = re.compile(r"latest/api/token|computeMetadata|metadata/identity|must be specif")
-_LASTING = re.compile(r"\b(30\d|40[05]|41[0-6]) [A-Z]|[Rr]edirect|builder error|not supported")
+# These pass, although their status or the server that gave them suggests otherwise.
+_PASSING = re.compile(
+    r"RequestTimeout|ConditionalRequestConflict|OperationAborted|\b(429|50[0234]):? [A-Z]"
+)
+_LONGEST_WAIT = 600  # seconds, if a server names a time
+_LASTING = re.compile(
+    r"\b(30\d|40[05]|41[0-6]|501):? [A-Z]|[Rr]edirect|builder error|not supported"
+)
 
 
 def status_of_version(size: int, version: object) -> Status:
@@ -34,23 +45,34 @@ def status_of_version(size: int, version: object) -> Status:
     return Status("file", size, TAGGED | int.from_bytes(tag.digest()), None)
 
 
+def no_credentials(url: str) -> DistPrepError:
+    return DistPrepError(f"{url}: no credentials were found. {_advice(url)}")
+
+
+def _advice(url: str) -> str:
+    scheme = url.partition(":")[0]
+    return f"Set {_CREDENTIALS[scheme]}." if scheme in _CREDENTIALS else "Has its link expired?"
+
+
 def _fault(url: str, error: Exception, last: bool) -> Exception | None:
     """What to raise, or None to try again."""
-    scheme, text = url.partition(":")[0], f"{type(error).__name__} {error}"
+    text = f"{type(error).__name__} {error}"
     if url.count("/") > 2:  # a name such as redirects.jsonl says nothing about the fault
         text = text.replace("/" + url.split("/", 3)[3], "/")
     if re.search("NoSuchBucket|ContainerNotFound|bucket does not exist", text):
         return DistPrepError(f"{url}: there is no such bucket. Check its name and the endpoint.")
     if isinstance(error, FileNotFoundError) or re.match(r"\w*NotFoundError", text):
         return FileNotFoundError(errno.ENOENT, "No such object", url)
-    if re.match("PreconditionError|AlreadyExistsError", text):
-        return conflict(url)
-    advice = f"Set {_CREDENTIALS[scheme]}." if scheme in _CREDENTIALS else "Has its link expired?"
-    if _NO_CREDENTIALS.search(text):
-        return DistPrepError(f"{url}: no credentials were found. {advice}")
-    if _REFUSED.search(text):
-        return DistPrepError(f"{url}: the server refuses access with these credentials. {advice}")
-    if not last and not _LASTING.search(text):
+    if not _PASSING.search(text):
+        if re.match("PreconditionError|AlreadyExistsError", text):
+            return conflict(url)
+        if _NO_CREDENTIALS.search(text):
+            return no_credentials(url)
+        if _REFUSED.search(text):
+            return AccessRefused(
+                f"{url}: the server refuses access with these credentials. {_advice(url)}"
+            )
+    if not last and (_PASSING.search(text) or not _LASTING.search(text)):
         return None
     cause = re.sub(r"\S+://\S+", "it", str(error).partition("\n")[0]).partition("<")[0][:300]
     if url in full_urls:  # the server's own words may repeat the request
@@ -63,6 +85,14 @@ def _fault(url: str, error: Exception, last: bool) -> Exception | None:
     )
 
 
+def _asked_to_wait(error: Exception) -> int:
+    """The seconds until a rate limit resets, if the server's answer gives them."""
+    headers = getattr(getattr(error, "response", error), "headers", None) or {}
+    used_up = re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("ratelimit") or "")
+    seconds = used_up[1] if used_up else headers.get("retry-after") or ""
+    return min(int(seconds), _LONGEST_WAIT) if seconds.isdecimal() else 0
+
+
 def retried(url: str, request: Callable[[], T]) -> T:
     tried = 0
     while True:
@@ -73,7 +103,9 @@ def retried(url: str, request: Callable[[], T]) -> T:
         except Exception as error:  # each library has errors of its own
             if fault := _fault(url, error, (tried := tried + 1) == TRIES):
                 raise fault from None
-        time.sleep(0.025 * 2**tried * random.uniform(0.5, 1.5))
+            if told := _asked_to_wait(error):
+                log.info("%s: waiting %d s, as the server asks", url, told)
+        time.sleep(told + 0.025 * 2**tried * random.uniform(0.5, 1.5))
 
 
 def timeout() -> float:
@@ -96,8 +128,8 @@ class Server(ABC):
         """A folder's entries, by their names."""
 
     @abstractmethod
-    def get(self, key: str, start: int, stop: int) -> tuple[bytes, Status]:
-        """A range of a file's bytes, and the state of the file that they came from."""
+    def get(self, key: str, start: int, stop: int) -> tuple[bytes, Status | None]:
+        """A range of a file's bytes, and the state of that file, unless it cannot change."""
 
     def why_read_only(self) -> DistPrepError:
         return DistPrepError("only a bucket or a disk can be written to. Choose another -o.")

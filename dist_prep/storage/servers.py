@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeVar
@@ -34,6 +35,8 @@ def _split(url: str) -> tuple[str, str]:
     in_root = 3 if scheme == "hf" else 1  # datasets/OWNER/NAME, or BUCKET
     if scheme == "hf" and (len(parts) < in_root or parts[0] != "datasets"):
         raise FileNotFoundError(errno.ENOENT, "Not of the form hf://datasets/OWNER/NAME", url)
+    if scheme == "hf" and re.match(r"[^/]*@refs/(convert|pr)/.", "/".join(parts[2:])):
+        in_root += 2  # these revisions have slashes in their names
     return f"{scheme}://{'/'.join(parts[:in_root])}", "/".join(parts[in_root:])
 
 

@@ -36,6 +36,10 @@ def is_far(path: str) -> bool:
     return store_of(path).is_far
 
 
+def may_change(path: str) -> bool:
+    return store_of(path).may_change(path)
+
+
 @contextmanager
 def listed_once() -> Iterator[None]:
     """Meanwhile a remote folder is listed only once, and its listing answers for its files."""

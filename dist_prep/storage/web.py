@@ -7,8 +7,8 @@ from datetime import timedelta
 from email.utils import parsedate_to_datetime
 from functools import cache
 from urllib.error import HTTPError
-from urllib.parse import unquote, urlsplit
-from urllib.request import HTTPSHandler, OpenerDirector, Request, build_opener
+from urllib.parse import unquote, urljoin, urlsplit
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
 from dist_prep.errors import DistPrepError, require
 from dist_prep.storage.bucket import NO_RETRIES, Bucket, get_range
@@ -52,8 +52,53 @@ class Web(Server):
 
 
 @cache
-def _opener() -> OpenerDirector:
-    return build_opener(HTTPSHandler(context=ssl.create_default_context()))
+def _opener(redirects: type[HTTPRedirectHandler] = HTTPRedirectHandler) -> OpenerDirector:
+    return build_opener(HTTPSHandler(context=ssl.create_default_context()), redirects)
+
+
+class _Unfollowed(HTTPRedirectHandler):
+    def redirect_request(self, *_: object) -> None:
+        return None
+
+
+def redirect_of(link: str, headers: dict[str, str]) -> str | None:
+    """Where a server sends those who ask for `link`; or None if it has the file itself."""
+    request = Request(link, headers=headers, method="HEAD")
+    try:
+        _opener(_Unfollowed).open(request, timeout=timeout()).close()
+    except HTTPError as answer:
+        answer.close()
+        if answer.code == 404:
+            raise FileNotFoundError(link) from None
+        if answer.code >= 400:
+            raise
+        return urljoin(link, answer.headers["location"])
+    return None
+
+
+def plain_request(
+    method: str, link: str, private: dict[str, str], part: range | None = None
+) -> tuple[bytes, Status]:
+    """Without obstore. The `private` headers do not follow a redirect."""
+    headers = {"range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
+    request = Request(link, headers=headers, method=method)
+    for name, value in private.items():
+        request.add_unredirected_header(name, value)
+    try:
+        with _opener().open(request, timeout=timeout()) as answer:
+            found = answer.headers
+            is_all_of_it = part and not part.start and found["content-length"] == str(part.stop)
+            if part and answer.status != 206 and not is_all_of_it:
+                raise OSError("range requests are not supported")
+            data = answer.read()
+    except HTTPError as error:
+        error.close()
+        if error.code == 404:
+            raise FileNotFoundError(link) from None
+        raise
+    size = (found["content-range"] or found["content-length"]).rpartition("/")[2]
+    modified = found["last-modified"] or "Thu, 01 Jan 1970 00:00:00 GMT"  # as obstore has it
+    return data, status_of_version(int(size), found["etag"] or parsedate_to_datetime(modified))
 
 
 class AfterFork(Server):
@@ -79,29 +124,15 @@ class AfterFork(Server):
             raise self.why_read_only()
         return {}
 
-    def _request(self, method: str, key: str, **headers: str) -> tuple[bytes, Status]:
+    def _request(self, method: str, key: str, part: range | None = None) -> tuple[bytes, Status]:
         link, private = _link(self._root)
         if self._signer:
             sign = require("obstore", "cloud", f"{self._root}: using a URL").sign
             link = sign(self._signer, method, key, timedelta(hours=1))
-        request = Request(link, headers=headers, method=method)
-        for name, value in private.items():
-            request.add_unredirected_header(name, value)
-        try:
-            with _opener().open(request, timeout=timeout()) as answer:
-                if headers and answer.status != 206:
-                    raise OSError("range requests are not supported")
-                data, found = answer.read(), answer.headers
-        except HTTPError as error:
-            error.close()
-            kind = FileNotFoundError if error.code == 404 else OSError
-            raise kind(f"{error.code} {error.reason}") from None
-        size = (found["content-range"] or found["content-length"]).rpartition("/")[2]
-        modified = found["last-modified"] or "Thu, 01 Jan 1970 00:00:00 GMT"  # as obstore has it
-        return data, status_of_version(int(size), found["etag"] or parsedate_to_datetime(modified))
+        return plain_request(method, link, private, part)
 
     def head(self, key: str) -> Status:
         return (self._request("HEAD", key) if self._signer else self.get(key, 0, 1))[1]
 
     def get(self, key: str, start: int, stop: int) -> tuple[bytes, Status]:
-        return self._request("GET", key, range=f"bytes={start}-{stop - 1}")
+        return self._request("GET", key, range(start, stop))

@@ -28,7 +28,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 KillWait=5
-NodeName={host} NodeAddr=127.0.0.1 CPUs=16
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=32000
 PartitionName=all Nodes=ALL Default=YES
 """
 

@@ -173,6 +173,50 @@ def test_the_script_uses_the_whole_allocation(job, slurm, tmp_path, out):
     assert stored(out) == job[1] and "16 ranks" in (tmp_path / "log").read_text()
 
 
+def test_srun_as_the_launcher_uses_the_whole_allocation(job, slurm, tmp_path, out):
+    submit = "sbatch", "--wait", "--nodes", 1, "--exclusive", "-o", tmp_path / "log"
+    launcher = "DIST_PREP_LAUNCHER=srun --mpi=pmi2"
+    sh(*slurm, launcher, *submit, ROOT / "slurm" / "encode.sbatch", *job[0])
+    assert stored(out) == job[1] and "16 ranks" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(("flags", "asked"), [([], "CPU=1500M"), (["--mem-per-cpu=1G"], "CPU=1G")])
+def test_a_script_asks_for_memory_unless_the_user_does(slurm, flags, asked):
+    script = ROOT / "slurm" / "shuffle.sbatch"
+    number = sh(*slurm, "sbatch", "--parsable", "--hold", *flags, script).stdout.strip()
+    state = sh(*slurm, "scontrol", "show", "job", number).stdout
+    sh(*slurm, "scancel", number)
+    assert f"MinMemory{asked}" in state
+
+
+def test_an_arrays_task_requeues_only_itself(slurm, tmp_path):
+    (stub := tmp_path / "launch").write_text(
+        f"#!/bin/sh\ntouch {tmp_path}/$SLURM_JOB_ID\nexec sleep 60\n"
+    )
+    stub.chmod(0o755)
+    submit = "sbatch", "--parsable", "--array=0-1", "-n", 1, "-o", tmp_path / "log"
+    script = ROOT / "slurm" / "index.sbatch"
+    array = sh(*slurm, f"DIST_PREP_LAUNCHER={stub}", *submit, script).stdout.strip()
+    until(lambda: len(list(tmp_path.glob("[0-9]*"))) == 2)
+
+    def state(task):
+        return sh(*slurm, "scontrol", "show", "job", f"{array}_{task}").stdout
+
+    assert state(1).startswith(f"JobId={array} ")  # the last task has the array's own id
+    sh(*slurm, "scancel", "--batch", "--signal=USR1", f"{array}_1")
+    until(lambda: "Restarts=1" in state(1), 30)
+    other = state(0)
+    sh(*slurm, "scancel", array)
+    assert "Restarts=0" in other and "JobState=RUNNING" in other
+
+
+def test_the_chain_of_three_jobs(job, slurm, tmp_path, out):
+    source = job[0][0]
+    sh(*slurm, ROOT / "slurm" / "chain.sh", source, out, MISTRAL, "-n", 2, "-o", tmp_path / "log")
+    until(lambda: Path(f"{out}.idx").exists() and not Path(f"{out}.work").exists())
+    assert stored(out, [".bin"])[".bin"] == job[1][".bin"]
+
+
 def test_check_on_three_hosts(hosts, tmp_path):
     shared = sh(*hosts, "dist-prep", "check", tmp_path).stdout
     assert (

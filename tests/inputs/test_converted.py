@@ -171,7 +171,6 @@ TAR = as_tar({"a.jsonl": jsonl(["a"]), "b.jsonl": jsonl(["b"])})
             "a.json:2: a string is not closed",
         ),
         ("a.csv", b'id,text\n1,a\n2,"b\n3,c\n', "a.csv:3: not valid CSV"),
-        ("a.csv", b"id,text\r1,a\r", "CR alone"),
         ("a.wet", as_wet("ab")[:-5], "cut short"),
         ("a.warc", as_wet("a").replace(b"conversion", b"response"), "raw crawl"),
         ("a.tar", TAR[:1024], "cut short"),

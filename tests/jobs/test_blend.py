@@ -6,14 +6,17 @@ import numpy as np
 import pytest
 
 from dist_prep import encode
+from dist_prep.jobs import blend as blend_job
 from dist_prep.loader import Loader
 from tests.helpers import (
     MISTRAL,
     T5,
     faulty,
     manifest,
+    numbered,
     one_error,
     real_texts,
+    refusal,
     sh,
     tool,
     write_jsonl,
@@ -57,8 +60,8 @@ def test_the_loader_takes_what_is_printed(made):
     assert next(iter(eval(blend(made, "--format", "loader").stdout, {"Loader": build})))
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_megatron_blends_with_the_asked_shares(made):
+def built_by_megatron(printed, sizes, split=None):
+    """(its datasets, the prefixes of the first flag)."""
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,
     )
@@ -66,13 +69,15 @@ def test_megatron_blends_with_the_asked_shares(made):
     from megatron.core.datasets.utils import get_blend_from_list
     from megatron.core.tokenizers import MegatronTokenizer
 
-    flag, *words = shlex.split(blend(made, "--format", "megatron").stdout)
-    assert flag == "--data-path" and len(words) > 4
+    flags = {name: words for name, *words in map(shlex.split, printed.split("--")[1:])}
+    blends = {name: get_blend_from_list(words) for name, words in flags.items()}
+    by_split = [blends.get(f"{each}-data-path") for each in ("train", "valid", "test")]
     config = GPTDatasetConfig(
         random_seed=0,
         sequence_length=64,
-        blend=get_blend_from_list(words),
-        split="1,0,0",
+        blend=blends.get("data-path"),
+        blend_per_split=by_split if any(by_split) else None,
+        split=split,
         tokenizer=MegatronTokenizer.from_pretrained(
             str(MISTRAL), metadata_path={"library": "sentencepiece"}
         ),
@@ -80,8 +85,49 @@ def test_megatron_blends_with_the_asked_shares(made):
         reset_attention_mask=False,
         eod_mask_loss=False,
     )
-    train = BlendedMegatronDatasetBuilder(GPTDataset, [2000, 0, 0], lambda: True, config).build()[0]
-    is_code = [words[1::2][train[n]["dataset_id"]] == f"{made}/code" for n in range(2000)]
+    built = BlendedMegatronDatasetBuilder(GPTDataset, sizes, lambda: True, config).build()
+    return built, next(iter(blends.values()))[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_megatron_opens_what_is_printed_however_small_a_shard_is(here):
+    for name, count in {"large": 3260, "small": 40, "tiny": 30}.items():
+        source = write_jsonl(here / "in" / f"{name}.jsonl", numbered(count))
+        encode(source, name, tokenizer=MISTRAL)
+        encode(source, f"cut-{name}", tokenizer=MISTRAL, holdout=0.01)
+
+    def printed(*prefixes):
+        sources = (f"{each}={each}:1" for each in prefixes)
+        return tool("blend", *sources, "--format", "megatron", cwd=".").stdout
+
+    (_, valid, _), _ = built_by_megatron(printed("large"), [50, 5, 0], "99,1,0")
+    assert len(valid) >= 5
+    (train, valid, _), _ = built_by_megatron(flags := printed("large", "small", "tiny"), [50, 5, 0])
+    assert len(train) >= 50 and valid is None
+    with pytest.raises(AssertionError, match="incompatible"):  # and not an endless loop
+        built_by_megatron(flags, [50, 5, 0], "99,1,0")
+    flags = printed("cut-large", "cut-small", "cut-tiny")
+    (train, valid, _), _ = built_by_megatron(flags, [50, 5, 0])
+    assert len(train) >= 50 and len(valid) >= 5 and "cut-large_valid" in flags
+
+
+def test_what_megatron_or_a_terminal_cannot_take_is_not_printed(made, corpus, here, monkeypatch):
+    encode(corpus, odd := "a\x1b[2J\x9b", tokenizer=MISTRAL)
+    refused = tool("blend", f"a={odd}:1", "--format", "megatron", cwd=".", code=1)
+    one_error(refused, "control character")
+    shown = tool("blend", f"a={odd}:1", "--format", "loader", cwd=".").stdout
+    assert (shown + refused.stderr).replace("\n", "").isprintable()
+    monkeypatch.setattr(blend_job, "_MOST_PATHS", 2)
+    with refusal("Megatron takes at most 2", "merge"):
+        blend_job.megatron_flags(blend_job.plan_blend([f"web={made}/web:1"], None))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_megatron_blends_with_the_asked_shares(made):
+    printed = blend(made, "--format", "megatron").stdout
+    (train, _, _), prefixes = built_by_megatron(printed, [2000, 0, 0])
+    assert len(prefixes) > 2
+    is_code = [prefixes[train[n]["dataset_id"]] == f"{made}/code" for n in range(2000)]
     assert np.mean(is_code) == pytest.approx(0.3, abs=0.002)
 
 

@@ -255,8 +255,34 @@ def resume_raw_text(folder):
     assert torch.equal(next(iter(resumed))["input_ids"], next(unbroken)["input_ids"])
 
 
+def one_tensor_parallel_group(folder):
+    """Both ranks hold parts of one model, so both must get every row."""
+    from lightning.pytorch.strategies import ModelParallelStrategy
+    from torch.distributed.device_mesh import init_device_mesh
+
+    def loader():
+        return Loader(f"{folder}/a", seq_len=8, batch_size=2)
+
+    accelerator = Accelerator(cpu=True)
+    for shape, wanted in (
+        ((1, 2), [0, 1]),
+        ((2, 1), [accelerator.process_index + n for n in (0, 2)]),
+    ):
+        mesh = init_device_mesh("cpu", shape, mesh_dim_names=("dp_shard", "tp"))
+        accelerator.state.device_mesh = mesh
+        assert next(iter(prepare(accelerator, loader())))["sample_ids"].tolist() == wanted
+    accelerator.state.device_mesh = None
+    strategy, data = ModelParallelStrategy(), LoaderModule(loader())
+    names = "data_parallel", "tensor_parallel"
+    strategy._device_mesh = init_device_mesh("cpu", (1, 2), mesh_dim_names=names)
+    data.trainer = lightning.Trainer(accelerator="cpu", devices=1, strategy=strategy, logger=False)
+    data.setup("fit")
+    assert next(iter(data.train_dataloader()))["sample_ids"].tolist() == [0, 1]
+
+
 def on_two(folder):
     dealt_again(folder)
+    one_tensor_parallel_group(folder)
     save_raw_text(folder)
     start_a_pass_on_two(folder)
     finish_the_pass(folder, 2, "one")

@@ -1,9 +1,13 @@
 """The values that `--where` computes."""
 
+from datetime import date
 from decimal import Decimal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from dist_prep.inputs.fields import Flag
 from dist_prep.recipe.expressions import Expression
 
 
@@ -25,3 +29,13 @@ from dist_prep.recipe.expressions import Expression
 )
 def test_values(expression, value, passes):
     assert bool(Expression(expression).evaluate([value])) is passes
+
+
+CONSTANTS = st.sampled_from([0, 1, 2.5, -3, "1", "2.5", "a", "", "2024-01-01", True, False, None])
+VALUES = CONSTANTS | st.sampled_from([Decimal("2.5"), date(2024, 1, 1), [1], Flag("false"), " 1"])
+
+
+@given(VALUES, st.lists(CONSTANTS, max_size=4))
+def test_a_set_of_constants_is_the_same_as_comparing_with_each(value, constants):
+    one_by_one = any(Expression(f"x == {each!r}").evaluate([value]) for each in constants)
+    assert Expression(f"x in {constants!r}").evaluate([value]) == one_by_one

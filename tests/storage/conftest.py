@@ -26,7 +26,7 @@ def set_environment(monkeypatch, tmp_path):
 
     for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         monkeypatch.delenv(name)
-    change(TMPDIR=tmp_path)
+    change(TMPDIR=tmp_path, AWS_EC2_METADATA_DISABLED="true")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     return change
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
@@ -13,6 +13,7 @@ from dist_prep import encode
 from dist_prep.storage import store
 from tests.helpers import MISTRAL, documents, expected, jsonl, one_error, real_texts, tool
 from tests.sharding import text_of
+from tests.storage.stand_in import Request
 from tests.storage.test_buckets import in_a_fork
 
 TEXTS, SECRET, COMMIT = real_texts(300), "s3cr3t", "c" * 40
@@ -48,14 +49,7 @@ def listing(prefix, azure):
     return f"<ListBucketResult>{entries}</ListBucketResult>"
 
 
-class Handler(BaseHTTPRequestHandler):
-    def answer(self, code, body=b"", **headers):
-        self.send_response(code)
-        for name, value in (headers | {"content_length": len(body)}).items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        self.wfile.write(body * (self.command != "HEAD"))
-
+class Handler(Request):
     def do_GET(self):
         path, query = unquote(urlsplit(self.path).path), parse_qs(urlsplit(self.path).query)
         if path.startswith("/signed") and query.get("sig") != [SECRET]:
@@ -85,9 +79,6 @@ class Handler(BaseHTTPRequestHandler):
         asked = parse_qs(self.rfile.read(int(self.headers["content-length"])).decode())["paths"]
         found = [hub_entry(name) for name in asked if name in (*OBJECTS, "in")]
         self.answer(200, json.dumps(found).encode())
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
 
+from dist_prep.errors import FormatError
 from dist_prep.inputs.file_formats import (
     BOM,
     COMPRESSIONS,
@@ -25,7 +26,7 @@ from dist_prep.storage.signed import is_signed
 BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
 _OUR_ENDINGS = re.compile(
-    r"(-\d{5,}[-\w]*)?\.(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"
+    r"(-\d{5,}(-[0-9a-f]{8})?)?(?P<file>\.)(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"
 )
 _ABOUT_THE_DATA = re.compile(r"_|readme|licen[cs]e|changelog|dataset_", re.I)
 
@@ -49,6 +50,8 @@ def is_text_data(path: str) -> bool | None:
         return False
     if BACKUP.search(name):
         return None
+    if name.endswith(".skipped.jsonl"):
+        return not is_ours(path)
     if name.lower().endswith(".json"):
         head = store.read(path, 64)
         return not head.startswith(_MANIFEST) and not is_meta(path, head)
@@ -66,12 +69,25 @@ def is_ours(path: str) -> bool:
         return all(map(is_signed, store.children(path)))
     if path.endswith(".idx") and store.find(path[:-4]):
         return True
-    manifest = _OUR_ENDINGS.sub(".json", path)
-    return (
-        manifest.endswith(".json")
-        and store.is_file(manifest)
-        and store.read(manifest, 64).startswith(_MANIFEST)
-    )
+    if not (ending := _OUR_ENDINGS.search(path)):
+        return False
+    prefixes = path[: ending.start()], path[: ending.start("file")]  # a prefix may end in a number
+    return any(_is_listed(path, prefix) for prefix in dict.fromkeys(prefixes))
+
+
+def _is_listed(path: str, prefix: str) -> bool:
+    """Whether a dataset of ours is at `prefix`, and its manifest lists this file."""
+    if not store.is_file(prefix + ".json") or not store.read(prefix + ".json", 64).startswith(
+        _MANIFEST
+    ):
+        return False
+    from dist_prep.formats.manifest import read_manifest  # it loads NumPy
+
+    try:
+        manifest = read_manifest(prefix)
+    except FormatError:
+        return path == prefix + ".json"
+    return manifest is not None and path.removeprefix(prefix) in manifest.endings(with_skips=True)
 
 
 def may_be_text(path: str) -> bool:

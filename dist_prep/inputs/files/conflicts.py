@@ -4,7 +4,7 @@ import glob
 import os
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 
 from dist_prep.errors import InputError
 from dist_prep.formats import shuffle_mark
@@ -12,27 +12,6 @@ from dist_prep.inputs.file_formats import format_named
 from dist_prep.inputs.files.names import Choice
 from dist_prep.storage import store
 from dist_prep.storage.paths import is_url
-
-
-def several_splits(folder: str, splits: Sequence[str]) -> InputError:
-    likely = "train" if "train" in splits else splits[0]
-    return InputError(
-        f"{folder}: holds the splits {', '.join(splits)}. Pass --split {shlex.quote(likely)} for "
-        "one of them, or --split all to mix them."
-    )
-
-
-def refuse_mixed_splits(folder: str, examples: Mapping[str | None, str]) -> None:
-    """`examples` has a file of each split that was found, and under None one of no split."""
-    held_out = sorted(name for name in examples if name and name != "train")
-    if not held_out or len(examples) == 1:
-        return
-    if "train" in examples or None not in examples:
-        raise several_splits(folder, sorted(filter(None, examples)))
-    raise InputError(
-        f"{folder}: holds {examples[held_out[0]]}, which is named like held-out data, beside "
-        f"{examples[None]}. Leave it out with --exclude, or pass --split all to mix them."
-    )
 
 
 def _exclusion(root: str, twins: tuple[str, str], paths: Sequence[str]) -> str:

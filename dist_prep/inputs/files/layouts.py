@@ -7,14 +7,14 @@ that folder, to why it is left out.
 import json
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
 from dist_prep.errors import InputError
-from dist_prep.inputs.files.conflicts import several_splits
 from dist_prep.inputs.files.names import ALL_FILES, Choice, why_not_data
+from dist_prep.inputs.files.splits import several_splits
 from dist_prep.storage import store
 
 Rule = Callable[[str], str | None]
@@ -90,24 +90,6 @@ def _hub_cache(folder: str, names: set[str], choice: Choice) -> Rule | None:
     )
 
 
-def _hub_configs(folder: str, names: set[str], choice: Choice) -> Rule | None:
-    """A dataset's configurations often overlap, as a sample does with the whole."""
-    if "README.md" not in names or choice.include or choice.exclude:
-        return None
-    if not store.is_file(path := os.path.join(folder, "README.md")):
-        return None
-    configs, paths = card_configs(store.read(path, 1 << 20))
-    present = {each.partition("/")[0] for each in paths} & names
-    if len(configs) > 1 and len(present) > 1:
-        error = InputError(
-            f"{folder}: its README lists {len(configs)} configurations, such as {configs[0]} and "
-            f"{configs[1]}, which may hold the same records. Choose, as in --include "
-            f"{shlex.quote(paths[0])}, or take them all with --include '*'."
-        )
-        return _only_one_of(present, error)
-    return None
-
-
 def _dolma(folder: str, names: set[str], choice: Choice) -> Rule | None:
     """RedPajama's signals mirror its documents in the same way."""
     mirrors = {"attributes", "quality_signals", "minhash", "duplicates"} & names
@@ -162,6 +144,14 @@ def _refuse_table(folder: str, kind: str) -> InputError:
     )
 
 
+def _only_live(folder: str, live: set[str], kind: str) -> Rule:
+    """For a table whose log lists the files `live`."""
+    if gone := [path for path in live if not store.find(os.path.join(folder, path))]:
+        raise InputError(f"{folder}: this {kind} lacks its file {min(gone)}. Fetch it again.")
+    parents = {path[: slash.start()] for path in live for slash in re.finditer("/", path)}
+    return lambda path: None if path in live or path in parents else f"not live in the {kind}"
+
+
 def _delta(folder: str, names: set[str], choice: Choice) -> Rule | None:
     if "_delta_log" not in names:
         return None
@@ -184,10 +174,36 @@ def _delta(folder: str, names: set[str], choice: Choice) -> Rule | None:
                 live.add(unquote(added["path"]))
     except (ValueError, KeyError, TypeError):
         raise _refuse_table(folder, "a Delta table with a damaged log") from None
-    if gone := [path for path in live if not store.find(os.path.join(folder, path))]:
-        raise InputError(f"{folder}: this Delta table lacks its file {min(gone)}. Fetch it again.")
-    live |= {path[: at.start()] for path in live for at in re.finditer("/", path)}
-    return lambda path: None if path in live else "not live in the Delta table"
+    return _only_live(folder, live, "Delta table")
+
+
+def _spark_stream(folder: str, names: set[str], choice: Choice) -> Rule | None:
+    """A streaming job logs the files of each batch that it finished. Others are failed tries.
+
+    Every few batches, a log named `N.compact` repeats all the earlier ones.
+    """
+    if "_spark_metadata" not in names:
+        return None
+    log, live = os.path.join(folder, "_spark_metadata"), set[str]()
+    batches = {
+        int(found[1]): name
+        for name in store.children(log)
+        if (found := re.fullmatch(r"(\d+)(\.compact)?", name))
+    }
+    first = max((n for n, name in batches.items() if name.endswith(".compact")), default=0)
+    try:
+        for number in range(first, max(batches, default=-1) + 1):
+            version, *entries = store.read(os.path.join(log, batches[number])).splitlines()
+            if version != b"v1":
+                raise ValueError(version)
+            for entry in map(json.loads, filter(bytes.strip, entries)):
+                # The log has the paths of the day. The folder may have moved since.
+                *parents, name = unquote(entry["path"]).split("/")
+                partitions = list(takewhile(lambda part: "=" in part, reversed(parents)))
+                live.add("/".join([*reversed(partitions), name]))
+    except (ValueError, KeyError, TypeError):
+        raise _refuse_table(folder, "a Spark stream's output with a damaged log") from None
+    return _only_live(folder, live, "Spark stream")
 
 
 def _other_tables(folder: str, names: set[str], choice: Choice) -> Rule | None:
@@ -204,11 +220,11 @@ _LAYOUTS = (
     _datasets,
     _dataset_dict,
     _hub_cache,
-    _hub_configs,
     _dolma,
     _datatrove,
     _databricks,
     _delta,
+    _spark_stream,
     _other_tables,
 )
 
@@ -222,21 +238,9 @@ def marked_layout(member: str) -> str | None:
         return "a Hudi table"
     if folders[-1:] == ["metadata"] and name.endswith(".metadata.json"):
         return "an Iceberg table"
-    if re.fullmatch(r"_(committed|started)_\d+", name):
+    if "_spark_metadata" in folders or re.fullmatch(r"_(committed|started)_\d+", name):
         return "a Spark table"
     return None
-
-
-def card_configs(readme: bytes) -> tuple[list[str], list[str]]:
-    """The names of the configurations in a dataset card's front matter, and their paths."""
-    front = readme.decode(errors="replace").replace("\r", "").partition("\n---")[0]
-    listed = re.search(r"^configs:\n((?:[ -].*\n?)*)", front, re.M)
-    if not listed or not front.startswith("---"):
-        return [], []
-    paths = re.findall(
-        r"""^\s*(?:-\s*)?(?:path|data_files):[ \t]*["']?([^\s"']+)""", listed[1], re.M
-    )
-    return re.findall(r"config_name:\s*(\S+)", listed[1]), paths
 
 
 def rules_for(folder: str, names: Iterable[str], choice: Choice) -> list[Rule]:

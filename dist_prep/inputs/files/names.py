@@ -9,25 +9,23 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from dist_prep.inputs.files.split_names import USUAL_SPLITS, is_of_split
+
 _NOT_DATA = {
     "hidden": r"\..*|__MACOSX|__pycache__",
-    "unfinished work": r"_temporary.*|_unfinished|.*\.(partial|incomplete|crdownload|inprogress)",
+    "unfinished work": (
+        r"_temporary.*|_unfinished|.*\.(partial|incomplete|crdownload|inprogress|_copying_)"
+    ),
     "bookkeeping": (
         r"(readme|license|licence|copying|notice|changelog|(md5|sha\d+)sums?)(\.txt)?"
         r"|_(success|metadata|common_metadata|spark_metadata|delta_log|change_data)"
         r"|_(committed|started)_.*|(dataset_infos?|dataset_dict|index)\.json|.*\.dist_prep"
         r"|.*\.(md|py|lock|crc|md5|sha256|info)"
     ),
-    "indexes or tokens": r".*\.(idx|bin|src|mask|npy|run\.json|skipped\.jsonl)",
+    "indexes or tokens": r".*\.(idx|bin|src|mask|npy)",
 }
+UNDERSCORED = "folders whose names start with _; --include takes them"
 _PATTERNS = [(why, re.compile(each, re.I | re.S).fullmatch) for why, each in _NOT_DATA.items()]
-_SPLITS = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "val", "dev"),
-    "test": ("test", "testing", "eval", "evaluation"),
-}
-_SPLIT_NAMES = {word: name for name, words in _SPLITS.items() for word in words}
-_BESIDE_A_SPLIT = ("set", "data", "dataset", "split", "part", "copy")  # as in `Test set.txt`
 
 
 @lru_cache(64)  # a walk asks about each name several times in a row
@@ -40,6 +38,12 @@ def why_not_entered(name: str) -> str | None:
     """For a name that may be a folder's: one called `license` or `x.py` may well hold data."""
     why = why_not_data(name)
     return why if why in ("hidden", "unfinished work") or name.startswith("_") else None
+
+
+def why_not_folder(name: str) -> str | None:
+    """For a name that is known to be a folder's. As in Hadoop, `_lang=en` still holds data."""
+    is_hadoops = name.startswith("_") and "=" not in name
+    return why_not_entered(name) or (UNDERSCORED if is_hadoops else None)
 
 
 def is_side_file(head: bytes, keys: Sequence[str]) -> bool:
@@ -55,23 +59,6 @@ def is_side_file(head: bytes, keys: Sequence[str]) -> bool:
         record = json.loads(text)
         return bool(keys) and not any(key in record for key in keys)
     return False
-
-
-def _is_title(name: str) -> bool:
-    """Whether a text file's name is a phrase, as in `The night train.txt`."""
-    stem = re.fullmatch(r"(.* .*)\.te?xt(\.\w+)?", name)
-    words = re.findall(r"[^\W\d_]+", stem[1]) if stem else []
-    return any(word not in _SPLIT_NAMES and word not in _BESIDE_A_SPLIT for word in words)
-
-
-def _words(path: str) -> list[str]:
-    parts = (part for part in path.lower().split("/") if not _is_title(part))
-    return re.split(r"[-._ =/\d]+", "/".join(parts))
-
-
-def split_of(path: str) -> str | None:
-    """The split that a path below a dataset's folder names, as the Hugging Face hub reads it."""
-    return next((_SPLIT_NAMES[word] for word in _words(path) if word in _SPLIT_NAMES), None)
 
 
 def _matches(path: str, pattern: str) -> bool:
@@ -126,11 +113,17 @@ class Choice:
         return "not matched by --include" if self.include and not self.includes(path) else None
 
     def takes_split(self, path: str) -> bool:
-        """A usual name takes its synonyms too; any other must stand in the path as whole words."""
-        name = (self.split or "all").lower()
-        if name == "all" or name in _SPLIT_NAMES:
-            return name == "all" or split_of(path) == _SPLIT_NAMES[name]
-        return bool(re.search(rf"(^|[-._ =/]){re.escape(name)}($|[-. /])", path.lower()))
+        """Whether --split takes a file, going by its path."""
+        return not self.split or self.split.lower() == "all" or is_of_split(path, self.split)
+
+    def takes_named_split(self, name: str) -> bool:
+        """Whether --split takes the split that a dataset card calls `name`."""
+        wanted, name = (self.split or "all").lower(), name.lower()
+        return wanted == "all" or USUAL_SPLITS.get(wanted, wanted) == USUAL_SPLITS.get(name, name)
+
+    def enters(self, folder: str) -> bool:
+        """Whether a pattern of --include spells out a folder's name."""
+        return any(folder in each.split("/") for each in self.include)
 
 
 ALL_FILES = Choice()

@@ -30,14 +30,17 @@ from dist_prep.inputs.files.classify import (
     may_be_text,
     standing_of,
 )
+from dist_prep.inputs.files.dataset_card import Cards, Listing
 from dist_prep.inputs.files.layouts import Rule, rules_for
 from dist_prep.inputs.files.names import (
     ALL_FILES,
     Choice,
-    split_of,
     why_not_data,
     why_not_entered,
+    why_not_folder,
 )
+from dist_prep.inputs.files.split_names import split_of
+from dist_prep.inputs.files.splits import Splits
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute, common_folder, is_url, without_secrets
 from dist_prep.storage.signed import is_signed
@@ -52,6 +55,7 @@ _DESCRIPTIONS = "descriptions of the data"
 _UNKNOWN = "not known to be data"
 _OTHER_SPLIT = "of another split"
 _SECOND = "not JSONL or tables, as other files are; --include takes them"
+_UNLISTED = "not listed in the dataset card; --include takes them"
 _OUTRANKED = {Standing.CONVERTED: _SECOND, Standing.DESCRIPTION: _DESCRIPTIONS}
 
 
@@ -105,6 +109,8 @@ class Finder:
         self._rules: dict[tuple[str, ...], list[Rule]] = {}  # by a folder's parts
         self._shared = 0  # how many leading parts the names of all inputs have in common
         self._doubtful: list[Found] = []  # left out of the current folder, though they may be data
+        self._cards = Cards(choice)
+        self._other_splits: set[str] = set()  # those of the files that --split left out
         self.meta_files: list[str] = []
         self.left_out: dict[str, list[str]] = defaultdict(list)  # by reason
 
@@ -122,10 +128,15 @@ class Finder:
             found[identity] = path, status
         taken = self._without_shuffled_copies(found)
         if taken and len(patterns) + len(self.meta_files) > 1:
-            taken = self._one_kind_in_each_folder(taken, set(map(absolute, patterns)))
-            self._refuse_repeats(common_folder(os.path.dirname(path) for path, _ in taken), taken)
+            named = set(map(absolute, patterns))
+            root = common_folder(os.path.dirname(path) for path, _ in taken)
+            listing = self._listing(root, taken)
+            if not self.meta_files:
+                taken = self._sift(taken, dict.fromkeys(listing.unlisted, _UNLISTED).get)
+            taken = self._one_kind_in_each_folder(taken, named)
+            self._refuse_repeats(root, taken, listing, one_folder=False)
         for why, paths in self.left_out.items():
-            level = logging.WARNING if why in (_UNKNOWN, _SECOND) else logging.INFO
+            level = logging.WARNING if why in (_UNKNOWN, _SECOND, _UNLISTED) else logging.INFO
             log.log(level, "left out %d file(s), such as %s: %s", len(paths), paths[0], why)
         return taken
 
@@ -154,7 +165,7 @@ class Finder:
         if self._choice.names(name) or may_be_text(name) or not store.find(pattern):
             return None
         if store.is_folder(pattern):
-            why = why_not_entered(name)
+            why = None if self._choice.enters(name) else why_not_folder(name)
         elif BACKUP.search(name) and BACKUP.sub("", pattern) in named:
             why = "backups of other inputs"
         else:
@@ -236,7 +247,8 @@ class Finder:
                 whys = "; ".join(why for why in self.left_out if why not in before)
                 advice = "To read a file with an unusual name, name it outright or pass --include."
                 if _OTHER_SPLIT in whys:
-                    advice = "No path below it names that split: check --split, or drop it."
+                    found_names = ", ".join(sorted(self._other_splits)) or "none"
+                    advice = f"It has no such split (found {found_names}): check --split."
                 elif "matched by" in whys:
                     advice = "Check the patterns of --include and --exclude."
                 left_out = f" (left out: {whys})" if whys else ""
@@ -254,6 +266,9 @@ class Finder:
         if format_named(path)[1] in (TAR, ZIP):
             return replace(choice, include=()).rejects(name)
         if choice.split:
+            if listed := self._listing(path, [(path, None)]).splits:
+                is_taken = Splits({path: name}, listed, choice).takes(path)
+                return choice.rejects(path) or (None if is_taken else _OTHER_SPLIT)
             name = name if split_of(name) else self._telling(path, 2)
             if split_of(name) and not any(map(choice.takes_split, (os.path.basename(name), name))):
                 return choice.rejects(path) or _OTHER_SPLIT
@@ -301,6 +316,8 @@ class Finder:
         is_work = parts[-1].endswith(".work") and is_ours(os.path.join(root, *parts))
         if is_work or is_signed(parts[-1]):
             return "made by dist_prep"
+        if parts[-1].startswith("_") and store.is_folder(os.path.join(root, *parts)):
+            return None if self._choice.enters(parts[-1]) else why_not_folder(parts[-1])
         why = why_not_entered(parts[-1])  # whether other files are data is for `accept` to say
         if why == "hidden" and not store.is_folder(path) and self._choice.names("/".join(parts)):
             return None
@@ -333,7 +350,8 @@ class Finder:
 
     def _settled(self, root: str, found: list[Found]) -> list[Found]:
         """One folder's or glob's files, less those that the others show not to be wanted."""
-        choice = self._choice
+        choice, listing = self._choice, self._listing(root, found)
+        found = self._sift(found, dict.fromkeys(listing.unlisted, _UNLISTED).get)
         below = {path: path[len(root) :] for path, _ in found}
         standing = {
             path: standing_of(path, self._keys) for path in below if not choice.names(below[path])
@@ -346,9 +364,23 @@ class Finder:
         found = self._sift(found, whys.get)
         self._refuse_outweighed(root, found, displaced)
         if choice.split:
-            found = self._of_split(root, found)
-        self._refuse_repeats(root, found)
+            found = self._of_split(root, found, listing)
+        self._refuse_repeats(root, found, listing, one_folder=True)
         return found
+
+    def _listing(self, root: str, found: Sequence[tuple[str, object]]) -> Listing:
+        """What dataset cards say of files of text. Their paths stay as they are given."""
+        if self._accept is not is_text_data:
+            return Listing()
+        given = {absolute(path): path for path, _ in found}
+        listing = self._cards.listing(absolute(root), given)
+        splits = {given[path]: names for path, names in listing.splits.items()}
+        return Listing(splits, {given[path] for path in listing.unlisted})
+
+    def _splits(self, root: str, found: list[Found], listing: Listing) -> Splits:
+        labels = {path: self._label(path, path[len(root) :]) for path, _ in found}
+        from_cards = {path: listing.splits[path] for path in labels if path in listing.splits}
+        return Splits(labels, from_cards, self._choice)
 
     def _refuse_outweighed(self, root: str, taken: list[Found], displaced: list[Found]) -> None:
         if self._accept is is_text_data and not self._choice.include:
@@ -358,11 +390,13 @@ class Finder:
             largest = max(displaced, key=lambda each: each[1].size)[0]
             raise conflicts.outweighed(root or ".", largest, lost, kept)
 
-    def _of_split(self, root: str, found: list[Found]) -> list[Found]:
-        takes = self._choice.takes_split
-        labels = {path: self._label(path, path[len(root) :]) for path, _ in found}
-        if any(split_of(path[len(root) :]) or takes(label) for path, label in labels.items()):
-            return self._sift(found, lambda path: None if takes(labels[path]) else _OTHER_SPLIT)
+    def _of_split(self, root: str, found: list[Found], listing: Listing) -> list[Found]:
+        splits, takes = self._splits(root, found, listing), self._choice.takes_split
+        paths = [path for path, _ in found]
+        names_a_split = listing.splits or any(split_of(path[len(root) :]) for path in paths)
+        if names_a_split or any(map(splits.takes, paths)):
+            self._other_splits.update(splits.names)
+            return self._sift(found, lambda path: None if splits.takes(path) else _OTHER_SPLIT)
         if takes(os.path.basename(root.rstrip("/"))) or takes(self._telling(root, 1)):
             return found
         archives = (TAR, ZIP)  # their members may name it
@@ -370,9 +404,12 @@ class Finder:
             found, lambda path: None if format_named(path)[1] in archives else _OTHER_SPLIT
         )
 
-    def _refuse_repeats(self, root: str, found: list[Found]) -> None:
-        paths = [path for path, _ in found]
+    def _refuse_repeats(
+        self, root: str, found: list[Found], listing: Listing, *, one_folder: bool
+    ) -> None:
+        paths, splits = [path for path, _ in found], self._splits(root, found, listing)
         conflicts.refuse_twins(root, paths, self._choice)
         if self._choice.split is None:
-            labels = {path: self._label(path, path[len(root) :]) for path in reversed(paths)}
-            conflicts.refuse_mixed_splits(root or ".", {split_of(labels[p]): p for p in labels})
+            splits.refuse_mixed(root or ".", one_folder=one_folder)
+        if self._accept is is_text_data:
+            splits.refuse_longer_names(root or ".", paths)

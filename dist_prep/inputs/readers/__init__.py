@@ -45,6 +45,8 @@ class Reading:
     choice: Choice = ALL_FILES  # among an archive's members
     serial: bool = False  # one rank writes an index
     whole: bool = False  # all of a table's columns are wanted, not just those of `keys`
+    fields: tuple[str, ...] = ()  # with `whole`: those that the job names all the same
+    temporary_bytes: int = NO_LIMIT  # the most that a member of an archive may take on disk
     quoting: str | None = None  # "on" or "off"; by default, a CSV file must make it clear
 
     def open(self, item: "Input", limit: int = NO_LIMIT) -> Reader:

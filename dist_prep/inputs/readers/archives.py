@@ -14,14 +14,18 @@ from dataclasses import replace
 from typing import IO, Any, cast
 
 from dist_prep.errors import InputError, require
+from dist_prep.inputs.batch import Member
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.file_formats import JSONL, TEXT, ZIP, Format, content_format, format_named
-from dist_prep.inputs.files.conflicts import outweighed, refuse_mixed_splits
-from dist_prep.inputs.files.layouts import DATASETS_CACHE, card_configs, marked_layout
-from dist_prep.inputs.files.names import is_side_file, split_of, why_not_data, why_not_entered
+from dist_prep.inputs.files.conflicts import outweighed
+from dist_prep.inputs.files.dataset_card import BY_NAME, configs_in
+from dist_prep.inputs.files.layouts import DATASETS_CACHE, marked_layout
+from dist_prep.inputs.files.names import is_side_file, why_not_data, why_not_folder
+from dist_prep.inputs.files.split_names import split_of
+from dist_prep.inputs.files.splits import refuse_mixed_splits
 from dist_prep.inputs.readers import Reading
-from dist_prep.inputs.readers.converting import Converted, Member, convert, json_line
+from dist_prep.inputs.readers.converting import Converted, convert, json_line
 from dist_prep.inputs.readers.table import TableBatch
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, unpacked
 from dist_prep.storage import store
@@ -30,6 +34,18 @@ from dist_prep.storage.files import File
 log = logging.getLogger(__name__)
 
 _MOST_STEMS = 1 << 14  # members that are remembered, to notice a second form of one
+_LONGEST_HEADER = 1 << 20  # of the entries in which a tar keeps a long name, or attributes
+
+
+def _needs_its_card(path: str, name: str, head: bytes) -> bool:
+    """Whether a README says more of the files than their names do."""
+    configs = configs_in(f"{path}, in {name}", head)
+    if len(configs) != 1:
+        return bool(configs)
+    by_split = configs[0].patterns
+    if by_split.keys() <= {"train", BY_NAME}:
+        return False
+    return any(split_of(each) != split_of(split) for split in by_split for each in by_split[split])
 
 
 class _Members:
@@ -81,13 +97,16 @@ class _Members:
                 "or deleted. Unpack it, and name its folder."
             )
         is_chosen = choice.include or choice.exclude or self._reading.choice.takes_all
-        if last == "README.md" and not is_chosen and len(card_configs(head)[0]) > 1:
+        if last == "README.md" and not is_chosen and _needs_its_card(self._path, name, head):
             raise InputError(
-                f"{self._path}: its {name} lists several configurations, which may hold the same "
-                "records. Unpack it, and name its folder; or choose members with --include."
+                f"{self._path}: its {name} lists several configurations, or splits that its "
+                "files' names do not tell. Unpack it, and name its folder; or choose members "
+                "with --include."
             )
         is_cache = last.endswith(".arrow") and DATASETS_CACHE.fullmatch(last)
-        if is_cache or why_not_data(last) or any(map(why_not_entered, folders)):
+        is_skip_list = last.endswith(".skipped.jsonl") and head.startswith(b'{"input": ')
+        is_shut = any(why_not_folder(each) and not choice.enters(each) for each in folders)
+        if is_cache or is_skip_list or is_shut or why_not_data(last):
             return choice.names(name)
         if found is JSONL and (not format_named(name)[1] and head[:1] != b"{"):
             return self._displace(name, size)
@@ -126,20 +145,17 @@ class _Members:
             self.leave_out(name)
             return
         where, ended = f"{self._path}, in {name}", True
-        if found is not TEXT:  # for a million small texts, that would cost a batch each
-            yield Member(name)
+        yield Member(name)
         if found.access == "rows" or found is ZIP:
             converted = _from_a_copy(found, blocks, where, self._reading)
         else:
             converted = convert(found, head, blocks, where, self._reading)
         for each in converted:
-            if isinstance(each, Fault) and found is TEXT:
-                each = replace(each, cause=f"{each.cause} ({name})")
-            ended = (
-                each.endswith(b"\n")
-                if each and isinstance(each, bytes)
-                else ended and not isinstance(each, Fault)
-            )
+            if isinstance(each, Fault):
+                each = replace(each, cause=f"{each.cause} ({name})") if found is TEXT else each
+                ended = False
+            elif each and isinstance(each, bytes):
+                ended = each.endswith(b"\n")
             yield each
         yield b"" if ended else b"\n"
 
@@ -156,7 +172,13 @@ def _from_a_copy(
 ) -> Iterator[Converted]:
     """These formats are read from their end, so such a member goes through a temporary file."""
     with tempfile.NamedTemporaryFile() as copy:
-        copy.writelines(blocks)
+        for block in blocks:
+            if copy.tell() + len(block) > reading.temporary_bytes:
+                raise InputError(
+                    f"{name}: unpacks to over {reading.temporary_bytes:,} bytes, far more than its "
+                    "archive, and would fill the temporary folder. If it is sound, unpack it first."
+                )
+            copy.write(block)
         copy.flush()
         if found is ZIP:
             yield from convert_zip(InOrder(File(copy.name)), name, reading)
@@ -190,7 +212,14 @@ def convert_tar(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterato
                 ended = True
                 raise
 
-    options: Any = {"tarinfo": Header, "ignore_zeros": True, "bufsize": 1 << 16}
+        def _proc_member(self, archive: Any) -> Any:
+            """`tarfile` would read a header of any size into memory."""
+            is_header = self.type in (b"L", b"K", b"x", b"X", b"g")
+            if is_header and self.size > _LONGEST_HEADER:
+                raise EOFError(f"a member's name or header claims {self.size:,} bytes")
+            return cast(Any, super())._proc_member(archive)
+
+    options: Any = {"tarinfo": Header, "ignore_zeros": True, "bufsize": 1 << 14}
     with tarfile.open(fileobj=as_file(blocks), mode="r|", **options) as archive:
         while member := archive.next():
             cast(Any, archive).members.clear()  # it would keep them all

@@ -5,41 +5,43 @@ A converter is a function of (blocks, a name for messages, the reading), and yie
 
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from dataclasses import replace
+from typing import Any, cast
 
 import orjson
 
 from dist_prep.errors import InputError
-from dist_prep.inputs.faults import Fault
+from dist_prep.inputs.batch import Member
+from dist_prep.inputs.faults import Fault, not_utf8
 from dist_prep.inputs.file_formats import JSONL, ZIP, Format, content_format, format_of
 from dist_prep.inputs.readers import Reading, resolve
 from dist_prep.inputs.readers.lookalikes import check_text
 from dist_prep.inputs.readers.unpacking import InOrder, unpacked
 
-
-class Member(NamedTuple):
-    """What follows, from the start of a line, is this member of an archive."""
-
-    name: str
+# A table or a zip is compressed already, so as a member it is seldom far larger than its archive.
+_MOST_PACKED, _ALWAYS_ROOM = 200, 64 << 20
 
 
-# A Fault stands for one bad record, on a line that is otherwise blank.
+# A Fault stands for one bad record, on a line that is otherwise blank. A Member says where in an
+# archive the lines that follow come from.
 Converted = bytes | Fault | Member
 
 
 def json_line(record: dict[str, Any], lines: int = 1) -> bytes:
-    """Text that was decoded with surrogateescape stays invalid, so that the parser says so."""
     try:
-        data = orjson.dumps(record, default=str)
-    except TypeError:
-        data = json.dumps(record, ensure_ascii=False, default=str).encode(
-            "utf-8", "surrogateescape"
-        )
+        data = orjson.dumps(record, default=str, option=orjson.OPT_NON_STR_KEYS)
+    except TypeError:  # an integer past 64 bits, or a lone surrogate
+        data = json.dumps(record, default=str).encode()
     return data + b"\n" * lines
 
 
-def decoded(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
+def text_record(text: bytes, lines: int = 1, **fields: Any) -> Iterator[Converted]:
+    """A record with this text, which took up so many lines."""
+    try:
+        yield json_line({"text": text.decode(), **fields}, lines)
+    except UnicodeDecodeError as error:
+        yield not_utf8(error)
+        yield b"\n" * lines
 
 
 def convert(
@@ -53,6 +55,8 @@ def convert(
 
 
 def to_jsonl(file: InOrder, path: str, reading: Reading) -> Iterator[Converted]:
+    room = max(file.file.size * _MOST_PACKED, _ALWAYS_ROOM)
+    reading = replace(reading, temporary_bytes=room)
     if format_of(file.file.read(0, 512)) is ZIP:  # it is read from its end
         return cast(Iterator[Converted], resolve(str(ZIP.converter))(file, path, reading))
     head, blocks = unpacked(file)

@@ -4,29 +4,34 @@ Every such format is first turned into JSONL, in which each record keeps its lin
 chunks, the size limit and the parser are the same for all.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import DistPrepError, InputError
-from dist_prep.inputs.batch import Batch, Place, fault_batch, line_batch
+from dist_prep.inputs.batch import Batch, Member, Place, fault_batch, line_batch, setting_of
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import Fault, too_large
 from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
-from dist_prep.inputs.readers.converting import Converted, Member, to_jsonl
+from dist_prep.inputs.readers.converting import Converted, to_jsonl
 from dist_prep.inputs.readers.unpacking import InOrder
 from dist_prep.ragged import BLANK, split_lines
 
 
 def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]:
-    """The same, with the bytes in blocks of up to `size`, of which few are much smaller."""
+    """The same, with the bytes in blocks of up to `size`, of which few are much smaller.
+
+    Members get their lines, and may come early: small ones share a block if their setting allows.
+    """
     waiting: list[bytes] = []
-    held = 0
+    held, lines, setting = 0, 0, None
 
     def flush() -> Iterator[bytes]:
         nonlocal held
@@ -39,9 +44,15 @@ def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]
             if isinstance(each, bytes):
                 waiting.append(each)
                 held += len(each)
-            if held >= size // 4 or not isinstance(each, bytes):
+                lines += each.count(b"\n") if setting else 0
+                if held >= size // 4:
+                    yield from flush()
+            elif isinstance(each, Member):
+                if setting != (setting := setting_of(each)):
+                    yield from flush()
+                yield Member(each.name, lines)
+            else:
                 yield from flush()
-            if not isinstance(each, bytes):
                 yield each
     except InputError:
         yield from flush()  # under --count, the records before the damage may be enough
@@ -79,12 +90,13 @@ class StreamReader:
     def _batches(self) -> Iterator[tuple[Batch, Array]]:
         """Every record, in batches, with the converted offset of each."""
         item, most, nothing = self.item, self._max_record, np.zeros(0, np.int64)
-        offset, record, line, seen, member = 0, 0, 1, 0, None
+        offset, record, line, seen = 0, 0, 1, 0
+        members: list[Member] = []  # from the one that holds `line` on
         begun: list[bytes] = []  # the line that is still open, unless it is over the limit
         size, blank, refused = 0, True, False
         for block in _regrouped(chain(self._converted(), [b"\n"]), min(most, BATCH_BYTES)):
             if isinstance(block, Member):
-                member = block.name, line - 1
+                members.append(block)
                 continue
             cost, seen = self._source.position - seen, self._source.position
             fault = block if isinstance(block, Fault) else None
@@ -94,7 +106,7 @@ class StreamReader:
             size, blank = size + len(more), blank and not more.lstrip(BLANK)
             if not refused and (fault or (size > most and not blank)):
                 batch = fault_batch(item, record, line, 0, fault or too_large(most))
-                yield replace(batch, member=member), np.array([offset])
+                yield replace(batch, members=tuple(members)), np.array([offset])
                 record, refused = record + 1, True
             begun, start = ([], first) if size > most else (begun, 0)
             if first < 0:
@@ -109,8 +121,9 @@ class StreamReader:
             size, blank, refused = len(begun[0]), not begun[0].lstrip(BLANK), False
             starts, lines, newlines = split_lines(data)
             found = line_batch(item, record, line, data, starts, lines, cost)
-            yield replace(found, member=member), starts + offset
+            yield replace(found, members=tuple(members)), starts + offset
             offset, record, line = offset + len(data), record + len(starts), line + newlines
+            del members[: max(bisect_left(members, line, key=attrgetter("lines_before")) - 1, 0)]
 
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
         start, stop = piece * step, (piece + 1) * step if piece + 1 < pieces else NO_LIMIT

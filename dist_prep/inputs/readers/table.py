@@ -17,11 +17,12 @@ from dist_prep.inputs.batch import Batch, Place
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.column import Column, to_column
-from dist_prep.inputs.faults import INVALID_UTF8, Fault, missing_key, too_large
+from dist_prep.inputs.faults import Fault, missing_key, too_large
+from dist_prep.inputs.fields import columns_named, field_of, parts_of
 from dist_prep.inputs.file_formats import ARROW, PARQUET
-from dist_prep.inputs.json_values import field_of
 from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
 from dist_prep.inputs.readers.parquet_pages import pages
+from dist_prep.inputs.readers.table_values import values_of
 from dist_prep.inputs.readers.unpacking import InOrder
 from dist_prep.ragged import edges
 from dist_prep.storage.paths import is_url
@@ -30,19 +31,6 @@ _MOST_ROWS = 2048
 _AFTER_FOOTER = 8  # bytes: a Parquet footer's length, and the magic
 _SAFE_PAGE = 512 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-_NOT_UTF8 = Fault(INVALID_UTF8, "the text is not UTF-8", "Write the table again")
-
-
-def _values(column: Any) -> list[Any]:
-    try:
-        values: list[Any] = column.to_pylist()
-        if "binary" in str(column.type):
-            values = [value.decode() if isinstance(value, bytes) else value for value in values]
-    except UnicodeDecodeError:
-        if len(column) == 1:
-            return [_NOT_UTF8]
-        return [_values(column.slice(at, 1))[0] for at in range(len(column))]
-    return values
 
 
 def _as_texts(column: Any, most: int) -> Texts | None:
@@ -95,10 +83,13 @@ class TableBatch(Batch):
         # `rows` stays whole, since pyarrow cannot filter every type.
         return replace(self, records=self.records[chosen], lines=self.lines[chosen])
 
-    def columns(self, keys: Sequence[str]) -> list[Column]:
+    def _own_columns(self, keys: Sequence[str]) -> list[Column]:
         return [self._column(key) for key in keys]
 
-    def values(self) -> list[Any]:
+    def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]:
+        return [self._field(key) for key in keys]
+
+    def _own_values(self) -> list[Any]:
         """Each record as a dict of the columns that were read, or a Fault."""
         names = self.rows.schema.names
         rows = zip(*map(self._values, names), strict=True) if names else [()] * len(self)
@@ -119,30 +110,47 @@ class TableBatch(Batch):
     def _values(self, name: str) -> list[Any]:
         """A value over the limit never becomes a Python object."""
         column, most = self.rows.column(name), self.max_record
-        if len(self) == len(column) and column.nbytes <= most:
-            return _values(column)
-        rows = (column.slice(at, 1) for at in (self.records - self.first).tolist())
-        return [too_large(most) if _size(row) > most else _values(row)[0] for row in rows]
+        places = (self.records - self.first).tolist()
+        if column.nbytes <= most:
+            values = values_of(column)
+            return values if len(places) == len(values) else [values[at] for at in places]
+        rows = (column.slice(at, 1) for at in places)
+        return [too_large(most) if _size(row) > most else values_of(row)[0] for row in rows]
+
+    def _field(self, key: str) -> list[Any]:
+        names = self.schema.names
+        if whole := _column_named(key, names):
+            return self._values(whole)
+        if top := _top_column(key, names):
+            spelled = parts_of(key)[0]
+            values = self._values(top)
+            return [v if isinstance(v, Fault) else field_of({spelled: v}, key) for v in values]
+        texts = [each.name for each in self.schema if "string" in str(each.type)]
+        likely = sorted(texts, key=lambda name: "content" not in name and "text" not in name)
+        return [missing_key(key, tuple(names), tuple(likely))] * len(self)
 
     def _column(self, key: str) -> Column:
-        top = _top_column(key, self.schema.names)
-        if top is None:
-            texts = [each.name for each in self.schema if "string" in str(each.type)]
-            likely = sorted(texts, key=lambda name: "content" not in name and "text" not in name)
-            return to_column([missing_key(key, self.schema.names, likely)] * len(self), key)
-        if (
-            top == key
-            and (strings := _as_texts(self.rows.column(top), self.max_record)) is not None
-        ):
-            return Column(strings[self.records - self.first])
-        values = self._values(top)
-        if top != key:
-            values = [v if isinstance(v, Fault) else field_of({top: v}, key) for v in values]
-        return to_column(values, key)
+        if name := _column_named(key, self.schema.names):
+            strings = _as_texts(self.rows.column(name), self.max_record)
+            if strings is not None:
+                return Column(strings[self.records - self.first])
+        return to_column(self._field(key), key)
+
+
+def _column_named(key: str, names: list[str]) -> str | None:
+    found = set(columns_named(key, names))
+    return found.pop() if len(found) == 1 else None
 
 
 def _top_column(key: str, names: list[str]) -> str | None:
-    return next((name for name in (key, key.partition(".")[0]) if name in names), None)
+    """The column that a key names, or reaches into."""
+    return _column_named(key, names) or _column_named(parts_of(key)[0], names)
+
+
+def _belongs_to(leaf: Any, columns: list[str]) -> bool:
+    """Whether a chunk of a Parquet file is part of one of these columns."""
+    path = leaf.path_in_schema
+    return path in columns or path.partition(".")[0] in columns
 
 
 @contextmanager
@@ -249,7 +257,7 @@ class TableReader:
         """Texts that repeat are stored once, so a row group's size does not bound its rows'."""
         step = _rows_per_batch(group.num_rows, group.total_byte_size)
         chunks = [group.column(n) for n in range(group.num_columns)]
-        chunks = [each for each in chunks if _top_column(each.path_in_schema, self._columns)]
+        chunks = [each for each in chunks if _belongs_to(each, self._columns)]
         for each in chunks:
             self._refuse_huge_pages(each, row)
         repeated = [
@@ -327,7 +335,7 @@ class TableReader:
         for number in range(*self._groups[1:].searchsorted(rows, "right")):
             group = metadata.row_group(number)
             for column in map(group.column, range(group.num_columns)):
-                if _top_column(column.path_in_schema, self._columns):
+                if _belongs_to(column, self._columns):
                     start = column.dictionary_page_offset or column.data_page_offset
                     yield start, start + column.total_compressed_size
         if piece + 1 == pieces:

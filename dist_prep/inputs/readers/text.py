@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from dist_prep.errors import InputError
 from dist_prep.inputs.faults import too_large
 from dist_prep.inputs.readers import Reading
-from dist_prep.inputs.readers.converting import Converted, decoded, json_line
+from dist_prep.inputs.readers.converting import Converted, text_record
 from dist_prep.inputs.readers.unpacking import bounded_lines
 
 
@@ -17,33 +16,30 @@ def _whole(blocks: Iterator[bytes], most: int) -> Iterator[Converted]:
         if len(data) > most:
             yield too_large(most)
             return
-    yield json_line({"text": decoded(bytes(data))})
+    yield from text_record(bytes(data))
 
 
 def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Converted]:
-    """A file stays as it is. Paragraphs and lines lose their last line end, and CRLF becomes LF."""
+    """A file stays as it is. Other units lose their last line end, and inner ones become LF."""
     most = reading.max_record
     if reading.text_unit in (None, "file"):
         yield from _whole(blocks, most)
         return
     held: list[bytes] = []
-    count = size = 0
-    for number, line in enumerate(chain(bounded_lines(blocks, most), [b""]), 1):
-        if line and number == 1 and b"\r" in line.rstrip() and not line.endswith(b"\n"):
-            raise InputError(
-                f"{path}: its lines end in CR alone. Convert it with `tr '\\r' '\\n'`."
-            )
-        filled = line is None or bool(line.strip())
-        if filled:
-            count, size = count + 1, size + (most + 2 if line is None else len(line))
-            held += (
-                [line.removesuffix(b"\n").removesuffix(b"\r")] if line and size <= most + 1 else []
-            )
-        if count and (not filled or reading.text_unit == "line"):
+    count = size = 0  # the lines of the record so far, and their bytes with an LF for each
+    for line in chain(bounded_lines(blocks, most), [b""]):
+        is_blank = line is not None and not line.strip()
+        if not is_blank:
+            bare = b"" if line is None else line.rstrip(b"\r\n")
+            count += 1
+            size += (most + 1 if line is None else len(bare)) + 1
+            if size <= most + 1:
+                held.append(bare)
+        if count and (is_blank or reading.text_unit == "line"):
             if size > most + 1:
                 yield from (too_large(most), b"\n" * count)
             else:
-                yield json_line({"text": decoded(b"\n".join(held))}, count)
+                yield from text_record(b"\n".join(held), count)
             held, count, size = [], 0, 0
-        if line and not filled:
+        if line and is_blank:
             yield b"\n"

@@ -75,15 +75,15 @@ def blocks_of(file: Any) -> Iterator[bytes]:
 
 
 def bounded_lines(blocks: Iterator[bytes], most: int) -> Iterator[bytes | None]:
-    """Each line with its end, or None for one that has more than `most` bytes before that."""
-    file = as_file(blocks)
-    while line := file.readline(most + 1):
-        if len(line) <= most or line.endswith(b"\n"):
-            yield line
+    """Each line with its LF, CRLF or CR; or None for one with over `most` bytes before that."""
+    file = io.TextIOWrapper(as_file(blocks), "latin-1", newline="")  # a character for each byte
+    while line := file.readline(most + len("\r\n")):
+        if len(line) <= most or len(line.rstrip("\r\n")) <= most:
+            yield line.encode("latin-1")
             continue
         yield None
-        while (line := file.readline(_READ_BYTES)) and not line.endswith(b"\n"):
-            pass
+        while line and not line.endswith(("\r", "\n")):
+            line = file.readline(_READ_BYTES)
 
 
 def _frames(source: Any, start: Callable[[], Any]) -> Iterator[bytes]:

@@ -67,7 +67,7 @@ def encode(
     align_keys: bool = False,
     shard_input: int | str | None = None,
     append: bool = False,
-    where: str | None = None,
+    where: str | Sequence[str] | None = None,
     template: str | None = None,
     map: str | Callable[[Any], str | None] | None = None,
     sample: float | None = None,

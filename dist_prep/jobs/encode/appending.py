@@ -21,6 +21,9 @@ from dist_prep.output.join_manifests import appended, empty_holdout
 from dist_prep.recipe.opened_files import changed_files
 
 log = logging.getLogger(__name__)
+_ALL_THE_SAME = (
+    "To append all the same, pass --assume unchanged; or encode everything with --overwrite."
+)
 
 
 def _checked(setup: Setup, target: Target, found: Manifest | None) -> Manifest:
@@ -34,9 +37,15 @@ def _checked(setup: Setup, target: Target, found: Manifest | None) -> Manifest:
     if facts.is_same_tokenizer(found.tokenizer):
         facts = replace(facts, sha256=found.tokenizer.sha256)
     was = identity.describe(found.tokenizer, found.options, found.dtype)
-    if changes := settings_changes(was, identity.for_append(setup, target, facts)):
+    now = identity.for_append(setup, target, facts)
+    edited = {name: now[name] for name in identity.OF_THE_USERS_FILES if was[name] and now[name]}
+    other_options = settings_changes(was | edited, now)
+    changes = other_options or settings_changes(was, now)
+    if other_options or (changes and setup.settings.options.assume != "unchanged"):
+        advice = "" if other_options else f" {_ALL_THE_SAME}"
         raise DistPrepError(
-            f"{target.prefix}: --append needs the options that made it, but {'; '.join(changes)}."
+            f"{target.prefix}: --append needs the options that made it, but "
+            f"{'; '.join(changes)}.{advice}"
         )
     return found
 
@@ -53,8 +62,7 @@ def _old_datasets(setup: Setup) -> dict[str, Manifest]:
     changes = changed_files(read_run(s.main).get("map_files", {}))
     if changes and s.options.assume != "unchanged":
         raise DistPrepError(
-            f"{s.main}: --append needs the function that made it, but {changes[0]}. To "
-            "append all the same, pass --assume unchanged; or encode everything with --overwrite."
+            f"{s.main}: --append needs the function that made it, but {changes[0]}. {_ALL_THE_SAME}"
         )
     return old
 
@@ -66,10 +74,13 @@ def for_append(comm: Communicator, setup: Setup) -> Setup:
         return setup
     records = on_root(comm, "prepare", partial(read_input_records, s.main, old[s.main]))
     inputs = sort_inputs(comm, setup, records)
+    catalog = setup.catalog.only(inputs.new)
+    if not s.from_stdin:
+        catalog = catalog.named_apart_from({each.facts.name for each in records})
     return replace(
         setup,
         settings=s.having(shard_input=s.options.shard_input or SHARD_BYTES),
-        catalog=setup.catalog.only(inputs.new),
+        catalog=catalog,
         old=old,
         old_inputs=inputs.old,
     )

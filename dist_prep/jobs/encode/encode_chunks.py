@@ -57,10 +57,8 @@ def _store(setup: Setup, batch: Batch, outcome: Outcome, tally: Tally, sink: Sin
         for reason, count in fates.dropped.items():
             counts.drop(reason, count)
         if fates.faults:
-            bad = sorted(fates.faults.items())
-            sink.add_skips(
-                key, [Skip(int(lines[at]), each.reason.label, each.cause) for at, each in bad]
-            )
+            bad, numbers = sorted(fates.faults.items()), lines.tolist()
+            sink.add_skips(key, [(numbers[at], each.reason.label, each.cause) for at, each in bad])
             counts.listed += len(bad)
 
 

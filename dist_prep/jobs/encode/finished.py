@@ -83,7 +83,7 @@ class Finished:
 
         def bad(at: int) -> Iterator[Skip]:
             for payload in self.parts.skips(self.held.places[at], key):
-                yield from (Skip(*each) for each in json.loads(payload.tobytes()))
+                yield from map(tuple, json.loads(payload.tobytes()))
 
         def lines(at: int) -> Iterator[bytes]:
             if not listed[at]:

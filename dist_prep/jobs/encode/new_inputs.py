@@ -3,6 +3,7 @@
 import os
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -149,8 +150,15 @@ def _pair_up(setup: Setup, held: _Held) -> dict[int, int]:
     return pairs
 
 
-def _refuse_lookalikes(comm: Communicator, setup: Setup, held: _Held, new: list[int]) -> None:
-    """Collective."""
+def _is_namesake_of_named(item: Input, old: InputRecord, named: Container[str]) -> bool:
+    """An old input that is given beside a file of the same name has not turned into that file."""
+    return old.path in named and _stem(old.path) == _stem(item.path)
+
+
+def _refuse_lookalikes(
+    comm: Communicator, setup: Setup, held: _Held, new: list[int], named: Container[str]
+) -> None:
+    """`named` has the old inputs that this run is given again. Collective."""
     catalog = setup.catalog.only(new)
     chunks = chunks_of(catalog, catalog.sizes)
     reader = ChunkReader(catalog, chunks, setup.reading, {})
@@ -158,7 +166,8 @@ def _refuse_lookalikes(comm: Communicator, setup: Setup, held: _Held, new: list[
         for number in comm.share(len(catalog)):
             batches = reader.read(int(chunks.firsts[number]), phase.tick)
             opening = next((batch.opening() for batch in batches if len(batch)), 0)
-            if old := held.forerunner(catalog[number], opening):
+            old = held.forerunner(catalog[number], opening)
+            if old and not _is_namesake_of_named(catalog[number], old, named):
                 raise _may_repeat(catalog[number], old)
 
 
@@ -175,16 +184,17 @@ def sort_inputs(comm: Communicator, setup: Setup, records: list[InputRecord]) ->
     s, catalog, held = setup.settings, setup.catalog, _Held(records)
     pairs = on_root(comm, "prepare", partial(_pair_up, setup, held))
     changed = changed_inputs(comm, setup, {n: records[place] for n, place in pairs.items()})
+    named = {catalog[number].path for number in pairs}
     with Phase(comm, "prepare"):
         for number in changed:
             item, old = catalog[number], records[pairs.pop(number)]
             if item.path == old.path:
                 raise _has_changed(s.main, [f"{item.path} has other contents"])
-            if s.options.assume != "new":
+            if s.options.assume != "new" and not _is_namesake_of_named(item, old, named):
                 raise _may_repeat(item, old)
     new = [number for number in range(len(catalog)) if number not in pairs]
     if new and s.options.assume != "new":
-        _refuse_lookalikes(comm, setup, held, new)
+        _refuse_lookalikes(comm, setup, held, new, named)
     updated = list(records)
     for number, place in pairs.items() if not s.from_stdin else ():
         updated[place] = _found_again(records[place], catalog[number])

@@ -101,4 +101,5 @@ def make_plan(comm: Communicator, setup: Setup) -> Plan:
     refuse_faults(comm, catalog, len(sizes))
     whole = options.count is None and options.max_tokens is None
     indexing = whole and not (options.shard_input or catalog.remote or s.from_stdin)
-    return Plan(catalog, reading, chunks_of(catalog, sizes), options, limits, firsts, indexing)
+    chunks = chunks_of(catalog, sizes, options.shard_input if s.direct else None)
+    return Plan(catalog, reading, chunks, options, limits, firsts, indexing)

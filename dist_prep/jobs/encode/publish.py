@@ -64,6 +64,8 @@ def _run_facts(work: Workspace, setup: Setup, encoded: Encoded) -> dict[str, Any
     }
     if setup.recipe.chat:
         facts["chat"] = setup.recipe.chat
+    if setup.old and s.options.map_hash:  # the manifest names only the first run's function
+        facts["later_maps"] = sorted({*read_run(s.main).get("later_maps", ()), s.options.map_hash})
     if setup.opened:
         earlier = read_run(s.main).get("map_files", {}) if setup.old else {}
         facts["map_files"] = earlier | files_read(work)

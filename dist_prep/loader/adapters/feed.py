@@ -23,6 +23,26 @@ def fit_to(model: Any, *loaders: Loader | None) -> None:
             loader.collator = replace(loader.collator, shift_labels=False, mask_boundaries=True)
 
 
+def follow_accelerate(accelerator: Any, *loaders: Loader) -> None:
+    """The ranks of one tensor-, context- or sequence-parallel group must get the same rows."""
+    mesh = getattr(accelerator.state, "ds_device_mesh", None)
+    if mesh is None:
+        mesh = getattr(accelerator, "torch_device_mesh", None)
+    if mesh is not None:
+        rank, size = 0, 1
+        axes = zip(mesh.mesh_dim_names, mesh.get_coordinate(), mesh.shape, strict=True)
+        for name, coordinate, length in axes:
+            if name.startswith("dp"):
+                rank, size = rank * length + coordinate, size * length
+        for loader in loaders:
+            loader.position.take_place((rank, size))
+    elif accelerator.distributed_type == "MEGATRON_LM":
+        state = sys.modules["megatron.core.parallel_state"]
+        for loader in loaders:
+            place = state.get_data_parallel_rank(), state.get_data_parallel_world_size()
+            loader.position.take_place(place)
+
+
 def for_validation(loader: Loader) -> "SizedFeed":
     if loader.position.stop is None:
         raise UsageError("a loader for validation must end. Pass epochs=1.")

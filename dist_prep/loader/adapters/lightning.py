@@ -127,6 +127,9 @@ class LoaderModule(LightningDataModule):  # type: ignore[misc]
     def setup(self, stage: str) -> None:
         trainer = self._train.trainer = self.trainer
         fit_to(trainer.lightning_module, self._train.loader, self._validation)
+        if place := trainer.distributed_sampler_kwargs:  # a tensor-parallel group shares its rows
+            for loader in self._train.loader, self._validation or self._train.loader:
+                loader.position.take_place((place["rank"], place["num_replicas"]))
         others = [each for each in trainer.callbacks if not isinstance(each, _Watcher)]
         trainer.callbacks = [_Watcher(self._train, type(self).__qualname__), *others]
 

@@ -9,7 +9,7 @@ from transformers import Trainer
 from transformers.trainer_utils import get_last_checkpoint
 
 from dist_prep.errors import DistPrepError, UsageError
-from dist_prep.loader.adapters.feed import Feed, fit_to, for_validation
+from dist_prep.loader.adapters.feed import Feed, fit_to, follow_accelerate, for_validation
 from dist_prep.loader.batches import IGNORE
 from dist_prep.loader.loader import Loader
 from dist_prep.storage.files import replace_file
@@ -34,6 +34,7 @@ class LoaderTrainer(Trainer):  # type: ignore[misc]
         settings.per_device_train_batch_size = loader.collator.size
         self._feed, self._totals = Feed(loader), torch.zeros(2)
         super().__init__(*args, **kwargs)
+        follow_accelerate(self.accelerator, loader)
 
     def get_train_dataloader(self) -> Feed:
         fit_to(self.model, self._feed.loader)
@@ -45,7 +46,12 @@ class LoaderTrainer(Trainer):  # type: ignore[misc]
         if not isinstance(given, Loader):
             return super().get_eval_dataloader(eval_dataset)
         fit_to(self.model, given)
+        follow_accelerate(self.accelerator, given)
         return for_validation(given)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        follow_accelerate(self.accelerator, self._feed.loader)  # DeepSpeed makes its groups late
+        return super().get_batch_samples(*args, **kwargs)
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         inputs = {name: v for name, v in inputs.items() if name not in ("sample_ids", "locations")}

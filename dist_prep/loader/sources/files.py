@@ -22,7 +22,8 @@ from dist_prep.formats.manifest import (
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.files.classify import is_text_data
 from dist_prep.inputs.files.conflicts import outweighed
-from dist_prep.inputs.files.names import ALL_FILES, Choice, split_of
+from dist_prep.inputs.files.names import ALL_FILES, Choice
+from dist_prep.inputs.files.split_names import split_of
 from dist_prep.inputs.files.token_splits import TokenSplits
 from dist_prep.inputs.files.walk import Finder
 from dist_prep.inputs.survey import refuse_faults, survey

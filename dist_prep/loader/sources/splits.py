@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from dist_prep.errors import InputError
-from dist_prep.inputs.files.conflicts import refuse_mixed_splits
-from dist_prep.inputs.files.names import Choice, split_of
+from dist_prep.inputs.files.names import Choice
+from dist_prep.inputs.files.split_names import split_of
+from dist_prep.inputs.files.splits import refuse_mixed_splits
 from dist_prep.inputs.files.token_splits import is_accessory_list
 from dist_prep.storage.paths import common_folder
 

@@ -14,7 +14,7 @@ from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import to_column
 from dist_prep.inputs.faults import MISSING_KEY, NOT_TEXT, Fault, Reason
-from dist_prep.inputs.json_values import field_of
+from dist_prep.inputs.fields import field_of
 from dist_prep.options import Options
 from dist_prep.recipe.chat.messages import clean_message, from_json_text, is_trainable
 from dist_prep.recipe.chat.template import ChatTemplate, MaskUnknown, Messages, Rejected

@@ -130,5 +130,6 @@ def reading_for(options: Options, steps: Sequence[Step]) -> Reading:
         choice=Choice(options.split, options.include, options.exclude),
         serial=options.merge == "serial",
         whole=whole,
+        fields=tuple(fields) if whole else (),
         quoting=options.quoting,
     )

@@ -1,6 +1,7 @@
 """`--where`: keeps the records for which an expression is true."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,9 @@ class Where(RecordStep):
         self._expression = Expression(options.where or "")
         self.fields = self._expression.fields
         self.counters = len(self.fields)
+
+    def identity(self) -> dict[str, Any]:
+        return {"where_files": " ".join(each.hash for each in self._expression.files) or None}
 
     def sift(self, batch: Batch) -> Drops:
         columns, faults, seen = batch.fields(self.fields), dict[int, Fault](), []

@@ -6,6 +6,7 @@ those documents out as it reads them, and lists them among the skipped records.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -41,7 +42,10 @@ class Verdicts:
 
     def skips(self, at: int, lines_before: int) -> Iterator[Skip]:
         """With lines that count from the chunk's start."""
-        verdicts = self.of(at)[["line", "match_input", "match_line"]]
+        verdicts = self.of(at)
         for start in range(0, len(verdicts), _AT_ONCE):
-            for line, *match in verdicts[start : start + _AT_ONCE].tolist():
-                yield Skip(line - lines_before, self.reason.label, self.cause(*match))
+            some = verdicts[start : start + _AT_ONCE]
+            causes = map(self.cause, some["match_input"].tolist(), some["match_line"].tolist())
+            yield from zip(
+                (some["line"] - lines_before).tolist(), repeat(self.reason.label), causes
+            )

@@ -84,7 +84,7 @@ def _judged(rows: Array) -> Array:
 
 
 def _verdicts(bucket: Bucket) -> Iterator[Array]:
-    if len(bucket.positions) > 1 or not bucket.packets:
+    if len(bucket.occupied) > 1 or not bucket.packets:
         yield _judged(np.concatenate(list(_rows(bucket.read(), _CLAIM))))
     else:  # one text may have more copies than fit in memory
         originals = np.zeros(0, _CLAIM)
@@ -102,7 +102,7 @@ def _cause(setup: Setup) -> Callable[[int, int], str]:
     def name(item: int) -> str:
         return setup.old_inputs[item].facts.name if item < 0 else setup.catalog.name(item)
 
-    return lambda item, line: f"the same text as {name(item)}:{line}"
+    return lru_cache(1024)(lambda item, line: f"the same text as {name(item)}:{line}")
 
 
 def _find(

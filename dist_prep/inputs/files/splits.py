@@ -1,0 +1,113 @@
+"""Keeping the splits of a folder apart: by its dataset card, or else by its files' names."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+
+from dist_prep.errors import InputError
+from dist_prep.inputs.files.names import Choice
+from dist_prep.inputs.files.split_names import has_further_words, naming_part, split_of
+
+
+def several_splits(folder: str, splits: Sequence[str]) -> InputError:
+    likely = next((name for name in splits if name.startswith("train")), splits[0])
+    return InputError(
+        f"{folder}: holds the splits {', '.join(splits)}. Pass --split {shlex.quote(likely)} for "
+        "one of them, or --split all to mix them."
+    )
+
+
+def refuse_mixed_splits(folder: str, examples: Mapping[str | None, str]) -> None:
+    """`examples` has a file of each split that was found, and under None one of no split."""
+    named = sorted(filter(None, examples))
+    if len(named) > 1:
+        raise several_splits(folder, named)
+    if not named or None not in examples:
+        return
+    if named[0].startswith("train"):
+        raise InputError(
+            f"{folder}: holds {examples[named[0]]}, which is named like training data, beside "
+            f"{examples[None]}, which is not. Pass --split {shlex.quote(named[0])} for the "
+            "training data alone, or --split all to mix them."
+        )
+    raise InputError(
+        f"{folder}: holds {examples[named[0]]}, which is named like held-out data, beside "
+        f"{examples[None]}. Leave it out with --exclude, or pass --split all to mix them."
+    )
+
+
+class Splits:
+    """The splits of some files.
+
+    `labels` has, for each file, the part of its path that may name a split. `from_cards` has the
+    splits of those files that a card lists, and it counts for more.
+    """
+
+    def __init__(
+        self, labels: Mapping[str, str], from_cards: Mapping[str, Sequence[str]], choice: Choice
+    ) -> None:
+        self._labels = {path: label for path, label in labels.items() if path not in from_cards}
+        self._from_cards, self._choice = from_cards, choice
+        self._card_names = {name for names in from_cards.values() for name in names}
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._card_names.union(filter(None, map(split_of, self._labels.values()))))
+
+    def takes(self, path: str) -> bool:
+        """Whether a file is of the split that the user asked for."""
+        if path in self._labels:
+            return self._choice.takes_split(self._labels[path])
+        if self._choice.split in self._card_names:  # a card may have both `dev` and `validation`
+            return self._choice.split in self._from_cards[path]
+        return any(map(self._choice.takes_named_split, self._from_cards[path]))
+
+    def refuse_mixed(self, where: str, *, one_folder: bool) -> None:
+        """For a job without --split. `one_folder` is false if the user named several inputs."""
+        examples: dict[str | None, str] = {}
+        for path, label in self._labels.items():
+            examples.setdefault(split_of(label), path)
+        if examples.keys() == {"train", None} and not one_folder:
+            examples = self._training_data_beside_others() or {"train": examples["train"]}
+        for path, names in self._from_cards.items():
+            if None not in examples or list(names) != ["train"]:  # a card leaves no doubt of it
+                examples |= {name: path for name in names if name not in examples}
+        refuse_mixed_splits(where, examples)
+
+    def _folder_of_split(self, path: str) -> tuple[str, str] | None:
+        """The folder that holds the name which gives a file its split, and that name."""
+        label = self._labels[path]
+        if (at := naming_part(label)) is None:
+            return None
+        parts = label.split("/")
+        return "/".join(parts[:at]), parts[at]
+
+    def _training_data_beside_others(self) -> dict[str | None, str]:
+        """Two files such as `train.jsonl` and `holdout.jsonl`, or their folders' files."""
+        places = {path: self._folder_of_split(path) for path in self._labels}
+        training = {place[0]: path for path, place in places.items() if place}
+        for path in (path for path, place in places.items() if not place):
+            parent = os.path.dirname(self._labels[path]).rstrip("/")
+            for folder in parent, os.path.dirname(parent).rstrip("/"):
+                if folder in training and self._is_alike(training[folder], path):
+                    return {"train": training[folder], None: path}
+        return {}
+
+    def _is_alike(self, one: str, other: str) -> bool:
+        return self._labels[one].count("/") == self._labels[other].count("/")
+
+    def refuse_longer_names(self, where: str, taken: Sequence[str]) -> None:
+        """`train_small.jsonl` beside `train.jsonl` may be more of the split, or another split."""
+        if self._choice.split == "all" or self._choice.include:
+            return
+        names: dict[tuple[str, bool], str] = {}  # by folder, and by whether they say more
+        for path in taken:
+            if path in self._labels and (place := self._folder_of_split(path)):
+                names.setdefault((place[0], has_further_words(place[1])), place[1])
+        for (folder, is_longer), name in names.items():
+            if is_longer and (plain := names.get((folder, False))):
+                raise InputError(
+                    f"{where}: holds {name} beside {plain}, and it may be a split of its own. "
+                    f"Leave it out with --exclude {shlex.quote(name)}, or take both with "
+                    "--include '*'."
+                )

@@ -1,0 +1,68 @@
+"""Checks for the values of options. Each takes a flag's name and what the user gave."""
+
+import ast
+import operator
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from dist_prep.errors import UsageError
+from dist_prep.option_kinds import Parse
+from dist_prep.quantities import fraction, parse_size, positive_number
+
+_NO_CORPUS_HAS = 1 << 62  # records
+
+
+def texts(flag: str, value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
+
+
+def filled(flag: str, value: Any) -> Any:
+    if value == "":
+        raise UsageError(f"{flag} is empty.")
+    return value
+
+
+def _enclosed(expression: str) -> str:
+    with suppress(SyntaxError, ValueError, RecursionError):
+        return f"({ast.unparse(ast.parse(expression.strip(), mode='eval'))})"
+    raise UsageError(f"--where {expression!r} is not an expression. Write it as in Python.")
+
+
+def all_of(flag: str, value: str | Sequence[str]) -> str | None:
+    """Several expressions, as one that is true where all are."""
+    expressions = [filled(flag, each) for each in texts(flag, value)]
+    if len(expressions) == 1:
+        return str(expressions[0])
+    return " and ".join(map(_enclosed, expressions)) or None
+
+
+def path(flag: str, value: "os.PathLike[str] | str") -> str:
+    return os.fspath(value)
+
+
+def integer(flag: str, value: Any) -> int:
+    try:
+        return int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        raise UsageError(f"{flag} is {value!r}. Give a whole number.") from None
+
+
+def count(flag: str, value: Any) -> int | None:
+    number = positive_number(flag, value)
+    return number if number < _NO_CORPUS_HAS else None
+
+
+def size(least: int = 1) -> Parse:
+    return lambda flag, value: parse_size(flag, value, least)
+
+
+def share(flag: str, value: Any) -> float:
+    return fraction(flag, value, may_be_all=True)
+
+
+def unescaped(text: str) -> str:
+    """On the command line, a template spells a newline as \\n and a tab as \\t."""
+    return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
