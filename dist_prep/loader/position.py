@@ -96,13 +96,13 @@ class Position:
         """Go by a trainer's data-parallel rank and size, unless the user has given their own."""
         if self._place_is_given or place == self._place:
             return
-        if self._place:
+        if self._place and self.cursors and (self.sample or self.was_set):
             raise UsageError(
                 f"this loader has been used as rank {self._place[0]} of {self._place[1]}, but the "
                 f"trainer's data-parallel rank is {place[0]} of {place[1]}. Pass those to the "
                 "Loader as rank and world_size."
             )
-        self._place = place
+        self._place, self.cursors = place, {}
 
     def _packed(self, saved: Mapping[str, str]) -> dict[str, Opened]:
         """The sources, with conversations packed whole unless a `saved` fingerprint says not."""

@@ -280,8 +280,8 @@ def test_a_dry_run_names_a_field_that_it_never_saw(tmp_path, out):
     command = "encode", write(tmp_path, records(20)), "-o", out, "--tokenizer", MISTRAL, "--dry-run"
     wrong, right = (tool(*command, "--where", f"{name} > 1") for name in ("scor", "score"))
     assert "scor, which no record of the sample has (found text, score" in wrong.stderr
-    assert "bytes of input" not in wrong.stdout
-    assert "bytes of input" in right.stdout and "warning" not in right.stderr
+    assert "bytes of text" not in wrong.stdout
+    assert "bytes of text" in right.stdout and "warning" not in right.stderr
 
 
 def test_a_rerun_on_more_inputs_offers_append(tmp_path, out):

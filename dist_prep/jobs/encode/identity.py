@@ -27,12 +27,11 @@ _CALLED = {
     "text_template": "--template",
     "sample_seed": "the sample's seed",
     "chat": "the chat template's hash",
-    "map": "the --map function",
     "where_files": "the hash of what lines() reads",
     "members": "the choice among archives' members",
 }
 # These are hashes of code or lists that users go on editing. An append takes their word for them.
-OF_THE_USERS_FILES = _CALLED["map"], _CALLED["where_files"]
+OF_THE_USERS_FILES = "--map", _CALLED["where_files"]
 
 
 def describe(facts: TokenizerFacts, record: Record, dtype: str) -> Described:
