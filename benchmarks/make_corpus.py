@@ -1,15 +1,18 @@
 """Build the benchmark inputs: real, non-repeating text and real tokenizers.
 
-    make_corpus.py DIR
+    make_corpus.py DIR [--large]
 
-Writes DIR/corpus.jsonl (prose, code and a dozen scripts, from Debian packages) and
-DIR/tokenizers/. Needs apt-get, dpkg-deb, pip and huggingface_hub. Existing files are kept.
+Writes DIR/corpus.jsonl (272 MB of prose, code and a dozen scripts, from Debian packages) and
+DIR/tokenizers/. With --large it also writes DIR/large.jsonl, about ten times as much, on which
+start-up no longer decides a timing. Needs apt-get, dpkg-deb, tar, pip and huggingface_hub.
+Existing files are kept.
 
 The text never repeats, because a tokenizer that caches words looks several times faster
 on a small file copied many times than it is on real data.
 """
 
 import gzip
+import hashlib
 import html
 import json
 import random
@@ -35,6 +38,24 @@ DEBIAN_TEXT = {
     "manpages-de": "*.[1-8].gz",
     "manpages-ru": "*.[1-8].gz",
     "golang-1.19-src": "*.go",
+}
+LANGUAGES = "ca cs da de el en-us es et eu fi fr gl hi hu id it ja ko nl pl pt ru sl sv tr vi zh-cn"
+LARGE_TEXT = {
+    **DEBIAN_TEXT,
+    **{f"libreoffice-help-{language}": "*.html" for language in LANGUAGES.split()},
+    **{f"manpages-{language}": "*.[1-8].gz" for language in ("es", "fr", "it", "nl", "pl", "uk")},
+    **{
+        f"dict-freedict-{pair}": "*.dict.dz"
+        for pair in ("deu-eng", "jpn-eng", "fin-eng", "eng-rus")
+    },
+    **dict.fromkeys(
+        ("openjdk-17-doc", "qtbase5-doc-html", "postgresql-doc-15", "python-scipy-doc"), "*.html"
+    ),
+    "libboost1.74-dev": "*.hpp",
+    "rust-src": "*.rs",
+    "linux-source-6.1": "*.[chS]",
+    "gcc-12-source": "*.[chC] *.cc *.ad[bs] *.po *.f90 *.md",
+    "openjdk-17-source": "*.java",
 }
 HUB_TOKENIZERS = {
     "gpt2/tokenizer.json": "openai-community/gpt2",
@@ -78,27 +99,53 @@ def documents(text: str, rng: random.Random) -> Iterator[str]:
         start = end
 
 
-def build_corpus(target: Path) -> None:
+def unpack(archive: Path, root: Path) -> None:
+    """A package, and then the source archives that it holds."""
+    subprocess.run(["dpkg-deb", "-x", archive, root], check=True)
+    for inner in [*root.glob("usr/src/**/*.tar.xz"), *root.glob("usr/lib/jvm/*/**/src.zip")]:
+        if not inner.is_symlink():
+            if inner.suffix == ".zip":
+                shutil.unpack_archive(inner, inner.parent)
+            else:
+                subprocess.run(["tar", "-xf", inner, "-C", inner.parent], check=True)
+            inner.unlink()
+
+
+def package_texts(
+    packages: dict[str, str], scratch: str, rng: random.Random
+) -> Iterator[tuple[str, str]]:
+    subprocess.run(["apt-get", "-qq", "update"], check=True)
+    subprocess.run(["apt-get", "-qq", "download", *packages], cwd=scratch, check=True)
+    for package, pattern in packages.items():
+        root = Path(scratch, package)
+        unpack(next(Path(scratch).glob(f"{package}_*.deb")), root)
+        for path in sorted(path for each in pattern.split() for path in root.rglob(each)):
+            # asic_reg holds a third of Linux, in generated tables that any pipeline filters out.
+            if path.is_file() and not path.is_symlink() and "asic_reg" not in path.parts:
+                yield from ((document, package) for document in documents(read_text(path), rng))
+        shutil.rmtree(root)
+
+
+def build_corpus(target: Path, packages: dict[str, str]) -> None:
     rng = random.Random(0)
-    seen: dict[str, str] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["apt-get", "-qq", "update"], check=True)
-        subprocess.run(["apt-get", "-qq", "download", *DEBIAN_TEXT], cwd=scratch, check=True)
-        for package, pattern in DEBIAN_TEXT.items():
-            root = Path(scratch, package)
-            archive = next(Path(scratch).glob(f"{package}_*.deb"))
-            subprocess.run(["dpkg-deb", "-x", archive, root], check=True)
-            for path in sorted(root.rglob(pattern)):
-                if path.is_file() and not path.is_symlink():
-                    for document in documents(read_text(path), rng):
-                        seen.setdefault(document, package)
-    records = list(seen.items())
-    rng.shuffle(records)
+    places: dict[bytes, tuple[int, int, str]] = {}
     partial = target.with_suffix(".partial")
-    with partial.open("w", encoding="utf-8") as out:
-        for number, (text, source) in enumerate(records):
-            record = {"id": number, "text": text, "meta": {"source": source}}
-            out.write(json.dumps(record, ensure_ascii=False) + "\n")
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as spool:
+        for text, package in package_texts(packages, scratch, rng):
+            data = text.encode()
+            if (digest := hashlib.sha1(data).digest()) not in places:
+                places[digest] = spool.tell(), spool.write(data), package
+        records = list(places.values())
+        rng.shuffle(records)
+        with partial.open("w", encoding="utf-8") as out:
+            for number, (start, size, source) in enumerate(records):
+                spool.seek(start)
+                record = {
+                    "id": number,
+                    "text": spool.read(size).decode(),
+                    "meta": {"source": source},
+                }
+                out.write(json.dumps(record, ensure_ascii=False) + "\n")
     partial.rename(target)
 
 
@@ -121,10 +168,11 @@ def fetch_tokenizers(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["--large"]):
         sys.exit(__doc__)
     folder = Path(sys.argv[1])
     fetch_tokenizers(folder / "tokenizers")
-    if not (folder / "corpus.jsonl").exists():
-        build_corpus(folder / "corpus.jsonl")
-    print(folder / "corpus.jsonl", (folder / "corpus.jsonl").stat().st_size, "bytes")
+    for name, packages in [("corpus", DEBIAN_TEXT), ("large", LARGE_TEXT)][: len(sys.argv) - 1]:
+        if not (target := folder / f"{name}.jsonl").exists():
+            build_corpus(target, packages)
+        print(target, target.stat().st_size, "bytes")

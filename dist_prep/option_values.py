@@ -1,10 +1,11 @@
 """Checks for the values of options. Each takes a flag's name and what the user gave."""
 
 import ast
+import json
 import operator
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -66,3 +67,22 @@ def share(flag: str, value: Any) -> float:
 def unescaped(text: str) -> str:
     """On the command line, a template spells a newline as \\n and a tab as \\t."""
     return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
+
+
+def assignments(flag: str, given: str | Sequence[str] | Mapping[str, Any]) -> str | None:
+    """Some NAME=JSON, as one JSON object whose spelling does not depend on their order."""
+    values = dict(given) if isinstance(given, Mapping) else {}
+    for each in () if isinstance(given, Mapping) else texts(flag, given):
+        name, _, spelled = each.partition("=")
+        try:
+            value = json.loads(spelled)
+        except ValueError:
+            raise UsageError(
+                f"{flag} is {each!r}. Give NAME=JSON, as in enable_thinking=false or "
+                """'effort="low"'."""
+            ) from None
+        if values.setdefault(name, value) != value:
+            raise UsageError(f"{flag} gives {name} two values. Give one.")
+    if odd := [name for name in values if not name.isidentifier()]:
+        raise UsageError(f"{flag}: {odd[0]!r} is not a name. Give NAME=JSON.")
+    return json.dumps(dict(sorted(values.items()))) if values else None

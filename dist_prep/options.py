@@ -128,7 +128,7 @@ class Options:
         None,
         Effect.DOCUMENTS,
         Group.TEXT,
-        "your function from a record to a text or None",
+        "your function from a record to a text, another record, or None",
         metavar="MODULE:FUNCTION",
         parse=values.filled,
         step="map",
@@ -163,6 +163,15 @@ class Options:
         parse=values.path,
         combined=True,
     )
+    chat_arg: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "a default for the template, as in enable_thinking=false; may be repeated",
+        metavar="NAME=JSON",
+        parse=values.assignments,
+        repeats=True,
+    )
     train_on: str | None = option(
         None,
         Effect.DOCUMENTS,
@@ -174,7 +183,7 @@ class Options:
         None,
         Effect.DOCUMENTS,
         Group.TEXT,
-        "a field that is not trained on, followed by --completion",
+        "a field that is not trained on; --completion or a pair follows it",
         metavar="KEY",
         parse=values.filled,
     )
@@ -185,6 +194,22 @@ class Options:
         "the field that is trained on",
         metavar="KEY",
         combined=True,
+    )
+    chosen: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "the better answer of a preference pair; goes to PREFIX_chosen",
+        metavar="KEY",
+        parse=values.filled,
+    )
+    rejected: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.TEXT,
+        "the worse answer; goes to PREFIX_rejected",
+        metavar="KEY",
+        parse=values.filled,
     )
     split_sentences: bool = option(
         False, Effect.DOCUMENTS, Group.TEXT, "one sequence a sentence; needs NLTK", combined=True
@@ -384,40 +409,14 @@ class Options:
             if isinstance(DEFAULTS[name], bool):
                 value = bool(value)
             parsed[name] = declared.parse(flag_of(name), value) if declared.parse else value
-        if "chat" in parsed or "prompt" in parsed:
+        if parsed.keys() & {"chat", "prompt", "chosen"}:
             parsed.setdefault("train_on", "assistant")
+        if "chosen" in parsed:
+            parsed["align_keys"] = True
         options = cls(**parsed)
-        if problem := next(options._contradictions(), None):
+        if problem := next(contradictions(options), None):
             raise UsageError(problem)
         return options
-
-    def _contradictions(self) -> Iterator[str]:
-        sources = [
-            name for name in ("key", "template", "map", "chat", "prompt") if self.is_set(name)
-        ]
-        if len(sources) > 1:
-            flags = " and ".join(flag_of(name) for name in sources)
-            yield f"{flags} each say what a record's text is. Give one."
-        if (self.prompt is None) != (self.completion is None):
-            yield "--prompt and --completion go together."
-        if (self.chat_template and not self.chat) or (self.train_on and not self.masked):
-            yield "--chat-template and --train-on go with --chat."
-        if not self.keys or not all(self.keys):
-            yield "--key is empty. Name the field that holds the text."
-        if self.align_keys and len(self.keys) < 2:
-            yield "--align-keys needs two or more --key."
-        if self.max_tokens and len(self.keys) > 1:
-            yield "--max-tokens needs a single --key."
-        if self.append and (self.overwrite or self.count or self.max_tokens):
-            yield "--append does not go with --overwrite, --count or --max-tokens."
-        if self.split_sentences and (
-            self.masked or (self.template and self.special_tokens == "parse")
-        ):
-            yield "--split-sentences does not go with masks, or a template's special tokens."
-        if self.keep_newlines and not self.split_sentences:
-            yield "--keep-newlines needs --split-sentences."
-        if self.eod_token is not None and self.no_eod:
-            yield "--eod-token and --no-eod contradict each other. Give one."
 
     def is_set(self, name: str) -> bool:
         return bool(getattr(self, name) != DEFAULTS[name])
@@ -425,12 +424,14 @@ class Options:
     @property
     def keys(self) -> tuple[str, ...]:
         """The fields that name the job's datasets."""
+        if self.chosen and self.rejected:
+            return self.chosen, self.rejected
         field = self.chat or self.completion
         return self.key if field is None else (field,)
 
     @property
     def masked(self) -> bool:
-        return bool(self.chat or self.prompt)
+        return bool(self.chat or self.prompt or self.chosen)
 
     @property
     def reorders(self) -> bool:
@@ -447,6 +448,36 @@ class Options:
         return {
             name: getattr(self, name) for name, each in DECLARED.items() if each.effect in effects
         }
+
+
+def contradictions(given: Options) -> Iterator[str]:
+    """Each way in which some options do not go together."""
+    sources = ("key", "template", "chat", "completion", "chosen")
+    if len(flags := [flag_of(name) for name in sources if given.is_set(name)]) > 1:
+        yield f"{' and '.join(flags)} each say what a record's text is. Give one."
+    if (given.chosen is None) != (given.rejected is None):
+        yield "--chosen and --rejected go together."
+    if given.chosen and (given.chosen == given.rejected or given.train_on == "all"):
+        yield "a pair needs two different fields, and does not go with --train-on all."
+    if not given.chosen and (given.prompt is None) != (given.completion is None):
+        yield "--prompt and --completion go together."
+    if (given.chat_template or given.chat_arg or given.train_on) and not given.masked:
+        yield "--chat-template, --chat-arg and --train-on go with --chat."
+    if not given.keys or not all(given.keys):
+        yield "--key is empty. Name the field that holds the text."
+    if given.align_keys and len(given.keys) < 2:
+        yield "--align-keys needs two or more --key."
+    if given.max_tokens and len(given.keys) > 1:
+        yield "--max-tokens needs a single --key, and does not go with pairs."
+    if given.append and (given.overwrite or given.count or given.max_tokens):
+        yield "--append does not go with --overwrite, --count or --max-tokens."
+    parses_a_template = given.is_set("template") and given.special_tokens == "parse"
+    if given.split_sentences and (given.masked or parses_a_template):
+        yield "--split-sentences does not go with masks, or a template's special tokens."
+    if given.keep_newlines and not given.split_sentences:
+        yield "--keep-newlines needs --split-sentences."
+    if given.eod_token is not None and given.no_eod:
+        yield "--eod-token and --no-eod contradict each other. Give one."
 
 
 DECLARED: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}

@@ -31,6 +31,9 @@ CHANGES = {
     "template": ({}, "{other}"),
     "chat": (CHAT, "again"),
     "chat_template": (CHAT, "b.jinja"),
+    "chat_arg": (CHAT, "lead=1"),
+    "chosen": ({"chosen": "text", "rejected": "other"}, "n"),
+    "rejected": ({"chosen": "text", "rejected": "other"}, "n"),
     "train_on": (CHAT, "all"),
     "prompt": ({"prompt": "text", "completion": "other"}, "other"),
     "completion": ({"prompt": "text", "completion": "other"}, "text"),
@@ -85,7 +88,8 @@ def test_an_option_that_changes_the_bytes_changes_the_jobs_key(here, name):
     write("f.py", "def f(record):\n    return record['other']\n")
     for template in "ab":
         write(
-            f"{template}.jinja", template + "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+            f"{template}.jinja",
+            template + "{{ lead }}{% for m in messages %}{{ m.content }}</s>{% endfor %}",
         )
     first, value = CHANGES[name]
     first = {"inputs": "a.jsonl", "output": "out/web", "tokenizer": MISTRAL} | first

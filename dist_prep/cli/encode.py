@@ -106,6 +106,8 @@ def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
     yield row("skipped", by_reason(summary.skipped) + (f"; {kinds} in {listed}" if listed else ""))
     if summary.repaired:
         yield row("repaired", f"{summary.repaired:,} (a lone surrogate became U+FFFD)")
+    if lost := summary.findings.get("lost_reasoning"):
+        yield row("reasoning", f"{lost:,} conversations lost theirs: the template prints none")
     yield row("tokens", summary.tokens)
     if not summary.already_complete:
         yield row("engine", f"{summary.engine}, {ranks} rank{'s' if ranks > 1 else ''}")

@@ -26,7 +26,7 @@ def add_flags(parser: Parser) -> None:
     add(
         "--format",
         required=True,
-        choices=["lit", "accessory", "arrow", "nanotron", "llmc", "olmo", "litdata", "mds"],
+        choices=["hf", "lit", "accessory", "arrow", "nanotron", "llmc", "olmo", "litdata", "mds"],
     )
     add_output(parser, "DIR", "a folder for the export alone")
     add(

@@ -22,7 +22,8 @@ class Once(argparse.Action):
 
     def __call__(self, parser: Parser, given: Any, value: Any, flag: str | None = None) -> None:
         if (earlier := getattr(given, self.dest, value)) != value:
-            parser.error(f"{flag} is given twice, as {earlier!r} and as {value!r}. Give one")
+            advice = ", or use --chosen and --rejected for pairs" if flag == "--chat" else ""
+            parser.error(f"{flag} is given twice, as {earlier!r} and {value!r}. Give one{advice}")
         setattr(given, self.dest, value)
 
 

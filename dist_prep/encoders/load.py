@@ -217,6 +217,11 @@ def read_chat_setup(source: TokenizerSource, template_file: str | None) -> dict[
     if isinstance(found, list):
         found = {each.get("name"): each.get("template") for each in found}
     templates = found if isinstance(found, dict) else {"default": found}
+    if not template_file:
+        # A cache that `transformers` filled has this file if the model does.
+        with suppress(InputError):
+            if path := locate("additional_chat_templates/tool_use.jinja"):
+                templates["tool_use"] = _read(path).decode(errors="replace")
     if not isinstance(templates.get("default"), str):
         raise UsageError(
             f"{template_file or name}: has no chat template. Name the folder or hub id of a chat "

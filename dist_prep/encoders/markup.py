@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import orjson
@@ -24,7 +24,15 @@ _LONE = "\U0010fffd"  # no merge crosses this
 
 
 def overlap(span: tuple[int, int], spans: Spans) -> bool:
-    return any(start < span[1] and span[0] < stop for start, stop in spans)
+    """`spans` must be in order, and apart from each other."""
+    before_its_end = bisect_left(spans, (span[1],))
+    return before_its_end > 0 and span[0] < spans[before_its_end - 1][1]
+
+
+def _in_bytes(text: str, places: list[int], change: Callable[[str], str] = str) -> list[int]:
+    """Rising places in a text, as places in the UTF-8 of the changed text."""
+    pieces = (text[start:stop] for start, stop in pairwise([0, *places]))
+    return list(accumulate(len(change(piece).encode()) for piece in pieces))
 
 
 def _piece(spelling: str) -> bytes:
@@ -147,8 +155,11 @@ class Markup:
                 ends.append(at := at + len(piece))
             if len(ends) == len(cuts) and not data[at:].strip():
                 moved = []
-                for place in places:
-                    byte = min(place if text.isascii() else len(change(text[:place]).encode()), at)
+                *found_bytes, total = _in_bytes(text, [*places, len(text)], change)
+                if total != len(data):  # characters are composed across one of the places
+                    found_bytes = [len(change(text[:place]).encode()) for place in places]
+                for byte in found_bytes:
+                    byte = min(byte, at)
                     n = bisect_left(ends, byte)
                     moved.append(max(cuts[n] - (ends[n] - byte), cuts[n - 1] if n else 0))
                 return moved
@@ -174,8 +185,7 @@ class Markup:
                 cuts = (bounds[np.append(added, added + 1)] - base).tolist()
                 found = self._moved(texts[at], found or [], own, sorted({0, len(own), *cuts}))
             elif not own.isascii():
-                text = texts[at]
-                found = [len(text[:place].encode()) for place in found or ()]
+                found = _in_bytes(texts[at], found or [])
             if found is None:
                 unknown.append(at)
             places += [base + place for place in found or ()]

@@ -80,10 +80,11 @@ def options_from(record: Mapping[str, Any]) -> Options:
     """The options that make the documents of one dataset again, except for --map's function."""
     values = {STORED[name]: value for name, value in record.items() if name in STORED}
     key, seeds = record["key"], (record["seed"], record.get("sample_seed"), 0)
+    is_pair = "chosen" in record
     return Options(
-        key=(key,),
+        key=DEFAULTS["key"] if is_pair else (key,),
         chat=key if record.get("chat") else None,
-        completion=key if record.get("prompt") else None,
+        completion=key if record.get("prompt") and not is_pair else None,
         shuffle=record["seed"] is not None,
         seed=next(seed for seed in seeds if seed is not None),
         split_sentences=bool(record["sentences"]),

@@ -1,9 +1,11 @@
 """A batch of records from one input, and the texts in it."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -88,6 +90,11 @@ class Batch(ABC):
         error.item, error.offset, error.line, error.cause = self.input, self.offset, line, cause
         return error
 
+    @property
+    def text_bytes(self) -> int:
+        """About the size of the records as they are held."""
+        return self.cost
+
     def opening(self) -> int:
         """A hash of the input's first record, if this batch has it, and otherwise 0."""
         if not len(self) or self.records[0] or self.offset:
@@ -158,6 +165,10 @@ class LineBatch(Batch):
     def _as_bytes(self) -> bytes:
         return b"".join(self.raw()).strip()
 
+    @property
+    def text_bytes(self) -> int:
+        return int((self.stops - self.starts).sum())
+
     def raw(self) -> list[bytes]:
         data = self.data
         return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
@@ -197,22 +208,37 @@ class LineBatch(Batch):
 
 
 @dataclass(frozen=True)
-class FaultBatch(Batch):
-    """One record that is known to be bad without being parsed, such as one that is too large."""
+class ValueBatch(Batch):
+    """Records that are Python's values already, or Faults."""
 
-    fault: Fault
+    held: list[Any]
+    source_bytes: int = 0  # of the records that these were made from
+
+    @classmethod
+    def in_place_of(cls, batch: Batch, values: list[Any]) -> Self:
+        where = {each.name: getattr(batch, each.name) for each in dataclasses.fields(Batch)}
+        return cls(held=values, source_bytes=batch.text_bytes, **where)
+
+    @property
+    def text_bytes(self) -> int:
+        return self.source_bytes or self.cost
+
+    @property
+    def _setting(self) -> Setting:
+        return Setting({}, is_csv=False)
 
     def take(self, chosen: Array) -> Self:
-        return replace(self, records=self.records[chosen], lines=self.lines[chosen])
+        held = list(compress(self.held, chosen.tolist()))
+        return replace(self, records=self.records[chosen], lines=self.lines[chosen], held=held)
 
     def _own_values(self) -> list[Any]:
-        return [self.fault] * len(self)
+        return self.held.copy()
 
     def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]:
-        return [self._own_values() for _ in keys]
+        return [[field_of(record, key) for record in self.held] for key in keys]
 
     def _own_columns(self, keys: Sequence[str]) -> list[Column]:
-        return [to_column([self.fault] * len(self), key) for key in keys]
+        return list(map(to_column, self._own_fields(keys), keys))
 
 
 def line_batch(
@@ -223,5 +249,6 @@ def line_batch(
     return LineBatch(item, records, lines + line, cost, data, starts, stops[: len(starts)])
 
 
-def fault_batch(item: Input, record: int, line: int, cost: int, fault: Fault) -> FaultBatch:
-    return FaultBatch(item, np.array([record]), np.array([line]), cost, fault)
+def fault_batch(item: Input, record: int, line: int, cost: int, fault: Fault) -> ValueBatch:
+    """One record that is known to be bad without being parsed, such as one that is too large."""
+    return ValueBatch(item, np.array([record]), np.array([line]), cost, [fault])

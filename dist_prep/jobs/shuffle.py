@@ -20,7 +20,7 @@ from dist_prep.cluster.shared import write_shared
 from dist_prep.errors import InputError, UsageError
 from dist_prep.formats import jsonl_index, receipt, shuffle_mark
 from dist_prep.formats.jsonl_index import Stamp
-from dist_prep.inputs.batch import FaultBatch, LineBatch
+from dist_prep.inputs.batch import LineBatch, ValueBatch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.counting import count_all
@@ -170,8 +170,8 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
         for chunk in chunks.deal(chunks.everything, comm.rank, comm.size).tolist():
             for batch in reader.read(chunk, phase.tick):
                 if not isinstance(batch, LineBatch):
-                    assert isinstance(batch, FaultBatch)
-                    raise batch.error(0, batch.fault.message(others_are_sound=False))
+                    assert isinstance(batch, ValueBatch)
+                    raise batch.error(0, batch.held[0].message(others_are_sound=False))
                 yield _lines(batch, order(batch.records + firsts[batch.input.number]))
 
     shutil.rmtree(work.spill_folder(), ignore_errors=True)  # of a try that met a damaged index

@@ -61,6 +61,7 @@ def verify_source(
         )
     files = on_root(comm, "source", lambda: tokenizer_files(dataset, tokenizer))
     paths = on_root(comm, "source", lambda: dataset.input_paths(data_root))
+    key = made_with.keys.index((manifest.options or {})["key"])  # a pair is made as a whole
     checked, count = 0, min(SAMPLE, manifest.documents)
     with Phase(comm, "source") as phase:
         options = replace(made_with, map=map, index_dir=index_dir, max_record_size=NO_LIMIT)
@@ -81,7 +82,7 @@ def verify_source(
                 paths[item], manifest.inputs[item], reading, sorted(left), phase.tick
             ):
                 batch = batch.take(np.isin(batch.lines, list(left)))
-                made = recipe.apply(batch, skip_errors=True).keys[0].documents
+                made = recipe.apply(batch, skip_errors=True).keys[key].documents
                 for at, line in enumerate(batch.lines.tolist()):
                     number = left.pop(line)
                     one, span = made.take(np.array([at])), dataset.span(number)

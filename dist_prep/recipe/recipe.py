@@ -4,7 +4,7 @@
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -159,7 +159,13 @@ class Recipe:
     @property
     def counting_steps(self) -> list[Step]:
         """In the order of an outcome's `counts`."""
-        return [step for step in self._record_steps if step.counters]
+        steps = *self._record_steps, self._source, *self._text_steps
+        return [step for step in steps if step.counters]
+
+    def counts_by_step(self, counts: Array) -> Iterator[tuple[Step, Array]]:
+        for step in self.counting_steps:
+            yield step, counts[: step.counters]
+            counts = counts[step.counters :]
 
     @property
     def check_cost(self) -> int:
@@ -178,9 +184,11 @@ class Recipe:
             still_in = fates.kept[places]
             if fates.faults and not skip_errors:  # only an earlier bad record could come first
                 still_in &= places < min(fates.faults)
+            passed = passed if drops.replacement is None else drops.replacement
             passed, places = passed.take(still_in), places[still_in]
 
         texts = self._source.texts(passed)
+        counts += map(sum, zip(*(text.drops.counts for text in texts), strict=True))
         keys = [fates.copy() for _ in texts]
         for key, text in zip(keys, texts, strict=True):
             key.drop(replace(text.drops, faults=text.column.faults), places)
@@ -206,24 +214,28 @@ class Recipe:
         self, texts: list[Composed], keys: list[Fates], places: Array
     ) -> list[KeyOutcome]:
         """`texts` are those of the records at `places`."""
-        options, columns, outcomes = self._options, [text.column for text in texts], []
-        for text, fates in zip(texts, keys, strict=True):
+        options, columns, tokenized = self._options, [text.column for text in texts], []
+        # Aligned keys share their record's fate, so they are judged and hashed together.
+        judged = [columns if options.align_keys else [column] for column in columns]
+        for text, fates, together in zip(texts, keys, judged, strict=True):
             column = text.column
-            # Aligned keys share their record's fate, so they are judged and hashed together.
-            judged = columns if options.align_keys else [column]
             for text_step in self._text_steps:
-                drops, has_text = text_step.sift(judged[0]), column.sizes > 0
+                drops, has_text = text_step.sift(together[0]), column.sizes > 0
                 chosen = {reason: mask & has_text for reason, mask in drops.chosen.items()}
                 fates.drop(replace(drops, chosen=chosen), places)
                 column = column.emptied(~fates.kept[places])
             documents, faults = self._tokenizing.documents(replace(text, column=column))
             is_empty = documents["sequences"] == 0
             fates.drop(Drops({} if options.keep_empty else {EMPTY: is_empty}, faults), places)
+            tokenized.append(documents)
+        outcomes = []
+        for key, documents in enumerate(self._source.together(tokenized)):
+            fates, column = keys[key], columns[key]
             for document_step in self._document_steps:
                 fates.drop(document_step.sift(documents), places)
             own = {"sequences": documents["sequences"]}
             if options.dedup:
-                own["hash"] = _hashes(judged)
+                own["hash"] = _hashes(judged[key])
             widened = {name: _spread(each, places, len(fates.kept)) for name, each in own.items()}
             sizes = _spread(column.sizes, places, len(fates.kept))
             outcomes.append(KeyOutcome(documents.having(**widened), fates, column.repaired, sizes))

@@ -127,18 +127,15 @@ def answer(folder, name, conversations):
     return found
 
 
-def ask(folder, conversations, names=FAMILIES):
-    from tests.references import write_llama2_json
-
-    for name, style in ("mistral", "legacy"), ("gemma", "gemma"):
-        write_llama2_json(folder / f"{name}.json", style)
+def in_makers(script, folder, arguments, given):
+    """Runs a script that reads JSON and prints JSON, on the makers' libraries alone."""
     (jinja := folder / "jinja").mkdir()  # of our packages only this: torch is slow to load
     for pattern in ("[jJ]inja2*", "[mM]arkup[sS]afe*"):
         for path in Path(sysconfig.get_path("purelib")).glob(pattern):
             (jinja / path.name).symlink_to(path)
     done = subprocess.run(
-        [sys.executable, "-S", "-P", __file__, folder, *names],
-        input=json.dumps(conversations),
+        [sys.executable, "-S", "-P", script, *arguments],
+        input=json.dumps(given),
         env=os.environ | {"PYTHONPATH": f"{MAKERS}{os.pathsep}{jinja}"},
         capture_output=True,
         text=True,
@@ -146,6 +143,14 @@ def ask(folder, conversations, names=FAMILIES):
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def ask(folder, conversations, names=FAMILIES):
+    from tests.references import write_llama2_json
+
+    for name, style in ("mistral", "legacy"), ("gemma", "gemma"):
+        write_llama2_json(folder / f"{name}.json", style)
+    return in_makers(__file__, folder, [folder, *names], conversations)
 
 
 if __name__ == "__main__":

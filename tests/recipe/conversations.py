@@ -32,18 +32,19 @@ def conversation(rng):
         return before + (words or "ok") + after
 
     messages, kind = [say("system", text())] * (rng.random() < 0.3), rng.random()
-    for turn in range(rng.randint(1, 4)):
+    for turn in range(count := rng.randint(1, 4)):
         quoted = messages[-1]["content"] if turn and rng.random() < 0.3 else ""
         messages.append(say("user", quoted + text() if rng.random() < 0.97 else quoted))
         if kind < 0.15 and rng.random() < 0.7:
             messages.append(say("assistant", rng.choice(["", text()]), tool_calls=call(text())))
             messages += [say("tool", text()) for _ in range(rng.randint(1, 2))]
-        if 0.1 < kind < 0.25:
+        is_last = turn + 1 == count  # test_every_template.py has reasoning in earlier turns
+        if 0.1 < kind < 0.25 and is_last:
             messages.append(say("assistant", text(), reasoning_content=text()))
         else:
-            thought = f"<think>\n{text()}\n</think>\n\n" * (kind > 0.9)
+            thought = f"<think>\n{text()}\n</think>\n\n" * (kind > 0.9 and is_last)
             messages.append(say("assistant", thought + text()))
-    messages += [say("user", text())] * (rng.random() < 0.1)
+    messages += [say("user", text())] * (rng.random() < 0.15 and 0.25 < kind < 0.9)
     return {"messages": messages} | ({"tools": TOOLS} if kind < 0.15 else {})
 
 

@@ -15,6 +15,7 @@ from dist_prep import DistPrepError, PackedDatasetBuilder, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.jobs.export import TRAINERS, ExportSettings, run_export
 from dist_prep.recipe.chat.template import ChatTemplate, Rejected
+from dist_prep.recipe.chat.turns import turns_for
 from tests.helpers import MISTRAL, ROOT, faulty, manifest, one_error, processor, sh, tool
 from tests.recipe.chat_reference import FAMILIES, ask
 from tests.recipe.conversations import FORGED, call, conversations, respelled, say, write
@@ -70,8 +71,13 @@ def made(models, source, options):
 def test_ids_and_masks_equal_those_of_transformers(name, models, wanted, source, out):
     how = {"tokenizer": models / name, "chat": "messages", "on_error": "skip", "overwrite": True}
     summary = encode(source, out, special_tokens="parse", **how)
-    assert summary.skipped == ({"chat_rejected": n} if (n := wanted[name].count(None)) else {})
-    pairs = [(record, each) for record, each in zip(RECORDS, wanted[name], strict=True) if each]
+    prints_calls = name in ("llama3_1", "qwen2_5", "qwen3")
+    pairs = [
+        (record, each)
+        for record, each in zip(RECORDS, wanted[name], strict=True)
+        if each and (prints_calls or "tool_calls" not in json.dumps(record["messages"]))
+    ]
+    assert summary.skipped == ({"chat_rejected": n} if (n := len(RECORDS) - len(pairs)) else {})
     assert len(pairs) > len(RECORDS) / 2
     for got, (record, each) in zip(masked(out), pairs, strict=True):
         assert got == each, record
@@ -146,9 +152,9 @@ def test_a_result_that_is_an_object_is_never_trained_on(name, models, wanted, tm
 def test_a_turn_ends_with_the_second_of_two_closing_tokens():
     source = "{% for m in messages %}<{{ m.role }}>{{ m.content }}<stop><end>{% endfor %}"
     source += "{{ '<assistant>' if add_generation_prompt }}"
-    template = ChatTemplate(source, {}, "2024-07-26", re.compile(r"<\w+>"))
-    template.learn()
-    spans = template.turns(SHORT, None, text := template.render(SHORT))
+    template = ChatTemplate(source, {}, "2024-07-26")
+    text = template.render(SHORT, {})
+    spans = turns_for(template, re.compile(r"<\w+>")).spans(SHORT, [False, True] * 2, {}, text)
     assert [text[a:b] for a, b in spans] == ["One<stop><end>", "Two<stop><end>"]
 
 
@@ -162,10 +168,10 @@ def test_a_turn_ends_with_the_second_of_two_closing_tokens():
     ],
 )
 def test_the_sandbox_holds_on_every_rendering(source):
-    template = ChatTemplate(source, {}, "2024-07-26", re.compile("<s>"))
+    template = ChatTemplate(source, {}, "2024-07-26")
     for _ in range(2):
         with pytest.raises(Rejected, match="SecurityError"):
-            template.render([say("user", "Hi", clear="a field")])
+            template.render([say("user", "Hi", clear="a field")], {})
 
 
 def test_a_template_with_no_end_of_turn_is_refused(source, tmp_path, out):

@@ -45,6 +45,7 @@ class Reading:
     choice: Choice = ALL_FILES  # among an archive's members
     serial: bool = False  # one rank writes an index
     whole: bool = False  # all of a table's columns are wanted, not just those of `keys`
+    json_shapes: bool = False  # a table's objects lack the fields that are null in them
     fields: tuple[str, ...] = ()  # with `whole`: those that the job names all the same
     temporary_bytes: int = NO_LIMIT  # the most that a member of an archive may take on disk
     quoting: str | None = None  # "on" or "off"; by default, a CSV file must make it clear

@@ -78,6 +78,11 @@ class TableBatch(Batch):
     schema: Any  # of the whole file
     max_record: int
     first: int  # the record that `rows` starts with
+    json_shapes: bool  # as in `Reading`
+
+    @property
+    def text_bytes(self) -> int:
+        return int(self.rows.nbytes)
 
     def take(self, chosen: Array) -> Self:
         # `rows` stays whole, since pyarrow cannot filter every type.
@@ -112,10 +117,13 @@ class TableBatch(Batch):
         column, most = self.rows.column(name), self.max_record
         places = (self.records - self.first).tolist()
         if column.nbytes <= most:
-            values = values_of(column)
+            values = values_of(column, self.json_shapes)
             return values if len(places) == len(values) else [values[at] for at in places]
         rows = (column.slice(at, 1) for at in places)
-        return [too_large(most) if _size(row) > most else values_of(row)[0] for row in rows]
+        return [
+            too_large(most) if _size(row) > most else values_of(row, self.json_shapes)[0]
+            for row in rows
+        ]
 
     def _field(self, key: str) -> list[Any]:
         names = self.schema.names
@@ -173,7 +181,7 @@ def readable(item: Input) -> Iterator[Any]:
 class TableReader:
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
         self.item, self._max_record, self._limit = item, reading.max_record, limit
-        self._file = item.open()
+        self._file, self._json_shapes = item.open(), reading.json_shapes
         with readable(item) as arrow:
             self._arrow = arrow
             if item.format is PARQUET:
@@ -366,6 +374,7 @@ class TableReader:
                     self._schema,
                     self._max_record,
                     start,
+                    self._json_shapes,
                     start=place,
                     end=Place(end, end),
                 )

@@ -29,7 +29,7 @@ def _applied(convert: Convert | None, value: Any) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _converter(kind: Any) -> Convert | None:
+def _converter(kind: Any, json_shapes: bool) -> Convert | None:
     """None if pyarrow's own values will do."""
     from pyarrow import types
 
@@ -38,21 +38,30 @@ def _converter(kind: Any) -> Convert | None:
     if narrow := _NARROW_FLOATS.get(str(kind)):
         return lambda value: float(str(narrow(value)))
     if types.is_map(kind):
-        of_items = _converter(kind.item_type)
+        of_items = _converter(kind.item_type, json_shapes)
         return lambda pairs: {key: _applied(of_items, item) for key, item in pairs}
     if types.is_dictionary(kind):
-        return _converter(kind.value_type)
+        return _converter(kind.value_type, json_shapes)
     if types.is_struct(kind):
-        inner = {field.name: _converter(field.type) for field in kind}
+        inner = {field.name: _converter(field.type, json_shapes) for field in kind}
+        if json_shapes:
+            return lambda row: {
+                name: _applied(inner[name], item) for name, item in row.items() if item is not None
+            }
         if any(inner.values()):
             return lambda row: {name: _applied(inner[name], item) for name, item in row.items()}
-    elif hasattr(kind, "value_field") and (of_each := _converter(kind.value_type)):  # a list
+    elif hasattr(kind, "value_field") and (
+        of_each := _converter(kind.value_type, json_shapes)
+    ):  # a list
         return lambda items: [_applied(of_each, item) for item in items]
     return None
 
 
-def values_of(column: Any) -> list[Any]:
-    """A Python value for each row of an Arrow array, or a Fault."""
+def values_of(column: Any, json_shapes: bool = False) -> list[Any]:
+    """A Python value for each row of an Arrow array, or a Fault.
+
+    A struct has the fields of all rows. With `json_shapes`, a row has only those that it fills.
+    """
     import pyarrow
 
     if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":
@@ -64,6 +73,6 @@ def values_of(column: Any) -> list[Any]:
     except UnicodeDecodeError:
         if len(column) == 1:
             return [_NOT_UTF8]
-        return [values_of(column.slice(at, 1))[0] for at in range(len(column))]
-    convert = _converter(column.type)
+        return [values_of(column.slice(at, 1), json_shapes)[0] for at in range(len(column))]
+    convert = _converter(column.type, json_shapes)
     return [_applied(convert, value) for value in values] if convert else values

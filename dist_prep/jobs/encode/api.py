@@ -1,33 +1,19 @@
 """`dist_prep.encode`: from its keywords to a job's settings."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from dist_prep.cluster.launch import adopt
-from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.inputs.hub import is_dataset
 from dist_prep.jobs.encode.dry_run import preview
 from dist_prep.jobs.encode.run import run_encode
-from dist_prep.jobs.encode.settings import EncodeSettings, key_suffix
+from dist_prep.jobs.encode.settings import EncodeSettings, policy_for, prefixes_for
 from dist_prep.jobs.encode.summary import Summary
 from dist_prep.jobs.paths import as_output, as_paths
 from dist_prep.options import DECLARED, Options
 from dist_prep.storage.paths import StrPath
-
-
-def _policy(options: Options) -> Policy:
-    """A conversation ends with its own end of turn, so it gets an EOD only if one is named."""
-    wants_eod = not options.chat or options.eod_token is not None
-    return Policy(
-        bos=options.bos,
-        eod=wants_eod and not options.no_eod,
-        eod_token=options.eod_token,
-        special_tokens=options.special_tokens,
-        engine=options.engine,
-        markup=bool(options.chat),
-    )
 
 
 def encode(
@@ -69,7 +55,7 @@ def encode(
     append: bool = False,
     where: str | Sequence[str] | None = None,
     template: str | None = None,
-    map: str | Callable[[Any], str | None] | None = None,
+    map: str | Callable[[Any], Any] | None = None,
     sample: float | None = None,
     dedup: bool = False,
     max_tokens: int | str | None = None,
@@ -83,6 +69,9 @@ def encode(
     quoting: str | None = None,
     min_length: int | None = None,
     max_length: int | None = None,
+    chosen: str | None = None,
+    rejected: str | None = None,
+    chat_arg: str | Sequence[str] | Mapping[str, Any] = (),
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 
@@ -94,13 +83,13 @@ def encode(
     DistPrepError, on every rank.
     """
     options = Options.of(**{name: value for name, value in locals().items() if name in DECLARED})
-    prefix, keys = as_output(output, buckets=True), options.keys
+    prefix = as_output(output, buckets=True)
     settings = EncodeSettings(
         inputs=("-",) if is_dataset(inputs) else as_paths(inputs),
         output=prefix,
-        prefixes={each: prefix + key_suffix(each) if len(keys) > 1 else prefix for each in keys},
+        prefixes=prefixes_for(prefix, options),
         tokenizer=TokenizerSource(os.fspath(tokenizer), options.tiktoken_preset),
-        policy=_policy(options),
+        policy=policy_for(options),
         options=options,
         dataset=inputs if is_dataset(inputs) else None,
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
@@ -45,10 +46,15 @@ def _fields_found(setup: Setup) -> str:
 
 def complaints(setup: Setup, counts: Array, among: str) -> Iterator[str]:
     """What the steps have to say about their `counts` over the records that `among` names."""
-    for step in setup.recipe.counting_steps:
-        own, counts = counts[: step.counters], counts[step.counters :]
+    for step, own in setup.recipe.counts_by_step(counts):
         if complaint := step.complaint(own, among, partial(_fields_found, setup)):
             yield complaint
+
+
+def findings(setup: Setup, counts: Array) -> dict[str, Any]:
+    """What the steps have found, for the summary."""
+    by_step = setup.recipe.counts_by_step(counts)
+    return {name: value for step, own in by_step for name, value in step.findings(own).items()}
 
 
 def _nothing_usable(setup: Setup, key: str, tally: KeyTally, held_out: int) -> InputError:

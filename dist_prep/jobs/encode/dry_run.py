@@ -16,11 +16,11 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import UsageError
 from dist_prep.formats.documents import Per
-from dist_prep.inputs.batch import Batch, LineBatch
+from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.appending import for_append
-from dist_prep.jobs.encode.checks import complaints
+from dist_prep.jobs.encode.checks import complaints, findings
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
 from dist_prep.jobs.encode.summary import Summary
@@ -63,12 +63,6 @@ class _Estimate:
         self.skipped.update({label: round(n * scale) for label, n in other.skipped.items()})
 
 
-def _text_bytes(batch: Batch) -> int:
-    if isinstance(batch, LineBatch):
-        return int((batch.stops - batch.starts).sum())
-    return int(batch.rows.nbytes) if hasattr(batch, "rows") else batch.cost
-
-
 def _sample(setup: Setup) -> Iterator[tuple[float, Iterator[Batch]]]:
     """For each of some inputs: the bytes on disk that it stands for, and some of its batches."""
     catalog = setup.catalog
@@ -108,10 +102,10 @@ class _Trial:
         for batch in batches:
             is_due = not self.first or found.text_bytes <= self._rate * read
             if len(batch) and is_due:
-                found.text_bytes += _text_bytes(batch)
+                found.text_bytes += batch.text_bytes
                 found.count(self._encode(batch))
             on_disk += batch.cost
-            read += _text_bytes(batch)
+            read += batch.text_bytes
         self.encoded += found.text_bytes
         from_encoded_to_read = read / max(found.text_bytes, 1)
         from_read_to_all = share / max(on_disk, 1)
@@ -154,6 +148,7 @@ def _estimate(setup: Setup) -> Summary:
         engine=setup.recipe.encoder.engine,
         seconds={"total": time.monotonic() - started},
         already_complete=False,
+        findings=findings(setup, trial.step_counts),
         preview={
             "files": [item.path for item in setup.catalog],
             "left_out": setup.catalog.left_out,

@@ -8,6 +8,7 @@ from dist_prep.formats.input_records import as_run_facts
 from dist_prep.formats.manifest import Manifest, read_run
 from dist_prep.jobs.encode import identity
 from dist_prep.jobs.encode.appending import joined
+from dist_prep.jobs.encode.checks import findings
 from dist_prep.jobs.encode.counts import Totals
 from dist_prep.jobs.encode.resume.map_files import files_read
 from dist_prep.jobs.encode.same_inputs import Contents, input_records
@@ -61,6 +62,7 @@ def _run_facts(work: Workspace, setup: Setup, encoded: Encoded) -> dict[str, Any
         **as_run_facts(setup.old_inputs + input_records(setup, encoded.contents)),
         "settings": identity.for_job(setup),
         "left_out": setup.catalog.left_out,
+        "findings": findings(setup, encoded.totals.tally.of_steps),
     }
     if setup.recipe.chat:
         facts["chat"] = setup.recipe.chat

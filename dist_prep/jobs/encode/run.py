@@ -20,7 +20,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.manifest import Manifest
+from dist_prep.formats.manifest import Manifest, read_run
 from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
@@ -197,4 +197,5 @@ def _summary(
         engine=setup.recipe.encoder.engine,
         seconds=seconds,
         already_complete=already_complete,
+        findings=read_run(setup.settings.main).get("findings", {}),
     )

@@ -21,6 +21,27 @@ def key_suffix(key: str) -> str:
     return "_" + re.sub(r"[/\0]", "_", key)
 
 
+def prefixes_for(output: str, options: Options) -> dict[str, str]:
+    """The training set of each key."""
+    keys = options.keys
+    if options.chosen:
+        return dict(zip(keys, (output + "_chosen", output + "_rejected"), strict=True))
+    return {key: output + key_suffix(key) if len(keys) > 1 else output for key in keys}
+
+
+def policy_for(options: Options) -> Policy:
+    """A conversation ends with its own end of turn, so it gets an EOD only if one is named."""
+    wants_eod = not options.chat or options.eod_token is not None
+    return Policy(
+        bos=options.bos,
+        eod=wants_eod and not options.no_eod,
+        eod_token=options.eod_token,
+        special_tokens=options.special_tokens,
+        engine=options.engine,
+        markup=bool(options.chat),
+    )
+
+
 @dataclass(frozen=True)
 class EncodeSettings:
     inputs: tuple[str, ...]

@@ -1,7 +1,7 @@
 """What a run has in hand before it touches its output: its inputs, and the recipe for them."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from dist_prep.cluster.comm import Communicator
@@ -11,19 +11,22 @@ from dist_prep.encoders.load import read_chat_setup, read_tokenizer
 from dist_prep.formats.input_records import InputRecord
 from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.inputs.faults import Reason
+from dist_prep.inputs.faults import Fault, Reason
 from dist_prep.inputs.file_formats import TAR, TEXT, ZIP
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs, members_chosen
 from dist_prep.jobs.encode.counts import Shape
-from dist_prep.jobs.encode.settings import EncodeSettings
+from dist_prep.jobs.encode.settings import EncodeSettings, policy_for
+from dist_prep.options import Options
 from dist_prep.output.room import output_test
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import DATE, chat_identity
+from dist_prep.recipe.chat.messages import as_messages
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.opened_files import OpenedFiles
 from dist_prep.recipe.recipe import Recipe
-from dist_prep.recipe.steps import make_steps, reading_for
+from dist_prep.recipe.steps import RecordStep, Step, TextSource, make_steps, reading_for
+from dist_prep.recipe.steps.text import Text
 
 log = logging.getLogger(__name__)
 # The reasons of the passes that follow the recipe.
@@ -76,6 +79,28 @@ class Setup:
             )
 
 
+def _has_messages(
+    comm: Communicator, options: Options, steps: list[Step], catalog: Catalog, reading: Reading
+) -> bool:
+    """Whether prompts and answers are conversations. The first records tell. Collective."""
+
+    def look() -> bool:
+        fields = [*filter(None, [options.prompt]), *options.keys]
+        for item in catalog:
+            for batch in reading.open(item).piece(0, 1, 0, lambda _: None):
+                for step in steps:
+                    if isinstance(step, RecordStep):
+                        batch = step.sift(batch).left_of(batch)
+                values = [value for column in batch.fields(fields) for value in column]
+                if any(value and not isinstance(value, Fault) for value in values):
+                    return any(map(as_messages, values))
+                if any(isinstance(value, Fault) for value in values):
+                    return False  # reading will name the fault
+        return False
+
+    return bool(options.chat_template or options.chat_arg) or on_root(comm, "load", look)
+
+
 def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Setup:
     """`copy` holds what came on standard input. Collective."""
     options = s.options
@@ -91,6 +116,16 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
         # Under --count, a file that is never reached must not fail the job.
         check=options.count is None or options.shuffle,
     )
+    if (
+        options.masked
+        and not options.chat
+        and _has_messages(comm, options, steps, catalog, reading)
+    ):
+        s = s.having(chat=options.keys[0])
+        s, options = replace(s, policy=policy_for(s.options)), s.options
+        with Phase(comm, "load"):
+            steps = [step for step in steps if not isinstance(step, TextSource)] + [Text(options)]
+        reading = reading_for(options, steps)
     if options.text_unit and not catalog.has_any(TEXT, TAR, ZIP) and comm.rank == 0:
         log.warning("--text-unit has no effect, since no input is plain text")
     files = on_root(comm, "load", partial(read_tokenizer, s.tokenizer))

@@ -1,6 +1,6 @@
 """What `encode` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -18,5 +18,7 @@ class Summary:
     engine: str
     seconds: dict[str, float]  # by phase, and the "total"
     already_complete: bool
+    # What the steps found in the last run that added documents, such as "lost_reasoning".
+    findings: dict[str, Any] = field(default_factory=dict)
     # For a dry run, in which the counts are estimates: the files, the first document and more.
     preview: dict[str, Any] | None = None

@@ -19,6 +19,7 @@ from dist_prep.formats.receipt import Receipt, read_receipt
 from dist_prep.jobs.export.accessory import Accessory
 from dist_prep.jobs.export.fms import Arrow
 from dist_prep.jobs.export.folders import Folder, make_room, publish
+from dist_prep.jobs.export.hf import Hf
 from dist_prep.jobs.export.lit import Lit
 from dist_prep.jobs.export.llmc import Llmc
 from dist_prep.jobs.export.nanotron import Nanotron
@@ -64,7 +65,8 @@ TRAINERS: dict[str, type[Trainer]] = {
     "llmc": Llmc,
     "olmo": Olmo,
 }
-_ALL_TRAINERS: dict[str, type[Trainer]] = TRAINERS | {"litdata": Litdata, "mds": Mds}
+# These write through a library, whose version decides their bytes.
+_ALL_TRAINERS: dict[str, type[Trainer]] = TRAINERS | {"hf": Hf, "litdata": Litdata, "mds": Mds}
 
 
 def _request(dataset: Dataset, s: ExportSettings) -> Request:
@@ -72,7 +74,7 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     if not dataset.size.tokens:
         raise DistPrepError(f"{dataset.prefix}: holds no tokens.")
     if dataset.masked and not _ALL_TRAINERS[s.format].carries_mask:
-        able = " or ".join(name for name, each in TRAINERS.items() if each.carries_mask)
+        able = " or ".join(name for name, each in _ALL_TRAINERS.items() if each.carries_mask)
         raise DistPrepError(
             f"{dataset.prefix}: has a loss mask, which the readers of the format {s.format} do "
             f"not use, so they would train on every token. Use --format {able}, or the loader."

@@ -15,6 +15,7 @@ from jinja2.utils import Namespace
 
 from dist_prep.errors import UsageError
 
+_GENERATION = re.compile(r"(\{%[-+]?\s*)generation\b")
 _OF_A_DICT = frozenset(dir(dict))
 _FORMATTING = ("format", "format_map")  # the sandbox puts its own in their place
 
@@ -82,17 +83,29 @@ def _tojson(
     )
 
 
+def _generation(text: str, marks: str = "") -> str:
+    return f"{marks[0]}{text}{marks[1]}" if marks and text else text
+
+
+def has_generation_marks(source: str) -> bool:
+    return bool(_GENERATION.search(source))
+
+
 def compiled(source: str, date: str, raise_exception: Callable[[str], Any]) -> Callable[..., str]:
-    """The function that renders a template. Its generation marks do nothing."""
+    """The function that renders a template.
+
+    Its keyword `generation_marks` gives two characters to put around each generation block.
+    """
     sandbox = _Sandbox()
-    sandbox.filters["tojson"] = _tojson
+    sandbox.filters |= {"tojson": _tojson, "generation": _generation}
     sandbox.globals |= {
         "raise_exception": raise_exception,
         "strftime_now": datetime.fromisoformat(date).strftime,
     }
-    source = re.sub(r"(\{%[-+]?\s*)generation\b", r"\1if true", source)
+    source = _GENERATION.sub(r"\1filter generation(generation_marks)", source)
+    source = re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endfilter", source)
     try:
-        template = sandbox.from_string(re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", source))
+        template = sandbox.from_string(source)
     except TemplateSyntaxError as error:
         raise UsageError(
             f"the chat template is not Jinja: line {error.lineno}: {error.message}. Mend it."

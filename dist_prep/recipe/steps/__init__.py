@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from dist_prep.arrays import Array
 from dist_prep.encoders.encoder import Encoder
 from dist_prep.encoders.markup import Markup, Spans
@@ -35,7 +37,16 @@ class Drops:
 
     chosen: dict[Reason, Array] = field(default_factory=dict)  # a mask for each reason
     faults: dict[int, Fault] = field(default_factory=dict)  # the bad records
-    counts: Sequence[int] = ()  # what the step counts for its own `complaint`
+    counts: Sequence[int] = ()  # what the step counts, for its `complaint` or its `findings`
+    replacement: Batch | None = None  # the records that later steps see, if they are others
+
+    def left_of(self, batch: Batch) -> Batch:
+        """The records that go on from the batch that the step saw."""
+        kept = np.ones(len(batch), bool)
+        kept[list(self.faults)] = False
+        for chosen in self.chosen.values():
+            kept &= ~chosen
+        return (batch if self.replacement is None else self.replacement).take(kept)
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,7 @@ class Step:
     reasons: Sequence[Reason] = ()
     fields: Sequence[str] = ()  # those of a record that it reads
     reads_whole_records = False
+    reads_json_shapes = False  # as in `Reading`
     runs_in_python = False  # on each record, which is slow
     counters = 0  # how many numbers its drops count
     opened: OpenedFiles | None = None  # the outside files that its results depend on
@@ -79,6 +91,10 @@ class Step:
         """
         return None
 
+    def findings(self, counts: Array) -> dict[str, Any]:
+        """What the job's summary is to say, given the step's counts over all records."""
+        return {}
+
 
 class RecordStep(Step, ABC):
     @abstractmethod
@@ -92,6 +108,10 @@ class TextSource(Step, ABC):
     @abstractmethod
     def texts(self, batch: Batch) -> list[Composed]:
         """One for each key."""
+
+    def together(self, documents: list[Documents]) -> list[Documents]:
+        """Each key's documents, after any change that depends on the other keys'."""
+        return documents
 
 
 class TextStep(Step, ABC):
@@ -130,6 +150,7 @@ def reading_for(options: Options, steps: Sequence[Step]) -> Reading:
         choice=Choice(options.split, options.include, options.exclude),
         serial=options.merge == "serial",
         whole=whole,
+        json_shapes=any(step.reads_json_shapes for step in steps),
         fields=tuple(fields) if whole else (),
         quoting=options.quoting,
     )

@@ -1,28 +1,29 @@
-"""`--map`: the user's function gives each record its text, or None to drop it."""
+"""`--map`: the user's function turns each record into a text, another record, or None."""
 
 import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from dist_prep.inputs.batch import Batch
-from dist_prep.inputs.column import to_column
-from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.batch import Batch, ValueBatch
+from dist_prep.inputs.faults import NOT_TEXT, Fault, Reason
 from dist_prep.options import Options
 from dist_prep.recipe.functions import function_identity, load_function
 from dist_prep.recipe.opened_files import OpenedFiles
-from dist_prep.recipe.steps import Composed, Drops, TextSource
+from dist_prep.recipe.steps import Drops, RecordStep
 
 DECLINED = Reason("map", flag="--map")
 
 
-class Map(TextSource):
+class Map(RecordStep):
     reasons = (DECLINED,)
     reads_whole_records = True
     runs_in_python = True
 
     def __init__(self, options: Options) -> None:
         assert options.map is not None
+        self._key = options.keys[0]  # of a result that is not a record
         self.opened = OpenedFiles()
         with self.opened.watching():
             self._function = load_function(options.map)
@@ -31,11 +32,19 @@ class Map(TextSource):
     def identity(self) -> dict[str, Any]:
         return {"map_hash": function_identity(self._function)}
 
-    def texts(self, batch: Batch) -> list[Composed]:
-        texts = batch.values()
-        for at, record in enumerate(texts):
+    def _as_record(self, result: Any) -> Any:
+        if isinstance(result, Mapping):
+            return dict(result)
+        if isinstance(result, str | list | None):
+            return {self._key: result}
+        cause = f"--map gave {result!r:.40}, not text, a list of texts or a record"
+        return result if isinstance(result, Fault) else Fault(NOT_TEXT, cause, "Mend the function")
+
+    def sift(self, batch: Batch) -> Drops:
+        results = batch.values()
+        for at, record in enumerate(results):
             try:
-                texts[at] = record if isinstance(record, Fault) else self._watched(record)
+                results[at] = record if isinstance(record, Fault) else self._watched(record)
             except (Exception, SystemExit) as error:
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 raise batch.error(
@@ -43,8 +52,9 @@ class Map(TextSource):
                     f"the --map function raised {error!r:.200} at {where.filename}:{where.lineno}. "
                     "Mend it, or have it return None for such a record.",
                 ) from None
-        declined = np.array([text is None for text in texts], bool)
-        return [Composed(to_column(texts, "what --map gave"), Drops({DECLINED: declined}))]
+        declined = np.array([each is None for each in results], bool)
+        records = list(map(self._as_record, results))
+        return Drops({DECLINED: declined}, replacement=ValueBatch.in_place_of(batch, records))
 
 
 STEP = Map

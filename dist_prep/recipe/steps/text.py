@@ -1,131 +1,56 @@
-"""A record's text: a field, a template of fields, a prompt with its completion, or a chat."""
+"""A record's text: a field, a template of fields, or a prompt with its answers."""
 
-import json
-import re
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable
 from typing import Any
 
-from dist_prep.encoders.markup import overlap
-from dist_prep.errors import UsageError
+from dist_prep.arrays import Array
+from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
-from dist_prep.inputs.column import to_column
-from dist_prep.inputs.faults import MISSING_KEY, NOT_TEXT, Fault
-from dist_prep.inputs.json_values import TYPE_NAMES
 from dist_prep.options import Options
+from dist_prep.recipe.answers import ChatAnswers, PlainAnswers, with_one_prompt
 from dist_prep.recipe.chat.mask import CHAT_REJECTED, MASK_UNKNOWN, NOTHING_TO_TRAIN_ON, Chat
+from dist_prep.recipe.chat.messages import BESIDE_THE_MESSAGES
 from dist_prep.recipe.steps import Composed, TextSource, Tools
-
-
-def template_parts(template: str) -> tuple[list[str], list[str]]:
-    """The literal texts, and the fields between them."""
-    literals, fields = [""], []
-    for found in re.finditer(r"\{\{|\}\}|\{([^{}]+)\}|[{}]|[^{}]+", template):
-        if found[1]:
-            fields.append(found[1])
-            literals.append("")
-        elif found[0] in "{}":
-            raise UsageError(f"--template has a lone {found[0]}. Write {found[0] * 2} for a brace.")
-        else:
-            literals[-1] += found[0][0] if found[0] in ("{{", "}}") else found[0]
-    if not fields:
-        raise UsageError("--template names no field. Put one in braces, as in '{title}'.")
-    return literals, fields
-
-
-def _as_text(value: Any, key: str) -> str | Fault:
-    if isinstance(value, str | Fault):
-        return value
-    if isinstance(value, list | dict):
-        cause = f"{json.dumps(key)} is {TYPE_NAMES[type(value)]}, not text or a number"
-        return Fault(NOT_TEXT, cause, "Name a field inside it, or use --map")
-    return "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
-
-
-def _rows(batch: Batch, keys: list[str]) -> Iterator[list[str] | Fault]:
-    for row in zip(*batch.fields(keys), strict=True):
-        texts: list[Any] = [
-            v if type(v) is str else _as_text(v, k) for v, k in zip(row, keys, strict=True)
-        ]
-        fault = next((each for each in texts if type(each) is Fault), None)
-        if fault and fault.reason is MISSING_KEY:  # --key is not what named it
-            fault = Fault(fault.reason, fault.cause, "Name a field that the records have")
-        yield fault or texts
-
-
-class Templated:
-    """`specials` finds what must not be parsed in a field, if the template's own tokens are."""
-
-    def __init__(self, template: str, specials: re.Pattern[str] | None) -> None:
-        (self._literals, self._fields), self._specials = template_parts(template), specials
-
-    def __call__(self, batch: Batch) -> Composed:
-        texts, guards = list[str | Fault](), {}
-        for at, row in enumerate(_rows(batch, self._fields)):
-            if isinstance(row, Fault):
-                texts.append(row)
-                continue
-            parts = [self._literals[0]]
-            for value, literal in zip(row, self._literals[1:], strict=True):
-                parts += value, literal
-            texts.append(text := "".join(parts))
-            if self._specials:
-                bounds = list(accumulate(map(len, parts)))
-                spans = [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=False) if a < b]
-                if any(overlap(found.span(), spans) for found in self._specials.finditer(text)):
-                    guards[at] = spans
-        return Composed(to_column(texts), guards=guards)
-
-
-class Paired:
-    """A prompt and its completion, joined as they are."""
-
-    def __init__(self, prompt: str, completion: str) -> None:
-        self._keys = [prompt, completion]
-
-    def __call__(self, batch: Batch) -> Composed:
-        texts, trained = list[str | Fault](), {}
-        for at, row in enumerate(_rows(batch, self._keys)):
-            if isinstance(row, Fault):
-                texts.append(row)
-            elif not row[1]:
-                texts.append(Fault(NOTHING_TO_TRAIN_ON, "the completion is empty", "Remove it"))
-            else:
-                texts.append(text := "".join(row))
-                trained[at] = [(len(row[0]), len(text))]
-        return Composed(to_column(texts), trained=trained)
+from dist_prep.recipe.templates import Templated, template_parts
 
 
 class Text(TextSource):
+    """For conversations, it counts those that lost their reasoning."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._compose: Callable[[Batch], Composed] | None = None
-        if options.template:
-            _, self.fields = template_parts(options.template)
-        elif options.prompt:
-            self.fields = [*options.keys, options.prompt]
-        elif options.chat:
-            self.fields = [options.chat, "tools"]
-            self.runs_in_python = True
-        else:
-            self.fields = options.keys
+        self._compose: Callable[[Batch], list[Composed]] | None = None
+        self.fields = template_parts(options.template)[1] if options.template else options.keys
+        if options.prompt:
+            self.fields = [*self.fields, options.prompt]
+        if options.chat:
+            self.fields = [*self.fields, *BESIDE_THE_MESSAGES]
+            self.runs_in_python = self.reads_json_shapes = True
         if options.masked:
             self.reasons = CHAT_REJECTED, MASK_UNKNOWN, NOTHING_TO_TRAIN_ON
+            self.counters = 1
 
     def prepare(self, tools: Tools) -> None:
-        options = self._options
+        options, parses = self._options, tools.encoder.policy.special_tokens == "parse"
         if options.template:
-            parses = tools.encoder.policy.special_tokens == "parse"
             self._compose = Templated(options.template, tools.markup().specials if parses else None)
-        elif options.prompt:
-            self._compose = Paired(options.prompt, options.keys[0])
         elif tools.chat:
-            self._compose = Chat(tools.chat, options, tools.encoder, tools.markup())
+            chat = Chat(tools.chat, options, tools.encoder, tools.markup().specials)
+            self._compose = ChatAnswers(options.prompt, options.keys, chat, guarded=not parses)
+        elif options.masked:
+            self._compose = PlainAnswers(options.prompt, options.keys)
 
     def texts(self, batch: Batch) -> list[Composed]:
         if self._compose:
-            return [self._compose(batch)]
+            return self._compose(batch)
         return list(map(Composed, batch.columns(self._options.keys)))
+
+    def together(self, documents: list[Documents]) -> list[Documents]:
+        is_plain_pair = self._options.chosen and not self._options.chat
+        return with_one_prompt(documents) if is_plain_pair else documents
+
+    def findings(self, counts: Array) -> dict[str, Any]:
+        return {"lost_reasoning": int(counts[0])} if counts.any() else {}
 
 
 STEP = Text

@@ -1,0 +1,66 @@
+"""Hugging Face `datasets`: Parquet with a row for each document, as TRL's trainers take it."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dist_prep.arrays import Array, DType
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Tick
+from dist_prep.errors import require
+from dist_prep.jobs.export.trainer import DocumentTrainer
+from dist_prep.ragged import edges
+from dist_prep.storage.files import File
+
+_NOT_TRAINED = -100
+
+
+class Hf(DocumentTrainer):
+    carries_mask = True
+    holds_validation = True
+
+    def dtype(self) -> DType:
+        return np.dtype("<i4")
+
+    def check(self, comm: Communicator) -> None:
+        require("pyarrow.parquet", "arrow", "--format hf")
+
+    def _name(self, number: int) -> str:
+        split = "validation" if self.request.role == "valid" else "train"
+        return f"data/{split}-{number:05d}-of-{len(self.cuts) - 1:05d}.parquet"
+
+    def splits(self) -> dict[str, str]:
+        return {self._name(n): self.request.role or "train" for n in range(len(self.cuts) - 1)}
+
+    def _tables(self, number: int, tick: Tick) -> Iterator[Any]:
+        import pyarrow as arrow
+
+        masks = self.stream.masks(self.cuts[number], self.cuts[number + 1])
+        for lengths, tokens in self._documents(number, tick):
+            lists = {"input_ids": tokens}
+            if self.stream.dataset.masked:
+                lists["labels"] = np.where(next(masks), tokens, _NOT_TRAINED).astype(tokens.dtype)
+            bounds = edges(lengths).astype(np.int32)
+            yield arrow.table({n: arrow.ListArray.from_arrays(bounds, v) for n, v in lists.items()})
+
+    def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
+        from pyarrow import parquet
+
+        os.makedirs(os.path.join(folder, "data"), exist_ok=True)
+        path, writer, documents, tokens = os.path.join(folder, self._name(number)), None, 0, 0
+        for table in self._tables(number, tick):
+            writer = writer or parquet.ParquetWriter(path, table.schema)
+            writer.write_table(table)
+            documents += len(table)
+            tokens += len(table["input_ids"].chunk(0).values)
+        if writer:
+            writer.close()
+            with File(path, "write") as file:
+                file.sync()
+        return documents, tokens
+
+    def notes(self, sizes: Array) -> Iterator[str]:
+        yield "open the folder with `load_dataset`"
+        yield "SFTTrainer cuts rows at its max_length, 1,024 by default: pass max_length=None"

@@ -1,0 +1,151 @@
+"""Records that are a prompt and what follows it: conversations, completions and preference pairs.
+
+A record has one answer for each of the job's keys. Only the answers are trained on. Without a field
+for the prompt, a single answer is a whole conversation, and a pair's prompt is what both share.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from dist_prep.encoders.markup import Spans
+from dist_prep.formats.documents import Documents, Per
+from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.column import to_column
+from dist_prep.inputs.faults import NOT_TEXT, Fault
+from dist_prep.inputs.fields import field_of, is_missing
+from dist_prep.recipe.chat.mask import NOTHING_TO_TRAIN_ON, Chat, Rendered
+from dist_prep.recipe.chat.messages import as_messages, conversation_of, from_json_text
+from dist_prep.recipe.steps import Composed, Drops
+from dist_prep.recipe.templates import rows_of_text
+
+_SAME = Fault(NOTHING_TO_TRAIN_ON, "both answers of the pair are the same", "Remove it")
+_EMPTY = Fault(NOTHING_TO_TRAIN_ON, "the completion is empty", "Remove it")
+
+
+def _composed(results: Sequence[Rendered | Fault], *, guarded: bool) -> Composed:
+    texts: list[str | Fault] = []
+    trained, guards, lost_reasoning = dict[int, Spans](), dict[int, Spans](), 0
+    for at, each in enumerate(results):
+        if isinstance(each, Fault):
+            texts.append(each)
+            continue
+        texts.append(each.text)
+        trained[at] = each.trained
+        lost_reasoning += each.lost_reasoning
+        if each.guards and guarded:
+            guards[at] = each.guards
+    return Composed(to_column(texts), Drops(counts=[lost_reasoning]), guards, trained)
+
+
+def _by_key(rows: Sequence[Sequence[Rendered | Fault]], keys: int) -> list[list[Rendered | Fault]]:
+    return [[row[key] for row in rows] for key in range(keys)]
+
+
+class PlainAnswers:
+    """Texts, which are joined to their prompt as they are."""
+
+    def __init__(self, prompt: str | None, keys: Sequence[str]) -> None:
+        self._prompt, self._keys = prompt, keys
+
+    def _record(self, row: list[str]) -> list[Rendered | Fault]:
+        if self._prompt:
+            prompt, *answers = row
+            texts, start = [prompt + answer for answer in answers], len(prompt)
+        else:  # a space belongs to the word that follows it
+            texts, start = row, len(os.path.commonprefix(row).removesuffix(" "))  # noqa: RUF071
+        if len(texts) > 1 and texts[0] == texts[1]:
+            return [_SAME, _SAME]
+        if len(texts) == 1 and start == len(texts[0]):
+            return [_EMPTY]
+        return [Rendered(text, [(start, len(text))] if text[start:] else [], []) for text in texts]
+
+    def __call__(self, batch: Batch) -> list[Composed]:
+        count, fields = len(self._keys), [*filter(None, [self._prompt]), *self._keys]
+        rows = [
+            [row] * count if isinstance(row, Fault) else self._record(row)
+            for row in rows_of_text(batch, fields)
+        ]
+        return [_composed(each, guarded=False) for each in _by_key(rows, count)]
+
+
+def with_one_prompt(pair: list[Documents]) -> list[Documents]:
+    """A token may span the prompt's end in one text of a pair. Then both answers start there."""
+    starts, prompts = [each.bounds()[Per.TOKEN] for each in pair], []
+    for documents, bounds in zip(pair, starts, strict=True):
+        trained = np.append(np.flatnonzero(documents["mask"]), bounds[-1])
+        prompts.append(
+            np.minimum(trained[trained.searchsorted(bounds[:-1])], bounds[1:]) - bounds[:-1]
+        )
+    shared = np.minimum(*prompts)
+    for documents, bounds, own in zip(pair, starts, prompts, strict=True):
+        for at in np.flatnonzero(own > shared).tolist():
+            documents["mask"][bounds[at] + shared[at] : bounds[at] + own[at]] = 1
+    return pair
+
+
+def _messages(value: Any, key: str, role: str | None) -> list[Any]:
+    """A text stands for one message of `role`, if that is given."""
+    if role and isinstance(value, str):
+        return as_messages(value) or [{"role": role, "content": value}]
+    if not isinstance(messages := from_json_text(value or []), list):
+        raise ValueError(f"{json.dumps(key)} is not a list of messages")
+    return messages
+
+
+def _opens_with_a_prompt(messages: list[Any]) -> bool:
+    first = messages[0] if messages and type(messages[0]) is dict else {}
+    return (first.get("role") or first.get("from")) in ("system", "user", "human")
+
+
+class ChatAnswers:
+    """Messages, which go through the chat template."""
+
+    def __init__(self, prompt: str | None, keys: Sequence[str], chat: Chat, guarded: bool) -> None:
+        self._prompt, self._keys, self._chat, self._guarded = prompt, keys, chat, guarded
+
+    def _whole(self, values: list[Any]) -> tuple[list[list[Any]], int]:
+        """Each key's whole conversation, and how many of its messages are the prompt."""
+        role = "assistant" if self._prompt else None
+        answers = [_messages(*each, role) for each in zip(values, self._keys, strict=False)]
+        if self._prompt:
+            prompt = _messages(values[-1], self._prompt, "user")
+            if all(each[: len(prompt)] == prompt for each in answers):
+                return answers, len(prompt)
+            # Some datasets repeat the question as text, beside answers that hold it already.
+            if as_messages(values[-1]) or not all(map(_opens_with_a_prompt, answers)):
+                return [prompt + each for each in answers], len(prompt)
+        if len(answers) == 1:
+            return answers, 0
+        shared = takewhile(lambda both: both[0] == both[1], zip(*answers, strict=False))
+        return answers, sum(1 for _ in shared)
+
+    def _record(self, record: Any) -> list[Rendered | Fault]:
+        values = [field_of(record, key) for key in (*self._keys, self._prompt) if key]
+        for value in values:
+            if isinstance(value, Fault):
+                remedy = "Name the field with the messages in --chat"
+                if self._prompt or len(self._keys) > 1:
+                    remedy = "Name a field that the records have"
+                return [replace(value, remedy=remedy) if is_missing(value) else value] * len(
+                    self._keys
+                )
+        try:
+            wholes, context = self._whole(values)
+            conversations = [conversation_of(each, record, context) for each in wholes]
+        except (ValueError, RecursionError) as error:
+            return [Fault(NOT_TEXT, str(error), "Mend the record")] * len(self._keys)
+        if len(wholes) > 1 and wholes[0] == wholes[1]:
+            return [_SAME, _SAME]
+        return list(map(self._chat.rendered, conversations))
+
+    def __call__(self, batch: Batch) -> list[Composed]:
+        records = batch.values()
+        with self._chat.limits.kept(batch.text_bytes):
+            rows = list(map(self._record, records))
+        return [_composed(each, guarded=self._guarded) for each in _by_key(rows, len(self._keys))]
