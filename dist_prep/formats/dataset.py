@@ -85,6 +85,8 @@ class Dataset:
         first = prefix + (manifest.shards[0].suffix if manifest else "")
         if not store.find(first + ".idx"):
             advice = "Give the prefix that was passed to -o."
+            if store.find(prefix + "_chosen.json"):
+                advice = f"A pair is two datasets: name {path}_chosen or {path}_rejected."
             if store.is_folder(prefix + ".work"):
                 advice = "Its job has not finished: run the same command again."
             raise DistPrepError(f"{path}: no dataset here: {first}.idx is missing. {advice}")

@@ -25,7 +25,7 @@ from dist_prep.recipe.steps import Composed, Drops
 from dist_prep.recipe.templates import rows_of_text
 
 _SAME = Fault(NOTHING_TO_TRAIN_ON, "both answers of the pair are the same", "Remove it")
-_EMPTY = Fault(NOTHING_TO_TRAIN_ON, "the completion is empty", "Remove it")
+_EMPTY = Fault(NOTHING_TO_TRAIN_ON, "an answer is empty", "Remove it")
 
 
 def _composed(results: Sequence[Rendered | Fault], *, guarded: bool) -> Composed:
@@ -61,8 +61,10 @@ class PlainAnswers:
             texts, start = row, len(os.path.commonprefix(row).removesuffix(" "))  # noqa: RUF071
         if len(texts) > 1 and texts[0] == texts[1]:
             return [_SAME, _SAME]
-        if len(texts) == 1 and start == len(texts[0]):
-            return [_EMPTY]
+        # Without a field for the prompt, one answer may be the start of the other.
+        is_empty = start in map(len, texts) if self._prompt else not all(texts)
+        if is_empty:
+            return [_EMPTY] * len(texts)
         return [Rendered(text, [(start, len(text))] if text[start:] else [], []) for text in texts]
 
     def __call__(self, batch: Batch) -> list[Composed]:
@@ -98,9 +100,25 @@ def _messages(value: Any, key: str, role: str | None) -> list[Any]:
     return messages
 
 
-def _opens_with_a_prompt(messages: list[Any]) -> bool:
-    first = messages[0] if messages and type(messages[0]) is dict else {}
-    return (first.get("role") or first.get("from")) in ("system", "user", "human")
+def _spoken(messages: list[Any]) -> list[tuple[str, Any]]:
+    """Each message's role and content, however they are spelled."""
+    return [(each["role"], each.get("content")) for each in conversation_of(messages, {}).messages]
+
+
+def _after_prompt(prompt: list[Any], answer: list[Any]) -> tuple[list[Any], int]:
+    """The whole conversation, and the length of its prompt. An answer may repeat the prompt."""
+    asked, said = _spoken(prompt), _spoken(answer)
+    if not said or said[0][0] not in ("system", "user"):
+        return prompt + answer, len(prompt)
+    for start in range(len(said)):  # the answer holds the prompt, perhaps after more of its own
+        if said[start : start + len(asked)] == asked:
+            return answer, start + len(asked)
+    for start in range(1, len(asked)):  # it holds the prompt's end
+        if asked[start:] == said[: len(asked) - start]:
+            return prompt[:start] + answer, len(prompt)
+    if said[0][0] == "user" and asked[-1:] and asked[-1][0] == "assistant":
+        return prompt + answer, len(prompt)
+    raise ValueError("an answer starts with a prompt of its own, which is not the record's")
 
 
 class ChatAnswers:
@@ -115,15 +133,16 @@ class ChatAnswers:
         answers = [_messages(*each, role) for each in zip(values, self._keys, strict=False)]
         if self._prompt:
             prompt = _messages(values[-1], self._prompt, "user")
-            if all(each[: len(prompt)] == prompt for each in answers):
-                return answers, len(prompt)
-            # Some datasets repeat the question as text, beside answers that hold it already.
-            if as_messages(values[-1]) or not all(map(_opens_with_a_prompt, answers)):
-                return [prompt + each for each in answers], len(prompt)
+            wholes, lengths = zip(*(_after_prompt(prompt, each) for each in answers), strict=True)
+            return list(wholes), max(lengths)
         if len(answers) == 1:
             return answers, 0
-        shared = takewhile(lambda both: both[0] == both[1], zip(*answers, strict=False))
-        return answers, sum(1 for _ in shared)
+        first, second = (conversation_of(each, {}).messages for each in answers)
+        both = zip(first[:-1], second[:-1], strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], both))
+        if any(each and each[shared]["role"] != "assistant" for each in (first, second)):
+            raise ValueError("the two conversations differ before the assistant answers")
+        return answers, shared
 
     def _record(self, record: Any) -> list[Rendered | Fault]:
         values = [field_of(record, key) for key in (*self._keys, self._prompt) if key]
@@ -140,9 +159,9 @@ class ChatAnswers:
             conversations = [conversation_of(each, record, context) for each in wholes]
         except (ValueError, RecursionError) as error:
             return [Fault(NOT_TEXT, str(error), "Mend the record")] * len(self._keys)
-        if len(wholes) > 1 and wholes[0] == wholes[1]:
-            return [_SAME, _SAME]
-        return list(map(self._chat.rendered, conversations))
+        results = list(map(self._chat.rendered, conversations))
+        texts = [each.text for each in results if isinstance(each, Rendered)]
+        return [_SAME, _SAME] if len(texts) == 2 and texts[0] == texts[1] else results
 
     def __call__(self, batch: Batch) -> list[Composed]:
         records = batch.values()

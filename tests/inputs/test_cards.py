@@ -32,7 +32,7 @@ def test_several_configurations_stop_the_job(ranks):
     lay_out("full/a.jsonl", "sample/a.jsonl")
     card("d", splits("full", train=["full/*.jsonl"]), splits("sample", train=["sample/*.jsonl"]))
     with refusal("full and sample", "--include 'full/*.jsonl'"):
-        ranks.encode("d")
+        ranks.encode("d", exclude="*.tmp")
     ranks.encode("d", include="full/*.jsonl")
     assert texts_of() == ["full/a.jsonl"]
 
@@ -65,6 +65,8 @@ def test_a_split_has_its_whole_name(ranks):
         (["train.jsonl", "holdout.jsonl"], "d/train.jsonl d/holdout.jsonl", None, "--split train"),
         (["train/a.jsonl", "holdout/a.jsonl"], "d/train d/holdout", None, "--split train"),
         (["train.jsonl", "train_small.jsonl"], "d", "train", "--exclude train_small.jsonl"),
+        (["train_sft.jsonl", "train_prefs.jsonl"], "d", "train", "a split of its own"),
+        (["training_data/train.jsonl", "training_data/test.jsonl"], "d", "train", "another"),
     ],
 )
 def test_names_that_leave_a_doubt_stop_the_job(here, names, given, split, words):

@@ -194,13 +194,36 @@ ASKED = turns("1", "A", "2")
             ["Yes|", "No|"],
         ),
         ({"good": "It is blue", "bad": "It is black"}, AS_TEXT, [" blue$", " black$"]),
-        ({"q": "It is", "good": " so", "bad": ""}, AS_TEXT | {"prompt": "q"}, [" so$", "$"]),
+        ({"good": "It is so", "bad": "It is"}, AS_TEXT, [" so$", "$"]),
         ({"q": "a no", "good": "te", "bad": " b"}, AS_TEXT | {"prompt": "q"}, [" note$", " no b$"]),
     ],
 )
 def test_only_what_follows_the_shared_prompt_is_trained_on(here, record, options, wanted):
     run([record], **options)
     assert spelled("out/web_chosen") + spelled("out/web_rejected") == wanted
+
+
+@pytest.mark.parametrize(
+    ("record", "options", "words"),
+    [
+        ({"q": "Q", "good": None, "bad": " b"}, AS_TEXT | {"prompt": "q"}, "empty"),
+        ({"good": turns("1", "A"), "bad": turns("2", "B")}, PAIR, "differ before"),
+        ({"good": turns("1", "A"), "bad": [say("user", "1"), say("gpt", "A")]}, PAIR, "the same"),
+        ({"q": "3", "good": ASKED + YES, "bad": ASKED + NO}, PAIR | {"prompt": "q"}, "of its own"),
+        (answer({"a": None}), {}, "is not text"),
+        (answer() | {"tools": "f: does things"}, {}, '"tools" is not a list'),
+        ({"messages": [say("developer", "Hm"), *turns("?", "A")]}, {}, 'role "developer"'),
+    ],
+)
+def test_a_record_that_would_be_trained_on_wrongly_is_bad(here, record, options, words):
+    with refusal("a.jsonl:1", words):
+        run([record], (TEMPLATES / "qwen2_5.jinja").read_text(), **options)
+
+
+def test_answers_that_look_like_something_else(here):
+    write("a.csv", 'q,a\n1-1,0\nTrips?,"[{""from"": ""Rome""}]"\n')
+    run("a.csv", chat=None, prompt="q", completion="a")
+    assert spelled() == ["0|", '[{"from": "Rome"}]|']
 
 
 def test_chat_given_twice_points_to_pairs(here):

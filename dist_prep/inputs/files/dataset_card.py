@@ -66,7 +66,9 @@ def _config(entry: dict[str, Any], is_alone: bool) -> Config:
     elif all(isinstance(each, str) for each in _listed(files)):
         by_split = {"train": _listed(files)}
     else:
-        by_split = {str(each.get("split", "train")): _listed(each["path"]) for each in files}
+        by_split = {}
+        for each in files:
+            by_split.setdefault(str(each.get("split", "train")), []).extend(_listed(each["path"]))
     base = str(entry.get("data_dir") or "")
     patterns = {
         split: [os.path.normpath(os.path.join(base, each)) for each in some]
@@ -168,10 +170,9 @@ class Cards:
         covering = [config for config, found in listed_by.values() if len(found) == len(listed)]
         chosen = [config for config in covering if config.is_default] or covering
         is_plain = bool(chosen) and (chosen[0].is_default or len(covering) == len(listed_by))
-        has_chosen = bool(self._choice.include or self._choice.exclude)
-        if not is_plain and not has_chosen:
+        if not is_plain and not self._choice.include:
             raise _several_configs(folder, [config for config, _ in listed_by.values()])
-        if is_whole and not has_chosen:
+        if is_whole and not self._choice.include and not self._choice.exclude:
             self._refuse_missing(folder, chosen[0], set(below.values()))
         speaking = chosen[:1] if is_plain and chosen[0].is_default else chosen
         for config in speaking or [config for config, _ in listed_by.values()]:

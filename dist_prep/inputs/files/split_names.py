@@ -46,12 +46,17 @@ def split_of(path: str) -> str | None:
     return next(USUAL_SPLITS[word] for word in _words(name) if word in USUAL_SPLITS)
 
 
-def has_further_words(name: str) -> bool:
-    """Whether a name says more than its split, as `train_small.jsonl` does."""
+def further_words(name: str) -> tuple[str, ...]:
+    """What a name says beside its split: `small`, for `train_small.jsonl`."""
     if _HUB_SHARD.fullmatch(name):  # a hash may follow its numbers
         name = name.partition("-")[0]
     stem = re.sub(r"(\.[a-z]\w*){1,2}$", "", name.lower())
-    return any(word not in USUAL_SPLITS and word not in _FILLERS for word in _words(stem))
+    return tuple(word for word in _words(stem) if word not in USUAL_SPLITS and word not in _FILLERS)
+
+
+def extends_a_split(name: str) -> bool:
+    """Whether a name is built like that of a split of its own, such as `train_sft`."""
+    return name.lower().partition("_")[0] in USUAL_SPLITS and bool(further_words(name))
 
 
 def is_of_split(path: str, split: str) -> bool:

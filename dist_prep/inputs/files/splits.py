@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from dist_prep.errors import InputError
 from dist_prep.inputs.files.names import Choice
-from dist_prep.inputs.files.split_names import has_further_words, naming_part, split_of
+from dist_prep.inputs.files.split_names import extends_a_split, further_words, naming_part, split_of
 
 
 def several_splits(folder: str, splits: Sequence[str]) -> InputError:
@@ -96,18 +96,31 @@ class Splits:
     def _is_alike(self, one: str, other: str) -> bool:
         return self._labels[one].count("/") == self._labels[other].count("/")
 
-    def refuse_longer_names(self, where: str, taken: Sequence[str]) -> None:
-        """`train_small.jsonl` beside `train.jsonl` may be more of the split, or another split."""
+    def refuse_doubtful_names(self, where: str, taken: Sequence[str]) -> None:
+        """For the files that seem to be of one split, by their names."""
         if self._choice.split == "all" or self._choice.include:
             return
-        names: dict[tuple[str, bool], str] = {}  # by folder, and by whether they say more
+        plain, longer = dict[str, str](), dict[str, str]()  # a name in each folder
         for path in taken:
-            if path in self._labels and (place := self._folder_of_split(path)):
-                names.setdefault((place[0], has_further_words(place[1])), place[1])
-        for (folder, is_longer), name in names.items():
-            if is_longer and (plain := names.get((folder, False))):
+            if path not in self._labels or not (place := self._folder_of_split(path)):
+                continue
+            (folder, name), own = place, os.path.basename(path)
+            if split_of(own) not in (None, split_of(name)) and not further_words(own):
                 raise InputError(
-                    f"{where}: holds {name} beside {plain}, and it may be a split of its own. "
-                    f"Leave it out with --exclude {shlex.quote(name)}, or take both with "
-                    "--include '*'."
+                    f"{path}: its name says one split, and the folder {name} another. Name that "
+                    "folder itself as the input, or take the file with --include '*'."
                 )
+            (longer if further_words(name) else plain).setdefault(folder, name)
+            other = longer.get(folder, name)
+            both_extend = extends_a_split(name) and extends_a_split(other)
+            if both_extend and further_words(name) != further_words(other):
+                raise _may_be_its_own_split(where, name, other)
+        for folder in sorted(longer.keys() & plain.keys()):
+            raise _may_be_its_own_split(where, longer[folder], plain[folder])
+
+
+def _may_be_its_own_split(where: str, name: str, other: str) -> InputError:
+    return InputError(
+        f"{where}: holds {name} beside {other}, and it may be a split of its own. Leave it out "
+        f"with --exclude {shlex.quote(name)}, or take both with --include '*'."
+    )

@@ -412,4 +412,4 @@ class Finder:
         if self._choice.split is None:
             splits.refuse_mixed(root or ".", one_folder=one_folder)
         if self._accept is is_text_data:
-            splits.refuse_longer_names(root or ".", paths)
+            splits.refuse_doubtful_names(root or ".", paths)

@@ -13,7 +13,13 @@ from dist_prep.errors import UsageError
 from dist_prep.inputs.faults import NOT_TEXT, Fault, Reason
 from dist_prep.options import Options
 from dist_prep.recipe.chat.limits import Limits
-from dist_prep.recipe.chat.messages import Conversation, Messages, says_something, with_arguments_as
+from dist_prep.recipe.chat.messages import (
+    PLAIN_ROLES,
+    Conversation,
+    Messages,
+    says_something,
+    with_arguments_as,
+)
 from dist_prep.recipe.chat.omissions import keeps_last_reasoning, may_have_omissions, omissions
 from dist_prep.recipe.chat.template import Arguments, ChatTemplate, MaskUnknown, Rejected
 from dist_prep.recipe.chat.turns import turns_for
@@ -24,6 +30,7 @@ NOTHING_TO_TRAIN_ON = Reason("nothing_to_train_on", is_error=True)
 DATE = "2024-07-26"  # what Llama's templates print when they are given none
 _SLOT = "\U0010fff2"
 _HIDDEN = 0x10FF00  # and up: stands for the first character of a special token's spelling in data
+_PLAIN = frozenset(PLAIN_ROLES)
 _LONGEST_SKELETON = 64  # messages
 _SILENT = Fault(NOTHING_TO_TRAIN_ON, "the assistant writes nothing to train on here", "Remove it")
 _ONLY_CONTEXT = Fault(
@@ -138,7 +145,7 @@ class Chat:
             return None
         roles = tuple([each["role"] for each in messages])
         data = "\0".join([*roles, *contents])
-        if self._specials.search(data) or "</think>" in data:
+        if self._specials.search(data) or "</think>" in data or not _PLAIN.issuperset(roles):
             return None
         text = self._text(template, messages, {})
         if self._train_on == "all":
@@ -168,7 +175,7 @@ class Chat:
     ) -> tuple[list[bool], bool]:
         """Which messages stay trained on, and whether any of those has lost its reasoning."""
         trained, arguments = given.trained.copy(), given.arguments
-        if not any(map(may_have_omissions, compress(messages, trained))):
+        if not any(map(may_have_omissions, messages, trained)):
             return trained, False
         lost, lost_reasoning = omissions(template, messages, trained, arguments), False
         kept_if_last: dict[bool, bool] = {}  # by whether the reasoning has a field of its own
@@ -181,7 +188,10 @@ class Chat:
                 lost_reasoning = True
         for name, numbers in ("tool_calls", lost.calls), ("tools", lost.tools):
             if any(trained[number] for number in numbers):
-                raise _Maimed(name)
+                raise _Maimed(f'the "{name}" that a trained turn needs')
+        if lost.messages:
+            role = json.dumps(messages[min(lost.messages)]["role"][:40])
+            raise _Maimed(f"the messages of the role {role}")
         return trained, lost_reasoning
 
     def _in_full(self, template: ChatTemplate, given: Conversation) -> Rendered | Fault:
@@ -226,8 +236,8 @@ class Chat:
         except Rejected as why:
             cause = f"the chat template rejects it: {why!s:.200}"
             return Fault(CHAT_REJECTED, cause, "Mend the record")
-        except _Maimed as name:
-            cause = f'the chat template drops the "{name}" that a trained turn needs'
+        except _Maimed as what:
+            cause = f"the chat template drops {what}"
             return Fault(CHAT_REJECTED, cause, "Pass a --chat-template that prints them")
         except (MaskUnknown, RecursionError) as why:
             cause = f"its mask cannot be known: {why}"

@@ -13,8 +13,10 @@ Messages = list[Message]
 # The fields of a record that belong to its conversation, beside the messages.
 BESIDE_THE_MESSAGES = ("tools", "system", "chat_template_kwargs")
 REASONING = ("reasoning_content", "thinking", "reasoning")
-_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "observation": "tool"}
-_PLAIN = ("user", "assistant", "system")
+_ROLES = {"human": "user", "observation": "tool", "function": "tool"} | dict.fromkeys(
+    ("gpt", "chatgpt", "bot", "bing", "bard"), "assistant"
+)
+PLAIN_ROLES = ("user", "assistant", "system")
 _NOT_ARGUMENTS = ("messages", "add_generation_prompt")
 
 
@@ -39,14 +41,24 @@ def as_messages(value: Any) -> list[Any] | None:
         except (ValueError, RecursionError):
             return None
     first = value[0] if type(value) is list and value else None
-    return value if type(first) is dict and ("role" in first or "from" in first) else None
+    names = first.keys() if type(first) is dict else set()
+    is_message = {"from", "value"} <= names or (
+        "role" in names and names & {"content", "tool_calls"}
+    )
+    return value if is_message else None
 
 
-def _joined_parts(parts: list[Any]) -> str:
-    texts: list[Any] = [each.get("text") if type(each) is dict else each for each in parts]
-    if not all(type(text) is str for text in texts):
-        raise ValueError("a message has a part that is not text")
-    return "".join(texts)
+def _joined_parts(parts: list[Any]) -> Message:
+    """The fields that a list of parts stands for."""
+    fields = {"content": ""}
+    for part in parts:
+        part = part if type(part) is dict else {"text": part}
+        kind = part.get("type")
+        name = "reasoning_content" if kind in REASONING else "content"
+        if type(text := part.get("text", part.get(kind))) is not str:
+            raise ValueError("a message has a part that is not text")
+        fields[name] = fields.get(name, "") + text
+    return fields
 
 
 def _as_tool_calls(value: Any) -> list[dict[str, Any]]:
@@ -75,23 +87,27 @@ def _clean(given: Any) -> tuple[Message, bool]:
         raise ValueError('a message is not an object with a "role" or a "from"')
     message = {name: value for name, value in given.items() if value is not None}
     if "role" not in message:
-        role = message.pop("from")
-        message["role"] = _ROLES.get(role, role)
+        message["role"] = message.pop("from")
         if "value" in message:
             message["content"] = message.pop("value")
+    message["role"] = _ROLES.get(message["role"], message["role"])
     if message["role"] == "function_call":
         calls = _as_tool_calls(message.get("content"))
         message |= {"role": "assistant", "content": "", "tool_calls": calls}
     elif "function_call" in message and "tool_calls" not in message:
         message["tool_calls"] = _as_tool_calls(message.pop("function_call"))
     if isinstance(message.get("content"), list):
-        message["content"] = _joined_parts(message["content"])
-    if "tool_calls" in message:
-        calls = message["tool_calls"] = from_json_text(message["tool_calls"] or [])
+        message |= _joined_parts(message["content"])
+    if message["role"] in PLAIN_ROLES and not isinstance(message.get("content", ""), str):
+        raise ValueError(f'the "content" of a message of the {message["role"]} is not text')
+    if calls := from_json_text(message.pop("tool_calls", None)):
+        message["tool_calls"] = calls
         if type(calls) is not list or not all(type(each) is dict for each in calls):
             raise ValueError('"tool_calls" is not a list of objects')
-    reasoning = next((message[name] for name in REASONING if name in message), None)
-    if reasoning is not None:
+    if reasonings := [message[name] for name in REASONING if name in message]:
+        reasoning = next(filter(None, reasonings), "")
+        if not isinstance(reasoning, str):
+            raise ValueError("a message's reasoning is not text")
         message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
     return message, _is_trained(message)
 
@@ -99,7 +115,9 @@ def _clean(given: Any) -> tuple[Message, bool]:
 def _arguments_of(record: dict[str, Any]) -> dict[str, Any]:
     arguments = {}
     if tools := from_json_text(record.get("tools")):
-        arguments["tools"] = list(map(from_json_text, tools)) if type(tools) is list else tools
+        arguments["tools"] = list(map(from_json_text, tools if type(tools) is list else [tools]))
+        if not all(type(each) is dict for each in arguments["tools"]):
+            raise ValueError('"tools" is not a list of objects')
     if keywords := from_json_text(record.get("chat_template_kwargs")):
         if type(keywords) is not dict or any(name in keywords for name in _NOT_ARGUMENTS):
             raise ValueError('"chat_template_kwargs" is not an object of options for the template')
@@ -113,7 +131,11 @@ def conversation_of(given: list[Any], record: dict[str, Any], context: int = 0) 
     for place, message in enumerate(given):
         is_plain = type(message) is dict and len(message) == 2 and "role" in message
         is_wanted = True
-        if not is_plain or message["role"] not in _PLAIN or type(message.get("content")) is not str:
+        if (
+            not is_plain
+            or message["role"] not in PLAIN_ROLES
+            or type(message.get("content")) is not str
+        ):
             message, is_wanted = _clean(message)
         messages.append(message)
         trained.append(is_wanted and place >= context and message["role"] == "assistant")
@@ -152,4 +174,4 @@ def with_arguments_as(message: Message, *, text: bool) -> Message:
 
 
 def says_something(message: Message) -> bool:
-    return bool(str(message.get("content") or "").strip() or message.get("tool_calls"))
+    return bool(message.get("content", "").strip() or message.get("tool_calls"))

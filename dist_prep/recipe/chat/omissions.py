@@ -8,7 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from dist_prep.recipe.chat.messages import REASONING, Message, Messages, function_of, with_function
+from dist_prep.recipe.chat.messages import (
+    PLAIN_ROLES,
+    REASONING,
+    Message,
+    Messages,
+    function_of,
+    with_function,
+)
 from dist_prep.recipe.chat.template import QUESTION, Arguments, ChatTemplate, Rejected
 
 _TAG = re.compile(r"Zq7x(\d+)qZ", re.IGNORECASE)  # in ASCII, since a template may escape the rest
@@ -22,10 +29,17 @@ class Omissions:
     calls: set[int] = field(default_factory=set)
     tools: set[int] = field(default_factory=set)  # the description of a tool that they call
     reasoning: set[int] = field(default_factory=set)
+    messages: set[int] = field(default_factory=set)  # those of an unusual role, trained or not
 
 
-def may_have_omissions(message: Message) -> bool:
-    return len(message) > 2 or "content" not in message or "</think>" in str(message["content"])
+def _has_unusual_role(message: Message) -> bool:
+    return message["role"] not in (*PLAIN_ROLES, "tool")
+
+
+def may_have_omissions(message: Message, is_trained: bool) -> bool:
+    if not is_trained:
+        return _has_unusual_role(message)
+    return len(message) > 2 or "content" not in message or "</think>" in message["content"]
 
 
 class _Tags:
@@ -73,9 +87,10 @@ def _tagged_tools(tools: Any, callers: dict[Any, list[int]], tags: _Tags, lost: 
 def omissions(
     template: ChatTemplate, messages: Messages, trained: list[bool], arguments: Arguments
 ) -> Omissions:
-    """From the trained messages."""
     tags, lost, tagged, callers = _Tags(), Omissions(), [], dict[Any, list[int]]()
     for number, message in enumerate(messages):
+        if _has_unusual_role(message) and isinstance(content := message.get("content"), str):
+            message = message | {"content": content + tags.new(lost.messages, number)}
         tagged.append(_tagged(message, number, tags, lost) if trained[number] else message)
         for call in (message.get("tool_calls") or ()) if trained[number] else ():
             callers.setdefault(str(function_of(call).get("name")), []).append(number)
