@@ -17,7 +17,7 @@ WORK = CACHE / "work"
 CORPUS = CACHE / "corpus.jsonl"
 TOKENIZERS = CACHE / "tokenizers"
 MISTRAL = TOKENIZERS / "mistral" / "tokenizer.model"
-BPE = {  # files, and ids on the hub
+IN_KERNEL = {  # files, and ids on the hub
     "gpt2": TOKENIZERS / "gpt2" / "tokenizer.json",
     "mistral": MISTRAL,
     "mistral3": TOKENIZERS / "mistral3" / "tokenizer.model.v3",
@@ -29,6 +29,11 @@ BPE = {  # files, and ids on the hub
     "gpt2-hub": "openai-community/gpt2",
     "roberta": "FacebookAI/roberta-base",
     "pythia": "EleutherAI/pythia-70m",
+    "t5": TOKENIZERS / "t5" / "spiece.model",
+    "xlmr": TOKENIZERS / "xlmr" / "sentencepiece.bpe.model",
+    "bert": TOKENIZERS / "bert" / "tokenizer.json",
+    "bert-cased": TOKENIZERS / "bert-cased" / "tokenizer.json",
+    "bert-multilingual": TOKENIZERS / "bert-multilingual" / "tokenizer.json",
 }
 KINDS = {
     "English": ("dict-", "linux-doc", "python3.11-doc", "perl-doc"),

@@ -17,7 +17,7 @@ import numpy as np
 import orjson
 
 from benchmarks import exact_command
-from benchmarks.common import BPE, CORPUS, ROOT, note
+from benchmarks.common import CORPUS, IN_KERNEL, ROOT, note
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 from dist_prep.inputs.batch import line_batch
 from dist_prep.ragged import split_lines
@@ -60,7 +60,7 @@ def check(part, name):
     if name in SHAPES:
         tokenizer = fuzzed_tokenizer(SHAPES[name], everything=True)
     else:
-        tokenizer = open_tokenizer(read_tokenizer(TokenizerSource(str(BPE[name]))), False)
+        tokenizer = open_tokenizer(read_tokenizer(TokenizerSource(str(IN_KERNEL[name]))), False)
     engine, wrong, count, tokens = kernel_of(tokenizer), [], 0, 0
     for ours, theirs in corpus() if part == "corpus" else points():
         got, wanted = engine(ours), tokenizer.encode(theirs)
@@ -80,7 +80,7 @@ def check(part, name):
 def on_tokenizers(name):
     if name in SHAPES:
         return not SHAPES[name].startswith("tiktoken")
-    return isinstance(BPE[name], str) or BPE[name].name == "tokenizer.json"
+    return isinstance(IN_KERNEL[name], str) or IN_KERNEL[name].name == "tokenizer.json"
 
 
 def fails(job):
@@ -92,14 +92,14 @@ def fails(job):
 
 
 def main(words):
-    known = dict.fromkeys([*PARTS, *BPE, *SHAPES, *exact_command.NAMES])
+    known = dict.fromkeys([*PARTS, *IN_KERNEL, *SHAPES, *exact_command.NAMES])
     if unknown := set(words) - set(known):
         sys.exit(f"no such name: {', '.join(unknown)}. Choose from: {' '.join(known)}")
     parts = [part for part in PARTS if part in words] or PARTS
     names = [word for word in words if word not in PARTS] or list(known)
     jobs = [
         (part, name, old)
-        for part, among in [("corpus", BPE), ("points", BPE | SHAPES)]
+        for part, among in [("corpus", IN_KERNEL), ("points", IN_KERNEL | SHAPES)]
         for name in names
         if part in parts and name in among
         for old in range(1 + on_tokenizers(name))

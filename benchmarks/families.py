@@ -1,12 +1,12 @@
-"""The whole command for each BPE family, against the last release and against gigatoken."""
+"""The whole command for each family, against the last release and against gigatoken."""
 
 import shutil
 import statistics
 from functools import partial
 
 from benchmarks.common import (
-    BPE,
     CORPUS,
+    IN_KERNEL,
     KINDS,
     PEER_PYTHON,
     PEERS,
@@ -42,7 +42,7 @@ def kinds():
 def encoding(source, name, **how):
     """The command, ready to run. SmolLM2's file alone leaves its EOD open."""
     flags = ["--eod-token", "<|endoftext|>"] * (name == "smollm2")
-    return partial(encode, source, *flags, tokenizer=BPE[name], **how)
+    return partial(encode, source, *flags, tokenizer=IN_KERNEL[name], **how)
 
 
 def cpu(results):
@@ -74,16 +74,16 @@ def gigatoken():
     """the whole command on 2 ranks against gigatoken on 2 threads, which writes only tokens"""
     for name in ("gpt2", "mistral"):
         for label, source in kinds().items():
-            command = [PEER_PYTHON, PEERS, "gigatoken", source, WORK / "peer", BPE[name]]
+            command = [PEER_PYTHON, PEERS, "gigatoken", source, WORK / "peer", IN_KERNEL[name]]
             peer = partial(run, *command, env={"RAYON_NUM_THREADS": "2"})
             ours = encoding(source, name)
             side_by_side(f"{name}, {label}", source, ours, peer)
 
 
 def families():
-    """each BPE tokenizer against GPT-2's: the whole command on 2 ranks, then on one record"""
+    """each tokenizer against GPT-2's: the whole command on 2 ranks, then on one record"""
     one, size = WORK / "one.jsonl", CORPUS.stat().st_size
-    names = [name for name in BPE if name != "gpt2-hub"]  # the same file as gpt2
+    names = [name for name in IN_KERNEL if name != "gpt2-hub"]  # the same file as gpt2
     write_texts(one, ["One record."])
     results = in_turn(**{name: encoding(CORPUS, name) for name in names})
     for name, each in results.items():
@@ -126,7 +126,7 @@ def huge_records(sizes=(60_000_000, 200_000_000)):
         for label, char in [("one letter", "a"), ("spaces", " ")]:
             write_texts(source, [char * size])
             for name in ("mistral", "gpt2", "llama3"):
-                done = encode(source, tokenizer=BPE[name], ranks=1)
+                done = encode(source, tokenizer=IN_KERNEL[name], ranks=1)
                 figures = f"{done.peak_mb:,.0f} MB, {done.peak_mb * 1e6 / size:.1f}x"
                 note(f"{name}, {size / 1e6:.0f} MB of {label}", f"{figures}; {done.seconds:.1f} s")
 

@@ -65,6 +65,8 @@ HUB_TOKENIZERS = {
     "t5/spiece.model": "google-t5/t5-small",
     "xlmr/sentencepiece.bpe.model": "FacebookAI/xlm-roberta-base",
     "bert/tokenizer.json": "google-bert/bert-base-uncased",
+    "bert-cased/tokenizer.json": "google-bert/bert-base-cased",
+    "bert-multilingual/tokenizer.json": "google-bert/bert-base-multilingual-cased",
     "bert/vocab.txt": "google-bert/bert-base-uncased",
 }
 WHEEL_TOKENIZERS = {

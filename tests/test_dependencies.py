@@ -40,4 +40,4 @@ def test_the_wire_reader_finds_every_piece(path):
     model, library = read_model(path.read_bytes()), SentencePieceProcessor(str(path))
     pieces = [(library.id_to_piece(n), library.get_score(n)) for n in range(len(library))]
     assert [(text, score) for text, _, score in model.pieces] == pieces
-    assert model.is_bpe == model.byte_fallback == (not model.has_charsmap) == (path == MISTRAL)
+    assert model.is_bpe == model.byte_fallback == (not model.charsmap) == (path == MISTRAL)

@@ -1,6 +1,6 @@
 """tokenizer.json, on `tokenizers` 0.x or 1.x."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any, cast
 
@@ -9,7 +9,7 @@ import orjson
 import tokenizers
 
 from dist_prep.arrays import Array
-from dist_prep.encoders import hf_kernel, kernel
+from dist_prep.encoders import hf_kernel, kernel, wordpiece
 from dist_prep.encoders.base import (
     Engine,
     Tokenizer,
@@ -93,6 +93,30 @@ def _ask(question: Any, chars: str) -> Array:
     return np.asarray(ids[(ids == 0) | (ids > 255)] == 0)
 
 
+def _encoder_with(**parts: Any) -> Callable[[str], list[int]]:
+    """Encodes with a tokenizer that has these parts alone. It is made when first asked."""
+    tokenizer = cache(lambda: _load(orjson.loads(tokenizer_json({}, **parts))))
+    return lambda text: list(tokenizer().encode(text, add_special_tokens=False).ids)
+
+
+def _character_steps(spec: dict[str, Any]) -> wordpiece.Steps:
+    """The normalizer's result is read from ids that are bytes, and the words from one id each."""
+    byte_ids = {char: byte for byte, char in enumerate(BYTE_CHARS)}
+    bytes_of = _encoder_with(
+        normalizer=spec.get("normalizer"),
+        pre_tokenizer=byte_level_step(add_prefix_space=False, use_regex=False),
+        model={"type": "BPE", "vocab": byte_ids, "merges": []},
+    )
+    id_for_each_word = _encoder_with(
+        pre_tokenizer=spec.get("pre_tokenizer"),
+        model=spec["model"] | {"vocab": {"[UNK]": 0}, "unk_token": "[UNK]"},
+    )
+    return wordpiece.Steps(
+        normalize=lambda text: bytes(bytes_of(text)).decode(),
+        count_words=lambda text: len(id_for_each_word(text)),
+    )
+
+
 def _numbered_as_stated(spec: dict[str, Any]) -> bool:
     """The library numbers added tokens by a rule of its own, which the file usually follows."""
     vocab = spec["model"]["vocab"]
@@ -164,9 +188,16 @@ class HuggingFace(Tokenizer):
         return whole[:at], whole[at + len(bare) :]
 
     def fast_engine(self) -> tuple[str, Engine]:
-        if not self._is_bpe:
-            raise Unsupported("the fast engines run only BPE models")
         spec, self._unused_spec = self._unused_spec or _spec(self._data), None
+        if "continuing_subword_prefix" in spec["model"] and not self._is_bpe:
+            added = hf_kernel.added_tokens(
+                spec, self._added, self._parse_specials, normalized=False
+            )
+            matched = [each for each in added if each.id != kernel.AS_TEXT]
+            model = wordpiece.model_of(spec, matched, self.vocab_size, _character_steps(spec))
+            return kernel.NAME, kernel.Kernel(model, self.encode_if_room)
+        if not self._is_bpe:
+            raise Unsupported("the kernel runs Unigram only from a SentencePiece model's own file")
         try:
             model = hf_kernel.model_of(spec, self._added, self.vocab_size, self._parse_specials)
             return kernel.NAME, kernel.Kernel(model, self.encode_if_room, _ask)

@@ -59,7 +59,9 @@ def _merges(model: Spec) -> Array:
     return np.asarray(rows[::-1][last])  # of two rows for one pair, the library keeps the later
 
 
-def _added(spec: Spec, ids: Mapping[str, int], parse: bool, *, normalized: bool) -> list[Added]:
+def added_tokens(
+    spec: Spec, ids: Mapping[str, int], parse: bool, *, normalized: bool
+) -> list[Added]:
     """A special token that is to stay text is matched all the same, and hides any inside it."""
     found = []
     for token in spec["added_tokens"]:
@@ -186,6 +188,6 @@ def model_of(spec: Spec, ids: Mapping[str, int], vocab_size: int, parse: bool) -
     require_kernel()
     if any(map(spec["model"].get, ("continuing_subword_prefix", "end_of_word_suffix"))):
         raise Unsupported("the kernel lacks prefixes and suffixes on pieces")
-    added = (_added(spec, ids, parse, normalized=each) for each in (False, True))
+    added = (added_tokens(spec, ids, parse, normalized=each) for each in (False, True))
     build = _over_bytes if is_byte_level(spec) else _over_characters
     return build(spec, *added, vocab_size=vocab_size)

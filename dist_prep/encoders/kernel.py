@@ -1,8 +1,8 @@
-"""The C kernel, which runs any BPE over bytes or characters, and the tables that it needs."""
+"""The C kernel, which runs BPE, Unigram and WordPiece models, and the tables that it needs."""
 
 import threading
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -23,6 +23,10 @@ NAME = "C kernel"
 NO_SYMBOL = 0xFFFFFFFF  # for a byte that the model drops
 # In place of a literal's id: it stays text; or a text with it is left to the reference.
 AS_TEXT, GIVE_UP = -1, -2
+NO_MERGES = np.zeros((0, 4), np.uint32)
+_NORMALIZED_ROOM = 4  # bytes for each byte of text
+_DOUBT_CLASSES = 17  # ids past the vocabulary that unigram.c uses
+_MOST_PIECE_BYTES = 7 << 20  # in the trie
 _BY_CHARACTERS = 2  # two bytes that leave it to the characters around them
 
 
@@ -42,6 +46,24 @@ class Added(NamedTuple):
     id: int
 
 
+class Algorithm(IntEnum):
+    BPE = 0
+    UNIGRAM = 1
+    WORDPIECE = 2
+
+
+class Normalizer(NamedTuple):
+    """What Unigram and WordPiece models do to a text first; normalize.c has the rules."""
+
+    collapses_spaces: bool = False
+    adds_space: bool = False
+    map: Array = np.zeros(0, np.uint32)  # SentencePiece's trie
+    replacements: Array = np.zeros(0, np.uint8)
+    # For rules by character: the table by code point, and what fills in more of it.
+    rules: Array | None = None
+    learn: Callable[[int], None] | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
     vocab_size: int
@@ -56,6 +78,10 @@ class Model:
     prefix: Prefix = Prefix.NEVER
     splitting: Splitting | None = None
     nfc: bool = False
+    algorithm: Algorithm = Algorithm.BPE
+    scores: Sequence[float] = ()  # Unigram's, by id
+    longest_word: int = 0  # WordPiece's, in characters
+    normalizer: Normalizer = Normalizer()  # noqa: RUF009
 
 
 def require_kernel() -> None:
@@ -71,6 +97,10 @@ def all_merges(pieces: Texts, ids: Array) -> Array:
 
 def _pair_cuts(model: Model) -> Array:
     """By second byte and first: whether the two stand together in no piece."""
+    if model.algorithm is Algorithm.WORDPIECE:  # it takes whole words
+        cuts = np.zeros((256, 256), np.uint8)
+        cuts[ord(" ")] = 1
+        return cuts
     data, inside = model.pieces.data, np.ones(len(model.pieces.data) + 1, bool)
     inside[model.pieces.edges] = False
     cuts = np.ones((256, 256), np.uint8)
@@ -97,6 +127,7 @@ def _tables(model: Model, width: int, known: Characters | None) -> Tables:
         char_ids[list(model.char_ids)] = np.array(list(model.char_ids.values())) + 1
     raw_texts, raw_edges, raw_ids = _literals(model.raw)
     normalized_texts, normalized_edges, normalized_ids = _literals(model.normalized)
+    classes = known.classes if known else model.normalizer.rules
     return Tables(
         vocab_size=model.vocab_size,
         unknown=model.unknown,
@@ -117,7 +148,14 @@ def _tables(model: Model, width: int, known: Characters | None) -> Tables:
         normalized_ids=normalized_ids,
         steps=np.array(model.splitting.steps if model.splitting else [], np.uint32),
         cut_tables=known.cut_tables() if known else bytes(CUT_TABLES_SIZE),
-        classes=known.classes if known else np.zeros(CODE_POINTS, np.uint32),
+        classes=np.zeros(CODE_POINTS, np.uint32) if classes is None else classes,
+        model=model.algorithm,
+        scores=np.array(model.scores, np.float32),
+        longest_word=model.longest_word,
+        spaces=model.normalizer.collapses_spaces,
+        adds_space=model.normalizer.adds_space,
+        normalizer_map=model.normalizer.map,
+        replacements=model.normalizer.replacements,
     )
 
 
@@ -128,16 +166,20 @@ class Kernel:
         if (
             model.vocab_size + CODE_POINTS >= 1 << 21
             or model.merges[:, 2].max(initial=0) >= (1 << 22) - 1
+            or (model.algorithm is not Algorithm.BPE and len(model.pieces.data) > _MOST_PIECE_BYTES)
         ):
             raise Unsupported("the vocabulary is too large for the kernel's tables")
         self._reference, self._nfc, self._lock = reference, model.nfc, threading.Lock()
         self._added = [each.text for each in model.raw]
-        self._dtype = np.dtype(np.uint16 if model.vocab_size <= 1 << 16 else np.uint32)
+        self._normalizes = model.algorithm is not Algorithm.BPE
+        ids = model.vocab_size + (_DOUBT_CLASSES if model.algorithm is Algorithm.UNIGRAM else 0)
+        self._dtype = np.dtype(np.uint16 if ids <= 1 << 16 else np.uint32)
         known = None
         if model.splitting and oracle:
             known = Characters(model.splitting, oracle, nfc=model.nfc)
         tables = _tables(model, self._dtype.itemsize, known)
-        self._kernel = native.c.Kernel(tables, known.classify if known else lambda code: None)
+        classify = known.classify if known else model.normalizer.learn
+        self._kernel = native.c.Kernel(tables, classify or (lambda code: None))
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         given = texts = Texts.of(texts)
@@ -145,6 +187,8 @@ class Kernel:
         with self._lock:  # the kernel has one scratch buffer, and runs without the GIL
             if self._nfc:
                 texts, unsure = self._composed(texts)
+            elif self._normalizes:
+                texts, unsure = self._normalized(texts)
             out = np.empty(self._kernel.room(int(texts.sizes.sum()), len(texts)), np.uint8)
             count = self._kernel.encode(texts.data, texts.starts, texts.stops, out, lengths)
         tokens = out[: count * self._dtype.itemsize].view(self._dtype)
@@ -154,6 +198,14 @@ class Kernel:
         others, lengths[unsure] = self._reference(given[np.array(unsure)])
         starts[unsure] = count + edges(lengths[unsure])[:-1]
         return gather(np.append(tokens, others.astype(self._dtype)), starts, lengths), lengths
+
+    def _normalized(self, texts: Texts) -> tuple[Texts, list[int]]:
+        """Also gives the places of those that are left to the library, which come out empty."""
+        out = np.empty(_NORMALIZED_ROOM * int(texts.sizes.sum()) + 8 * len(texts) + 256, np.uint8)
+        sizes = np.empty(len(texts), np.int64)
+        self._kernel.normalize(texts.data, texts.starts, texts.stops, out, sizes)
+        bounds = edges(np.maximum(sizes, 0))
+        return Texts(out, bounds[:-1], bounds[1:]), np.flatnonzero(sizes < 0).tolist()
 
     def _composed(self, texts: Texts) -> tuple[Texts, list[int]]:
         """The texts in NFC, and those that the library might normalize in another way."""

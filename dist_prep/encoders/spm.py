@@ -1,4 +1,4 @@
-"""SentencePiece models: the library for all of them, and the kernel for BPE."""
+"""SentencePiece models: the library for all of them, and the kernel for BPE and Unigram."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import sentencepiece
 
 from dist_prep.arrays import Array
-from dist_prep.encoders import kernel
+from dist_prep.encoders import kernel, unigram
 from dist_prep.encoders.base import (
     Engine,
     Tokenizer,
@@ -62,10 +62,13 @@ class SentencePiece(Tokenizer):
     def fast_engine(self) -> tuple[str, Engine]:
         model = self._model
         kernel.require_kernel()
-        if not model.is_bpe:
-            raise Unsupported("the kernel runs only BPE models")
+        if not model.is_bpe and not model.is_unigram:
+            raise Unsupported("the kernel runs only BPE and Unigram models")
         if not model.escape_whitespaces or any(len(text) == 1 for text in self.specials):
             raise Unsupported("the model keeps raw spaces or has a one-character control piece")
+        if model.is_unigram:
+            run = Kernel(unigram.model_of(model), self._encode_plain)
+            return kernel.NAME, partial(self._around_specials, run)
         usable: dict[int, dict[str, int]] = {NORMAL: {}, USER_DEFINED: {}, UNUSED: {}}
         for number, (text, kind, _) in enumerate(self._pieces):
             if text == "\0" and self._processor.piece_to_id(text) != number:
@@ -75,7 +78,7 @@ class SentencePiece(Tokenizer):
         if usable[UNUSED]:
             raise Unsupported("the model has unused pieces, which the library splits again")
         normalizes = (
-            model.has_charsmap or model.remove_extra_whitespaces or model.whitespace_as_suffix
+            bool(model.charsmap) or model.remove_extra_whitespaces or model.whitespace_as_suffix
         )
         byte_pieces = [f"<0x{byte:02X}>" for byte in range(256)] if model.byte_fallback else []
         pieces, merges = self._merges(usable[NORMAL])

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = 1, 2, 3, 4, 5, 6
 _PIECE, _TRAINER, _NORMALIZER = 1, 2, 3
 _SCORE = struct.Struct("<f")
 
@@ -17,10 +17,11 @@ _SCORE = struct.Struct("<f")
 @dataclass(frozen=True)
 class Model:
     pieces: list[tuple[str, int, float]]  # text, type and score
+    is_unigram: bool
     is_bpe: bool
     byte_fallback: bool
     whitespace_as_suffix: bool
-    has_charsmap: bool
+    charsmap: bytes  # the normalizer's rules
     add_dummy_prefix: bool
     remove_extra_whitespaces: bool
     escape_whitespaces: bool
@@ -76,10 +77,11 @@ def read_model(data: bytes) -> Model:
     trainer, normalizer = settings[_TRAINER], settings[_NORMALIZER]
     return Model(
         pieces,
+        is_unigram=trainer.get(3, 1) == 1,
         is_bpe=trainer.get(3) == 2,
         byte_fallback=bool(trainer.get(35)),
         whitespace_as_suffix=bool(trainer.get(24)),
-        has_charsmap=bool(normalizer.get(2)),
+        charsmap=normalizer.get(2, b""),
         add_dummy_prefix=bool(normalizer.get(3, True)),
         remove_extra_whitespaces=bool(normalizer.get(4, True)),
         escape_whitespaces=bool(normalizer.get(5, True)),

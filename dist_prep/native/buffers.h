@@ -1,5 +1,6 @@
-/* Python's buffers as module.c takes them: named, checked and released. */
+/* Python's buffers as the module*.c files take them: named, checked and released. */
 #pragma once
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "native.h"
@@ -7,7 +8,7 @@
 /* Each call keeps its buffers in a struct that holds nothing else, so that one loop frees them. */
 #define RELEASE(buffers) release((Py_buffer *)&(buffers), sizeof(buffers) / sizeof(Py_buffer))
 
-static void release(Py_buffer *buffers, size_t count) {
+static inline void release(Py_buffer *buffers, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (buffers[i].obj) {
             PyBuffer_Release(buffers + i);
@@ -15,13 +16,13 @@ static void release(Py_buffer *buffers, size_t count) {
     }
 }
 
-static PyObject *wrong_size(void) {
+static inline PyObject *wrong_size(void) {
     PyErr_SetString(PyExc_ValueError, "a buffer has the wrong size");
     return NULL;
 }
 
 /* Of a buffer of int64. */
-static Py_ssize_t count_of(const Py_buffer *numbers) {
+static inline Py_ssize_t count_of(const Py_buffer *numbers) {
     return numbers->len / sizeof(int64_t);
 }
 
@@ -30,7 +31,7 @@ typedef struct {
     Py_buffer data, edges;
 } StringBuffers;
 
-static Strings strings_of(const StringBuffers *given) {
+static inline Strings strings_of(const StringBuffers *given) {
     return (Strings){given->data.buf, given->edges.buf, count_of(&given->edges) - 1};
 }
 
@@ -39,7 +40,7 @@ typedef struct {
 } Slices;
 
 /* The slices' bytes in all, or -1 if a slice lies outside the data. */
-static Py_ssize_t total_size(const Slices *slices) {
+static inline Py_ssize_t total_size(const Slices *slices) {
     if (slices->starts.len != slices->stops.len) {
         return -1;
     }
@@ -54,3 +55,6 @@ static Py_ssize_t total_size(const Slices *slices) {
     }
     return total;
 }
+
+#define METHOD(name, function) {name, (PyCFunction)function, METH_VARARGS, NULL}
+extern PyType_Spec kernel_spec;

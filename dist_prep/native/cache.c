@@ -126,7 +126,7 @@ static u32 encode_some(Kernel *k, Miss **misses, u32 count, u32 *used) {
                                      : 0;
         }
     }
-    batch->count = batch->used = batch->asking = 0;
+    batch->count = batch->used = batch->lookup_count = 0;
     for (u32 n = 0; n < listed; n++) {
         int64_t whole =
             pieces[n].tag ? vocabulary_find(&k->whole, pieces[n].text, pieces[n].tag) : -1;
@@ -150,6 +150,18 @@ static u32 encode_some(Kernel *k, Miss **misses, u32 count, u32 *used) {
     return taken;
 }
 
+/* For the models whose misses gain nothing from being done side by side. None needs memory. */
+static void encode_singly(Kernel *k, Miss **misses, u32 count, u32 *used) {
+    u8 *const tokens = k->cache->tokens;
+    for (u32 i = 0; i < count; i++) {
+        const u8 *text = (const u8 *)misses[i]->key;
+        const u8 *end = encode_long(k, text, label_of(misses[i]), MERGEABLE, tokens + *used);
+        misses[i]->start = *used;
+        misses[i]->size = end - tokens - *used;
+        *used += misses[i]->size;
+    }
+}
+
 /* Fills the gaps in the output that ends at `to`, and returns its new end. */
 u8 *settle(Kernel *k, u8 *to) {
     Cache *c = k->cache;
@@ -167,7 +179,10 @@ u8 *settle(Kernel *k, u8 *to) {
             unknown[count++] = miss;
         }
     }
-    for (u32 done = 0; done < count;) {
+    if (k->model != BPE) {
+        encode_singly(k, unknown, count, &used);
+    }
+    for (u32 done = 0; k->model == BPE && done < count;) {
         done += encode_some(k, unknown + done, count - done, &used);
     }
     for (u32 i = 0; i < count; i++) {

@@ -1,6 +1,7 @@
 /* One text: its added tokens, the space in front of each stretch between them, and the cuts. */
 #include "cache.h"
 #include "spans.h"
+#include "trie.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -39,6 +40,10 @@ static u8 *encode_units(Kernel *k, const u8 **unit, size_t size, int kind, u8 *t
 }
 
 u8 *encode_long(Kernel *k, const u8 *unit, size_t size, int kind, u8 *to) {
+    if (k->model != BPE) {
+        return (k->model == UNIGRAM ? unigram_unit(k, unit, size, to)
+                                    : wordpiece_unit(k, unit, size, to));
+    }
     return kind == UNSPLIT ? split_and_encode(k, unit, size, 0, to)
                            : merge_long(&k->merges, unit, size, to);
 }
@@ -68,9 +73,13 @@ static u8 *fuse_unknowns(const Merges *m, u8 *from, const u8 *end) {
     u8 *to = from;
     put_token(unknown, m->unknown, m->width);
     for (int after_unknown = 0; from < end; from += m->width) {
-        int is_unknown = m->width == 2 ? !memcmp(from, unknown, 2) : !memcmp(from, unknown, 4);
+        const int is_unknown =
+            m->width == 2 ? !memcmp(from, unknown, 2) : !memcmp(from, unknown, 4);
         if (!(is_unknown && after_unknown)) {
-            to = (u8 *)memmove(to, from, m->width) + m->width;
+            if (to != from) {
+                m->width == 2 ? memcpy(to, from, 2) : memcpy(to, from, 4);
+            }
+            to += m->width;
         }
         after_unknown = is_unknown;
     }
@@ -142,6 +151,12 @@ static const u8 *next_literal(const Literals *set, const u8 *at, const u8 *end, 
     return *stop = end;
 }
 
+int has_literal(const Literals *set, const u8 *text, size_t size) {
+    const u8 *stop;
+    int32_t id;
+    return next_literal(set, text, text + size, &stop, &id) < text + size;
+}
+
 /* A copy with room around it for whole-block reads, and for a space in front. */
 static u8 *copy_of(Kernel *k, const u8 *text, size_t *size) {
     size_t needed = 1 + *size + PADDING;
@@ -188,7 +203,7 @@ static u8 *encode_normalized(Kernel *k, int *gave_up, const u8 *raw, size_t size
         if (literal > at && !(to = encode_stretch(k, at, literal - at, to))) {
             return NULL;
         }
-        if (!k->merges.byte_ids) {
+        if (k->model == BPE && !k->merges.byte_ids) {
             to = fuse_unknowns(&k->merges, start, settle(k, to));
         }
         if (literal < end && !(*gave_up |= id == GIVE_UP)) {
@@ -215,8 +230,8 @@ static u8 *encode_text(Kernel *k, int *gave_up, const u8 *text, size_t size, u8 
     return to;
 }
 
-u8 *encode_texts(Kernel *k, const u8 *data, const int64_t *starts, const int64_t *stops,
-                 size_t count, int64_t *lengths, u8 *to) {
+static u8 *encode_each(Kernel *k, const u8 *data, const int64_t *starts, const int64_t *stops,
+                       size_t count, int64_t *lengths, u8 *to) {
     Cache *c = k->cache;
     c->miss_count = c->gap_count = 0; /* a call that failed may have left some */
     for (size_t i = 0; i < count; i++) {
@@ -244,6 +259,33 @@ u8 *encode_texts(Kernel *k, const u8 *data, const int64_t *starts, const int64_t
     return to;
 }
 
+/* Unigram's first tokens go to the second half of the room, and are replayed into the first. */
+u8 *encode_texts(Kernel *k, const u8 *data, const int64_t *starts, const int64_t *stops,
+                 size_t count, int64_t *lengths, u8 *to, size_t room) {
+    const Merges *m = &k->merges;
+    if (k->model != UNIGRAM) {
+        return encode_each(k, data, starts, stops, count, lengths, to);
+    }
+    u8 *first = to + room / 2;
+    if (!encode_each(k, data, starts, stops, count, lengths, first)) {
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (lengths[i] == LEFT_TO_LIBRARY) {
+            continue;
+        }
+        u8 *end = unigram_replay(k, first, lengths[i], to);
+        if (!end) {
+            return NULL;
+        }
+        end = m->byte_ids ? end : fuse_unknowns(m, to, end);
+        first += lengths[i] * m->width;
+        lengths[i] = (end - to) / m->width;
+        to = end;
+    }
+    return to;
+}
+
 size_t kernel_size(Kernel *k, u32 merge_count) {
     return sizeof(Cache) + (1 << SPANNED_BITS) / 8 + merges_size(&k->merges, merge_count);
 }
@@ -255,6 +297,10 @@ int kernel_prepare(Kernel *k, u8 *memory, const MergeRow *merge_rows, u32 merge_
     literals_prepare(k->literals + NORMALIZED);
     k->spanned = memory + sizeof(Cache);
     note_spans(k, &k->whole.pieces);
+    if (k->model != BPE) {
+        normalizer_prepare(k);
+        return trie_build(&k->trie, &k->whole.pieces, whole_ids);
+    }
     if (whole_ids && vocabulary_build(&k->whole, k->whole.pieces, whole_ids)) {
         return -1;
     }

@@ -2,8 +2,9 @@
  *
  *   chunk bytes --json.c--> texts --encode.c--> stretches --cut--> units --cache--> tokens
  *
- * Every BPE tokenizer has places that no merge crosses. The units between them are short and
- * repeat, so they are looked up in a cache, and only a miss runs patterns.c and merge.c.
+ * Every tokenizer has places that no token crosses. The units between them are short and repeat,
+ * so they are looked up in a cache. Only a miss runs the model: patterns.c and merge.c for BPE,
+ * unigram.c or wordpiece.c. For the last two, normalize.c has gone over the texts first.
  */
 #pragma once
 #include <assert.h>
@@ -164,6 +165,37 @@ void batch_add_token(Batch *, u32 id);
 u8 *batch_put(const Merges *, const Batch *, u32 piece, u8 *to);
 u8 *merge_long(const Merges *, const u8 *text, size_t size, u8 *to); /* NULL if memory runs out */
 
+/* ---- trie.h: the pieces that start at a place in a text ---- */
+
+typedef struct {
+    u32 key;    /* its parent's slot and its byte, plus one; 0 in a free slot */
+    int32_t id; /* of the piece that ends here, or -1 */
+} Node;
+typedef struct {
+    Node *nodes;
+    u32 bits; /* there are 2^bits slots */
+} Trie;
+
+/* ---- normalize.c ---- */
+
+enum { KEEPS_SPACES, COLLAPSES_SPACES };
+/* In `classes`, for a normalizer that the library describes one character at a time: the
+ * replacement's start in `replacements` above RULE_SHIFT, and below that its size or a mark. */
+enum { RULE_SHIFT = 8, STAYS = 254, ASK_LIBRARY = 255 };
+typedef struct {
+    u8 text[3];
+    u8 size; /* above 3 if the byte needs the general rules */
+} AsciiRule;
+typedef struct {
+    u32 spaces, adds_space, by_classes;
+    const u32 *map; /* SentencePiece's rules, as a double-array trie; it may be empty */
+    size_t map_size;
+    const u8 *replacements;
+    size_t replacements_size;
+    AsciiRule ascii[2][128]; /* by whether a space was just written */
+    u8 ends_in_space[128];
+} Normalizer;
+
 /* ---- patterns.c: the pre-tokenizers. encoders/patterns.py has the same numbers ---- */
 
 enum { LETTER = 1, NUMBER = 2, SPACE = 4, UPPER = 8, LOWER = 16, MARK = 32, SYMBOL = 64 };
@@ -193,7 +225,14 @@ typedef struct {
     int only_first;    /* the first byte of them all, or -1 */
 } Literals;
 
+enum { BPE, UNIGRAM, WORDPIECE };
+
 typedef struct Kernel {
+    u32 model;
+    Trie trie;           /* of `whole.pieces`, for Unigram and WordPiece */
+    const float *scores; /* Unigram's, by id */
+    u32 longest_word;    /* WordPiece's, in characters */
+    Normalizer normalizer;
     Merges merges;
     Vocabulary whole; /* pieces that stand for themselves, if the model ignores merges for those */
     Literals literals[2]; /* RAW and NORMALIZED */
@@ -228,13 +267,24 @@ size_t split_sizes(Kernel *, const u8 *text, size_t size, u8 *sizes); /* of a sh
 u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
 u8 *encode_long(Kernel *, const u8 *unit, size_t size, int kind, u8 *to);
 
-/* `memory` holds zeros. `whole_ids`, unless NULL, are the ids of `whole.pieces`. */
+/* unigram.c, wordpiece.c and normalize.c. Those that return a pointer give NULL with no memory. */
+#define DOUBT_CLASSES 17 /* ids past the vocabulary's, which only `unigram_replay` sees */
+u8 *unigram_unit(Kernel *, const u8 *text, size_t size, u8 *to);
+u8 *unigram_replay(Kernel *, const u8 *tokens, size_t count, u8 *to);
+u8 *wordpiece_unit(const Kernel *, const u8 *text, size_t size, u8 *to);
+void normalizer_prepare(Kernel *);
+/* Returns NULL if the text is left to the library, as when its result would pass `limit`. */
+u8 *normalize(Kernel *, const u8 *text, size_t size, u8 *to, const u8 *limit);
+int has_literal(const Literals *, const u8 *text, size_t size);
+
+/* `memory` holds zeros. `whole_ids`, unless NULL, are the ids of `whole.pieces`; for Unigram and
+ * WordPiece, NO_SYMBOL stands for one that no text matches. */
 size_t kernel_size(Kernel *, u32 merge_count);
 int kernel_prepare(Kernel *, u8 *memory, const MergeRow *merge_rows, u32 merge_count,
                    const u32 *whole_ids);
 /* Each text's count of tokens goes to `lengths`, or LEFT_TO_LIBRARY. */
 u8 *encode_texts(Kernel *, const u8 *data, const int64_t *starts, const int64_t *stops,
-                 size_t count, int64_t *lengths, u8 *to);
+                 size_t count, int64_t *lengths, u8 *to, size_t room);
 
 /* ---- json.c ---- */
 

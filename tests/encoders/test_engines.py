@@ -8,7 +8,7 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
 from tests.encoders.test_tokenizers import encoder_for, ids
-from tests.helpers import BIN, MISTRAL, T5, TOKENIZERS, one_error, real_texts, sh, write_jsonl
+from tests.helpers import BIN, MISTRAL, TOKENIZERS, one_error, real_texts, sh, write_jsonl
 from tests.references import added_token, hugging_face, write_llama2_json
 
 
@@ -51,11 +51,15 @@ def test_thousands_of_added_tokens_as_gemma_has(tmp_path, mode):
 
 @pytest.mark.parametrize(
     ("tokenizer", "first"),
-    [(T5, "a"), (TOKENIZERS / "qwen" / "qwen.tiktoken", "\U0010ffff")],
-    ids=["on a library", "left to it by the kernel"],
+    [
+        (TOKENIZERS / "bert" / "tokenizer.json", "\u0345\U0001d165"),
+        (TOKENIZERS / "qwen" / "qwen.tiktoken", "\U0010ffff"),
+    ],
+    ids=["marks that get sorted", "a character that is unassigned"],
 )
 def test_a_text_too_large_for_a_library(tmp_path, out, tokenizer, first):
     path = write_jsonl(tmp_path / "a.jsonl", ["small", first + "a " * 16_000_000, "small"])
     command = [BIN / "dist-prep", "encode", path, "-o", out, "--tokenizer", tokenizer, "-j", 1]
+    command.append("--no-eod")
     result = sh("bash", "-c", 'ulimit -v 2500000 && exec "$@"', "-", *command, code=1)
     one_error(result, "a.jsonl:2", "not enough memory", "--max-record-size")

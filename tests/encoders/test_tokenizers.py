@@ -26,9 +26,9 @@ TEXT = st.lists(st.text(max_size=8) | st.sampled_from(BITS), max_size=16).map(""
 ENGINES = {
     "gpt2": "C kernel",
     "smollm2": "C kernel",
-    "bert": "tokenizers",
+    "bert": "C kernel",
     "llama3": "C kernel",
-    "xlmr": "sentencepiece",
+    "xlmr": "C kernel",
 }
 
 

@@ -37,13 +37,13 @@ from tests.marks import slow
 BAD = b'{"text": "one"}\n\n{"content": "x"}\n{"text": ""}\nnot json\n{"text": 7}\n{"text": "two"}'
 
 
-@pytest.mark.parametrize(("model", "engine"), [(MISTRAL, "C kernel"), (T5, "sentencepiece")])
-def test_the_main_job(corpus, out, model, engine):
+@pytest.mark.parametrize("model", [MISTRAL, T5])
+def test_the_main_job(corpus, out, model):
     result = tool("encode", corpus, "-o", out, "--tokenizer", model, ranks=2)
     wanted = expected(real_texts(), model)
     assert documents(out) == wanted
     assert names(out.parent) == ["web.bin", "web.idx", "web.json", "web.run.json", "web.src"]
-    for words in ["records    400", f"{sum(map(len, wanted)):,}", engine, "index ", "merge "]:
+    for words in ["records    400", f"{sum(map(len, wanted)):,}", "C kernel", "index ", "merge "]:
         assert words in result.stdout
     assert "adding </s>" in result.stderr
 

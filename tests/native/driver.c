@@ -32,7 +32,7 @@ static void unclassified(Kernel *k, u32 code) {
     abort();
 }
 
-/* The fields of Tables in native/tables.py, in their order. */
+/* The fields of Tables in native/tables.py, in their order, up to `classes`. */
 static void read_kernel(Kernel *k) {
     Merges *m = &k->merges;
     const u32 *numbers = next();
@@ -59,6 +59,7 @@ static void read_kernel(Kernel *k) {
     memcpy(k->cuts_ahead, tables + 144, 16);
     k->classes = next();
     k->classify = unclassified;
+    k->model = BPE; /* the other models have no code of their own for a CPU */
     if (kernel_prepare(k, calloc(kernel_size(k, count), 1), rows, count, whole_ids)) {
         abort();
     }
@@ -73,7 +74,9 @@ int main(void) {
     const size_t total = lines.bounds[lines.count];
     const Fields fields = {
         {(const u8 *)"text", (int64_t[]){0, 4}, 1}, (int32_t[]){-1}, (int32_t[]){1}};
-    u8 *text = malloc(total + PADDING), *tokens = malloc(24 * total + PADDING);
+    const size_t room = 24 * total + PADDING;
+    u8 *text = malloc(total + PADDING);
+    u8 *tokens = malloc(room);
     for (size_t n = 0; n < lines.count; n++) {
         Found found;
         int64_t sizes[2] = {-1, -1};
@@ -84,7 +87,8 @@ int main(void) {
             int64_t count;
             sizes[0] = found.stop;
             sizes[1] =
-                encode_texts(&kernel, text, &found.start, &found.stop, 1, &count, tokens) - tokens;
+                encode_texts(&kernel, text, &found.start, &found.stop, 1, &count, tokens, room) -
+                tokens;
             if (count * kernel.merges.width != sizes[1]) {
                 abort();
             }

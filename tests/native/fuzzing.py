@@ -63,10 +63,10 @@ def rounds(least, cases):
     return itertools.takewhile(lambda n: n < least or time.monotonic() < end, itertools.count())
 
 
-def random_texts(seed, count=200):
+def random_texts(seed, count=200, bits=BITS):
     rng = random.Random(seed)
-    some = [rng.sample(BITS, rng.choice([3, 8, len(BITS)])) for _ in range(count)]
-    return ["".join(rng.choices(bits, k=rng.choice([1, 3, 9, 40, 40, 900]))) for bits in some]
+    some = [rng.sample(bits, rng.choice([3, 8, len(bits)])) for _ in range(count)]
+    return ["".join(rng.choices(few, k=rng.choice([1, 3, 9, 40, 40, 900]))) for few in some]
 
 
 @cache

@@ -26,7 +26,7 @@ REAL = {f"real {name}": PATHS[name] for name in ("mistral", "gpt2", "llama3", "s
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     path, folder = tmp_path_factory.mktemp("neon") / "driver", ROOT / "dist_prep" / "native"
-    sources = [each for each in folder.glob("*.c") if each.name != "module.c"]
+    sources = [each for each in folder.glob("*.c") if not each.name.startswith("module")]
     flags = ["-O3", "-static", "-pthread", "-I", folder, "-o", path]
     sh("aarch64-linux-gnu-gcc", *flags, ROOT / "tests" / "native" / "driver.c", *sources)
     return path
@@ -53,7 +53,8 @@ def test_same_texts_and_tokens(driver, lines, name):
     texts = [parse(bytes(line))["text"] for line in lines[sure].views()]
     engine(texts)  # fills in the characters' classes, which the driver cannot ask for
 
-    numbers, tables = made.call_args.args[0][:4], made.call_args.args[0][4:]
+    fields = made.call_args.args[0]
+    numbers, tables = fields[:4], fields[4 : fields._fields.index("classes") + 1]
     buffers = map(bytes, [np.array(numbers, np.uint32), *tables, lines.data, lines.edges])
     given = b"".join(struct.pack("<q", len(each)) + each for each in buffers)
     done = subprocess.run(["qemu-aarch64-static", driver], input=given, capture_output=True)

@@ -1,0 +1,59 @@
+"""Unigram and WordPiece in the kernel, against their libraries. Also run under the sanitizers."""
+
+import random
+
+import pytest
+
+from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from tests.helpers import TOKENIZERS, real_texts
+from tests.native.fuzzing import BITS, differing, random_texts, rounds
+
+FILES = {
+    "t5": "t5/spiece.model",
+    "xlmr": "xlmr/sentencepiece.bpe.model",
+    "bert": "bert/tokenizer.json",
+    "bert-cased": "bert-cased/tokenizer.json",
+    "bert-multilingual": "bert-multilingual/tokenizer.json",
+}
+# What normalizers change, what vocabularies mark words with, and special tokens.
+CHANGED = [
+    *"▁ﬁ①Ａｶﾞ™İẞΣ\ufeff\ufffd\u200b\u0345한",
+    "##",
+    "[SEP]",
+    "[UNK]",
+    "</s>",
+    "<unk>",
+    "a" * 101,
+]
+
+
+@pytest.fixture(scope="module", params=FILES)
+def disagreements(request):
+    source = TokenizerSource(str(TOKENIZERS / FILES[request.param]))
+    tokenizer = open_tokenizer(read_tokenizer(source), False)
+    name, engine = tokenizer.fast_engine()
+    assert name == "C kernel"
+    return lambda texts: differing(engine, tokenizer, texts)[:1]
+
+
+def test_random_texts(disagreements):
+    for seed in rounds(2, cases=len(FILES)):
+        assert not disagreements(random_texts(seed, bits=[*BITS, *CHANGED])), seed
+
+
+def test_real_texts(disagreements):
+    assert not disagreements(real_texts(100))
+
+
+def test_splits_that_tie_depend_on_the_text_before_them(disagreements):
+    """A run of one sign has splits of equal score. Rounding of the running sum picks among them."""
+    rng, words = random.Random(0), " ".join(real_texts(100)).split()
+    runs = [rng.choice("=-.*_") * rng.randint(3, 70) for _ in range(3000)]
+    mixed = [each for run in runs for each in (run, *rng.choices(words, k=8))]
+    assert not disagreements([" ".join(mixed), *(" ".join(mixed[n:][:90]) for n in range(200))])
+
+
+def test_texts_that_vanish_or_have_no_space(disagreements):
+    assert not disagreements(
+        ["", " ", "\u200b", "\0", " \n ", "ab" * 20_000, "語" * 5000, "\ufdfa" * 999]
+    )
