@@ -9,6 +9,7 @@ from benchmarks import (
     datasets,
     families,
     inputs,
+    large,
     loading,
     scaling,
     shuffling,
@@ -17,7 +18,7 @@ from benchmarks import (
 )
 from benchmarks.common import ROOT, ROUNDS, WORK
 
-MODULES = speed, families, inputs, shuffling, loading, datasets, choosing, storage, scaling
+MODULES = large, speed, families, inputs, shuffling, loading, datasets, choosing, storage, scaling
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache"
 WORK = CACHE / "work"
 CORPUS = CACHE / "corpus.jsonl"
+LARGE = CACHE / "large.jsonl"
 TOKENIZERS = CACHE / "tokenizers"
 MISTRAL = TOKENIZERS / "mistral" / "tokenizer.model"
 IN_KERNEL = {  # files, and ids on the hub
@@ -54,6 +55,7 @@ class Result:
     peak_mb: float  # of the largest process
     output: str
     cpu_seconds: float  # user and system, of all the processes
+    user_seconds: float
 
 
 def run(*command, env=None):
@@ -72,7 +74,7 @@ def run(*command, env=None):
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
     kilobytes, user, system = map(float, peak.read_text().split())
-    return Result(seconds, kilobytes * 1024 / 1e6, done.stdout, user + system)
+    return Result(seconds, kilobytes * 1024 / 1e6, done.stdout, user + system, user)
 
 
 def tool(*args, ranks=2, release=False):
@@ -164,6 +166,17 @@ def derived(name, write):
         write(draft)
         draft.rename(path)
     return path
+
+
+def first_bytes(size):
+    """The start of the large corpus, in whole lines."""
+
+    def write(path):
+        with LARGE.open("rb") as source, path.open("wb") as file:
+            while file.tell() < size:
+                file.writelines(source.readlines(1 << 20))
+
+    return derived(f"first-{size // 10**6}.jsonl", write)
 
 
 def write_texts(path, texts):

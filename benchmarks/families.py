@@ -63,7 +63,7 @@ def side_by_side(label, source, ours, peer):
 
 
 def release():
-    """the whole command on 2 ranks against release 064a649"""
+    """the whole command on 2 ranks against the last release"""
     for name in ("mistral", "gpt2", "llama3", "smollm2"):
         for label, source in kinds().items():
             ours = encoding(source, name)

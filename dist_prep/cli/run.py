@@ -1,7 +1,6 @@
 """Runs one command on this rank: launching, signals, the one error message, and the exit code."""
 
 import argparse
-import gc
 import logging
 import os
 import signal
@@ -177,11 +176,11 @@ def _abort(comm: "Communicator", error: DistPrepError) -> None:
 
 
 def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
+    from dist_prep.cli.memory import tune_for_batches
     from dist_prep.cli.progress import Progress
     from dist_prep.cluster.phase import Phase, as_error
 
-    gc.set_threshold(100_000)  # a batch is many short-lived objects, and holds no cycles
-    gc.enable()
+    tune_for_batches()
     comm.on_stuck = lambda error: _abort(comm, error)
     try:
         with Progress(comm):

@@ -5,17 +5,19 @@
             phase.tick(len(batch))
 
 A few times a second, `tick` joins a non-blocking sum of (failed, finished, progress). So a failure
-reaches busy ranks within moments, and rank 0 learns the progress at no further cost.
+reaches busy ranks within moments, and rank 0 learns the progress at no further cost. A *rider*
+may add numbers of its own to that sum.
 """
 
 import time
 import traceback
 from collections.abc import Callable
 from types import TracebackType
-from typing import Self, TypeVar, cast
+from typing import Protocol, Self, TypeVar, cast
 
 import numpy as np
 
+from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator, wait
 from dist_prep.errors import DistPrepError, Stopped, explain
 
@@ -23,6 +25,17 @@ T = TypeVar("T")
 Tick = Callable[[int], None]
 BEAT_SECONDS = 0.2
 PATIENCE_SECONDS = 5.0  # how long a failed rank waits for one that is stuck in a long call
+_FAILED, _FINISHED, _PROGRESS, _RIDER = 0, 1, slice(2, 5), 5  # places in a beat
+
+
+class Rider(Protocol):
+    def is_urgent(self) -> bool:
+        """Whether the next beat should go at once."""
+
+    def outgoing(self) -> Array:
+        """Its numbers for a beat. How many there are must follow from the earlier beats' sums."""
+
+    def incoming(self, sums: Array) -> None: ...
 
 
 class _PeerFailed(BaseException):
@@ -47,10 +60,12 @@ def as_error(error: BaseException, rank: int) -> DistPrepError:
 class Phase:
     """A guard that may be entered many times; its progress and time add up."""
 
-    def __init__(self, comm: Communicator, name: str, total: int = 0) -> None:
-        self.comm, self.name, self.total = comm, name, total
+    def __init__(
+        self, comm: Communicator, name: str, total: int = 0, rider: Rider | None = None
+    ) -> None:
+        self.comm, self.name, self.total, self._rider = comm, name, total, rider
         self._progress = self._records = self._tokens = 0
-        self._beat = np.zeros(5, np.int64)
+        self._beat = np.zeros(_RIDER, np.int64)
         self._arrived: Callable[[], bool] | None = None
         self._entered = self._next_beat = 0.0
 
@@ -70,9 +85,9 @@ class Phase:
         self._progress += progress
         if self.comm.stopping:
             raise Stopped()
-        if self._arrived is None and time.monotonic() >= self._next_beat:
+        if self._arrived is None and self._is_time_for_a_beat():
             self._send(failed=False, finished=False)
-        if self._arrived is not None and self._receive() and self._beat[0]:
+        if self._arrived is not None and self._receive() and self._beat[_FAILED]:
             raise _PeerFailed
 
     def __exit__(
@@ -91,12 +106,12 @@ class Phase:
                 comm.on_stuck(error)
             return self._receive()
 
-        while self._arrived or not (self._beat[0] or self._beat[1] == comm.size):
+        while self._arrived or not (self._beat[_FAILED] or self._beat[_FINISHED] == comm.size):
             if self._arrived is None:
                 self._send(failed=error is not None, finished=True)
             wait(arrived)
         comm.seconds[self.name] = comm.seconds.get(self.name, 0) + time.monotonic() - self._entered
-        if not self._beat[0]:
+        if not self._beat[_FAILED]:
             return
         if isinstance(raised, KeyboardInterrupt) and comm.size == 1:
             raise raised
@@ -106,8 +121,14 @@ class Phase:
         if first is not raised:
             raise first from (raised if first is error else None)
 
+    def _is_time_for_a_beat(self) -> bool:
+        return time.monotonic() >= self._next_beat or bool(self._rider and self._rider.is_urgent())
+
     def _send(self, *, failed: bool, finished: bool) -> None:
-        self._beat[:] = failed, finished, self._progress, self._records, self._tokens
+        own = [failed, finished, self._progress, self._records, self._tokens]
+        self._beat = np.array(own, np.int64)
+        if self._rider:
+            self._beat = np.append(self._beat, self._rider.outgoing())
         self._arrived = self.comm.start_reduce(self._beat, "sum")
 
     def _receive(self) -> bool:
@@ -115,8 +136,10 @@ class Phase:
             return False
         self._arrived = None
         self._next_beat = time.monotonic() + BEAT_SECONDS
+        if self._rider:
+            self._rider.incoming(self._beat[_RIDER:])
         if self.total and self.comm.on_progress:
-            self.comm.on_progress(self.name, self.total, *self._beat[2:].tolist())
+            self.comm.on_progress(self.name, self.total, *self._beat[_PROGRESS].tolist())
         return True
 
 

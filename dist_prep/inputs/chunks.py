@@ -13,15 +13,17 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
+from dist_prep.cluster.sharing import Tasks
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.readers import NO_LIMIT, Reader, Reading
 from dist_prep.ragged import edges
 
 SMALLEST, USUAL, LARGE = 1 << 16, 1 << 20, 1 << 22  # bytes of text in a chunk
-_FEW, _MANY = 24, 256  # chunks grow to USUAL once an input has _FEW, and to LARGE at _MANY
+_FEW, _MANY = 24, 256  # chunks grow once an input has _FEW; for shards, past USUAL at _MANY
 _MOST, _MOST_STREAMED = 1 << 17, 1 << 12  # and then as they must, to stay within these counts
 _FILE_COST = 1 << 14  # opening a file takes about as long as encoding this much
+_PASSING_OVER = 4  # reading past a compressed file's text is this much quicker than encoding it
 _SPARE = 3  # a compressed file gets chunks for this many times its likely text
 
 
@@ -60,6 +62,17 @@ class Chunks:
     def size_of(self, runs: Array) -> int:
         """About the bytes on disk of the chunks in `runs`."""
         return int((self.sizes * (self.per_input(runs) / self.counts)).sum())
+
+    def as_tasks(self, chunks: Array) -> Tasks:
+        """A compressed file's spare chunks weigh nothing, and its chunks cost a run-up."""
+        files = self.input_of(chunks)
+        pieces, steps, weights = chunks - self.firsts[files], self.steps[files], self.weights[files]
+        before, streamed = np.minimum(pieces * steps, weights), self.streamed[files]
+        return Tasks(
+            chunks,
+            np.where(streamed, np.minimum(weights - before, steps), weights // self.counts[files]),
+            np.where(streamed, before // _PASSING_OVER, 0),
+        )
 
     def shard_edges(self, size: int) -> Array:
         """The edges of runs of chunks that hold about `size` bytes on disk each.
@@ -109,8 +122,9 @@ def cut_chunks(
     """A chunk stands for at most about `largest` bytes on disk."""
     texts = sizes * expansions
     extents = texts * np.where(streamed & (expansions > 1), _SPARE, 1)
-    steps = np.maximum(np.clip(texts // _FEW, SMALLEST, USUAL), np.minimum(texts // _MANY, LARGE))
-    if largest:
+    steps = np.clip(texts // _FEW, SMALLEST, LARGE)
+    if largest:  # stored shards end where these chunks do, so this rule must stay
+        steps = np.maximum(np.minimum(steps, USUAL), np.minimum(texts // _MANY, LARGE))
         steps = np.minimum(steps, largest * expansions)
     steps = np.maximum(steps, -(-extents // np.where(streamed, _MOST_STREAMED, _MOST)))
     counts = np.where(texts > steps, -(-extents // steps), 1)
@@ -132,6 +146,7 @@ class ChunkReader:
         self._catalog, self._chunks, self._reading, self._limits = catalog, chunks, reading, limits
         self._reader: Reader | None = None
         self._expected = 0
+        self._last_read = -1
 
     def _expect_after(self, number: int) -> None:
         """Have the starts of the next inputs on their way."""
@@ -156,6 +171,9 @@ class ChunkReader:
         return reader.checksum(piece, pieces, int(self._chunks.steps[reader.item.number]), tick)
 
     def read(self, chunk: int, tick: Tick) -> Iterator[Batch]:
+        if chunk <= self._last_read:  # taken over from another rank
+            self._reader = None
+        self._last_read = chunk
         reader, piece, pieces = self._locate(chunk)
         chunks, number = self._chunks, reader.item.number
         if self._catalog.remote and (chunks.streamed[number] or pieces - piece <= 4):

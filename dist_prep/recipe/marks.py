@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dist_prep.arrays import Array
-from dist_prep.ragged import gather
+from dist_prep.ragged import edges, gather
 
 TokensAt = Callable[[Array], Array]  # the tokens at some rising places
 
@@ -42,16 +42,18 @@ class Marks:
 
     def around(self, tokens: Array, starts: Array, stops: Array, dtype: DTypeLike) -> Array:
         """The bodies `tokens[start:stop]`, each between these marks, joined as `dtype`."""
-        before, after = self.before, self.after
-        source = np.empty(len(tokens) + len(self), dtype)
-        source[: len(tokens)], source[len(tokens) :] = tokens, [*before, *after]
-        places, sizes = np.empty((2, len(starts), 3), np.int64)
-        places[:], sizes[:] = (
-            (len(tokens), 0, len(source) - len(after)),
-            (len(before), 0, len(after)),
-        )
+        before, after = len(self.before), len(self.after)
+        if len(tokens) < max(before, after):
+            tokens = np.resize(tokens, max(before, after))
+        # Any tokens hold the marks' places at first, so that the bodies are copied only once.
+        places, sizes = np.zeros((2, len(starts), 3), np.int64)
+        sizes[:] = before, 0, after
         places[:, 1], sizes[:, 1] = starts, stops - starts
-        return gather(source, places.ravel(), sizes.ravel())
+        joined = gather(tokens, places.ravel(), sizes.ravel()).astype(dtype, copy=False)
+        bounds = edges(stops - starts + len(self))[:, None]
+        joined[bounds[:-1] + np.arange(before)] = self.before
+        joined[bounds[1:] + np.arange(-after, 0)] = self.after
+        return joined
 
     def slice(
         self, body: Callable[[int, int], ArrayLike], size: int, start: int, stop: int

@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from dist_prep.arrays import Array, DType
+from dist_prep.encoders import kernel
 from dist_prep.encoders.encoder import Encoder, TextError
 from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
@@ -168,10 +169,18 @@ class Recipe:
             counts = counts[step.counters :]
 
     @property
+    def _runs_in_python(self) -> bool:
+        return self._options.split_sentences or any(step.runs_in_python for step in self.steps)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether even a large batch is done in a moment."""
+        return self.encoder.engine == kernel.NAME and not self._runs_in_python
+
+    @property
     def check_cost(self) -> int:
         """What the encoder's check takes, as bytes of input that could be done meanwhile."""
-        is_slow = self._options.split_sentences or any(step.runs_in_python for step in self.steps)
-        return self.encoder.check_cost // (_PYTHON_SLOWNESS if is_slow else 1)
+        return self.encoder.check_cost // (_PYTHON_SLOWNESS if self._runs_in_python else 1)
 
     def apply(self, batch: Batch, *, skip_errors: bool) -> Outcome:
         """Raises InputError at the first bad record, unless those are to be skipped."""

@@ -21,7 +21,7 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.formats.dataset import Dataset
 from dist_prep.inputs import chunks
 from dist_prep.inputs.indexing import ensure_indexes
-from dist_prep.inputs.readers import NO_LIMIT, Reading, stream, unpacking
+from dist_prep.inputs.readers import NO_LIMIT, Reading, unpacking
 from dist_prep.inputs.readers import jsonl as jsonl_reader
 from dist_prep.inputs.survey import list_inputs
 from tests.helpers import (
@@ -101,7 +101,6 @@ def test_every_format_gives_the_same_bytes(tmp_path, ranks):
 def test_readers_equal_a_naive_split(
     tmp_path_factory, monkeypatch, data, step, block, limit, packed
 ):
-    monkeypatch.setattr(stream, "BATCH_BYTES", block)
     monkeypatch.setattr(jsonl_reader, "BATCH_BYTES", block)
     monkeypatch.setattr(unpacking, "HEAD_BYTES", 4)
     monkeypatch.setattr(unpacking, "_READ_BYTES", block + 3)
@@ -109,7 +108,7 @@ def test_readers_equal_a_naive_split(
     path.write_bytes(zstd.compress(data) if packed else data)
     catalog = list_inputs(OneProcess(), [str(path)])
     ensure_indexes(OneProcess(), catalog, None)
-    readers = [Reading(("text",), limit, None).open(catalog[0], NO_LIMIT) for _ in range(2)]
+    readers = [Reading(("text",), limit, batch_bytes=block).open(catalog[0]) for _ in range(2)]
     found, passed = [], 0
     for n in range(6):
         span = 0

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dist_prep.inputs.catalog import Input
 
 BATCH_BYTES = 1 << 20
+LARGE_BATCH_BYTES = 4 << 20  # for work so quick that Python's share of each batch would count
 NO_LIMIT = 1 << 62
 
 
@@ -48,6 +49,7 @@ class Reading:
     json_shapes: bool = False  # a table's objects lack the fields that are null in them
     fields: tuple[str, ...] = ()  # with `whole`: those that the job names all the same
     temporary_bytes: int = NO_LIMIT  # the most that a member of an archive may take on disk
+    batch_bytes: int = BATCH_BYTES
     quoting: str | None = None  # "on" or "off"; by default, a CSV file must make it clear
 
     def open(self, item: "Input", limit: int = NO_LIMIT) -> Reader:

@@ -64,7 +64,7 @@ class RangeReader:
         """The size and data of each run of whole lines; None for one line over the limit."""
         most = self._reading.max_record
         while at < stop:
-            wanted = min(stop - at, BATCH_BYTES, most)
+            wanted = min(stop - at, self._reading.batch_bytes, most)
             size = self._after_newline(at + wanted - 1, self._size, tick) - at
             if size > most:
                 size = self._file.read(at, wanted).rfind(b"\n") + 1 or size

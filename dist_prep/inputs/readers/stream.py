@@ -19,7 +19,7 @@ from dist_prep.inputs.batch import Batch, Member, Place, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import Fault, too_large
-from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
+from dist_prep.inputs.readers import NO_LIMIT, Reading
 from dist_prep.inputs.readers.converting import Converted, to_jsonl
 from dist_prep.inputs.readers.unpacking import InOrder
 from dist_prep.ragged import BLANK, split_lines
@@ -28,9 +28,10 @@ from dist_prep.ragged import BLANK, split_lines
 def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]:
     """The same, with the bytes in blocks of up to `size`, of which few are much smaller.
 
+    A block ends with a line if it can, which saves its reader a copy.
     Members get their lines, and may come early: small ones share a block if their setting allows.
     """
-    waiting: list[bytes] = []
+    waiting: list[bytes | memoryview] = []
     held, lines, setting = 0, 0, None
 
     def flush() -> Iterator[bytes]:
@@ -42,11 +43,15 @@ def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]
     try:
         for each in converted:
             if isinstance(each, bytes):
-                waiting.append(each)
-                held += len(each)
                 lines += each.count(b"\n") if setting else 0
-                if held >= size // 4:
+                is_full = held + len(each) >= size * 3 // 4
+                cut = (each.rfind(b"\n") + 1 or len(each)) if is_full else len(each)
+                waiting.append(memoryview(each)[:cut])
+                held += cut
+                if is_full:
                     yield from flush()
+                    waiting.append(rest := each[cut:])
+                    held = len(rest)
             elif isinstance(each, Member):
                 if setting != (setting := setting_of(each)):
                     yield from flush()
@@ -94,7 +99,8 @@ class StreamReader:
         members: list[Member] = []  # from the one that holds `line` on
         begun: list[bytes] = []  # the line that is still open, unless it is over the limit
         size, blank, refused = 0, True, False
-        for block in _regrouped(chain(self._converted(), [b"\n"]), min(most, BATCH_BYTES)):
+        converted = chain(self._converted(), [b"\n"])
+        for block in _regrouped(converted, min(most, self._reading.batch_bytes)):
             if isinstance(block, Member):
                 members.append(block)
                 continue
@@ -114,7 +120,10 @@ class StreamReader:
                     begun.append(block)
                 yield line_batch(item, record, line, b"", nothing, nothing, cost), nothing
                 continue
-            data = b"".join([*begun, memoryview(block)[start : last + 1]])
+            is_whole_lines = not any(begun) and (start, last + 1) == (0, len(block))
+            data = (
+                block if is_whole_lines else b"".join([*begun, memoryview(block)[start : last + 1]])
+            )
             if size > most:
                 offset += size
             begun = [block[last + 1 :]]

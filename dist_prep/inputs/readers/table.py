@@ -20,14 +20,15 @@ from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import Fault, missing_key, too_large
 from dist_prep.inputs.fields import columns_named, field_of, parts_of
 from dist_prep.inputs.file_formats import ARROW, PARQUET
-from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
-from dist_prep.inputs.readers.parquet_pages import pages
+from dist_prep.inputs.readers import NO_LIMIT, Reading
+from dist_prep.inputs.readers.parquet_pages import most_repeated_bytes, pages
 from dist_prep.inputs.readers.table_values import values_of
 from dist_prep.inputs.readers.unpacking import InOrder
 from dist_prep.ragged import edges
 from dist_prep.storage.paths import is_url
 
-_MOST_ROWS = 2048
+_LEAST_ROW_BYTES = 512  # what a row counts for in a batch, however small it is
+_WORST_CASE = 8  # batches' worth of bytes, if every row held its dictionary's longest text
 _AFTER_FOOTER = 8  # bytes: a Parquet footer's length, and the magic
 _SAFE_PAGE = 512 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -182,6 +183,7 @@ class TableReader:
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
         self.item, self._max_record, self._limit = item, reading.max_record, limit
         self._file, self._json_shapes = item.open(), reading.json_shapes
+        self._batch_bytes = reading.batch_bytes
         with readable(item) as arrow:
             self._arrow = arrow
             if item.format is PARQUET:
@@ -239,7 +241,7 @@ class TableReader:
                 if row + len(batch) > start:
                     batch = batch.select(self._columns)
                     longest = max(map(_longest_repeated, batch.columns), default=0)
-                    step = _rows_per_batch(len(batch), batch.nbytes + longest * len(batch))
+                    step = self._rows_per_batch(len(batch), batch.nbytes + longest * len(batch))
                     for at in range(max(start - row, 0), len(batch), step):
                         yield row + at, batch.slice(at, step)
                         self._release()
@@ -263,7 +265,7 @@ class TableReader:
 
     def _group(self, number: int, group: Any, row: int) -> Iterator[Any]:
         """Texts that repeat are stored once, so a row group's size does not bound its rows'."""
-        step = _rows_per_batch(group.num_rows, group.total_byte_size)
+        step = self._rows_per_batch(group.num_rows, group.total_byte_size)
         chunks = [group.column(n) for n in range(group.num_columns)]
         chunks = [each for each in chunks if _belongs_to(each, self._columns)]
         for each in chunks:
@@ -271,25 +273,25 @@ class TableReader:
         repeated = [
             each.path_in_schema
             for each in chunks
-            if each.has_dictionary_page and each.physical_type == "BYTE_ARRAY"
+            if each.has_dictionary_page
+            and each.physical_type == "BYTE_ARRAY"
+            and most_repeated_bytes(self._file, each) > _WORST_CASE * self._batch_bytes
         ]
         if repeated and step > 1:
             file = self._open_parquet(metadata=self._parquet.metadata, read_dictionary=repeated)
             for look in islice(file.iter_batches(1, [number], self._columns, use_threads=False), 1):
                 longest = max(map(_longest_repeated, look.columns))
-                step = min(
-                    step, max(BATCH_BYTES // (longest + 1), 8 if longest < BATCH_BYTES else 1)
-                )
+                step = min(step, max(_WORST_CASE * self._batch_bytes // (longest + 1), 1))
         return self._joined(
             self._parquet.iter_batches(step, [number], self._columns, use_threads=False)
         )
 
     def _joined(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """A step allows for the longest text in every row, so most batches come out tiny."""
+        """A step allows for the longest text in every row, so batches may come out tiny."""
         apart = not self._columns or "dictionary" in str(self._schema)  # its codes could overflow
         for first in batches:
             some, size, rows = [first], first.get_total_buffer_size(), len(first)
-            while not apart and size < BATCH_BYTES // 2 and rows < _MOST_ROWS // 2:
+            while not apart and max(size, rows * _LEAST_ROW_BYTES) < self._batch_bytes // 4:
                 if (more := next(batches, None)) is None:
                     break
                 some.append(more)
@@ -299,7 +301,7 @@ class TableReader:
     def _refuse_huge_pages(self, column: Any, row: int) -> None:
         """A large page of ordinary texts is decoded, as far as memory allows."""
         most = max(2 * self._max_record, _SAFE_PAGE)
-        for before, values, size in (
+        for before, values, size, *_ in (
             pages(self._file, column) if column.total_uncompressed_size > most else ()
         ):
             if size > most and size > values * self._max_record // 16:
@@ -389,6 +391,5 @@ class TableReader:
     def count(self) -> Iterator[tuple[int, int]]:
         yield self.rows, self.item.stamp.size
 
-
-def _rows_per_batch(rows: int, size: int) -> int:
-    return max(1, min(_MOST_ROWS, BATCH_BYTES * rows // max(size, 1)))
+    def _rows_per_batch(self, rows: int, size: int) -> int:
+        return max(1, self._batch_bytes * rows // max(size, rows * _LEAST_ROW_BYTES, 1))

@@ -5,12 +5,15 @@ right after a change to any other part of the corpus.
 """
 
 from collections.abc import Iterable
+from functools import partial
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
 
 from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase
+from dist_prep.cluster.sharing import Sharing, Tasks
 from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.readers.jsonl import lines_placed
@@ -28,9 +31,10 @@ from dist_prep.recipe.recipe import Outcome
 class Sink(Protocol):
     """Where chunks go: into parts, or straight into shards."""
 
-    def deal(self, missing: Array, busy: Array) -> Iterable[int]:
-        """This rank's chunks among the runs `missing`. `busy` weighs each rank's other work."""
+    def deal(self, missing: Array, busy: Array, rank: int) -> Tasks:
+        """A rank's first share of the runs `missing`. `busy` weighs each rank's other work."""
 
+    def chunks_of(self, task: int) -> Iterable[int]: ...
     def add_documents(self, target: Target, batch: Documents) -> None: ...
     def add_skips(self, key: int, skips: list[Skip]) -> None: ...
     def add_index_entries(self, entries: list[Bytes]) -> None: ...
@@ -72,13 +76,14 @@ def encode_chunks(
     comm, recipe = work.comm, setup.recipe
     checks_engine = np.array(work.host_leaders) == np.arange(comm.size)
     busy = np.where(checks_engine, recipe.check_cost, 0)
-    phase = Phase(comm, "encode", plan.chunks.size_of(missing))
+    sharing = Sharing(comm, partial(sink.deal, missing, busy))
+    phase = Phase(comm, "encode", plan.chunks.size_of(missing), sharing)
     reader, map_notes = plan.reader(), MapNotes(work, setup)
     skip_errors = setup.settings.options.on_error == "skip"
     with lines_placed(comm), phase:
         if work.leads_host:
             recipe.encoder.start_checking()
-        for chunk in sink.deal(missing, busy):
+        for chunk in chain.from_iterable(map(sink.chunks_of, sharing.mine(phase))):
             tally = Tally(setup.tally_shape)
             for batch in reader.read(chunk, phase.tick):
                 tally.opening ^= batch.opening()

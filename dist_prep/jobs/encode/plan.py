@@ -1,7 +1,7 @@
 """Which records a run takes, the chunks that hold them, and what a finished chunk is known by."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, Chunks, chunks_of
 from dist_prep.inputs.counting import count_all, count_first
-from dist_prep.inputs.readers import Reading
+from dist_prep.inputs.readers import LARGE_BATCH_BYTES, Reading
 from dist_prep.inputs.survey import refuse_faults
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.options import Options
@@ -91,6 +91,8 @@ def make_plan(comm: Communicator, setup: Setup) -> Plan:
     """Count the records as far as --count needs. Collective."""
     s, catalog, options = setup.settings, setup.catalog, setup.settings.options
     reading = setup.reading
+    if setup.recipe.is_quick:
+        reading = replace(reading, batch_bytes=LARGE_BATCH_BYTES)
     catalog.records[:] = -1  # an earlier try may have left counts from a damaged index
     sizes, limits, firsts = catalog.sizes, dict[int, int](), None
     if options.count is not None and options.reorders:

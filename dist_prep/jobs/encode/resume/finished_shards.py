@@ -15,6 +15,7 @@ import numpy as np
 
 from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.cluster.sharing import Tasks
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.documents import Documents, Extent, total_extent
 from dist_prep.formats.manifest import Shard
@@ -116,21 +117,27 @@ class DirectShards:
         left = np.flatnonzero(comm.reduce(is_done) == 0)
         return np.column_stack([self._edges[left], self._edges[left + 1]])
 
-    def deal(self, missing: Array, busy: Array) -> Iterator[int]:
+    def deal(self, missing: Array, busy: Array, rank: int) -> Tasks:
         """Each unit goes to the rank in whose even share of the work its middle lies."""
-        chunks, comm = self._plan.chunks, self._work.comm
-        weights = np.diff(np.interp(missing, chunks.firsts, edges(chunks.weights)), axis=1)
+        chunks = self._plan.chunks
+        weights = np.diff(np.interp(missing, chunks.firsts, edges(chunks.weights)), axis=1)[:, 0]
         bounds = np.append(0, np.cumsum(weights))
         middles = (bounds[:-1] + bounds[1:]) / 2
-        owners = middles * comm.size // max(bounds[-1], 1)
-        for start, stop in missing[owners == comm.rank].tolist():
-            now = self._now = _Underway(Tally(self._setup.tally_shape))
-            inputs = chunks.input_of(np.arange(start, stop))
-            for chunk, item in enumerate((inputs - inputs[0]).tolist(), start):
-                if item != now.input:
-                    now.input, now.lines = item, 0
-                yield chunk
-            self._finish(int(self._edges.searchsorted(start)))
+        mine = middles * self._work.comm.size // max(bounds[-1], 1) == rank
+        firsts = missing[mine, 0]
+        entry_costs = chunks.as_tasks(firsts).entry_costs
+        return Tasks(self._edges.searchsorted(firsts), weights[mine].astype(np.int64), entry_costs)
+
+    def chunks_of(self, task: int) -> Iterator[int]:
+        """A task is a unit. It is finished once its last chunk has been."""
+        start, stop = self._edges[task : task + 2].tolist()
+        now = self._now = _Underway(Tally(self._setup.tally_shape))
+        inputs = self._plan.chunks.input_of(np.arange(start, stop))
+        for chunk, item in enumerate((inputs - inputs[0]).tolist(), start):
+            if item != now.input:
+                now.input, now.lines = item, 0
+            yield chunk
+        self._finish(task)
 
     def add_documents(self, target: Target, batch: Documents) -> None:
         now, setup = self._now, self._setup

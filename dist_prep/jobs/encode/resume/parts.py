@@ -19,6 +19,7 @@ import numpy as np
 from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import settle_holders
+from dist_prep.cluster.sharing import Tasks
 from dist_prep.formats import documents, part
 from dist_prep.formats.documents import Documents, Extent
 from dist_prep.jobs.encode import identity
@@ -229,9 +230,12 @@ class Parts:
             self._writer = part.PartWriter(self._paths[-1], self._job)
         return self._writer
 
-    def deal(self, missing: Array, busy: Array) -> list[int]:
-        comm = self._work.comm
-        return list(self._plan.chunks.deal(missing, comm.rank, comm.size, busy).tolist())
+    def deal(self, missing: Array, busy: Array, rank: int) -> Tasks:
+        chunks = self._plan.chunks
+        return chunks.as_tasks(chunks.deal(missing, rank, self._work.comm.size, busy))
+
+    def chunks_of(self, task: int) -> list[int]:
+        return [task]
 
     def _skips_stream(self, key: int) -> int:
         return _INDEX_STREAM + 1 + key

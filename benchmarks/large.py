@@ -1,0 +1,134 @@
+"""The headline figures: the whole command on 2 ranks, on 2.4 GB of text, with GPT-2."""
+
+import io
+import re
+import subprocess
+import sys
+from functools import partial
+
+from backports import zstd
+from isal import igzip
+from pyarrow import json, parquet
+
+from benchmarks.common import (
+    BIN,
+    IN_KERNEL,
+    LARGE,
+    PEER_PYTHON,
+    PEERS,
+    ROOT,
+    WORK,
+    compare,
+    derived,
+    encode,
+    first_bytes,
+    in_turn,
+    note,
+    peak,
+    run,
+)
+
+GPT2 = IN_KERNEL["gpt2"]
+FILES = 16
+SLICE = 1_200_000_000  # gigatoken needs 5 GB of memory for this much
+AROUND_THE_C = re.compile(r"python3|_multiarray|libc\.so")
+
+
+def as_parquet(lines):
+    table = json.read_json(io.BytesIO(lines), json.ReadOptions(block_size=1 << 26))
+    parquet.write_table(table, packed := io.BytesIO(), row_group_size=2000)
+    return packed.getvalue()
+
+
+PACKINGS = {"jsonl.zst": zstd.compress, "jsonl.gz": igzip.compress, "parquet": as_parquet}
+
+
+def in_files(ending):
+    def write(folder):
+        folder.mkdir()
+        with LARGE.open("rb") as source:
+            for number in range(FILES):
+                lines = b"".join(source.readlines(LARGE.stat().st_size // FILES + 1))
+                (folder / f"{number:02}.{ending}").write_bytes(PACKINGS[ending](lines))
+
+    return derived(f"large-{ending}", write)
+
+
+def sources():
+    return {"jsonl": LARGE, **{ending: in_files(ending) for ending in PACKINGS}}
+
+
+def large_formats():
+    """each format against the last release"""
+    for label, source in sources().items():
+        ours = partial(encode, source, tokenizer=GPT2)
+        results = in_turn(ours=ours, release=partial(ours, release=True))
+        compare(
+            f"{label}, {peak(results['ours']):.0f} MB a rank",
+            *results.values(),
+            LARGE.stat().st_size,
+        )
+
+
+def large_gigatoken():
+    """against gigatoken on 2 threads, which writes only tokens and does not sync them"""
+    source = first_bytes(SLICE)
+    for name in ("gpt2", "mistral"):
+        command = [PEER_PYTHON, PEERS, "gigatoken", source, WORK / "peer", IN_KERNEL[name]]
+        results = in_turn(
+            ours=partial(encode, source, tokenizer=IN_KERNEL[name]),
+            peer=partial(run, *command, env={"RAYON_NUM_THREADS": "2"}),
+        ).values()
+        compare(f"{name}, by the clock", *results, SLICE)
+        compare(f"{name}, in user CPU time", *([r.user_seconds for r in side] for side in results))
+
+
+def large_tokenizers():
+    """Unigram and WordPiece against GPT-2"""
+    names = "gpt2", "t5", "xlmr", "bert", "bert-cased", "bert-multilingual"
+    results = in_turn(
+        **{name: partial(encode, LARGE, "--no-eod", tokenizer=IN_KERNEL[name]) for name in names}
+    )
+    for name in names[1:]:
+        label = f"{name}, {peak(results[name]):.0f} MB a rank"
+        compare(label, results[name], results["gpt2"], LARGE.stat().st_size)
+
+
+def rank_command(source):
+    return [
+        BIN / "dist-prep",
+        "encode",
+        source,
+        "-o",
+        WORK / "out",
+        "--tokenizer",
+        GPT2,
+        "--overwrite",
+    ]
+
+
+def slow_rank():
+    """with one of two ranks stopped for three quarters of the time; 0.625x is the limit"""
+    rank = rank_command(LARGE)
+    throttled = [sys.executable, ROOT / "benchmarks" / "throttle.py", *rank]
+    results = in_turn(
+        slow=partial(run, BIN / "mpiexec", "-n", 1, *rank, ":", "-n", 1, *throttled),
+        usual=partial(run, BIN / "mpiexec", "-n", 2, *rank),
+    )
+    compare("against two sound ranks", *results.values(), LARGE.stat().st_size)
+
+
+def cpu_shares():
+    """the share of Python, NumPy and libc in the CPU time; needs perf"""
+    data = WORK / "perf.data"
+    for label, source in sources().items():
+        run("perf", "record", "-q", "-o", data, BIN / "mpiexec", "-n", 2, *rank_command(source))
+        report = subprocess.check_output(
+            ["perf", "report", "-q", "-i", data, "-s", "dso"], text=True
+        )
+        shares = {name: float(share) for share, name in re.findall(r"([\d.]+)% +(\S+)", report)}
+        around = sum(share for name, share in shares.items() if AROUND_THE_C.search(name))
+        note(label, f"{around:.1f}%; our C has {shares['_native.abi3.so']:.1f}%")
+
+
+BENCHMARKS = [large_formats, large_gigatoken, large_tokenizers, slow_rank, cpu_shares]
