@@ -109,11 +109,11 @@ test-neon: .venv/test
 	  { apt-get update -qq && apt-get install -y -qq $(NEON_PACKAGES); }
 	$(BIN)/pytest -q -m neon tests/native/test_neon.py
 
-# Each of the three fuzzers for FUZZ_SECONDS in all, under ASan and UBSan.
+# Each of the four fuzzers for FUZZ_SECONDS in all, under ASan and UBSan.
 fuzz: .venv/test
 	FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m tests.sanitized --timeout=0 \
 	  tests/native/test_extractor.py::test_random_lines tests/native/test_cutter.py::test_random_texts \
-	  tests/native/test_normalized.py::test_random_texts
+	  tests/native/test_normalized.py::test_random_texts tests/native/test_words.py::test_random_texts
 
 # OLMo-core, litdata, Mosaic's streaming and torchtitan, whose dependencies are too many for CI.
 test-readers: .venv/test

@@ -19,8 +19,7 @@ import orjson
 from benchmarks import exact_command
 from benchmarks.common import CORPUS, IN_KERNEL, ROOT, note
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
-from dist_prep.inputs.batch import line_batch
-from dist_prep.ragged import split_lines
+from tests.helpers import batch_of_lines
 from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of
 
 PARTS = ["corpus", "points", "command"]
@@ -34,7 +33,7 @@ def corpus():
     with CORPUS.open("rb") as file:
         while lines := file.readlines(1 << 20):
             data = b"".join(lines)
-            (column,) = line_batch(None, 0, 1, data, *split_lines(data)[:2], 0).columns(["text"])
+            (column,) = batch_of_lines(data).columns(["text"])
             yield column.sequences, [orjson.loads(line)["text"] for line in lines]
 
 

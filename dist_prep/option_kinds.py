@@ -30,10 +30,11 @@ class Group(Enum):
     START = "to start with"
     FILES = "which files"
     RECORDS = "which records"
+    CLEANING = "duplicates and benchmark leaks"
     TEXT = "which text"
     TOKENS = "which tokens"
     OUTPUT = "the output"
-    EXCHANGE = "shuffling, sampling and deduplicating"
+    EXCHANGE = "the seed, memory and temporaries"
 
 
 @dataclass(frozen=True)

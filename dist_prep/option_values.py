@@ -44,6 +44,22 @@ def path(flag: str, value: "os.PathLike[str] | str") -> str:
     return os.fspath(value)
 
 
+def paths(flag: str, value: Any) -> tuple[str, ...]:
+    several = [value] if isinstance(value, str | os.PathLike) else value
+    return texts(flag, [filled(flag, os.fspath(each)) for each in several])
+
+
+def between(least: float, most: float, kind: type[float]) -> Parse:
+    def parse(flag: str, value: Any) -> float:
+        with suppress(TypeError, ValueError, OverflowError):
+            if least <= (number := kind(value)) <= most and number == float(value):
+                return number
+        noun = "whole number" if kind is int else "number"
+        raise UsageError(f"{flag} is {value!r}. Give a {noun} from {least} to {most}.")
+
+    return parse
+
+
 def integer(flag: str, value: Any) -> int:
     try:
         return int(value) if isinstance(value, str) else operator.index(value)

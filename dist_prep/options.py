@@ -8,13 +8,14 @@ To add an option, add a field here and a keyword to `encode`. If it filters reco
 name a module of `recipe/steps` as its `step`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from dist_prep import option_values as values
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.option_kinds import Effect, Group, Option, flag_of, option
+from dist_prep.option_rules import contradictions
 from dist_prep.quantities import fraction, parse_count, positive_number
 
 MEMORY = 1 << 30
@@ -235,6 +236,39 @@ class Options:
         parse=values.share,
         step="sample",
     )
+    decontaminate: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Group.CLEANING,
+        "drop a record that holds much of a text in these benchmarks; may be repeated",
+        metavar="PATH",
+        parse=values.paths,
+        step="decontaminate",
+    )
+    decontaminate_key: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Group.CLEANING,
+        "use only this field of the benchmarks (default: every text); may be repeated",
+        metavar="KEY",
+        parse=values.texts,
+    )
+    ngram: int = option(
+        8,
+        Effect.DOCUMENTS,
+        Group.CLEANING,
+        "words match in runs of this many (default: 8)",
+        metavar="N",
+        parse=values.between(1, 100, int),
+    )
+    overlap: float = option(
+        0.5,
+        Effect.DOCUMENTS,
+        Group.CLEANING,
+        "more than this share of a benchmark's text must match (default: 0.5)",
+        metavar="SHARE",
+        parse=values.between(0, 0.99, float),
+    )
     min_length: int | None = option(
         None,
         Effect.DOCUMENTS,
@@ -254,7 +288,23 @@ class Options:
         step="lengths",
     )
     dedup: bool = option(
-        False, Effect.DOCUMENTS, Group.RECORDS, "of records with the same text, keep the first"
+        False, Effect.DOCUMENTS, Group.CLEANING, "of records with the same text, keep the first"
+    )
+    near_dedup: float | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.CLEANING,
+        "also drop a record that is this similar to an earlier one, such as 0.8",
+        metavar="SIMILARITY",
+        parse=values.between(0.3, 1, float),
+    )
+    dedup_against: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Group.CLEANING,
+        "also drop what this dataset holds; may be repeated",
+        metavar="PREFIX",
+        parse=values.paths,
     )
     count: int | None = option(
         None,
@@ -375,7 +425,7 @@ class Options:
         "for the buffers of each rank (default: 1G)",
         metavar="SIZE",
         parse=values.size(LEAST_MEMORY),
-        needs=("shuffle", "dedup"),
+        needs=("shuffle", "dedup", "near_dedup", "dedup_against"),
     )
     scratch: str | None = option(
         None,
@@ -392,6 +442,8 @@ class Options:
     # A job fills these in once it has read its inputs, its function and its chat template.
     members: str | None = option(None, Effect.DOCUMENTS)  # how archives' members were chosen
     where_files: str | None = option(None, Effect.DOCUMENTS)  # the hashes of what lines() read
+    references_hash: str | None = option(None, Effect.DOCUMENTS)  # of what --decontaminate read
+    against_hash: str | None = option(None, Effect.DOCUMENTS)  # of --dedup-against's datasets
     map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")
     chat_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="chat")
     chat_date: str | None = option(None, Effect.DOCUMENTS)  # what the template takes for today
@@ -413,6 +465,8 @@ class Options:
             parsed.setdefault("train_on", "assistant")
         if "chosen" in parsed:
             parsed["align_keys"] = True
+        if parsed.get("near_dedup") or parsed.get("dedup_against"):
+            parsed["dedup"] = True
         options = cls(**parsed)
         if problem := next(contradictions(options), None):
             raise UsageError(problem)
@@ -448,36 +502,6 @@ class Options:
         return {
             name: getattr(self, name) for name, each in DECLARED.items() if each.effect in effects
         }
-
-
-def contradictions(given: Options) -> Iterator[str]:
-    """Each way in which some options do not go together."""
-    sources = ("key", "template", "chat", "completion", "chosen")
-    if len(flags := [flag_of(name) for name in sources if given.is_set(name)]) > 1:
-        yield f"{' and '.join(flags)} each say what a record's text is. Give one."
-    if (given.chosen is None) != (given.rejected is None):
-        yield "--chosen and --rejected go together."
-    if given.chosen and (given.chosen == given.rejected or given.train_on == "all"):
-        yield "a pair needs two different fields, and does not go with --train-on all."
-    if not given.chosen and (given.prompt is None) != (given.completion is None):
-        yield "--prompt and --completion go together."
-    if (given.chat_template or given.chat_arg or given.train_on) and not given.masked:
-        yield "--chat-template, --chat-arg and --train-on go with --chat."
-    if not given.keys or not all(given.keys):
-        yield "--key is empty. Name the field that holds the text."
-    if given.align_keys and len(given.keys) < 2:
-        yield "--align-keys needs two or more --key."
-    if given.max_tokens and len(given.keys) > 1:
-        yield "--max-tokens needs a single --key, and does not go with pairs."
-    if given.append and (given.overwrite or given.count or given.max_tokens):
-        yield "--append does not go with --overwrite, --count or --max-tokens."
-    parses_a_template = given.is_set("template") and given.special_tokens == "parse"
-    if given.split_sentences and (given.masked or parses_a_template):
-        yield "--split-sentences does not go with masks, or a template's special tokens."
-    if given.keep_newlines and not given.split_sentences:
-        yield "--keep-newlines needs --split-sentences."
-    if given.eod_token is not None and given.no_eod:
-        yield "--eod-token and --no-eod contradict each other. Give one."
 
 
 DECLARED: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}

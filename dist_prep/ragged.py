@@ -19,6 +19,12 @@ def edges(sizes: ArrayLike) -> Array:
     return result
 
 
+def ranges(starts: Array, sizes: Array) -> Array:
+    """The numbers in each `range(start, start + size)`, joined."""
+    bounds = edges(sizes)
+    return np.asarray(np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], sizes))
+
+
 def slabs(bounds: Array, size: int) -> Iterator[tuple[int, int]]:
     """Cut items with edges `bounds` into runs of at most `size`, or of one larger item."""
     start = 0

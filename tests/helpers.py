@@ -18,6 +18,11 @@ import sentencepiece
 
 from dist_prep import DistPrepError, TokenDataset
 from dist_prep.encoders import encoder
+from dist_prep.formats.jsonl_index import Stamp
+from dist_prep.inputs.batch import line_batch
+from dist_prep.inputs.catalog import Input
+from dist_prep.inputs.file_formats import JSONL
+from dist_prep.ragged import split_lines
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -145,6 +150,12 @@ def manifest(prefix):
 def names(folder):
     """All but the receipts, which tests/jobs/test_neighbours.py looks after."""
     return sorted(name for name in os.listdir(folder) if not name.endswith(".dist_prep"))
+
+
+def batch_of_lines(data):
+    """JSONL that is in no file."""
+    item = Input(0, "memory.jsonl", Stamp(len(data), 0, 0), JSONL, -1, 0)
+    return line_batch(item, 0, 1, data, *split_lines(data)[:2], len(data))
 
 
 def one_error(result, *words):

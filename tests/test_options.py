@@ -15,7 +15,7 @@ from tests.release import test_guarantees
 
 PACKAGE = Path(dist_prep.__file__).parent
 # These reach a step's option through `Options` as a whole: they declare it, pass it on or store it.
-DECLARING = {"options.py", "jobs/encode/api.py", "formats/stored_options.py"}
+DECLARING = {"options.py", "option_rules.py", "jobs/encode/api.py", "formats/stored_options.py"}
 CHAT = {"chat": "messages", "chat_template": "a.jinja"}
 # For each option that test_guarantees.py leaves out, two jobs that differ in it alone.
 CHANGES = {
@@ -41,6 +41,12 @@ CHANGES = {
     "min_length": ({}, 2),
     "max_length": ({}, 100),
     "dedup": ({}, True),
+    "near_dedup": ({"dedup": True}, 0.8),
+    "dedup_against": ({"dedup": True}, "other"),
+    "decontaminate": ({"decontaminate": "b.jsonl"}, "c.jsonl"),
+    "decontaminate_key": ({"decontaminate": "b.jsonl"}, "a"),
+    "ngram": ({"decontaminate": "b.jsonl"}, 5),
+    "overlap": ({"decontaminate": "b.jsonl"}, 0),
     "max_tokens": ({}, 20),
     "shard_input": ({}, "1K"),
 }
@@ -82,6 +88,11 @@ def test_an_option_that_changes_the_bytes_changes_the_jobs_key(here, name):
     ]
     for path in "a", "two/a", "two/b", "splits/train", "splits/test":
         write(f"{path}.jsonl", [*rows, rows[0] | {"text": path}])
+    sentence = "one two three four five six seven eight"
+    write("b.jsonl", [{"a": sentence, "b": sentence + " nine"}])
+    write("c.jsonl", [sentence])
+    if name == "dedup_against":
+        encode("c.jsonl", "other", tokenizer=MISTRAL, dedup=True)
     write("a.txt", "a\nb\n")
     write("a.csv", "text\na\n")
     write("files.json", '["a.jsonl"]')

@@ -13,7 +13,7 @@ from dist_prep.cli.flags import (
     idle_flags,
 )
 from dist_prep.cli.report import by_reason, row, shown, timing
-from dist_prep.cli.terminal import say
+from dist_prep.cli.terminal import one_line, say
 from dist_prep.option_kinds import Group
 from dist_prep.options import DECLARED
 from dist_prep.storage import store
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 SUMMARY = "tokenize text into a Megatron dataset"
 EXAMPLE = "corpus.jsonl -o out/web --tokenizer tokenizer.model"
 PARALLEL = True
+_FILES_SHOWN = 10
 
 
 def add_flags(parser: Parser) -> None:
@@ -59,6 +60,20 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     return [json.dumps(vars(summary), indent=1)] if as_json else encode_report(summary, comm.size)
 
 
+def _leaks(findings: "dict[str, Any]", counted: str) -> Iterator[str]:
+    files = sorted(findings.get("references", ()), key=lambda each: -each["dropped"])
+    for number, each in enumerate(files[:_FILES_SHOWN]):
+        texts = f"{each['texts']:,} texts, and {each['left_out']:,} too short to match"
+        line = f"{each['dropped']:,} {counted} for {one_line(each['name'])} ({texts})"
+        yield row("" if number else "leaks", line)
+    if rest := files[_FILES_SHOWN:]:
+        dropped = sum(each["dropped"] for each in rest)
+        yield row("", f"{dropped:,} {counted} for {len(rest):,} more files; --json lists them")
+    if items := findings.get("most_matched"):
+        most = (f"{each['input']}:{each['line']} ({each['dropped']:,})" for each in items)
+        yield row("most often", one_line(", ".join(most)))
+
+
 def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[str]:
     files, first = preview["files"], preview["first"]
     yield "a dry run: nothing was written"
@@ -82,6 +97,7 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
     if summary.held_out:
         yield row("held out", summary.held_out)
     yield row("skipped", by_reason(summary.skipped))
+    yield from _leaks(summary.findings, "in the sample")
     density = f", one for {preview['bytes_per_token']:.2f} bytes of text"
     yield row("tokens", f"{summary.tokens:,}" + (density if summary.tokens else ""))
     yield row("disk", f"{preview['disk'] / 1e6:,.1f} MB; a merge needs as much again while it runs")
@@ -102,8 +118,8 @@ def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
         yield row("held out", summary.held_out)
     lists = [shown(prefix + ".skipped.jsonl") for prefix in summary.datasets]
     listed = ", ".join(filter(store.is_file, lists))
-    kinds = "duplicates and bad ones" if "duplicate" in summary.skipped else "bad ones"
-    yield row("skipped", by_reason(summary.skipped) + (f"; {kinds} in {listed}" if listed else ""))
+    yield row("skipped", by_reason(summary.skipped) + (f"; see {listed}" if listed else ""))
+    yield from _leaks(summary.findings, "dropped")
     if summary.repaired:
         yield row("repaired", f"{summary.repaired:,} (a lone surrogate became U+FFFD)")
     if lost := summary.findings.get("lost_reasoning"):

@@ -117,12 +117,24 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
             yield f"  {each['tokens']:>17,} {share:6.1%}  {one_line(each['name'])}"
         if len(inputs) > _INPUTS_SHOWN:
             yield f"  and {len(inputs) - _INPUTS_SHOWN:,} more; --json lists all"
+    yield from _dropped(facts["inputs"])
     yield "\ndocuments by length in tokens"
     most = max((each["documents"] for each in facts["histogram"]), default=0)
     block = "\u2588" if "utf" in (sys.stdout.encoding or "").lower() else "#"
     for each in facts["histogram"]:
         bar = block * -(-_BAR * each["documents"] // most)
         yield f"  {_span(each):>17} {bar:<{_BAR}} {each['documents']:,}"
+
+
+def _dropped(inputs: "list[dict[str, Any]]") -> Iterator[str]:
+    inputs = [each for each in inputs if each["dropped"]]
+    if inputs:
+        yield "\nshare dropped as duplicates, leaks or bad records, by input"
+    for each in sorted(inputs, key=lambda each: -each["dropped_share"])[:_INPUTS_SHOWN]:
+        name, reasons = one_line(each["name"]), by_reason(each["dropped"])
+        yield f"  {each['dropped_share']:>17.1%}  {name}: {reasons}"
+    if len(inputs) > _INPUTS_SHOWN:
+        yield f"  and {len(inputs) - _INPUTS_SHOWN:,} more; --json lists all"
 
 
 def _span(each: dict[str, int]) -> str:

@@ -2,52 +2,98 @@
 
 from collections.abc import Iterable, Iterator
 
-from dist_prep.cli.flags import Parser, add_dataset, add_moved
-from dist_prep.cli.terminal import inert, say
-from dist_prep.errors import DistPrepError
+from dist_prep.cli.flags import Parser, add_dataset, add_moved, positive
+from dist_prep.cli.terminal import inert, one_line, say
+from dist_prep.errors import DistPrepError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from dist_prep.cluster.comm import Communicator
+    from dist_prep.formats.dataset import Dataset
+    from dist_prep.jobs.show_dropped import Dropped
 
-SUMMARY = "print documents, and where they came from"
+SUMMARY = "print documents and dropped records, and where they came from"
 EXAMPLE = "out/web 0 17"
 
 
 def add_flags(parser: Parser) -> None:
     add_dataset(parser)
     parser.add_argument(
-        "documents", nargs="+", type=int, metavar="DOCUMENT", help="numbers, from 0"
+        "documents",
+        nargs="*",
+        default=(),
+        metavar="DOCUMENT",
+        help="a document's number, from 0; or the INPUT:LINE of a dropped record",
     )
+    parser.add_argument(
+        "--dropped",
+        nargs="?",
+        const="any",
+        metavar="REASON",
+        help="print the first dropped records, each beside its match",
+    )
+    parser.add_argument("--limit", type=positive, metavar="N", help="how many (default: 5)")
     add_moved(parser)
+
+
+def _in_margin(text: str | None) -> Iterator[str]:
+    """The margin keeps a text from passing for a heading."""
+    return ("  | " + line for line in (inert(text).split("\n") if text else ()))
+
+
+def _dropped(each: "Dropped") -> Iterator[str]:
+    entry = each.entry
+    yield one_line(f"{entry['input']}:{entry['line']} is {entry['reason']}: {entry['cause']}")
+    yield from _in_margin(each.text)
+    if match := entry.get("match") or entry.get("reference"):
+        yield one_line(f"  its match, {match['input']}:{match['line']}")
+        yield from _in_margin(each.match)
+    if "words" in entry:
+        yield one_line(f"  the words that matched: {entry['words']}")
+
+
+def _documents(dataset: "Dataset", numbers: list[int], options: "dict[str, Any]") -> Iterator[str]:
+    from dist_prep.jobs.show import show
+    from dist_prep.recipe.recorded import tokenizer_files
+
+    files = None
+    try:
+        files = tokenizer_files(dataset, options.get("tokenizer"))
+    except DistPrepError as error:
+        if "tokenizer" in options:
+            raise
+        say(f"showing ids only: {error}")
+    for each in show(dataset, numbers, files, options.get("data_root")):
+        origin = " from " + inert(each.origin).replace("\n", "\\n") if each.origin else ""
+        yield f"document {each.number}: {len(each.ids):,} tokens{origin}"
+        yield from _in_margin(each.text)
+        yield "  ids: " + " ".join(map(str, each.ids))
+        if each.mask:
+            yield "  mask: " + "".join("01"[trained] for trained in each.mask)
+            yield f"  {sum(each.mask):,} tokens are trained on; the text has them in « »"
+
+
+def _lines(options: "dict[str, Any]") -> Iterator[str]:
+    from dist_prep.formats.dataset import Dataset
+    from dist_prep.jobs.show_dropped import dropped_at, first_dropped
+
+    wanted, data_root = options["documents"], options.get("data_root")
+    if not wanted and "dropped" not in options:
+        raise UsageError("name a document by its number, or pass --dropped.")
+    dataset = Dataset(options["prefix"])
+    numbers = [each for each in wanted if each.removeprefix("-").isdecimal()]
+    if numbers:
+        yield from _documents(dataset, list(map(int, numbers)), options)
+    dropped = [dropped_at(dataset, each, data_root) for each in wanted if each not in numbers]
+    if "dropped" in options:
+        dropped += first_dropped(dataset, options["dropped"], options.get("limit", 5), data_root)
+    for each in dropped:
+        yield from _dropped(each)
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.cluster.phase import on_root
-    from dist_prep.formats.dataset import Dataset
-    from dist_prep.jobs.show import show
-    from dist_prep.recipe.recorded import tokenizer_files
 
-    def lines() -> Iterator[str]:
-        dataset, files = Dataset(options["prefix"]), None
-        try:
-            files = tokenizer_files(dataset, options.get("tokenizer"))
-        except DistPrepError as error:
-            if "tokenizer" in options:
-                raise
-            say(f"showing ids only: {error}")
-        for each in show(dataset, options["documents"], files, options.get("data_root")):
-            origin = " from " + inert(each.origin).replace("\n", "\\n") if each.origin else ""
-            yield f"document {each.number}: {len(each.ids):,} tokens{origin}"
-            # The margin keeps a text from passing for one of these headings.
-            yield from (
-                "  | " + line for line in (inert(each.text).split("\n") if each.text else ())
-            )
-            yield "  ids: " + " ".join(map(str, each.ids))
-            if each.mask:
-                yield "  mask: " + "".join("01"[trained] for trained in each.mask)
-                yield f"  {sum(each.mask):,} tokens are trained on; the text has them in « »"
-
-    return on_root(comm, "show", lambda: list(lines()))
+    return on_root(comm, "show", lambda: list(_lines(options)))

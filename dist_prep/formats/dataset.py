@@ -3,7 +3,7 @@
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -19,7 +19,7 @@ from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.input_records import InputRecord, read_input_records
 from dist_prep.formats.manifest import InputFacts, Manifest, read_manifest, shard_suffix
 from dist_prep.formats.megatron import Pair
-from dist_prep.formats.shard_files import MASK, Sidecar, files_for
+from dist_prep.formats.shard_files import MASK, SHARD_FILES, Sidecar, files_for
 from dist_prep.ragged import slabs
 from dist_prep.storage import store
 from dist_prep.storage.open_files import (
@@ -98,7 +98,8 @@ class Dataset:
             self.dtype, self.shards = pair.dtype, {prefix: pair.size}
         self._names = list(self.shards)
         listed = manifest.shards if manifest else []
-        self.files = files_for(mask=self.masked, hashes=bool(listed and listed[0].hash_checksum))
+        in_all = (file for file in SHARD_FILES if all(each.checksum(file.name) for each in listed))
+        self.files = list(in_all) if listed else files_for()
         own = [n for n, shard in enumerate(listed) if shard.origins_checksum]
         self.group_edges = [*sorted({0, *own}), len(self.shards)]  # a group has one `.src`
         self._stamps: dict[int, str] = {}
@@ -140,6 +141,11 @@ class Dataset:
             return kind.checked(file, self.shards[name])
 
         return kind.read(self._files.get((kind.name, shard), opened), start, stop)
+
+    def column(self, kind: Sidecar, start: int, stop: int) -> Array:
+        """For one or more documents, a sidecar that has a value for each."""
+        found = overlaps(self.document_edges, start, stop)
+        return np.concatenate([self.sidecar(kind, *each) for each in found])
 
     def mask(self, start: int, stop: int) -> Array:
         """Which of a range of tokens are trained on."""
@@ -261,7 +267,8 @@ class Dataset:
             return self.starts[shard].plus(Extent(inside, sequence, token))
         return self.size
 
-    def batches(self, start: int, stop: int) -> Iterator[Documents]:
+    def batches(self, start: int, stop: int, also: Sequence[Sidecar] = ()) -> Iterator[Documents]:
+        """`also` are further files with a value for each document."""
         for shard, low, high in overlaps(self.document_edges, start, stop):
             pair = self.pair(shard)
             for first in range(low, high, SLAB_DOCUMENTS):
@@ -278,6 +285,8 @@ class Dataset:
                     }
                     if self.masked:
                         columns["mask"] = self.sidecar(MASK, shard, int(bounds[0]), int(bounds[-1]))
+                    for kind in also:
+                        columns[kind.column] = self.sidecar(kind, shard, first + a, first + b)
                     yield Documents(
                         columns | {name: found[name][a:b] for name in ("input", "line")}
                     )

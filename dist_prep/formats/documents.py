@@ -53,6 +53,7 @@ COLUMNS = {
     "record": (Per.DOCUMENT, "<i8"),
     "mask": (Per.TOKEN, "u1"),  # 1 where a token is trained on
     "hash": (Per.DOCUMENT, "V16"),  # of the text
+    "sketch": (Per.DOCUMENT, "V256"),  # of its words; see recipe/words.py
 }
 HEADER_BYTES = 16
 _WIDE = 1 << 31

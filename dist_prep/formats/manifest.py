@@ -28,7 +28,8 @@ SKIPPED = ".skipped.jsonl"
 # Patterns for the names of shards. A tagged one is named by its checksums, and is written in place.
 TAGGED_SUFFIX = r"-\d{5,}-[0-9a-f]{8}"
 SHARD_SUFFIX = rf"(?:{TAGGED_SUFFIX}|-\d{{5,}})"
-SHARD_ENDING = r"\.(?:idx|bin|src|mask|hash)"
+_SHARD_FILES = ("idx", "bin", "mask", "hash", "sketch")
+SHARD_ENDING = rf"\.(?:src|{'|'.join(_SHARD_FILES)})"
 # The types of those stored options that are no field of `Options`.
 _COMBINED_OPTIONS: dict[str, Any] = {
     "key": str,
@@ -101,6 +102,7 @@ class Shard:
     origins_checksum: str | None = None
     first_input: int = 0
     first_line: int = 0
+    sketch_checksum: str | None = None
 
     @property
     def size(self) -> Extent:
@@ -116,7 +118,7 @@ class Shard:
     @property
     def endings(self) -> list[str]:
         """Of its own files, the index first."""
-        files = [f".{name}" for name in ("idx", "bin", "mask", "hash") if self.checksum(name)]
+        files = [f".{name}" for name in _SHARD_FILES if self.checksum(name)]
         return [*files, ".src"] if self.origins_checksum else files
 
 

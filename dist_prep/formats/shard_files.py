@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,10 @@ class ShardFile(ABC):
     column: str  # a shard has this file if its documents have this column
 
     in_blocks = True  # whether `.src` has a checksum for each of its blocks
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """There is one object for each file, on every rank."""
+        return _named, (self.name,)
 
     def path(self, shard: str) -> str:
         return f"{shard}.{self.name}"
@@ -74,44 +79,45 @@ class Sidecar(ShardFile):
     def __init__(self, name: str, magic: bytes, *, in_blocks: bool) -> None:
         self.name = self.column = name
         self._magic, self.in_blocks = magic, in_blocks
-        self._per, self._type = COLUMNS[name][0], np.dtype(COLUMNS[name][1])
+        self._per, self.type = COLUMNS[name][0], np.dtype(COLUMNS[name][1])
 
     def header(self, size: Extent, dtype: DType) -> bytes:
         return self._magic + (1).to_bytes(8, "little")
 
     def size(self, size: Extent, dtype: DType) -> int:
-        return 16 + size[self._per] * self._type.itemsize
+        return 16 + size[self._per] * self.type.itemsize
 
     def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
-        yield self.size(at, self._type), batch[self.column].view(np.uint8)
+        yield self.size(at, self.type), batch[self.column].view(np.uint8)
 
     def documents(self, pair: Pair, start: int, stop: int) -> tuple[int, int]:
-        first, last = (max(at - 16, 0) // self._type.itemsize for at in (start, stop - 1))
+        first, last = (max(at - 16, 0) // self.type.itemsize for at in (start, stop - 1))
         return (pair.document_at(first), pair.document_at(last)) if self._per else (first, last)
 
     def checked(self, file: Readable, size: Extent) -> Readable:
         head = file.read(0, 16)
-        if not head.startswith(self._magic) or file.size != self.size(size, self._type):
+        if not head.startswith(self._magic) or file.size != self.size(size, self.type):
             raise damaged(file.path, "it does not fit the manifest; is it from another run?")
         check_version(file.path, int.from_bytes(head[8:], "little"), 1)
         return file
 
     def read(self, file: Readable, start: int, stop: int) -> Array:
-        width = self._type.itemsize
-        return file.read_array(16 + start * width, (stop - start) * width, "u1").view(self._type)
+        width = self.type.itemsize
+        return file.read_array(16 + start * width, (stop - start) * width, "u1").view(self.type)
 
 
 TOKENS, INDEX = _Tokens(), _Index()
 MASK = Sidecar("mask", b"DPMASK\0\0", in_blocks=True)
 # Outside the blocks, so that release 0.1 reads a deduplicated dataset's `.src`.
 HASHES = Sidecar("hash", b"DPHASH\0\0", in_blocks=False)
-SHARD_FILES = (TOKENS, INDEX, MASK, HASHES)
+SKETCHES = Sidecar("sketch", b"DPSKETCH", in_blocks=False)
+SHARD_FILES = (TOKENS, INDEX, MASK, HASHES, SKETCHES)
 
 
-def files_for(*, mask: bool = False, hashes: bool = False) -> list[ShardFile]:
-    files: list[ShardFile] = [TOKENS, INDEX]
-    if mask:
-        files.append(MASK)
-    if hashes:
-        files.append(HASHES)
-    return files
+def _named(name: str) -> ShardFile:
+    return next(file for file in SHARD_FILES if file.name == name)
+
+
+def files_for(**columns: object) -> list[ShardFile]:
+    """The files of a shard that has the tokens, and those further columns that are true."""
+    return [file for file in SHARD_FILES if file in (TOKENS, INDEX) or columns.get(file.column)]

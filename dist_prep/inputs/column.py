@@ -50,6 +50,11 @@ class Column:
         return (b"\n".join(views[a:b]) for a, b in pairwise(self.groups.tolist()))
 
     @property
+    def whole(self) -> Texts:
+        """One text for each record."""
+        return self.sequences if self.groups is None else Texts.packed([*map(bytes, self.joined())])
+
+    @property
     def sizes(self) -> Array:
         """Each record's bytes of text."""
         return np.diff(edges(self.sequences.sizes)[self.bounds])

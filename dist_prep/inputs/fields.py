@@ -1,7 +1,7 @@
 """Reaching a field of a record, and the fields that a record has by where and how it is stored."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
@@ -122,3 +122,13 @@ def field_of(record: Any, key: str) -> Any:
 
 def is_missing(value: Any) -> bool:
     return type(value) is Fault and value.reason is MISSING_KEY
+
+
+def texts_in(record: Any) -> Iterator[str]:
+    """Every text in a value, at any depth, in order."""
+    waiting = [record]
+    while waiting:
+        if isinstance(value := waiting.pop(), str):
+            yield value
+        elif isinstance(value, dict | list | tuple):
+            waiting += reversed(list(value.values()) if isinstance(value, dict) else value)

@@ -1,18 +1,55 @@
 """The info job: what a dataset holds."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import Phase
+from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
-from dist_prep.formats.manifest import read_run
+from dist_prep.formats.manifest import holdout_of, read_run
 from dist_prep.formats.stored_options import with_defaults
+from dist_prep.output.skip_list import entries_in
 
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
+
+
+def _dropped_by_input(comm: Communicator, dataset: Dataset) -> dict[str, Counter[str]]:
+    """The records in the skip list, by their reasons. Collective."""
+    mine = Counter[tuple[str, str]]()
+    with Phase(comm, "info") as phase:
+        for entry in entries_in(dataset.prefix, comm.rank, comm.size):
+            mine[entry["input"], entry["reason"]] += 1
+            phase.tick()
+    found = defaultdict[str, Counter[str]](Counter)
+    for some in comm.gather(mine):
+        for (name, reason), count in some.items():
+            found[name][reason] += count
+    return found
+
+
+def _held_out_by_input(comm: Communicator, dataset: Dataset) -> list[int]:
+    """Collective."""
+    counts = np.zeros(len(dataset.input_names()), np.int64)
+    prefix = on_root(comm, "info", lambda: holdout_of(dataset.prefix))
+    with Phase(comm, "info") as phase:
+        if prefix and (valid := Dataset(prefix)).input_names() == dataset.input_names():
+            mine = comm.share(valid.size.documents)
+            for start in mine[::SLAB_DOCUMENTS]:
+                origins = valid.origins_of(start, min(start + SLAB_DOCUMENTS, mine.stop))
+                np.add.at(counts, origins["input"], 1)
+                phase.tick()
+    return list(comm.reduce(counts).tolist())
+
+
+def _input(
+    name: str, documents: int, tokens: int, held_out: int, dropped: Counter[str]
+) -> dict[str, Any]:
+    share = dropped.total() / max(documents + held_out + dropped.total(), 1)
+    sizes = {"name": name, "documents": documents, "tokens": tokens}
+    return sizes | {"dropped": dict(sorted(dropped.items())), "dropped_share": share}
 
 
 def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
@@ -38,6 +75,7 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
             phase.tick()
     documents, tokens = comm.reduce(by_input).tolist()
     lengths = sum(comm.gather(lengths), Counter[int]())
+    dropped, held_out = _dropped_by_input(comm, dataset), _held_out_by_input(comm, dataset)
     manifest, run = dataset.manifest, read_run(dataset.prefix)
     tokenizer = manifest and manifest.tokenizer and asdict(manifest.tokenizer)
     return {
@@ -50,7 +88,7 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
         "options": manifest and manifest.options and with_defaults(manifest.options),
         "counts": manifest and asdict(manifest.counts),
         "inputs": [
-            {"name": name, "documents": documents[n], "tokens": tokens[n]}
+            _input(name, documents[n], tokens[n], held_out[n], dropped[name])
             for n, name in enumerate(names if dataset.origins() else ())
         ],
         "lengths": _spread(lengths),

@@ -25,7 +25,7 @@ from dist_prep.formats.manifest import (
     other_tokenizer,
     read_run,
 )
-from dist_prep.formats.shard_files import MASK, files_for
+from dist_prep.formats.shard_files import HASHES, MASK, SKETCHES, files_for
 from dist_prep.formats.stored_options import Record
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.files.split_names import split_of
@@ -163,7 +163,7 @@ def _options(datasets: list[Dataset]) -> Record | None:
     if first is None or any(each != first for each in others):
         return None
     # One dataset may repeat texts of another, so the merged one is not deduplicated.
-    return {name: value for name, value in first.items() if name != "dedup"}
+    return {name: value for name, value in first.items() if name not in ("dedup", "near_dedup")}
 
 
 class _Joined:
@@ -177,11 +177,12 @@ class _Joined:
         self.size = self._starts[-1]
         is_narrow = all(np.can_cast(each.dtype, "<u2") for each in datasets)
         self.dtype = np.dtype("<u2" if is_narrow else "<i4")
-        self.files = files_for(mask=any(each.masked for each in datasets))
+        self._in_all = [f for f in (HASHES, SKETCHES) if all(f in each.files for each in datasets)]
+        self.files = files_for(mask=any(each.masked for each in datasets)) + self._in_all
 
     def _read(self, number: int, start: int, stop: int) -> Iterator[Documents]:
         dataset = self._datasets[number]
-        for batch in dataset.batches(start, stop):
+        for batch in dataset.batches(start, stop, self._in_all):
             tokens = narrowed(dataset.prefix, batch["tokens"], self.dtype)
             batch = batch.having(tokens=tokens, input=batch["input"] + self._first_inputs[number])
             if MASK in self.files and not dataset.masked:

@@ -1,47 +1,24 @@
 """`verify --source`: a sample of the documents, made again from their inputs."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from dist_prep.cluster.comm import Communicator, OneProcess
-from dist_prep.cluster.phase import Phase, Tick, on_root
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import InputFacts
-from dist_prep.inputs.batch import Batch
-from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.file_formats import FORMATS
-from dist_prep.inputs.files.names import ALL_FILES, Choice
-from dist_prep.inputs.indexing import ensure_indexes
-from dist_prep.inputs.readers import NO_LIMIT, Reading
-from dist_prep.inputs.survey import survey
+from dist_prep.inputs.readers import NO_LIMIT
+from dist_prep.jobs.source_records import at_lines, members_choice
 from dist_prep.recipe.recorded import recorded_recipe, tokenizer_files
 from dist_prep.recipe.steps import reading_for
-from dist_prep.storage import store
-from dist_prep.storage.paths import absolute
 
 SAMPLE = 1000
 _STREAMS = 8  # compressed inputs that a rank reads through for its sample
 
 _STREAMED = {each.name for each in FORMATS if each.access == "stream"}
-
-
-def _at_lines(
-    path: str, facts: InputFacts, reading: Reading, lines: list[int], tick: Tick
-) -> Iterator[Batch]:
-    """Batches that hold the records at these lines, and perhaps others."""
-    if not store.is_file(path):
-        raise DistPrepError(f"{path}: this input is gone. If it has moved, pass --data-root.")
-    catalog = Catalog([(absolute(path), store.stat(path))])
-    survey(OneProcess(), catalog, reading.text_unit)
-    if (catalog[0].stamp.size, f"{catalog[0].stamp.sample:016x}") != (facts.size, facts.sample):
-        raise DistPrepError(f"{path}: has changed since it was encoded.")
-    ensure_indexes(OneProcess(), catalog, reading.index_dir)
-    return reading.open(catalog[0]).near(lines, tick)
 
 
 def verify_source(
@@ -68,8 +45,7 @@ def verify_source(
         if options.where_files:  # the stored documents have passed, and the lists may be gone
             options = replace(options, where=None)
         recipe = recorded_recipe(dataset, files, options)
-        choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
-        reading = replace(reading_for(options, recipe.steps), choice=choice)
+        reading = replace(reading_for(options, recipe.steps), choice=members_choice(options))
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
             item, line = dataset.origins_of(number, number + 1)[0].tolist()
@@ -78,7 +54,7 @@ def verify_source(
         streams = [item for item in mine if manifest.inputs[item].format in _STREAMED]
         for item in sorted(set(mine) - set(streams[_STREAMS:])):
             left = wanted[item]
-            for batch in _at_lines(
+            for batch in at_lines(
                 paths[item], manifest.inputs[item], reading, sorted(left), phase.tick
             ):
                 batch = batch.take(np.isin(batch.lines, list(left)))

@@ -58,3 +58,4 @@ static inline Py_ssize_t total_size(const Slices *slices) {
 
 #define METHOD(name, function) {name, (PyCFunction)function, METH_VARARGS, NULL}
 extern PyType_Spec kernel_spec;
+extern PyMethodDef word_functions[];

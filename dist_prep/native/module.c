@@ -135,6 +135,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *self = PyModule_Create(&module);
     PyObject *type = self ? PyType_FromSpec(&kernel_spec) : NULL;
     if (!type || PyModule_AddObjectRef(self, "Kernel", type) ||
+        PyModule_AddFunctions(self, word_functions) ||
         PyModule_AddIntConstant(self, "PADDING", PADDING)) {
         Py_CLEAR(self);
     }

@@ -1,4 +1,4 @@
-/* What the C files share. Only module.c and buffers.h know Python; the rest works on plain buffers.
+/* What the C files share. Only module*.c and buffers.h know Python; the rest has plain buffers.
  *
  *   chunk bytes --json.c--> texts --encode.c--> stretches --cut--> units --cache--> tokens
  *
@@ -319,6 +319,10 @@ typedef struct {
     /* The tokens of `count` units. Those that the cache lacks come with `settle`. */
     u8 *(*emit)(Kernel *, const u8 *window, const Edge *edges, size_t count, int kind, u8 *to);
     void (*merge_batch)(const Merges *, Batch *);
+    /* See words.h. The first returns a size, and pads the result with spaces. */
+    size_t (*fold_text)(const u32 *table, const u8 *at, const u8 *end, u8 *folded);
+    size_t (*hash_words)(const u8 *folded, size_t size, u64 *hashes);
+    void (*least_values)(const u32 *runs, size_t count, const u32 *multipliers, u32 *least);
 } Vector;
 
 extern const Vector *vector;

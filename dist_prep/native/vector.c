@@ -9,6 +9,7 @@
 #include "cache.h"
 #include "pairs.h"
 #include "spans.h"
+#include "words.h"
 
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)

@@ -10,11 +10,13 @@ TARGET INLINE V NAMED(load)(const u8 *at) {
 #include "cut_loops.h"
 #include "json_loops.h"
 #include "merge_loop.h"
+#include "words_loops.h"
 
 #define STRING_(name) #name
 #define STRING_OF(name) STRING_(name)
 static const Vector NAMED(loops) = {STRING_OF(PATH),  NAMED(read_string), NAMED(pattern_cuts),
-                                    NAMED(pair_cuts), NAMED(emit),        NAMED(merge_batch)};
+                                    NAMED(pair_cuts), NAMED(emit),        NAMED(merge_batch),
+                                    NAMED(fold_text), NAMED(hash_words),  NAMED(least_values)};
 #undef PATH
 #undef TARGET
 #undef SIZE

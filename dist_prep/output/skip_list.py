@@ -1,11 +1,12 @@
-"""`PREFIX.skipped.jsonl`: a line of JSON for each bad record and each duplicate, in input order."""
+"""`PREFIX.skipped.jsonl`: a line for each bad record, duplicate and leak, in input order."""
 
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii as quoted
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,13 @@ from dist_prep.cluster.scattered import sums_before
 from dist_prep.cluster.shared import write_shared
 from dist_prep.errors import damaged
 from dist_prep.formats.manifest import SKIPPED
-from dist_prep.inputs.readers.unpacking import InOrder, as_file, blocks_of
+from dist_prep.inputs.readers.unpacking import InOrder, blocks_of
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store
 from dist_prep.storage.files import Write, remove, write_stream
 
-Skip = tuple[int, str, str]  # a line, a reason and a cause; a plain tuple is quicker to make
+# A line, and the rest of its entry from `entry_end`. A plain tuple is quicker to make.
+Skip = tuple[int, str]
 _IN_MEMORY = 1 << 20  # bytes of a rank's entries
 
 
@@ -35,35 +37,49 @@ NO_ENTRIES = Entries(np.zeros(0, np.int64), lambda _: ())
 
 
 @lru_cache(maxsize=1024)
-def _entry_end(reason: str, cause: str) -> str:
-    return f'"reason": {quoted(reason)}, "cause": {quoted(cause)}}}\n'
+def entry_end(reason: str, cause: str, details: str = "{}") -> str:
+    """`details` is a JSON object with further fields."""
+    more = "" if details == "{}" else ", " + details[1:-1]
+    return f'"reason": {quoted(reason)}, "cause": {quoted(cause)}{more}}}\n'
 
 
 def skip_lines(skips: Iterable[Skip], item: str, lines_before: int, key: str) -> bytes:
     """The same as `json.dumps` on each, which is too slow for a corpus with many duplicates."""
     start, middle = f'{{"input": {quoted(item)}, "line": ', f', "key": {quoted(key)}, '
-    return "".join(
-        [
-            f"{start}{lines_before + line}{middle}{_entry_end(reason, cause)}"
-            for line, reason, cause in skips
-        ]
-    ).encode()
+    return "".join([f"{start}{lines_before + line}{middle}{end}" for line, end in skips]).encode()
+
+
+def entries_in(prefix: str, part: int = 0, parts: int = 1) -> Iterator[dict[str, Any]]:
+    """The entries of a finished dataset's list that start in one of its even parts."""
+    if not store.find(path := prefix + SKIPPED):
+        return
+    with store.open_file(path, ahead=True) as source:
+        at, stop = (source.size * n // parts for n in (part, part + 1))
+        file = io.BufferedReader(InOrder(source), _IN_MEMORY)
+        if at:
+            at = file.seek(at - 1) + len(file.readline())
+        while at < stop:
+            at += len(line := file.readline())
+            try:
+                entry = json.loads(line)
+            except ValueError:
+                entry = None
+            if not isinstance(entry, dict) or not entry.keys() >= {"input", "line", "reason"}:
+                raise damaged(path, "a line is not one of its entries")
+            yield entry
 
 
 def carried_over(prefix: str, new_names: Mapping[str, str] | None = None) -> Iterator[bytes]:
     """A finished dataset's list, if it has one. `new_names` renames its inputs."""
     if not store.find(path := prefix + SKIPPED):
         return
-    blocks = blocks_of(InOrder(store.open_file(path, ahead=True)))
     if new_names is None:
-        yield from blocks
+        yield from blocks_of(InOrder(store.open_file(path, ahead=True)))
         return
-    for line in as_file(blocks):
-        try:
-            entry = json.loads(line)
-            entry["input"] = new_names.get(entry["input"], entry["input"])
-        except (ValueError, KeyError, TypeError):
-            raise damaged(path, "a line is not one of its entries") from None
+    for entry in entries_in(prefix):
+        for record in entry, entry.get("match"):
+            if record and "dataset" not in record:
+                record["input"] = new_names.get(record["input"], record["input"])
         yield json.dumps(entry).encode() + b"\n"
 
 

@@ -27,6 +27,7 @@ from typing import Self
 import xxhash
 
 from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.host_memory import host_leaders
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import on_nfs
 from dist_prep.errors import DistPrepError
@@ -140,9 +141,7 @@ class Workspace:
         try:
             self.token, self.serial = on_root(comm, "prepare", self._open)
             self.ownership.known = on_root(comm, "prepare", self.ownership.look)
-            hosts = comm.gather(socket.gethostname())
-            leaders = {host: rank for rank, host in reversed(list(enumerate(hosts)))}
-            self.host_leaders: list[int] = comm.broadcast([leaders[host] for host in hosts])
+            self.host_leaders = host_leaders(comm)
             with Phase(comm, "prepare"):
                 if self.remote:
                     os.makedirs(self.stage, exist_ok=True)

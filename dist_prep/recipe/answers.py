@@ -18,14 +18,33 @@ from dist_prep.formats.documents import Documents, Per
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import to_column
 from dist_prep.inputs.faults import NOT_TEXT, Fault
-from dist_prep.inputs.fields import field_of, is_missing
+from dist_prep.inputs.fields import field_of, is_missing, texts_in
 from dist_prep.recipe.chat.mask import NOTHING_TO_TRAIN_ON, Chat, Rendered
-from dist_prep.recipe.chat.messages import as_messages, conversation_of, from_json_text
+from dist_prep.recipe.chat.messages import (
+    REASONING,
+    Conversation,
+    as_messages,
+    conversation_of,
+    from_json_text,
+)
 from dist_prep.recipe.steps import Composed, Drops
 from dist_prep.recipe.templates import rows_of_text
 
 _SAME = Fault(NOTHING_TO_TRAIN_ON, "both answers of the pair are the same", "Remove it")
 _EMPTY = Fault(NOTHING_TO_TRAIN_ON, "an answer is empty", "Remove it")
+
+
+def _own_words(result: Rendered | Fault) -> str:
+    """What the two sides of a conversation say, without its system message and its tools."""
+    if isinstance(result, Fault):
+        return ""
+    said: list[str] = []
+    for message in result.messages:
+        if message["role"] not in ("system", "developer"):
+            calls = [each.get("function", each) for each in message.get("tool_calls") or ()]
+            reasoning = next(filter(None, map(message.get, REASONING)), None)
+            said += texts_in([reasoning, message.get("content"), calls])
+    return "\n".join(said) if result.messages else result.text
 
 
 def _composed(results: Sequence[Rendered | Fault], *, guarded: bool) -> Composed:
@@ -40,7 +59,13 @@ def _composed(results: Sequence[Rendered | Fault], *, guarded: bool) -> Composed
         lost_reasoning += each.lost_reasoning
         if each.guards and guarded:
             guards[at] = each.guards
-    return Composed(to_column(texts), Drops(counts=[lost_reasoning]), guards, trained)
+    return Composed(
+        to_column(texts),
+        Drops(counts=[lost_reasoning]),
+        guards,
+        trained,
+        own_words=lambda: to_column(list(map(_own_words, results))),
+    )
 
 
 def _by_key(rows: Sequence[Sequence[Rendered | Fault]], keys: int) -> list[list[Rendered | Fault]]:
@@ -144,6 +169,10 @@ class ChatAnswers:
             raise ValueError("the two conversations differ before the assistant answers")
         return answers, shared
 
+    def _rendered(self, conversation: Conversation) -> Rendered | Fault:
+        found = self._chat.rendered(conversation)
+        return found if isinstance(found, Fault) else found._replace(messages=conversation.messages)
+
     def _record(self, record: Any) -> list[Rendered | Fault]:
         values = [field_of(record, key) for key in (*self._keys, self._prompt) if key]
         for value in values:
@@ -159,7 +188,7 @@ class ChatAnswers:
             conversations = [conversation_of(each, record, context) for each in wholes]
         except (ValueError, RecursionError) as error:
             return [Fault(NOT_TEXT, str(error), "Mend the record")] * len(self._keys)
-        results = list(map(self._chat.rendered, conversations))
+        results = list(map(self._rendered, conversations))
         texts = [each.text for each in results if isinstance(each, Rendered)]
         return [_SAME, _SAME] if len(texts) == 2 and texts[0] == texts[1] else results
 

@@ -16,6 +16,7 @@ from dist_prep.arrays import Array, DType
 from dist_prep.encoders import kernel
 from dist_prep.encoders.encoder import Encoder, TextError
 from dist_prep.formats.documents import Documents
+from dist_prep.formats.texts import Texts
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
@@ -25,6 +26,7 @@ from dist_prep.recipe.steps import (
     Composed,
     DocumentStep,
     Drops,
+    Match,
     RecordStep,
     Step,
     TextSource,
@@ -33,6 +35,7 @@ from dist_prep.recipe.steps import (
     make_steps,
 )
 from dist_prep.recipe.tokenizing import Tokenizing
+from dist_prep.recipe.words import require_words, sketches_of
 
 SIDES = ("train", "valid")  # a record's destination is a place in this
 OTHER_KEY = Reason("other_key")  # under --align-keys, the record gave nothing under another key
@@ -46,6 +49,7 @@ class Fates:
         self.kept = np.ones(count, bool)
         self.dropped: dict[Reason, int] = {}  # how many were
         self.faults: dict[int, Fault] = {}  # by place, what was wrong with the bad ones
+        self.matches: dict[int, Match] = {}
 
     def drop(self, drops: Drops, places: Array | None = None) -> None:
         """`places` are those of the records that the step saw, if it did not see all."""
@@ -58,6 +62,10 @@ class Fates:
             self.faults |= new
             for reason, count in Counter([fault.reason for fault in new.values()]).items():
                 self._count(reason, count)
+        for seen_at, match in drops.matches.items():
+            if self.kept[at := seen_at if places is None else int(places[seen_at])]:
+                self.kept[at], self.matches[at] = False, match
+                self._count(match.reason, 1)
         for reason, chosen in drops.chosen.items():
             some = np.flatnonzero(chosen) if places is None else places[chosen]
             self._count(reason, int(self.kept[some].sum()))
@@ -69,11 +77,8 @@ class Fates:
 
     def copy(self) -> "Fates":
         other = Fates(0)
-        other.kept, other.dropped, other.faults = (
-            self.kept.copy(),
-            dict(self.dropped),
-            dict(self.faults),
-        )
+        other.kept, other.dropped = self.kept.copy(), dict(self.dropped)
+        other.faults, other.matches = dict(self.faults), dict(self.matches)
         return other
 
 
@@ -129,6 +134,15 @@ def _hashes(columns: Sequence[Column]) -> Array:
     return np.frombuffer(b"".join(hashes[0]), "V16")
 
 
+def _sketches(texts: Sequence[Composed]) -> Array:
+    """For each record, a sketch of its own words under all of these keys."""
+    first, *others = ((text.own_words() if text.own_words else text.column).whole for text in texts)
+    if others:
+        rows = zip(*(each.views() for each in (first, *others)), strict=True)
+        first = Texts.packed(list(map(b"\n".join, rows)))
+    return sketches_of(first)
+
+
 class Recipe:
     def __init__(
         self,
@@ -149,6 +163,8 @@ class Recipe:
         (self._source,) = (step for step in self.steps if isinstance(step, TextSource))
         self._text_steps = [step for step in self.steps if isinstance(step, TextStep)]
         self._document_steps = [step for step in self.steps if isinstance(step, DocumentStep)]
+        if options.near_dedup:
+            require_words("--near-dedup")
         self._source.prepare(Tools(encoder, lambda: self._tokenizing.markup, chat))
 
     @property
@@ -203,6 +219,8 @@ class Recipe:
             key.drop(replace(text.drops, faults=text.column.faults), places)
         if not skip_errors:
             _refuse_faults(batch, keys)
+        for text_step in self._text_steps:
+            counts += self._sift_texts(text_step, texts, keys, places)
         try:
             outcomes = self._documents(texts, keys, places)
         except TextError as error:
@@ -219,32 +237,42 @@ class Recipe:
             destinations[_held_out([text.column for text in texts], share)] = SIDES.index("valid")
         return Outcome(outcomes, _spread(destinations, places, len(batch)), counts)
 
+    def _sift_texts(
+        self, step: TextStep, texts: list[Composed], keys: list[Fates], places: Array
+    ) -> list[int]:
+        """Gives the step's counts. A record that is dropped already shows it no text."""
+        counts = np.zeros(step.counters, np.int64)
+        for text, fates in zip(texts, keys, strict=True):
+            column = text.column.emptied(~fates.kept[places])
+            drops = step.sift(column, (texts[0] if self._options.align_keys else text).column)
+            chosen = {reason: mask & (column.sizes > 0) for reason, mask in drops.chosen.items()}
+            fates.drop(replace(drops, chosen=chosen), places)
+            counts += np.array(drops.counts, np.int64)
+        return list(counts.tolist())
+
     def _documents(
         self, texts: list[Composed], keys: list[Fates], places: Array
     ) -> list[KeyOutcome]:
         """`texts` are those of the records at `places`."""
-        options, columns, tokenized = self._options, [text.column for text in texts], []
-        # Aligned keys share their record's fate, so they are judged and hashed together.
-        judged = [columns if options.align_keys else [column] for column in columns]
-        for text, fates, together in zip(texts, keys, judged, strict=True):
-            column = text.column
-            for text_step in self._text_steps:
-                drops, has_text = text_step.sift(together[0]), column.sizes > 0
-                chosen = {reason: mask & has_text for reason, mask in drops.chosen.items()}
-                fates.drop(replace(drops, chosen=chosen), places)
-                column = column.emptied(~fates.kept[places])
+        options, tokenized = self._options, []
+        for text, fates in zip(texts, keys, strict=True):
+            column = text.column.emptied(~fates.kept[places]) if self._text_steps else text.column
             documents, faults = self._tokenizing.documents(replace(text, column=column))
             is_empty = documents["sequences"] == 0
             fates.drop(Drops({} if options.keep_empty else {EMPTY: is_empty}, faults), places)
             tokenized.append(documents)
         outcomes = []
         for key, documents in enumerate(self._source.together(tokenized)):
-            fates, column = keys[key], columns[key]
+            fates, column = keys[key], texts[key].column
             for document_step in self._document_steps:
                 fates.drop(document_step.sift(documents), places)
             own = {"sequences": documents["sequences"]}
+            # Aligned keys share their record's fate, so they are hashed together.
+            together = texts if options.align_keys else [texts[key]]
             if options.dedup:
-                own["hash"] = _hashes(judged[key])
+                own["hash"] = _hashes([text.column for text in together])
+            if options.near_dedup:
+                own["sketch"] = _sketches(together)
             widened = {name: _spread(each, places, len(fates.kept)) for name, each in own.items()}
             sizes = _spread(column.sizes, places, len(fates.kept))
             outcomes.append(KeyOutcome(documents.having(**widened), fates, column.repaired, sizes))

@@ -60,7 +60,8 @@ class Templated:
 
     def __call__(self, batch: Batch) -> list[Composed]:
         texts, guards = list[str | Fault](), {}
-        for at, row in enumerate(rows_of_text(batch, self._fields)):
+        rows = list(rows_of_text(batch, self._fields))
+        for at, row in enumerate(rows):
             if isinstance(row, Fault):
                 texts.append(row)
                 continue
@@ -73,4 +74,4 @@ class Templated:
                 spans = [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=False) if a < b]
                 if any(overlap(found.span(), spans) for found in self._specials.finditer(text)):
                     guards[at] = spans
-        return [Composed(to_column(texts), guards=guards)]
+        return [Composed(to_column(texts), guards=guards, own_words=lambda: to_column(rows))]

@@ -47,7 +47,7 @@ def encode_with_a_slow_rank(comm, jobs):
     phases.BEAT_SECONDS, sharing.LEAST_GAIN_SECONDS = 0.01, 0.001
 
     def slowly(*args):
-        time.sleep(0.03 if comm.rank == 0 else 0)
+        time.sleep(0.05 if comm.rank == 0 else 0)
         store(*args)
 
     def counting(self, sums):
@@ -68,7 +68,7 @@ def test_the_bytes_do_not_depend_on_who_did_a_chunk(tmp_path):
         write(tmp_path / "a.jsonl", lines),
         write(tmp_path / "b.gz", gzip.compress(lines)),
     )
-    jobs = [(plain, {}), (packed, {"dedup": True}), (plain, {"shard_input": "100K"})]
+    jobs = [(plain, {}), (packed, {"dedup": True}), (plain, {"shard_input": "40K"})]
     for side in "slow", "alone":
         calls = [
             (source, tmp_path / side / f"web{n}", options | {"on_error": "skip"})

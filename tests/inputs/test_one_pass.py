@@ -10,12 +10,20 @@ from pyarrow import parquet
 
 from dist_prep import IndexedJSONL, encode
 from dist_prep.formats.jsonl_index import GRAIN
-from dist_prep.inputs.batch import Place, line_batch
+from dist_prep.inputs.batch import Place
 from dist_prep.inputs.file_formats import BOM
 from dist_prep.jobs.encode.indexes import index_entries
 from dist_prep.jobs.encode.resume.parts import Parts
-from dist_prep.ragged import split_lines
-from tests.helpers import MISTRAL, documents, expected, jsonl, on_ranks, real_texts, write_jsonl
+from tests.helpers import (
+    MISTRAL,
+    batch_of_lines,
+    documents,
+    expected,
+    jsonl,
+    on_ranks,
+    real_texts,
+    write_jsonl,
+)
 
 LIMIT = 20_000
 OPTIONS = {"tokenizer": MISTRAL, "on_error": "skip", "max_record_size": LIMIT, "overwrite": True}
@@ -106,7 +114,7 @@ def test_the_marks_inside_a_huge_record_take_one_pass():
             return super().count(what, start, stop)
 
     data = Watched(record(20 * GRAIN))
-    batch = line_batch(None, 0, 1, data, *split_lines(data)[:2], len(data))
+    batch = batch_of_lines(data)
     marks, _ = index_entries(replace(batch, end=Place(1, 1)))
     assert marks[1:].tolist() == [[0, 0]] + [[1, 0]] * 19
     assert len(data) <= sum(scanned) <= 2 * len(data)

@@ -10,6 +10,8 @@ from tests.helpers import MISTRAL, sh, write_jsonl
 JOB = """
 import sys
 from dist_prep import encode
+from dist_prep.inputs import chunks
+chunks.LARGE = 1 << 19  # so that both sizes have chunks of the largest kind
 encode(*sys.argv[1:3], tokenizer=sys.argv[3], memory="4M", **dict.fromkeys(sys.argv[4:], True))
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """

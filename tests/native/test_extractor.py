@@ -5,13 +5,12 @@ import random
 
 import numpy as np
 
-from dist_prep.inputs.batch import line_batch
 from dist_prep.inputs.column import to_column
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.faults import Fault
-from dist_prep.inputs.json_values import field_of, parse
-from dist_prep.ragged import split_lines
-from tests.helpers import real_texts
+from dist_prep.inputs.fields import field_of
+from dist_prep.inputs.json_values import parse
+from tests.helpers import batch_of_lines, real_texts
 from tests.native.fuzzing import random_texts, rounds
 
 KEYS = ("text", "a.b", "a", "é")
@@ -65,7 +64,7 @@ def random_lines(seed):
 
 def batch_of(lines):
     data = b"\n".join(lines)
-    return line_batch(None, 0, 1, data, *split_lines(data)[:2], 0)
+    return batch_of_lines(data)
 
 
 def test_random_lines(either_path):

@@ -26,7 +26,7 @@ from dist_prep.storage.signed import is_signed
 BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
 _OUR_ENDINGS = re.compile(
-    r"(-\d{5,}(-[0-9a-f]{8})?)?(?P<file>\.)(bin|idx|src|mask|hash|json|run\.json|skipped\.jsonl)$"
+    r"(-\d{5,}(-[0-9a-f]{8})?)?(?P<file>\.)(bin|idx|src|mask|hash|sketch|json|run\.json|skipped\.jsonl)$"
 )
 _ABOUT_THE_DATA = re.compile(r"_|readme|licen[cs]e|changelog|dataset_", re.I)
 

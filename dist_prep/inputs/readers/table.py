@@ -28,7 +28,7 @@ from dist_prep.ragged import edges
 from dist_prep.storage.paths import is_url
 
 _LEAST_ROW_BYTES = 512  # what a row counts for in a batch, however small it is
-_WORST_CASE = 8  # batches' worth of bytes, if every row held its dictionary's longest text
+_WORST_CASE = 4  # batches' worth of bytes that repeated texts may add unchecked
 _AFTER_FOOTER = 8  # bytes: a Parquet footer's length, and the magic
 _SAFE_PAGE = 512 << 20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -281,7 +281,8 @@ class TableReader:
             file = self._open_parquet(metadata=self._parquet.metadata, read_dictionary=repeated)
             for look in islice(file.iter_batches(1, [number], self._columns, use_threads=False), 1):
                 longest = max(map(_longest_repeated, look.columns))
-                step = min(step, max(_WORST_CASE * self._batch_bytes // (longest + 1), 1))
+                fewest = 8 if longest < self._batch_bytes else 1
+                step = min(step, max(self._batch_bytes // (longest + 1), fewest))
         return self._joined(
             self._parquet.iter_batches(step, [number], self._columns, use_threads=False)
         )

@@ -72,6 +72,12 @@ def encode(
     chosen: str | None = None,
     rejected: str | None = None,
     chat_arg: str | Sequence[str] | Mapping[str, Any] = (),
+    near_dedup: float | None = None,
+    dedup_against: StrPath | Sequence[StrPath] = (),
+    decontaminate: StrPath | Sequence[StrPath] = (),
+    decontaminate_key: str | Sequence[str] = (),
+    ngram: int = 8,
+    overlap: float = 0.5,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 

@@ -15,7 +15,7 @@ import numpy as np
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import UsageError
-from dist_prep.formats.documents import Per
+from dist_prep.formats.documents import Extent, Per
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.readers.jsonl import lines_placed
@@ -30,7 +30,7 @@ from dist_prep.recipe.recipe import SIDES, Outcome
 log = logging.getLogger(__name__)
 _FILES = 64
 _READ, _READ_FROM_AFAR, _ENCODED = 768 << 20, 96 << 20, 96 << 20  # bytes of text
-_INDEX_AND_ORIGIN_BYTES, _HASH_BYTES = 32, 16  # of each document
+_ORIGIN_BYTES = 12  # of each document
 
 
 @dataclass
@@ -134,8 +134,9 @@ def _estimate(setup: Setup) -> Summary:
     by_count = (options.count or np.inf) / max(trial.total.records, 1)
     by_budget = (options.max_tokens or np.inf) / max(trial.total.tokens, 1)
     taken.add(trial.total, min(by_count, by_budget, 1))
-    per_token = setup.recipe.dtype.itemsize + (1 if options.masked else 0)
-    per_document = _INDEX_AND_ORIGIN_BYTES + (_HASH_BYTES if options.dedup else 0)
+    documents = taken.documents + taken.held_out
+    extent = Extent(documents, documents, taken.all_tokens)
+    disk = sum(file.size(extent, setup.recipe.dtype) for file in setup.settings.files)
     to_encode = (trial.total if options.reorders else taken).text_bytes
     return Summary(
         records=taken.records,
@@ -154,8 +155,7 @@ def _estimate(setup: Setup) -> Summary:
             "left_out": setup.catalog.left_out,
             "first": trial.first,
             "bytes_per_token": taken.kept_bytes / max(taken.all_tokens, 1),
-            "disk": per_token * taken.all_tokens
-            + per_document * (taken.documents + taken.held_out),
+            "disk": disk + _ORIGIN_BYTES * documents,
             "core_seconds": trial.seconds / max(trial.encoded, 1) * to_encode,
         },
     )

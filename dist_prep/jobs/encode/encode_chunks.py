@@ -4,6 +4,7 @@ What a chunk stores counts from the chunk's own start, and names no other input.
 right after a change to any other part of the corpus.
 """
 
+import json
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain
@@ -23,7 +24,7 @@ from dist_prep.jobs.encode.indexes import index_entries
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.resume.map_files import MapNotes
 from dist_prep.jobs.encode.setup import Setup
-from dist_prep.output.skip_list import Skip
+from dist_prep.output.skip_list import Skip, entry_end
 from dist_prep.output.work_folder import Workspace
 from dist_prep.recipe.recipe import Outcome
 
@@ -60,10 +61,13 @@ def _store(setup: Setup, batch: Batch, outcome: Outcome, tally: Tally, sink: Sin
         counts.repaired += made.repaired
         for reason, count in fates.dropped.items():
             counts.drop(reason, count)
-        if fates.faults:
-            bad, numbers = sorted(fates.faults.items()), lines.tolist()
-            sink.add_skips(key, [(numbers[at], each.reason.label, each.cause) for at, each in bad])
-            counts.listed += len(bad)
+        if fates.faults or fates.matches:
+            ends = {at: entry_end(bad.reason.label, bad.cause) for at, bad in fates.faults.items()}
+            for at, (reason, cause, details) in fates.matches.items():
+                ends[at] = entry_end(reason.label, cause, json.dumps(details))
+            numbers = lines.tolist()
+            sink.add_skips(key, [(numbers[at], end) for at, end in sorted(ends.items())])
+            counts.listed += len(ends)
 
 
 def encode_chunks(

@@ -26,6 +26,15 @@ _JOINED_TOKENS = 1 << 18  # the documents of small chunks are written together
 _SKIPS_AT_ONCE = 4096  # of which one chunk may have hundreds of thousands
 
 
+def _without(batches: Iterator[Documents], gone: Array) -> Iterator[Documents]:
+    """`gone` are places among all the documents of the batches."""
+    for batch in batches:
+        kept = np.ones(len(batch), bool)
+        kept[gone[gone < len(kept)]] = False
+        gone = gone[gone >= len(kept)] - len(kept)
+        yield batch if kept.all() else batch.take(kept)
+
+
 @dataclass(frozen=True)
 class Finished:
     """This rank's chunks. A chunk is given by its place `at` among them."""
@@ -37,7 +46,7 @@ class Finished:
     lines: Array  # the lines of that input before it,
     records: Array  # and the records of all inputs before it
     size: int  # of all ranks' chunks, on disk
-    verdicts: dict[Target, Verdicts] = field(default_factory=dict)
+    verdicts: dict[Target, list[Verdicts]] = field(default_factory=dict)  # pass by pass
 
     def contents(self) -> Iterator[tuple[int, Contents]]:
         """What these chunks tell of their inputs."""
@@ -46,15 +55,11 @@ class Finished:
         return zip(self.inputs.tolist(), found, strict=True)
 
     def _chunk(self, at: int, target: Target) -> Iterator[Documents]:
-        verdicts = self.verdicts.get(target)
-        gone = verdicts.of(at)["place"] if verdicts else np.zeros(0, np.int64)
-        for payload in self.parts.documents(self.held.places[at], target):
-            batch = documents.unpack(payload)
-            if len(gone):
-                kept = np.ones(len(batch), bool)
-                kept[gone[gone < len(kept)]] = False
-                gone = gone[gone >= len(kept)] - len(kept)
-                batch = batch.take(kept)
+        payloads = self.parts.documents(self.held.places[at], target)
+        batches: Iterator[Documents] = map(documents.unpack, payloads)
+        for verdicts in self.verdicts.get(target, ()):
+            batches = _without(batches, verdicts.of(at)["place"])
+        for batch in batches:
             yield batch.having(
                 input=np.full(len(batch), self.inputs[at], "<u4"),
                 line=batch["line"] + self.lines[at],
@@ -79,7 +84,7 @@ class Finished:
     def skips(self, setup: Setup, key: int) -> Entries:
         """This rank's share of one key's skipped records: the bad ones, and those of verdicts."""
         listed, name = self.held.tallies.key(key).listed, setup.settings.options.keys[key]
-        verdicts = [each for target, each in self.verdicts.items() if target.key == key]
+        verdicts = [v for target, some in self.verdicts.items() if target.key == key for v in some]
 
         def bad(at: int) -> Iterator[Skip]:
             for payload in self.parts.skips(self.held.places[at], key):

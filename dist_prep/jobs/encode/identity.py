@@ -28,10 +28,15 @@ _CALLED = {
     "sample_seed": "the sample's seed",
     "chat": "the chat template's hash",
     "where_files": "the hash of what lines() reads",
+    "references_hash": "the hash of what --decontaminate reads",
+    "against_hash": "the hash of the datasets of --dedup-against",
     "members": "the choice among archives' members",
 }
 # These are hashes of code or lists that users go on editing. An append takes their word for them.
-OF_THE_USERS_FILES = "--map", _CALLED["where_files"]
+OF_THE_USERS_FILES = (
+    "--map",
+    *map(_CALLED.__getitem__, ["where_files", "references_hash", "against_hash"]),
+)
 
 
 def describe(facts: TokenizerFacts, record: Record, dtype: str) -> Described:

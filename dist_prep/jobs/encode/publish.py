@@ -28,6 +28,7 @@ class Encoded(NamedTuple):
     totals: Totals
     stored: Mapping[int, Stored]  # by target
     contents: Mapping[int, Contents]  # by input, on rank 0
+    findings: dict[str, Any]  # besides those of the steps
 
 
 def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
@@ -62,15 +63,18 @@ def _run_facts(work: Workspace, setup: Setup, encoded: Encoded) -> dict[str, Any
         **as_run_facts(setup.old_inputs + input_records(setup, encoded.contents)),
         "settings": identity.for_job(setup),
         "left_out": setup.catalog.left_out,
-        "findings": findings(setup, encoded.totals.tally.of_steps),
+        "findings": findings(setup, encoded.totals.tally.of_steps) | encoded.findings,
     }
     if setup.recipe.chat:
         facts["chat"] = setup.recipe.chat
     if setup.old and s.options.map_hash:  # the manifest names only the first run's function
         facts["later_maps"] = sorted({*read_run(s.main).get("later_maps", ()), s.options.map_hash})
+    earlier_run = read_run(s.main) if setup.old else {}
+    if setup.against:  # for `show`, which looks up a dropped record's match
+        others = {each.name: each.prefix for each in setup.against}
+        facts["against"] = earlier_run.get("against", {}) | others
     if setup.opened:
-        earlier = read_run(s.main).get("map_files", {}) if setup.old else {}
-        facts["map_files"] = earlier | files_read(work)
+        facts["map_files"] = earlier_run.get("map_files", {}) | files_read(work)
     return facts
 
 

@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from dist_prep.jobs.encode.counts import Totals
 from dist_prep.jobs.encode.encode_chunks import encode_chunks
 from dist_prep.jobs.encode.finished import Finished, place_chunks
 from dist_prep.jobs.encode.indexes import write_indexes
+from dist_prep.jobs.encode.leaks import LeakCounter
 from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.publish import Encoded, publish_datasets
 from dist_prep.jobs.encode.resume.finished_job import refuse_what_is_in_the_way, written_already
@@ -43,7 +44,9 @@ from dist_prep.jobs.encode.setup import Setup, set_up
 from dist_prep.jobs.encode.store_datasets import store_datasets
 from dist_prep.jobs.encode.summary import Summary
 from dist_prep.jobs.encode.token_budget import encode_up_to
-from dist_prep.jobs.encode.verdicts.exact_copies import without_duplicates
+from dist_prep.jobs.encode.verdicts.docket import Docket
+from dist_prep.jobs.encode.verdicts.exact_copies import without_exact_copies
+from dist_prep.jobs.encode.verdicts.near_copies import without_near_copies
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
 from dist_prep.output.join_manifests import total_counts
 from dist_prep.output.records import manifests_of
@@ -127,9 +130,17 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     encode_chunks(work, setup, plan, shards, missing)
     totals, found = shards.collect()
     check_outcome(work.comm, setup, plan, totals)
-    _stage_skip_lists(work, setup, totals, shards.skips)
+    leaks = _stage_skip_lists(work, setup, totals, shards.skips)
     stored = {target: Stored(some) for target, some in found.items()}
-    return Encoded(totals, stored, from_all_ranks(work.comm, shards.contents()))
+    return Encoded(totals, stored, from_all_ranks(work.comm, shards.contents()), leaks)
+
+
+def _without_copies(work: Workspace, setup: Setup, done: Finished) -> Finished:
+    for key in range(len(setup.settings.prefixes)):
+        done = without_exact_copies(Docket(work, setup, done, key, "dedup"))
+        if similarity := setup.settings.options.near_dedup:
+            done = without_near_copies(Docket(work, setup, done, key, "near-dedup"), similarity)
+    return done
 
 
 def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
@@ -140,7 +151,7 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     def finish(runs: Array, lines: int | None) -> Finished:
         encode_chunks(work, setup, plan, parts, runs, lines)
         done = place_chunks(work.comm, setup, plan, parts)
-        return without_duplicates(work, setup, done) if options.dedup else done
+        return _without_copies(work, setup, done) if options.dedup else done
 
     if options.max_tokens and not options.reorders:
         done = encode_up_to(work.comm, setup, plan, parts, missing, finish)
@@ -149,20 +160,23 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     check_outcome(work.comm, setup, plan, done.totals)
     write_indexes(work, plan, done)
     stored = store_datasets(work, setup, done)
-    _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
+    leaks = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
     parts.close()
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}
-    return Encoded(done.totals, stored, contents)
+    return Encoded(done.totals, stored, contents, leaks)
 
 
 def _stage_skip_lists(
     work: Workspace, setup: Setup, totals: Totals, entries_of: Callable[[int], Entries]
-) -> None:
-    """One for each key. After an append it starts with the old list. Collective."""
+) -> dict[str, Any]:
+    """One for each key, which after an append starts with the old one. Gives what they tell of
+    leaks. Collective."""
+    leaks = LeakCounter()
     for key, prefix in enumerate(setup.settings.prefixes.values()):
         if setup.old or totals.tally.key(key).listed:
             earlier = carried_over(prefix) if setup.old else ()
-            stage_skip_list(work, prefix, earlier, entries_of(key))
+            stage_skip_list(work, prefix, earlier, leaks.watching(entries_of(key)))
+    return leaks.findings(work.comm)
 
 
 def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, noun: str) -> None:

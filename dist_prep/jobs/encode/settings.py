@@ -92,7 +92,8 @@ class EncodeSettings:
 
     @property
     def files(self) -> list[ShardFile]:
-        return files_for(mask=self.options.masked, hashes=self.options.dedup)
+        options = self.options
+        return files_for(mask=options.masked, hash=options.dedup, sketch=options.near_dedup)
 
     @cached_property
     def targets(self) -> list[Target]:

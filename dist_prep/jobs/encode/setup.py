@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.host_memory import on_each_host
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_chat_setup, read_tokenizer
@@ -15,6 +16,7 @@ from dist_prep.inputs.faults import Fault, Reason
 from dist_prep.inputs.file_formats import TAR, TEXT, ZIP
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs, members_chosen
+from dist_prep.jobs.encode.against import Other, open_others, others_hash
 from dist_prep.jobs.encode.counts import Shape
 from dist_prep.jobs.encode.settings import EncodeSettings, policy_for
 from dist_prep.options import Options
@@ -25,12 +27,13 @@ from dist_prep.recipe.chat.messages import as_messages
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.opened_files import OpenedFiles
 from dist_prep.recipe.recipe import Recipe
-from dist_prep.recipe.steps import RecordStep, Step, TextSource, make_steps, reading_for
+from dist_prep.recipe.steps import Loaded, RecordStep, Step, TextSource, make_steps, reading_for
 from dist_prep.recipe.steps.text import Text
 
 log = logging.getLogger(__name__)
 # The reasons of the passes that follow the recipe.
 DUPLICATE = Reason("duplicate")
+NEAR_DUPLICATE = Reason("near_duplicate")
 OVER_BUDGET = Reason("max_tokens")
 
 
@@ -40,6 +43,7 @@ class Setup:
     catalog: Catalog
     reading: Reading
     recipe: Recipe
+    against: list[Other]
     old: dict[str, Manifest] = field(default_factory=dict)  # what an append adds to, by prefix
     old_inputs: list[InputRecord] = field(default_factory=list)  # and what that was made from
     map_epoch: str = ""  # see `resume.map_files`
@@ -56,7 +60,7 @@ class Setup:
     @cached_property
     def tally_shape(self) -> Shape:
         counters = sum(step.counters for step in self.recipe.counting_steps)
-        reasons = [*self.recipe.reasons, DUPLICATE, OVER_BUDGET]
+        reasons = [*self.recipe.reasons, DUPLICATE, NEAR_DUPLICATE, OVER_BUDGET]
         return Shape.of(len(self.settings.prefixes), counters, reasons)
 
     def announce(self) -> None:
@@ -101,11 +105,21 @@ def _has_messages(
     return bool(options.chat_template or options.chat_arg) or on_root(comm, "load", look)
 
 
+def _load_steps(comm: Communicator, steps: list[Step]) -> None:
+    """Collective."""
+    with Phase(comm, "load"):
+        loaded = [step.load() if comm.rank == 0 else Loaded() for step in steps]
+    for step, (facts, arrays) in zip(steps, loaded, strict=True):
+        step.take(Loaded(comm.broadcast(facts), on_each_host(comm, arrays)))
+
+
 def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Setup:
     """`copy` holds what came on standard input. Collective."""
     options = s.options
     with Phase(comm, "load"):
         steps = make_steps(options)
+    _load_steps(comm, steps)
+    against = on_root(comm, "load", partial(open_others, s))
     reading = reading_for(options, steps)
     catalog = list_inputs(
         comm,
@@ -130,7 +144,7 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
         log.warning("--text-unit has no effect, since no input is plain text")
     files = on_root(comm, "load", partial(read_tokenizer, s.tokenizer))
     identities = on_root(comm, "load", lambda: [step.identity() for step in steps])
-    s = s.having(members=members_chosen(catalog, reading))
+    s = s.having(members=members_chosen(catalog, reading), against_hash=others_hash(against))
     for identity in identities:
         s = s.having(**identity)
     model = chat = None
@@ -144,4 +158,4 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
         marks = Marks.of(encoder.facts.bos, encoder.facts.eod)
         dtype = token_type(options.dtype, encoder.facts.vocab_size)
         recipe = Recipe(encoder, marks, dtype, s.options, steps, sentence_model=model, chat=chat)
-    return Setup(s, catalog, reading, recipe)
+    return Setup(s, catalog, reading, recipe, against)

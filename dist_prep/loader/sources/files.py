@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from functools import cache
 
 from dist_prep.arrays import DType
@@ -67,7 +68,7 @@ def _kind(path: str) -> str:
 def _is_data(path: str) -> bool | None:
     if path.endswith(".csv") and "counts" in os.path.basename(path):
         return False  # IBM's count file
-    if path.endswith((".src", ".mask", ".hash")):
+    if path.endswith((".src", ".mask", ".hash", ".sketch")):
         return False
     if flat_reader.is_sidecar(path) or (path.endswith(".bin") and store.is_file(path[:-3] + "idx")):
         return False
@@ -206,20 +207,31 @@ def _find(
     return kinds, found
 
 
+def _only_kind(path: str, kinds: dict[str, str]) -> dict[str, str]:
+    """With a file of that kind."""
+    examples = {kind: name for name, kind in kinds.items()}
+    if len(examples) != 1:
+        listed = " and ".join(f"{kind} files ({name})" for kind, name in examples.items())
+        raise InputError(f"{path}: holds {listed or 'no data'}. A source is files of one kind.")
+    return examples
+
+
 def open_files(
     path: str, data_root: str | None, split: str | None, dtype: DType | None
 ) -> Source | Pickles | Catalog:
     owner = _owners()
-    try:
-        with store.listed_once():
+    with store.listed_once():
+        try:
             kinds, found = _find(path, data_root, split, owner)
-    except InputError as error:
-        raise in_keywords(error) from None
-    names = list(kinds)
-    examples = {kinds[name]: name for name in names}
-    if len(examples) != 1:
-        listed = " and ".join(f"{kind} files ({name})" for kind, name in examples.items())
-        raise InputError(f"{path}: holds {listed or 'no data'}. A source is files of one kind.")
+        except InputError as error:
+            # Files of several kinds may also look like several splits. The first is the cause.
+            kinds = {}
+            with suppress(InputError):
+                kinds = _find(path, data_root, "all", owner)[0]
+            if kinds:
+                _only_kind(path, kinds)
+            raise in_keywords(error) from None
+    names, examples = list(kinds), _only_kind(path, kinds)
     parts: list[Source]
     if _PAIR in examples:
         parts = _datasets(path, list(map(as_prefix, names)), owner)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, compress
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Rendered(NamedTuple):
     trained: Spans
     guards: Spans  # where the data spells a special token
     lost_reasoning: bool = False  # a trained turn had some, and the template prints none
+    messages: Sequence[dict[str, Any]] = ()  # that it was made from
 
 
 class _Skeleton(NamedTuple):

@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,21 @@ from dist_prep.options import Options
 from dist_prep.recipe.opened_files import OpenedFiles
 
 
+class Match(NamedTuple):
+    """A sound record that is dropped for being like another text. The skip list names both."""
+
+    reason: Reason
+    cause: str
+    details: dict[str, Any]  # further fields of its entry
+
+
+class Loaded(NamedTuple):
+    """What rank 0 has read for a step. The ranks of a host share one copy of the arrays."""
+
+    facts: Any = None
+    arrays: Sequence[Array] = ()
+
+
 @dataclass(frozen=True)
 class Drops:
     """What a step drops from a batch. Records are given by their places in it."""
@@ -39,6 +54,7 @@ class Drops:
     faults: dict[int, Fault] = field(default_factory=dict)  # the bad records
     counts: Sequence[int] = ()  # what the step counts, for its `complaint` or its `findings`
     replacement: Batch | None = None  # the records that later steps see, if they are others
+    matches: dict[int, Match] = field(default_factory=dict)
 
     def left_of(self, batch: Batch) -> Batch:
         """The records that go on from the batch that the step saw."""
@@ -57,6 +73,7 @@ class Composed:
     drops: Drops = field(default_factory=Drops)
     guards: dict[int, Spans] = field(default_factory=dict)  # where special tokens stay text
     trained: dict[int, Spans] | None = None
+    own_words: Callable[[], Column] | None = None  # if the text has a template's words too
 
 
 @dataclass(frozen=True)
@@ -79,6 +96,13 @@ class Step:
 
     def __init__(self, options: Options) -> None:
         """Raises UsageError if the step's options make no sense."""
+
+    def load(self) -> Loaded:
+        """Called on rank 0 alone, for what is too large to be read by every rank."""
+        return Loaded()
+
+    def take(self, loaded: Loaded) -> None:
+        """Called on every rank with the result of `load`, before anything else."""
 
     def identity(self) -> dict[str, Any]:
         """The values of any options that follow from what it has loaded, such as a hash."""
@@ -116,7 +140,8 @@ class TextSource(Step, ABC):
 
 class TextStep(Step, ABC):
     @abstractmethod
-    def sift(self, texts: Column) -> Drops: ...
+    def sift(self, texts: Column, deciding: Column) -> Drops:
+        """`deciding` is the first of several aligned keys, and otherwise the same as `texts`."""
 
 
 class DocumentStep(Step, ABC):

@@ -17,8 +17,8 @@ class Sample(TextStep):
         self._share = options.sample or 1.0
         self._seed = xxhash.xxh3_64_intdigest(f"sample {options.seed}".encode())
 
-    def sift(self, texts: Column) -> Drops:
-        return Drops({NOT_SAMPLED: ~texts.within_share(self._share, self._seed)})
+    def sift(self, texts: Column, deciding: Column) -> Drops:
+        return Drops({NOT_SAMPLED: ~deciding.within_share(self._share, self._seed)})
 
 
 STEP = Sample

@@ -2,37 +2,37 @@
 
 A pass spills its verdicts to a file on the rank that holds the documents. `Finished` then leaves
 those documents out as it reads them, and lists them among the skipped records.
+
+A document is known by its *order*, a number that rises with its input and line. The inputs of
+earlier datasets count back from -1, so their documents come first.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.inputs.faults import Reason
+from dist_prep.formats.documents import Extent
 from dist_prep.output.skip_list import Skip
 from dist_prep.storage.files import File
 
-VERDICT = np.dtype(
-    [
-        ("place", "<i8"),  # among its chunk's documents
-        ("line", "<i8"),
-        ("size", "<i4", (2,)),  # its sequences and tokens
-        ("match_input", "<i8"),
-        ("match_line", "<i8"),
-    ]
-)
+LINE_BITS = 40  # of an order
+# A document that may be dropped. Its size is its extent, but for the count of documents.
+CASE = [("place", "<i8"), ("order", "<i8"), ("size", "<i4", (len(Extent()) - 1,))]
+VERDICT = np.dtype([*CASE, ("match", "<i8"), ("percent", "u1")])  # an order, and how alike they are
 _AT_ONCE = 4096
+
+
+def order_of(inputs: Array, lines: Array) -> Array:
+    return np.asarray(inputs.astype(np.int64) << LINE_BITS | lines.astype(np.int64))
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Those on one rank's documents of one target."""
+    """One pass's, on one rank's documents of one target. Places count from a chunk's start."""
 
-    reason: Reason
-    cause: Callable[[int, int], str]  # from the match's input and line
+    entry_end: Callable[[int, int], str]  # from the match and the percentage
     file: File
     edges: Array  # of this rank's chunks, among the verdicts in the file
 
@@ -45,7 +45,6 @@ class Verdicts:
         verdicts = self.of(at)
         for start in range(0, len(verdicts), _AT_ONCE):
             some = verdicts[start : start + _AT_ONCE]
-            causes = map(self.cause, some["match_input"].tolist(), some["match_line"].tolist())
-            yield from zip(
-                (some["line"] - lines_before).tolist(), repeat(self.reason.label), causes
-            )
+            lines = some["order"] % (1 << LINE_BITS) - lines_before
+            ends = map(self.entry_end, some["match"].tolist(), some["percent"].tolist())
+            yield from zip(lines.tolist(), ends, strict=True)

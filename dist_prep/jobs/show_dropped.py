@@ -1,0 +1,108 @@
+"""The show job for records that were dropped: each beside the text that it matched."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.manifest import SKIPPED, InputFacts, read_run
+from dist_prep.inputs.faults import Fault
+from dist_prep.inputs.fields import field_of
+from dist_prep.inputs.file_formats import TEXT, format_named
+from dist_prep.inputs.readers import Reading
+from dist_prep.jobs.source_records import at_lines, members_choice
+from dist_prep.options import Options
+from dist_prep.output.skip_list import entries_in
+from dist_prep.recipe.steps.decontaminate import EVERY_FILE
+
+Entry = dict[str, Any]
+
+
+class Dropped(NamedTuple):
+    entry: Entry  # of the skip list
+    text: str
+    match: str | None  # the text of its match, or of the benchmark's record
+
+
+def _record(path: str, facts: InputFacts | None, reading: Reading, line: int, key: str) -> str:
+    """Its text; or all of it as JSON; or why it cannot be had."""
+    try:
+        for batch in at_lines(path, facts, reading, [line], lambda _: None):
+            for record in batch.take(np.asarray(batch.lines == line)).values():
+                if isinstance(record, Fault):
+                    return f"({record.cause})"
+                if isinstance(text := field_of(record, key), str):
+                    return text
+                return json.dumps(record, ensure_ascii=False, default=str)
+    except DistPrepError as error:
+        return f"({error})"
+    return f"({path} has no record at line {line})"
+
+
+def _input_record(dataset: Dataset, where: Entry, data_root: str | None) -> str:
+    names, manifest = dataset.input_names(), dataset.manifest
+    if not manifest or where["input"] not in names:
+        return f"({dataset.prefix} has no input {where['input']})"
+    number, options = names.index(where["input"]), manifest.made_with or Options()
+    reading = Reading((), whole=True, text_unit=options.text_unit, quoting=options.quoting)
+    return _record(
+        dataset.input_paths(data_root)[number],
+        manifest.inputs[number],
+        replace(reading, choice=members_choice(options)),
+        where["line"],
+        options.keys[0],
+    )
+
+
+def _match(dataset: Dataset, entry: Entry, data_root: str | None) -> str | None:
+    run = read_run(dataset.prefix)
+    if reference := entry.get("reference"):
+        files = run.get("findings", {}).get("references", ())
+        path = next((each["path"] for each in files if each["name"] == reference["input"]), "")
+        unit = "line" if format_named(path)[1] is TEXT else None
+        reading = Reading((), whole=True, text_unit=unit, choice=EVERY_FILE)
+        return _record(path or reference["input"], None, reading, reference["line"], "")
+    if not (match := entry.get("match")):
+        return None
+    if "dataset" not in match:
+        return _input_record(dataset, match, data_root)
+    try:
+        other = Dataset(run.get("against", {}).get(match["dataset"], match["dataset"]))
+    except DistPrepError as error:
+        return f"({error})"
+    return _input_record(other, match, None)
+
+
+def _with_texts(dataset: Dataset, entry: Entry, data_root: str | None) -> Dropped:
+    text = _input_record(dataset, entry, data_root)
+    return Dropped(entry, text, _match(dataset, entry, data_root))
+
+
+def first_dropped(
+    dataset: Dataset, reason: str, count: int, data_root: str | None
+) -> Iterator[Dropped]:
+    entries = (each for each in entries_in(dataset.prefix) if reason in ("any", each["reason"]))
+    if not (chosen := list(islice(entries, count))):
+        kind = "" if reason == "any" else f" for the reason {reason}"
+        raise UsageError(f"{dataset.prefix}{SKIPPED} lists no record{kind}. See `dist-prep info`.")
+    return (_with_texts(dataset, entry, data_root) for entry in chosen)
+
+
+def dropped_at(dataset: Dataset, place: str, data_root: str | None) -> Dropped:
+    """`place` is INPUT:LINE, with the input's name in the skip list or with its path."""
+    item, _, line = place.rpartition(":")
+    paths = map(os.path.abspath, dataset.input_paths(data_root))
+    name = dict(zip(paths, dataset.input_names(), strict=True)).get(os.path.abspath(item), item)
+    for entry in entries_in(dataset.prefix):
+        if (entry["input"], str(entry["line"])) == (name, line):
+            return _with_texts(dataset, entry, data_root)
+    raise UsageError(
+        f"{place} is neither a document's number nor the INPUT:LINE of a record in "
+        f"{dataset.prefix}{SKIPPED}. That file lists bad records, duplicates and leaks."
+    )

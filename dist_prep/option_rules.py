@@ -1,0 +1,43 @@
+"""Which options of `encode` do not go together."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dist_prep.option_kinds import flag_of
+
+if TYPE_CHECKING:
+    from dist_prep.options import Options
+
+
+def contradictions(given: "Options") -> Iterator[str]:
+    """Each way in which some options do not go together."""
+    sources = ("key", "template", "chat", "completion", "chosen")
+    if len(flags := [flag_of(name) for name in sources if given.is_set(name)]) > 1:
+        yield f"{' and '.join(flags)} each say what a record's text is. Give one."
+    if (given.chosen is None) != (given.rejected is None):
+        yield "--chosen and --rejected go together."
+    if given.chosen and (given.chosen == given.rejected or given.train_on == "all"):
+        yield "a pair needs two different fields, and does not go with --train-on all."
+    if not given.chosen and (given.prompt is None) != (given.completion is None):
+        yield "--prompt and --completion go together."
+    if (given.chat_template or given.chat_arg or given.train_on) and not given.masked:
+        yield "--chat-template, --chat-arg and --train-on go with --chat."
+    if not given.keys or not all(given.keys):
+        yield "--key is empty. Name the field that holds the text."
+    if given.align_keys and len(given.keys) < 2:
+        yield "--align-keys needs two or more --key."
+    if given.max_tokens and len(given.keys) > 1:
+        yield "--max-tokens needs a single --key, and does not go with pairs."
+    if given.append and (given.overwrite or given.count or given.max_tokens):
+        yield "--append does not go with --overwrite, --count or --max-tokens."
+    parses_a_template = given.is_set("template") and given.special_tokens == "parse"
+    if given.split_sentences and (given.masked or parses_a_template):
+        yield "--split-sentences does not go with masks, or a template's special tokens."
+    if given.keep_newlines and not given.split_sentences:
+        yield "--keep-newlines needs --split-sentences."
+    if given.eod_token is not None and given.no_eod:
+        yield "--eod-token and --no-eod contradict each other. Give one."
+    if not given.decontaminate and any(
+        map(given.is_set, ("decontaminate_key", "ngram", "overlap"))
+    ):
+        yield "--decontaminate-key, --ngram and --overlap go with --decontaminate."

@@ -1,0 +1,119 @@
+"""The texts that `--decontaminate` keeps out, as a table of their runs of words.
+
+A record leaks a reference if enough of the reference's words lie in runs that the record has too.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.formats.texts import Texts
+from dist_prep.ragged import edges, ranges, slabs
+from dist_prep.recipe.words import runs_of_words, words_of
+
+TELLING_WORDS = 4  # so many different ones must match, or rows of digits would
+_FIRST_IDEOGRAPH = "\u2e80"  # from here on, a single character says as much as a word
+_RUNS_PER_FILTER_WORD = 5  # at most; then under 1% of other runs pass
+_PAIRS_AT_ONCE = 1 << 19
+_WORDS_SHOWN = 40
+
+
+def has_telling_words(words: Iterable[str]) -> bool:
+    """Numbers and single letters do not count."""
+    telling = set[str]()
+    for word in words:
+        if (len(word) > 1 or word >= _FIRST_IDEOGRAPH) and not word.isdecimal():
+            telling.add(word)
+            if len(telling) == TELLING_WORDS:
+                return True
+    return False
+
+
+class Leak(NamedTuple):
+    reference: int
+    share: float  # of its words
+    words: str  # the first of those that matched
+
+
+def _filter_for(sorted_runs: Array) -> Array:
+    """A hash's top bits pick a word, and its low bits pick four bits there, as in words.c."""
+    bits = max((len(sorted_runs) // _RUNS_PER_FILTER_WORD).bit_length(), 15)
+    sieve = np.zeros(1 << bits, np.uint64)
+    for start in range(0, len(sorted_runs), _PAIRS_AT_ONCE):
+        runs = sorted_runs[start : start + _PAIRS_AT_ONCE]
+        places = (runs >> np.uint64(64 - bits)).astype(np.int64)
+        masks = np.zeros(len(runs), np.uint64)
+        for shift in range(0, 24, 6):
+            masks |= np.uint64(1) << (runs >> np.uint64(shift) & np.uint64(63))
+        firsts = np.flatnonzero(np.diff(places, prepend=-1))
+        sieve[places[firsts]] |= np.bitwise_or.reduceat(masks, firsts)
+    return sieve
+
+
+class References(NamedTuple):
+    """All of it is flat arrays, which the ranks of a host share."""
+
+    runs: Array  # the hash of each run of each reference, sorted
+    places: Array  # for each of those, its place among the runs in the references' order
+    sieve: Array
+    run_edges: Array  # of the references, among the runs in their order
+    text: Array
+    text_edges: Array
+
+    @classmethod
+    def of(cls, texts: Texts, length: int) -> "References":
+        """The texts lie back to back, and each has a run of `length` words."""
+        runs, counts = runs_of_words(texts, length)
+        places = np.argsort(runs).astype(np.uint32)
+        runs = runs[places]
+        return cls(runs, places, _filter_for(runs), edges(counts), texts.data, texts.edges)
+
+    def _shared_runs(self, texts: Texts, length: int) -> Iterator[tuple[Array, Array]]:
+        """Each text and place that have the same run, sorted, for some of the texts at a time."""
+        hashes, counts = runs_of_words(texts, length, self.sieve)
+        by_hash = np.argsort(hashes)  # the look-ups then go through the table in order
+        lows = np.empty(len(hashes), np.int64)
+        lows[by_hash] = self.runs.searchsorted(hashes[by_hash])
+        is_shared = self.runs[np.minimum(lows, len(self.runs) - 1)] == hashes
+        owners = np.repeat(np.arange(len(texts)), counts)
+        owners, lows = np.divmod(np.unique((owners << 32 | lows)[is_shared]), 1 << 32)
+        sizes = self.runs.searchsorted(self.runs[lows], "right") - lows
+        firsts = owners.searchsorted(np.arange(len(texts) + 1))
+        for start, stop in slabs(edges(sizes)[firsts], _PAIRS_AT_ONCE):
+            some = slice(firsts[start], firsts[stop])
+            rows = ranges(lows[some], sizes[some])
+            pairs = np.repeat(owners[some], sizes[some]) << 32 | self.places[rows]
+            if len(pairs):
+                yield np.divmod(np.sort(pairs), 1 << 32)
+
+    def _matched_words(self, reference: int, places: Array, length: int) -> list[str]:
+        start, stop = self.text_edges[reference : reference + 2]
+        words = words_of(self.text[start:stop])
+        matched = np.unique((places - self.run_edges[reference])[:, None] + np.arange(length))
+        return [words[at] for at in matched.tolist()]
+
+    def leaks(self, texts: Texts, length: int, overlap: float) -> dict[int, Leak]:
+        """For each text that leaks any, the reference of which it has the largest share."""
+        found: dict[int, Leak] = {}
+        for owners, places in self._shared_runs(texts, length):
+            references = self.run_edges.searchsorted(places, "right") - 1
+            is_first = np.diff(owners << 32 | references, prepend=-1) != 0
+            new_words = np.where(is_first, length, np.minimum(np.diff(places, prepend=0), length))
+            bounds = np.append(np.flatnonzero(is_first), len(places))
+            owners, references = owners[is_first], references[is_first]
+            words = self.run_edges[references + 1] - self.run_edges[references] + length - 1
+            shares = np.add.reduceat(new_words, bounds[:-1]) / words
+            enough = np.flatnonzero(shares > overlap)
+            for at in enough[np.argsort(-shares[enough], kind="stable")].tolist():
+                if (owner := int(owners[at])) in found:
+                    continue
+                reference = int(references[at])
+                matched = self._matched_words(
+                    reference, places[bounds[at] : bounds[at + 1]], length
+                )
+                if has_telling_words(matched):
+                    shown = " ".join(matched[:_WORDS_SHOWN])
+                    found[owner] = Leak(reference, float(shares[at]), shown)
+        return found
