@@ -8,16 +8,18 @@ from dist_prep.version import VERSION as __version__  # noqa: F401
 TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from dist_prep.errors import DistPrepError
-    from dist_prep.formats.dataset import TokenDataset
     from dist_prep.inputs.indexed_jsonl import IndexedJSONL
     from dist_prep.jobs.builder import PackedDatasetBuilder
     from dist_prep.jobs.encode.api import encode
     from dist_prep.jobs.shuffle import shuffle
+    from dist_prep.recipe.special import Special
+    from dist_prep.recipe.token_dataset import TokenDataset
 
 __all__ = [
     "DistPrepError",
     "IndexedJSONL",
     "PackedDatasetBuilder",
+    "Special",
     "TokenDataset",
     "encode",
     "shuffle",
@@ -27,7 +29,8 @@ _HOMES = {
     "DistPrepError": "errors",
     "IndexedJSONL": "inputs.indexed_jsonl",
     "PackedDatasetBuilder": "jobs.builder",
-    "TokenDataset": "formats.dataset",
+    "Special": "recipe.special",
+    "TokenDataset": "recipe.token_dataset",
     "encode": "jobs.encode.api",
     "shuffle": "jobs.shuffle",
 }

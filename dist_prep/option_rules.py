@@ -41,3 +41,5 @@ def contradictions(given: "Options") -> Iterator[str]:
         map(given.is_set, ("decontaminate_key", "ngram", "overlap"))
     ):
         yield "--decontaminate-key, --ngram and --overlap go with --decontaminate."
+    if given.append and given.is_set("partition_by"):
+        yield "--append does not go with --partition-by. Encode the new input to another folder."

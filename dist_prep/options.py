@@ -109,6 +109,14 @@ class Options:
         repeats=True,
         step="where",
     )
+    lines_dir: str | None = option(
+        None,
+        Effect.NOTHING,
+        Group.RECORDS,
+        'where lines("file") looks (default: the current folder)',
+        metavar="DIR",
+        parse=values.path,
+    )
 
     key: tuple[str, ...] = option(
         ("text",),
@@ -373,6 +381,24 @@ class Options:
         choices=("auto", "uint16", "int32"),
     )
 
+    keep: tuple[str, ...] = option(
+        (),
+        Effect.DOCUMENTS,
+        Group.OUTPUT,
+        "store this field for each document; may be repeated",
+        metavar="FIELD",
+        parse=values.texts,
+        step="keep",
+    )
+    partition_by: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.OUTPUT,
+        "write a dataset for each value of this expression, at PREFIX/VALUE/data",
+        metavar="EXPR",
+        parse=values.filled,
+        step="partition",
+    )
     overwrite: bool = option(False, Effect.NOTHING, Group.OUTPUT, "replace an existing output")
     append: bool = option(
         False, Effect.NOTHING, Group.OUTPUT, "add the inputs that the dataset does not have yet"
@@ -442,6 +468,7 @@ class Options:
     # A job fills these in once it has read its inputs, its function and its chat template.
     members: str | None = option(None, Effect.DOCUMENTS)  # how archives' members were chosen
     where_files: str | None = option(None, Effect.DOCUMENTS)  # the hashes of what lines() read
+    partition_files: str | None = option(None, Effect.DOCUMENTS)
     references_hash: str | None = option(None, Effect.DOCUMENTS)  # of what --decontaminate read
     against_hash: str | None = option(None, Effect.DOCUMENTS)  # of --dedup-against's datasets
     map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")

@@ -9,6 +9,7 @@ by a hash instead.
 
 import hashlib
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,12 +56,33 @@ class Permutation:
     def __call__(self, numbers: ArrayLike) -> NDArray[np.int64]:
         if self._table is not None:
             return self._table[np.asarray(numbers, np.int64)]
-        images = self._encrypt(np.asarray(numbers, np.int64).astype(_U))
+        return self._walk(self._encrypt, numbers)
+
+    def inverse(self, images: ArrayLike) -> NDArray[np.int64]:
+        if self._table is not None:
+            return np.argsort(self._table)[np.asarray(images, np.int64)]
+        return self._walk(self._decrypt, images)
+
+    def _walk(
+        self, step: Callable[[NDArray[Any]], NDArray[Any]], numbers: ArrayLike
+    ) -> NDArray[np.int64]:
+        images = step(np.asarray(numbers, np.int64).astype(_U))
         outside = np.flatnonzero(images >= self.size)
         while len(outside):
-            images[outside] = self._encrypt(images[outside])
+            images[outside] = step(images[outside])
             outside = outside[images[outside] >= self.size]
         return images.view(np.int64)
+
+    def _decrypt(self, images: NDArray[Any]) -> NDArray[Any]:
+        bits, rows, half = _U(self._bits), _U(self._rows), _U(32)
+        row, column = images >> bits, images & _U((1 << self._bits) - 1)
+        for turn in reversed(range(_ROUNDS)):
+            row = (
+                row + rows - ((_mix(column, self._keys[2 * turn + 1]) >> half) * rows >> half)
+            ) % rows
+            column ^= _mix(row, self._keys[2 * turn]) >> _U(64 - self._bits)
+        result: NDArray[Any] = row << bits | column
+        return result
 
     def _encrypt(self, numbers: NDArray[Any]) -> NDArray[Any]:
         bits, rows, half = _U(self._bits), _U(self._rows), _U(32)

@@ -1,6 +1,6 @@
 """Items of unequal size, held back to back in one flat array."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,6 +46,34 @@ def gather(values: Array, starts: Array, sizes: Array, out: Array | None = None)
         starts, sizes = starts * out.itemsize, sizes * out.itemsize
     native.c.gather(as_bytes(values), starts.ravel(), sizes.ravel(), as_bytes(out))
     return out
+
+
+class Speller:
+    """Puts each token's piece in its place. Its buffer serves one call after another."""
+
+    _USUAL_BYTES = 8  # of a token, with room to spare
+
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self._data = np.frombuffer(b"".join([*pieces, bytes(16)]), np.uint8)
+        self._edges, self._out = edges(list(map(len, pieces))), bytearray()
+
+    def __call__(self, tokens: Array, bounds: Array) -> tuple[bytearray, Array]:
+        """The bytes, and where each run of tokens between `bounds` ends in them.
+
+        Raises IndexError for an id that has no piece.
+        """
+        if len(self._out) < self._USUAL_BYTES * len(tokens):
+            self._out = bytearray(self._USUAL_BYTES * len(tokens))
+        ends = np.empty(len(bounds) - 1, np.int64)
+        fits_the_c = native.BUILT and tokens.dtype in (np.uint16, np.int32)
+        if fits_the_c and native.c.spell(
+            self._data, self._edges, tokens, tokens.itemsize, bounds, memoryview(self._out), ends
+        ):
+            return self._out, ends
+        sizes = np.diff(self._edges)[tokens]
+        return bytearray(gather(self._data, self._edges[tokens], sizes).data), edges(sizes)[
+            bounds[1:]
+        ]
 
 
 def find_records(text: Bytes, base: int, at_line_start: bool, out: Array) -> tuple[int, int]:

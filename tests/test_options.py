@@ -47,6 +47,8 @@ CHANGES = {
     "decontaminate_key": ({"decontaminate": "b.jsonl"}, "a"),
     "ngram": ({"decontaminate": "b.jsonl"}, 5),
     "overlap": ({"decontaminate": "b.jsonl"}, 0),
+    "keep": ({}, "n"),
+    "partition_by": ({"partition_by": "n % 2"}, "n % 3"),
     "max_tokens": ({}, 20),
     "shard_input": ({}, "1K"),
 }

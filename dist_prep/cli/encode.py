@@ -1,6 +1,7 @@
 """`dist-prep encode`."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 
 from dist_prep.cli.flags import (
@@ -14,6 +15,7 @@ from dist_prep.cli.flags import (
 )
 from dist_prep.cli.report import by_reason, row, shown, timing
 from dist_prep.cli.terminal import one_line, say
+from dist_prep.errors import UsageError
 from dist_prep.option_kinds import Group
 from dist_prep.options import DECLARED
 from dist_prep.storage import store
@@ -34,13 +36,12 @@ _FILES_SHOWN = 10
 def add_flags(parser: Parser) -> None:
     parser.register("action", None, Once)  # in place of argparse's own, where the last one wins
     groups = {group: parser.add_argument_group(group.value) for group in Group}
-    add_output_path(
-        groups[Group.START], "PREFIX", "write PREFIX.bin, .idx and more; may be in a bucket"
-    )
-    groups[Group.START].add_argument(
-        "--tokenizer", required=True, metavar="FILE|FOLDER|HUB_ID", help="recognised by content"
-    )
-    add_input_paths(groups[Group.FILES])
+    start = groups[Group.START]
+    help = "write PREFIX.bin, .idx and more; may be in a bucket"
+    add_output_path(start, "PREFIX", help, required=False)
+    start.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="recognised by content")
+    start.add_argument("--config", metavar="FILE.toml", help="a job as a file; flags overrule it")
+    add_input_paths(groups[Group.FILES], required=False)
     for name, declared in DECLARED.items():
         if declared.group:
             add_options(groups[declared.group], name)
@@ -48,6 +49,21 @@ def add_flags(parser: Parser) -> None:
     groups[Group.OUTPUT].add_argument(
         "--json", action="store_true", help="print the summary as JSON"
     )
+
+
+def complete(options: "dict[str, Any]") -> "dict[str, Any]":
+    """The flags, and what they leave open from the file of --config."""
+    if path := options.pop("config", None):
+        from dist_prep.jobs.config import read_config
+
+        options = read_config(path) | options
+    needed = {"inputs": "INPUT", "output": "-o", "tokenizer": "--tokenizer"}
+    if missing := [flag for name, flag in needed.items() if not options.get(name)]:
+        raise UsageError(
+            f"the following arguments are required: {', '.join(missing)}. See `dist-prep encode "
+            "--help`."
+        )
+    return options
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
@@ -106,17 +122,32 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
     )
 
 
+def _partitions_folder(prefix: str) -> str | None:
+    from dist_prep.formats.manifest import read_manifest
+    from dist_prep.formats.partitioned import is_partition
+
+    return os.path.dirname(os.path.dirname(prefix)) if is_partition(read_manifest(prefix)) else None
+
+
 def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
+    from dist_prep.formats.partitions import DATA, HEAD
+
     if summary.preview:
         yield from _preview_report(summary, summary.preview)
         return
-    names = ", ".join(map(shown, summary.datasets))
+    prefixes = summary.datasets
+    names = ", ".join(map(shown, prefixes))
+    if folder := _partitions_folder(prefixes[0]):
+        count = len(set(map(os.path.dirname, prefixes)))
+        names = f"{shown(folder)}, with {count:,} partition{'s' if count > 1 else ''}"
+        keys = dict.fromkeys(os.path.basename(each).removeprefix(DATA) for each in prefixes)
+        prefixes = [os.path.join(folder, HEAD + key) for key in keys]
     yield f"{names}: already complete" if summary.already_complete else f"wrote {names}"
     yield row("records", summary.records)
     yield row("documents", summary.documents)
     if summary.held_out:
         yield row("held out", summary.held_out)
-    lists = [shown(prefix + ".skipped.jsonl") for prefix in summary.datasets]
+    lists = [shown(prefix + ".skipped.jsonl") for prefix in prefixes]
     listed = ", ".join(filter(store.is_file, lists))
     yield row("skipped", by_reason(summary.skipped) + (f"; see {listed}" if listed else ""))
     yield from _leaks(summary.findings, "dropped")

@@ -14,6 +14,18 @@ if TYPE_CHECKING:
 
 SUMMARY = "write a dataset in another trainer's format"
 EXAMPLE = "out/web --format lit -o lit/"
+_FORMATS = (
+    "hf",
+    "lit",
+    "accessory",
+    "arrow",
+    "nanotron",
+    "llmc",
+    "nanogpt",
+    "olmo",
+    "litdata",
+    "mds",
+)
 _USED_BY = {
     "tokenizer": ["nanotron"],
     "seq_len": ["lit", "accessory", "nanotron", "olmo", "litdata", "mds"],
@@ -26,7 +38,7 @@ def add_flags(parser: Parser) -> None:
     add(
         "--format",
         required=True,
-        choices=["hf", "lit", "accessory", "arrow", "nanotron", "llmc", "olmo", "litdata", "mds"],
+        choices=_FORMATS,
     )
     add_output(parser, "DIR", "a folder for the export alone")
     add(

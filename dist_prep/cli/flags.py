@@ -51,9 +51,9 @@ def add_options(parser: Flags, *names: str) -> None:
         parser.add_argument(flag_of(name), help=declared.help, **how)
 
 
-def add_input_paths(parser: Flags) -> None:
+def add_input_paths(parser: Flags, *, required: bool = True) -> None:
     help = "files, folders, globs, URLs, or a JSON list of them"
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=help)
+    parser.add_argument("inputs", nargs="+" if required else "*", metavar="INPUT", help=help)
 
 
 def add_inputs(parser: Flags) -> None:
@@ -62,8 +62,8 @@ def add_inputs(parser: Flags) -> None:
     add_ranks(parser)
 
 
-def add_output_path(parser: Flags, metavar: str, meaning: str) -> None:
-    parser.add_argument("-o", "--output", required=True, metavar=metavar, help=meaning)
+def add_output_path(parser: Flags, metavar: str, meaning: str, *, required: bool = True) -> None:
+    parser.add_argument("-o", "--output", required=required, metavar=metavar, help=meaning)
 
 
 def add_output(parser: Flags, metavar: str, meaning: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -10,6 +11,7 @@ from dist_prep.cli.flags import Parser, add_dataset, add_ranks
 from dist_prep.cli.report import by_reason, row, shown, table
 from dist_prep.cli.terminal import one_line
 from dist_prep.errors import UsageError, require
+from dist_prep.option_kinds import flag_of
 from dist_prep.storage import store
 
 TYPE_CHECKING = False
@@ -23,6 +25,7 @@ SUMMARY = "describe a dataset"
 EXAMPLE = "out/web"
 _INPUTS_SHOWN = 10
 _BAR = 40
+_VALUE_WIDTH = 60
 
 
 def add_flags(parser: Parser) -> None:
@@ -30,9 +33,64 @@ def add_flags(parser: Parser) -> None:
     parser.add_argument(
         "others", nargs="*", default=(), metavar="PREFIX", help="more, to set side by side"
     )
+    parser.add_argument("--by", metavar="FIELD", help="count by a field that --keep stored")
+    parser.add_argument("--config", action="store_true", help="print the job that makes it again")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument("--plot", metavar="FILE.png", help="draw the histogram; needs matplotlib")
     add_ranks(parser)
+
+
+def _by_value(rows: "list[dict[str, Any]]", heading: str) -> list[str]:
+    more = [name for name in ("held_out", "prefix") if any(each.get(name) for each in rows)]
+    lines = [
+        [heading, "documents", "share", "tokens", "share", *(n.replace("_", " ") for n in more)]
+    ]
+    for each in rows:
+        value = json.dumps(each["value"], ensure_ascii=False)
+        lines.append(
+            [
+                value if len(value) <= _VALUE_WIDTH else value[: _VALUE_WIDTH - 3] + "...",
+                f"{each['documents']:,}",
+                f"{each['document_share']:.1%}",
+                f"{each['tokens']:,}",
+                f"{each['token_share']:.1%}",
+                *(each[name] if name == "prefix" else f"{each[name]:,}" for name in more),
+            ]
+        )
+    return table(lines)
+
+
+def _of_the_whole(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str] | None:
+    """The reports that also take a folder of partitions. None if another is wanted."""
+    from dist_prep.cluster.phase import on_root
+    from dist_prep.formats.dataset import Dataset
+    from dist_prep.formats.partitioned import of_one_key, open_partitions
+    from dist_prep.jobs.breakdown import by_field, by_partition
+
+    path = options["prefix"]
+    partitions = on_root(comm, "open", lambda: open_partitions(path))
+    if not partitions and not options.keys() & {"by", "config"}:
+        return None
+    if options.get("others") or "plot" in options or options.keys() >= {"by", "config"}:
+        raise UsageError(
+            "--by, --config and a folder each stand alone: give no more PREFIX or --plot."
+        )
+    if "config" in options:
+        from dist_prep.jobs.stored_config import config_of
+
+        prefix = partitions[0].prefix if partitions else path
+        return [on_root(comm, "open", lambda: config_of(Dataset(prefix)))]
+
+    def datasets() -> list[Dataset]:
+        return (
+            [Dataset(e.prefix) for e in of_one_key(partitions)] if partitions else [Dataset(path)]
+        )
+
+    if field := options.get("by"):
+        rows = by_field(comm, on_root(comm, "open", datasets), field)
+    else:
+        rows = on_root(comm, "info", lambda: by_partition(partitions or ()))
+    return [json.dumps(rows, indent=1)] if "json" in options else _by_value(rows, field or "value")
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
@@ -40,6 +98,8 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.formats.dataset import Dataset
     from dist_prep.jobs.info import run_info
 
+    if (report := _of_the_whole(comm, options)) is not None:
+        return report
     facts = run_info(comm, on_root(comm, "open", lambda: Dataset(options["prefix"])))
     if others := options.get("others"):
         if "plot" in options:
@@ -78,6 +138,12 @@ def _side_by_side(names: list[str], several: "list[dict[str, Any]]") -> list[str
     return table(rows)
 
 
+def _as_flags(keywords: "dict[str, Any]") -> Iterator[str]:
+    for name, value in keywords.items():
+        for each in value if isinstance(value, list | tuple) else [value]:
+            yield from [flag_of(name)] if each is True else [flag_of(name), str(each)]
+
+
 def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
     yield shown(prefix)
     sequences = ""
@@ -101,13 +167,24 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
         )
     else:
         yield row("tokenizer", "not recorded")
-    if (options := facts["options"]) and options["seed"] is not None:
+    if facts["dist_prep"]:
+        yield row("made by", one_line(f"dist_prep {facts['dist_prep']}"))
+    if flags := facts["flags"]:
+        yield row("options", one_line(shlex.join(_as_flags(flags))))
+    if (options := facts["options"]) and "partition" in options:
+        yield row(
+            "partition", one_line(json.dumps(json.loads(options["partition"]), ensure_ascii=False))
+        )
+    if options and options["seed"] is not None:
         yield row("shuffled", f"with seed {options['seed']}")
     if counts := facts["counts"]:
         yield row("records", counts["records"])
         yield row("skipped", by_reason(counts["skipped"]))
         if counts["elsewhere"]:
-            yield row("holdout", f"{counts['elsewhere']:,} documents are on its other side")
+            label, where = "holdout", "are on its other side"
+            if options and "partition" in options:
+                label, where = "elsewhere", "are in other partitions, or held out"
+            yield row(label, f"{counts['elsewhere']:,} documents {where}")
     if lengths := facts["lengths"]:
         yield row("lengths", ", ".join(f"{name} {value:,.0f}" for name, value in lengths.items()))
     if inputs := sorted(facts["inputs"], key=lambda each: -each["tokens"]):

@@ -16,7 +16,9 @@ EXAMPLE = "out/a out/b -o out/both"
 
 
 def add_flags(parser: Parser) -> None:
-    parser.add_argument("prefixes", nargs="+", metavar="PREFIX", help="datasets, in order")
+    parser.add_argument(
+        "prefixes", nargs="+", metavar="PREFIX", help="datasets in order, or folders"
+    )
     add_output(parser, "PREFIX", "the joined dataset")
     add = parser.add_argument
     add("--split", metavar="NAME", help="take only this split, such as train; all mixes them")

@@ -2,7 +2,7 @@
 
 A flag that is not given is absent, so defaults live in the jobs. `--help` loads every command, so
 each imports its job inside `run`. One that sets PARALLEL starts a rank for each CPU by default;
-the others are bound by the disk.
+the others are bound by the disk. One that has `complete` gets to add to its flags before that.
 """
 
 import argparse
@@ -24,6 +24,7 @@ COMMANDS = (
     "export",
     "info",
     "show",
+    "find",
     "verify",
     "blend",
     "check",

@@ -1,6 +1,7 @@
 """Runs one command on this rank: launching, signals, the one error message, and the exit code."""
 
 import argparse
+import glob
 import logging
 import os
 import signal
@@ -37,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
     for number in _STOPS:
         signal.signal(number, lambda number, _: early.append(number))
     try:
+        options = getattr(command_module(command), "complete", dict)(options)
         if outer is None:
             _start_local_ranks(command, ranks, options, early)
         elif outer.size and ranks not in (None, outer.size):
@@ -93,11 +95,21 @@ def _start_local_ranks(
     os.execve(launcher[0], launcher + rank, environment)
 
 
+def _ranks_for_datasets(prefixes: list[str], most: int) -> int:
+    if any(map(is_url, prefixes)):
+        return most
+    patterns = (glob.escape(each) + rest for each in prefixes for rest in ("*.bin", "/*/*.bin"))
+    size = sum(os.path.getsize(path) for pattern in patterns for path in glob.glob(pattern))
+    return max(1, min(most, size // (4 * BYTES_PER_RANK)))
+
+
 def _default_ranks(options: dict[str, Any]) -> int:
     from dist_prep.inputs.files.walk import Finder
     from dist_prep.jobs.paths import choice_of
 
     most, size = min(launch.usable_cpus(), options.get("workers") or 1 << 20), 0
+    if prefixes := options.get("prefixes"):
+        return _ranks_for_datasets(prefixes, most)
     patterns: Iterable[str] = options.get("inputs") or [options["input"]]
     if any(each == "-" or each.startswith(("/dev/", "/proc/")) for each in patterns):
         return 1  # other ranks would not have this descriptor
@@ -189,7 +201,7 @@ def _run_on(comm: "Communicator", command: str, options: dict[str, Any]) -> int:
         error = as_error(raised, comm.rank)
     else:
         signal.alarm(0)
-        return _print(report) if comm.rank == 0 else 0
+        return (_print(report) or getattr(report, "exit_code", 0)) if comm.rank == 0 else 0
     if comm.size > 1 and error is not comm.agreed_error and not isinstance(error, UsageError):
         _abort(comm, error)
     if comm.rank == 0:

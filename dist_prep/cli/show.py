@@ -1,5 +1,6 @@
 """`dist-prep show`."""
 
+import json
 from collections.abc import Iterable, Iterator
 
 from dist_prep.cli.flags import Parser, add_dataset, add_moved, positive
@@ -68,6 +69,8 @@ def _documents(dataset: "Dataset", numbers: list[int], options: "dict[str, Any]"
     for each in show(dataset, numbers, files, options.get("data_root")):
         origin = " from " + inert(each.origin).replace("\n", "\\n") if each.origin else ""
         yield f"document {each.number}: {len(each.ids):,} tokens{origin}"
+        if each.fields:
+            yield "  fields: " + one_line(json.dumps(each.fields, ensure_ascii=False))
         yield from _in_margin(each.text)
         yield "  ids: " + " ".join(map(str, each.ids))
         if each.mask:
@@ -77,13 +80,15 @@ def _documents(dataset: "Dataset", numbers: list[int], options: "dict[str, Any]"
 
 def _lines(options: "dict[str, Any]") -> Iterator[str]:
     from dist_prep.formats.dataset import Dataset
+    from dist_prep.formats.partitioned import prefixes_at
     from dist_prep.jobs.show_dropped import dropped_at, first_dropped
 
     wanted, data_root = options["documents"], options.get("data_root")
     if not wanted and "dropped" not in options:
         raise UsageError("name a document by its number, or pass --dropped.")
-    dataset = Dataset(options["prefix"])
     numbers = [each for each in wanted if each.removeprefix("-").isdecimal()]
+    # All the partitions in a folder have one skip list.
+    dataset = Dataset(options["prefix"] if numbers else prefixes_at(options["prefix"])[0])
     if numbers:
         yield from _documents(dataset, list(map(int, numbers)), options)
     dropped = [dropped_at(dataset, each, data_root) for each in wanted if each not in numbers]

@@ -28,27 +28,36 @@ def add_flags(parser: Parser) -> None:
     add_ranks(parser)
 
 
-def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
+def _verify(comm: "Communicator", prefix: str, how: "dict[str, Any] | None") -> list[str]:
+    """`how` has the flags of --source, if that is given."""
     from dist_prep.cluster.phase import on_root
     from dist_prep.formats.dataset import Dataset
     from dist_prep.jobs.verify import run_verify
 
-    started, prefix, source = time.monotonic(), options.pop("prefix"), options.pop("source", False)
-    if options and not source:
-        raise UsageError(f"--{next(iter(options)).replace('_', '-')} goes with --source.")
     dataset = on_root(comm, "open", lambda: Dataset(prefix))
     run_verify(comm, dataset)
-    checks = (
-        "structure, id range and checksums"
-        if dataset.manifest
-        else "structure only: it has no manifest"
-    )
+    checks = "structure, id range and checksums"
+    if not dataset.manifest:
+        checks = "structure only: it has no manifest"
     size = f"{dataset.size.documents:,} documents, {dataset.size.tokens:,} tokens"
     lines = [f"{shown(prefix)}: sound ({size})", row("checked", checks)]
-    if source:
+    if how is not None:
         from dist_prep.inputs.indexing import with_sound_indexes
         from dist_prep.jobs.verify_source import verify_source
 
-        count, library = with_sound_indexes(comm, lambda: verify_source(comm, dataset, **options))
+        count, library = with_sound_indexes(comm, lambda: verify_source(comm, dataset, **how))
         lines.append(row("source", f"{count:,} documents equal what {library} gives"))
+    return lines
+
+
+def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
+    from dist_prep.cluster.phase import on_root
+    from dist_prep.formats.partitioned import prefixes_at
+
+    started, path, source = time.monotonic(), options.pop("prefix"), options.pop("source", False)
+    if options and not source:
+        raise UsageError(f"--{next(iter(options)).replace('_', '-')} goes with --source.")
+    lines = []
+    for prefix in on_root(comm, "open", lambda: prefixes_at(path)):
+        lines += _verify(comm, prefix, options if source else None)
     return [*lines, timing({**comm.seconds, "total": time.monotonic() - started})]

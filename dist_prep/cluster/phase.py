@@ -11,7 +11,7 @@ may add numbers of its own to that sum.
 
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Protocol, Self, TypeVar, cast
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 Tick = Callable[[int], None]
 BEAT_SECONDS = 0.2
 PATIENCE_SECONDS = 5.0  # how long a failed rank waits for one that is stuck in a long call
-_FAILED, _FINISHED, _PROGRESS, _RIDER = 0, 1, slice(2, 5), 5  # places in a beat
+_FAILED, _FINISHED, _PROGRESS = 0, 1, slice(2, 5)  # places in a beat
 
 
 class Rider(Protocol):
@@ -61,11 +61,12 @@ class Phase:
     """A guard that may be entered many times; its progress and time add up."""
 
     def __init__(
-        self, comm: Communicator, name: str, total: int = 0, rider: Rider | None = None
+        self, comm: Communicator, name: str, total: int = 0, riders: Sequence[Rider] = ()
     ) -> None:
-        self.comm, self.name, self.total, self._rider = comm, name, total, rider
+        self.comm, self.name, self.total, self._riders = comm, name, total, riders
+        self._riders_sums: list[Array] = []  # their parts of the beat
         self._progress = self._records = self._tokens = 0
-        self._beat = np.zeros(_RIDER, np.int64)
+        self._beat = np.zeros(_PROGRESS.stop, np.int64)
         self._arrived: Callable[[], bool] | None = None
         self._entered = self._next_beat = 0.0
 
@@ -122,13 +123,13 @@ class Phase:
             raise first from (raised if first is error else None)
 
     def _is_time_for_a_beat(self) -> bool:
-        return time.monotonic() >= self._next_beat or bool(self._rider and self._rider.is_urgent())
+        return time.monotonic() >= self._next_beat or any(each.is_urgent() for each in self._riders)
 
     def _send(self, *, failed: bool, finished: bool) -> None:
         own = [failed, finished, self._progress, self._records, self._tokens]
-        self._beat = np.array(own, np.int64)
-        if self._rider:
-            self._beat = np.append(self._beat, self._rider.outgoing())
+        parts = [np.array(own, np.int64), *(rider.outgoing() for rider in self._riders)]
+        self._beat = np.concatenate(parts)
+        self._riders_sums = np.split(self._beat, np.cumsum(list(map(len, parts))))[1:-1]
         self._arrived = self.comm.start_reduce(self._beat, "sum")
 
     def _receive(self) -> bool:
@@ -136,8 +137,8 @@ class Phase:
             return False
         self._arrived = None
         self._next_beat = time.monotonic() + BEAT_SECONDS
-        if self._rider:
-            self._rider.incoming(self._beat[_RIDER:])
+        for rider, sums in zip(self._riders, self._riders_sums, strict=True):
+            rider.incoming(sums)
         if self.total and self.comm.on_progress:
             self.comm.on_progress(self.name, self.total, *self._beat[_PROGRESS].tolist())
         return True

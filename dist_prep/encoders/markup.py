@@ -9,13 +9,12 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
-import orjson
 
 from dist_prep.arrays import Array
 from dist_prep.encoders.base import Tokens
 from dist_prep.encoders.encoder import Encoder
 from dist_prep.encoders.kernel import SPACE_MARK
-from dist_prep.encoders.vocabularies import BYTE_CHARS
+from dist_prep.encoders.token_bytes import token_bytes
 from dist_prep.formats.texts import Texts
 from dist_prep.ragged import edges, gather
 
@@ -35,46 +34,18 @@ def _in_bytes(text: str, places: list[int], change: Callable[[str], str] = str) 
     return list(accumulate(len(change(piece).encode()) for piece in pieces))
 
 
-def _piece(spelling: str) -> bytes:
-    if re.fullmatch("<0x[0-9A-F]{2}>", spelling):
-        return bytes.fromhex(spelling[3:5])
-    return spelling.replace(SPACE_MARK, " ").encode()
-
-
-def _token_bytes(encoder: Encoder) -> tuple[Texts, list[int]]:
-    """What each id spells, and the ids at which the tokenizer starts a new stretch of text."""
-    files, tokenizer = encoder.files, encoder.tokenizer
-    found, added = dict[int, bytes](), list(tokenizer.specials.values())
-    if files.kind == "sentencepiece":
-        found = {n: _piece(tokenizer.spelling(n) or "") for n in range(tokenizer.vocab_size)}
-    elif files.kind == "tokenizers":
-        spec = orjson.loads(files.data)
-        vocab = spec["model"]["vocab"]
-        vocab = vocab if isinstance(vocab, dict) else {each[0]: n for n, each in enumerate(vocab)}
-        if b'"ByteLevel"' in orjson.dumps(spec.get("pre_tokenizer")):
-            table = {ord(char): byte for byte, char in enumerate(BYTE_CHARS)}
-            found = {
-                n: text.translate(table).encode("latin-1", "replace") for text, n in vocab.items()
-            }
-        else:
-            found = {n: _piece(text) for text, n in vocab.items()}
-        for each in spec.get("added_tokens", ()):
-            added.append(tokenizer.token_id(each["content"]) or each["id"])
-            found[added[-1]] = each["content"].encode()
-    else:
-        from dist_prep.encoders.ranks import read_ranks
-
-        _, pieces, ids = read_ranks(files)
-        found = dict(zip(ids, pieces, strict=True))
-    found |= {number: text.encode() for text, number in tokenizer.specials.items()}
-    return Texts.packed([found.get(number, b"") for number in range(tokenizer.vocab_size)]), added
-
-
 class Markup:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._specials = encoder, encoder.tokenizer.specials
         longest_first = sorted(self._specials, key=len, reverse=True)
         self.specials = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    @cached_property
+    def _parsing(self) -> Encoder:
+        policy = self._encoder.policy
+        if policy.markup or policy.special_tokens == "parse":
+            return self._encoder
+        return Encoder(self._encoder.files, replace(policy, markup=True))
 
     @cached_property
     def _plain(self) -> Encoder:
@@ -83,33 +54,33 @@ class Markup:
         )
         return Encoder(self._encoder.files, policy)
 
-    def _ids(self, text: str, *, parse: bool) -> list[int]:
-        tokens = self._encoder.encode([text]) if parse else self._plain.tokenizer.encode([text])
+    def ids(self, text: str, *, parse: bool) -> list[int]:
+        tokens = self._parsing.encode([text]) if parse else self._plain.tokenizer.encode([text])
         return list(tokens[0].tolist())
 
     def _stretch(self, before: str, text: str) -> list[int]:
         """Plain text, as it is encoded after a special token, which may eat spaces or add one."""
         if not before:
-            return self._ids(text, parse=False)
-        usual = self._ids(before + "a", parse=True)
-        text = text.lstrip() if self._ids(before + "\n a", parse=True) == usual else text
-        if usual[1:] == self._ids("a", parse=False):
-            return self._ids(text, parse=False)
-        return self._ids(_LONE + text, parse=False)[len(self._ids(_LONE, parse=False)) :]
+            return self.ids(text, parse=False)
+        usual = self.ids(before + "a", parse=True)
+        text = text.lstrip() if self.ids(before + "\n a", parse=True) == usual else text
+        if usual[1:] == self.ids("a", parse=False):
+            return self.ids(text, parse=False)
+        return self.ids(_LONE + text, parse=False)[len(self.ids(_LONE, parse=False)) :]
 
     def _guarded(self, text: str, guards: Spans) -> list[int]:
         real = [m.span() for m in self.specials.finditer(text) if not overlap(m.span(), guards)]
         ids = []
         for (a, b), (c, d) in pairwise([(0, 0), *real, (len(text), len(text))]):
             if self.specials.search(text, b, c):
-                ids += self._stretch(text[a:b], text[b:c]) + self._ids(text[c:d], parse=True)
+                ids += self._stretch(text[a:b], text[b:c]) + self.ids(text[c:d], parse=True)
             else:
-                ids += self._ids(text[a:d], parse=True)[a < b :]
+                ids += self.ids(text[a:d], parse=True)[a < b :]
         return ids
 
     def encode(self, texts: Texts, guards: Mapping[int, Spans]) -> Tokens:
         """Special tokens are parsed, but not where they touch a text's `guards`."""
-        tokens, lengths = self._encoder.encode(texts)
+        tokens, lengths = self._parsing.encode(texts)
         places = [at for at in guards if lengths[at]]
         if not places:
             return tokens, lengths
@@ -125,7 +96,7 @@ class Markup:
 
     @cached_property
     def _pieces(self) -> tuple[Texts, Array, Array]:
-        pieces, added = _token_bytes(self._encoder)
+        pieces, added = token_bytes(self._encoder.files, self._encoder.tokenizer)
         special = np.zeros(len(pieces), bool)
         special[added] = True
         return pieces, pieces.sizes, special

@@ -1,5 +1,6 @@
 """A dataset: one Megatron pair, or the pairs that a manifest lists, read as one."""
 
+import json
 import operator
 import os
 from bisect import bisect_right
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, SupportsIndex, overload
+from typing import Any, SupportsIndex
 
 import numpy as np
 import xxhash
@@ -19,7 +20,16 @@ from dist_prep.formats.documents import Documents, Extent
 from dist_prep.formats.input_records import InputRecord, read_input_records
 from dist_prep.formats.manifest import InputFacts, Manifest, read_manifest, shard_suffix
 from dist_prep.formats.megatron import Pair
-from dist_prep.formats.shard_files import MASK, SHARD_FILES, Sidecar, files_for
+from dist_prep.formats.partitions import record_path
+from dist_prep.formats.shard_files import (
+    FIELD_ENDS,
+    FIELDS,
+    MASK,
+    SHARD_FILES,
+    Fields,
+    Sidecar,
+    files_for,
+)
 from dist_prep.ragged import slabs
 from dist_prep.storage import store
 from dist_prep.storage.open_files import (
@@ -87,6 +97,8 @@ class Dataset:
             advice = "Give the prefix that was passed to -o."
             if store.find(prefix + "_chosen.json"):
                 advice = f"A pair is two datasets: name {path}_chosen or {path}_rejected."
+            if store.find(record_path(prefix)):
+                advice = f"It holds partitions: name one, as in {path}/VALUE/data."
             if store.is_folder(prefix + ".work"):
                 advice = "Its job has not finished: run the same command again."
             raise DistPrepError(f"{path}: no dataset here: {first}.idx is missing. {advice}")
@@ -129,7 +141,7 @@ class Dataset:
         """An append makes a single pair the first shard, perhaps while it is being read."""
         return self.prefix + shard_suffix(0) if self._names[shard] == self.prefix else ""
 
-    def sidecar(self, kind: Sidecar, shard: int, start: int, stop: int) -> Array:
+    def sidecar(self, kind: Sidecar | Fields, shard: int, start: int, stop: int) -> Array:
         def opened(_: object) -> Readable:
             name, moved = self._names[shard], self._moved(shard)
             try:
@@ -146,6 +158,35 @@ class Dataset:
         """For one or more documents, a sidecar that has a value for each."""
         found = overlaps(self.document_edges, start, stop)
         return np.concatenate([self.sidecar(kind, *each) for each in found])
+
+    def _field_edges(self, shard: int, start: int, stop: int) -> Array:
+        """Of some documents of a shard, among its kept fields."""
+        if FIELDS not in self.files or not stop:
+            return np.zeros(stop - start + 1, np.int64)
+        ends = self.sidecar(FIELD_ENDS, shard, max(start - 1, 0), stop).astype(np.int64)
+        found = ends if start else np.append(0, ends)
+        size = self.shards[self._names[shard]].field_bytes
+        if found[0] < 0 or found[-1] > size or (np.diff(found) <= 0).any():
+            raise damaged(FIELD_ENDS.path(self._names[shard]), "its places do not rise")
+        return found
+
+    def _field_columns(self, shard: int, start: int, stop: int) -> dict[str, Array]:
+        bounds = self._field_edges(shard, start, stop)
+        lines = self.sidecar(FIELDS, shard, int(bounds[0]), int(bounds[-1]))
+        return {"field_sizes": np.diff(bounds).astype("<u4"), "fields": lines}
+
+    def fields(self, start: int, stop: int) -> list[dict[str, Any]]:
+        """What --keep stored for some documents."""
+        if FIELDS not in self.files:
+            return [{} for _ in range(start, stop)]
+        found = []
+        for shard, low, high in overlaps(self.document_edges, start, stop):
+            lines = self._field_columns(shard, low, high)["fields"].tobytes().splitlines()
+            try:
+                found += json.loads(b"[" + b",".join(lines) + b"]")
+            except ValueError:
+                raise damaged(FIELDS.path(self._names[shard]), "a line is not JSON") from None
+        return found
 
     def mask(self, start: int, stop: int) -> Array:
         """Which of a range of tokens are trained on."""
@@ -165,7 +206,7 @@ class Dataset:
         stamp = stamp_of(pair.index, pair.bin)
         if self._stamps.setdefault(shard, stamp) != stamp:
             raise changed_while_read(name)
-        if (pair.size, pair.dtype) != (self.shards[name], self.dtype):
+        if (pair.size, pair.dtype) != (self.shards[name]._replace(field_bytes=0), self.dtype):
             raise damaged(
                 name + ".idx",
                 f"it holds {pair.size.documents} documents and {pair.size.tokens} "
@@ -264,7 +305,8 @@ class Dataset:
         ):
             sequence = int(self.pair(shard).sequence_bounds(inside, inside)[0])
             token = int(self.pair(shard).token_bounds(sequence, sequence)[0])
-            return self.starts[shard].plus(Extent(inside, sequence, token))
+            field_byte = int(self._field_edges(shard, inside, inside)[0])
+            return self.starts[shard].plus(Extent(inside, sequence, token, field_byte))
         return self.size
 
     def batches(self, start: int, stop: int, also: Sequence[Sidecar] = ()) -> Iterator[Documents]:
@@ -285,6 +327,8 @@ class Dataset:
                     }
                     if self.masked:
                         columns["mask"] = self.sidecar(MASK, shard, int(bounds[0]), int(bounds[-1]))
+                    if FIELDS in self.files:
+                        columns |= self._field_columns(shard, first + a, first + b)
                     for kind in also:
                         columns[kind.column] = self.sidecar(kind, shard, first + a, first + b)
                     yield Documents(
@@ -341,49 +385,3 @@ class Dataset:
         """What stands for the inputs of a pair that has no origins."""
         name, size = os.path.basename(self.prefix) + ".bin", self.size.tokens * self.dtype.itemsize
         return InputRecord(InputFacts(name, "megatron", size, ""), os.path.dirname(self.prefix))
-
-
-class TokenDataset:
-    """The documents of a dataset that `encode` wrote, or of any Megatron pair.
-
-        >>> documents = TokenDataset("out/web")
-        >>> documents[7]
-        array([ 415, 2936, 9060,    2], dtype=uint16)
-
-    It can be pickled, and used from forked or spawned workers.
-    """
-
-    def __init__(self, prefix: StrPath) -> None:
-        self._dataset = Dataset(prefix)
-        self._dataset.pair(0)
-
-    @property
-    def dtype(self) -> DType:
-        return self._dataset.dtype
-
-    @property
-    def num_tokens(self) -> int:
-        return self._dataset.size.tokens
-
-    def __len__(self) -> int:
-        return self._dataset.size.documents
-
-    @overload
-    def __getitem__(self, index: SupportsIndex) -> Array: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Array]: ...
-    def __getitem__(self, index: SupportsIndex | slice) -> Array | list[Array]:
-        if isinstance(index, slice):
-            return [self[number] for number in range(len(self))[index]]
-        return self._dataset.document(position(index, len(self), "document"))
-
-    @property
-    def prefix(self) -> str:
-        return self._dataset.prefix
-
-    def mask(self, index: SupportsIndex) -> Array:
-        """Which of a document's tokens are trained on: all, where no mask is stored."""
-        return self._dataset.mask(*self._dataset.span(position(index, len(self), "document")))
-
-    def __iter__(self) -> Iterator[Array]:
-        return (self[number] for number in range(len(self)))

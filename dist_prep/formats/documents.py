@@ -4,10 +4,12 @@ A packet is a header (its extent, and which columns it has) and then each column
 whole batch, as in a part, or one document, as in a shuffle. Packets never outlive a job.
 """
 
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import reduce
+from functools import cache, reduce
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,6 +25,7 @@ class Extent(NamedTuple):
     documents: int = 0
     sequences: int = 0
     tokens: int = 0
+    field_bytes: int = 0  # of the lines that --keep stores
 
     def plus(self, other: Self) -> "Extent":
         return Extent(*(a + b for a, b in zip(self, other, strict=True)))
@@ -41,6 +44,7 @@ class Per(IntEnum):
     DOCUMENT = 0
     SEQUENCE = 1
     TOKEN = 2
+    FIELD_BYTE = 3
 
 
 # Every batch has the first three. Tokens are "<u2" or "<i4", as the batch has them.
@@ -54,8 +58,11 @@ COLUMNS = {
     "mask": (Per.TOKEN, "u1"),  # 1 where a token is trained on
     "hash": (Per.DOCUMENT, "V16"),  # of the text
     "sketch": (Per.DOCUMENT, "V256"),  # of its words; see recipe/words.py
+    "field_sizes": (Per.DOCUMENT, "<u4"),
+    "fields": (Per.FIELD_BYTE, "u1"),  # a line of JSON for each document
 }
-HEADER_BYTES = 16
+_HEADER = struct.Struct(f"<{len(Per) + 1}I")  # an extent, and a bit for each column
+HEADER_BYTES = _HEADER.size
 _WIDE = 1 << 31
 
 
@@ -73,16 +80,28 @@ class Documents:
 
     @property
     def extent(self) -> Extent:
-        return Extent(len(self), len(self["lengths"]), len(self["tokens"]))
+        return Extent(
+            len(self),
+            len(self["lengths"]),
+            len(self["tokens"]),
+            len(self.columns.get("fields", ())),
+        )
 
     def having(self, **columns: Array | None) -> "Documents":
         """These documents with other columns; None takes one away."""
         return Documents({n: v for n, v in (self.columns | columns).items() if v is not None})
 
-    def bounds(self) -> tuple[Array, Array, Array]:
+    def bounds(self) -> tuple[Array, Array, Array, Array]:
         """The edges of the documents, for each of `Per`."""
         sequences = edges(self["sequences"])
-        return np.arange(len(self) + 1), sequences, edges(self["lengths"])[sequences]
+        fields = edges(self.columns.get("field_sizes", np.zeros(len(self), np.int64)))
+        return np.arange(len(self) + 1), sequences, edges(self["lengths"])[sequences], fields
+
+    def cut(self, places: Array) -> Iterator["Documents"]:
+        """The documents between each two of some rising places. Nothing is copied."""
+        pers = [(name, values, COLUMNS[name][0]) for name, values in self.columns.items()]
+        for start, stop in pairwise(np.stack(self.bounds(), axis=1)[places].tolist()):
+            yield Documents({name: values[start[per] : stop[per]] for name, values, per in pers})
 
     def take(self, chosen: Array) -> "Documents":
         """The documents that a mask or a list of numbers picks."""
@@ -96,33 +115,37 @@ def join_documents(batches: Sequence[Documents]) -> Documents:
     return Documents({n: np.concatenate([b[n] for b in batches]) for n in batches[0].columns})
 
 
-def _layout(flags: int) -> Iterator[tuple[str, Per, DType]]:
-    for bit, (name, (per, kind)) in enumerate(COLUMNS.items()):
-        if flags >> bit & 1:
-            yield name, per, np.dtype("<i4" if name == "tokens" and flags & _WIDE else kind)
+@cache
+def _layout(flags: int) -> list[tuple[str, Per, DType]]:
+    return [
+        (name, per, np.dtype("<i4" if name == "tokens" and flags & _WIDE else kind))
+        for bit, (name, (per, kind)) in enumerate(COLUMNS.items())
+        if flags >> bit & 1
+    ]
 
 
-def _packed(batch: Documents, extents: Array) -> tuple[Array, list[tuple[Per, Array]]]:
+def _packed(batch: Documents, largest: int) -> tuple[int, list[tuple[Per, Array]]]:
+    """The flags and the columns. `largest` is the highest count that a header must hold."""
     flags = sum(1 << bit for bit, name in enumerate(COLUMNS) if name in batch.columns)
     if batch["tokens"].itemsize == 4:
         flags |= _WIDE
-    if extents.max(initial=0) >> 31:
+    if largest >> 31:
         raise DistPrepError("a record gives 2^31 tokens or more. Lower --max-record-size.")
-    headers = np.full((len(extents), 4), flags, "<u4")
-    headers[:, :3] = extents
-    return headers, [(per, np.ascontiguousarray(batch[n], t)) for n, per, t in _layout(flags)]
+    return flags, [(per, np.ascontiguousarray(batch[n], t)) for n, per, t in _layout(flags)]
 
 
 def pack(batch: Documents) -> list[Bytes]:
     """One packet for the whole batch, in parts."""
-    header, columns = _packed(batch, np.array([batch.extent]))
-    return [header, *(values for _, values in columns)]
+    flags, columns = _packed(batch, max(extent := batch.extent))
+    return [_HEADER.pack(*extent, flags), *(values for _, values in columns)]
 
 
 def pack_each(batch: Documents) -> tuple[Array, Array]:
     """A packet for each document, back to back, and their sizes."""
     bounds = np.stack(batch.bounds(), axis=1)
-    headers, columns = _packed(batch, np.diff(bounds, axis=0))
+    extents = np.diff(bounds, axis=0)
+    flags, columns = _packed(batch, int(extents.max(initial=0)))
+    headers = np.column_stack([extents, np.full(len(extents), flags)]).astype("<u4", order="C")
     arrays = [headers.view(np.uint8).ravel(), *(values.view(np.uint8) for _, values in columns)]
     pers = [Per.DOCUMENT, *(per for per, _ in columns)]
     bounds = bounds[:, pers] * [HEADER_BYTES, *(values.itemsize for _, values in columns)]
@@ -132,21 +155,27 @@ def pack_each(batch: Documents) -> tuple[Array, Array]:
 
 def _headers(data: Array, starts: Array) -> Array:
     found = gather(data, starts, np.full(len(starts), HEADER_BYTES))
-    return found.view("<u4").reshape(-1, 4).astype(np.int64)
+    return found.view("<u4").reshape(-1, len(Per) + 1).astype(np.int64)
 
 
 def packed_extent(data: Array, starts: Array) -> Array:
     """How much the packets at `starts` hold together."""
-    return np.asarray(_headers(data, starts)[:, :3].sum(axis=0))
+    return np.asarray(_headers(data, starts)[:, :-1].sum(axis=0))
 
 
-def unpack(data: Array, starts: Array | None = None) -> Documents:
-    """The documents of the one packet in `data`, or of the packets at `starts`, joined."""
-    at = np.zeros(1, np.int64) if starts is None else starts
-    headers, columns = _headers(data, at), {}
-    at = at + HEADER_BYTES
-    for name, per, kind in _layout(int(headers[0, 3])):
+def unpack(data: Array) -> Documents:
+    """The documents of one packet. Nothing is copied."""
+    (*extent, flags), at, columns = _HEADER.unpack_from(data.data), HEADER_BYTES, {}
+    for name, per, kind in _layout(flags):
+        columns[name] = np.frombuffer(data.data, kind, extent[per], at)
+        at += extent[per] * kind.itemsize
+    return Documents(columns)
+
+
+def unpack_each(data: Array, starts: Array) -> Documents:
+    """The documents of the packets at `starts`, joined."""
+    headers, at, columns = _headers(data, starts), starts + HEADER_BYTES, {}
+    for name, per, kind in _layout(int(headers[0, -1])):
         sizes = headers[:, per] * kind.itemsize
-        found = data[at[0] : at[0] + sizes[0]] if len(at) == 1 else gather(data, at, sizes)
-        columns[name], at = found.view(kind), at + sizes
+        columns[name], at = gather(data, at, sizes).view(kind), at + sizes
     return Documents(columns)

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from dist_prep.formats.manifest import InputFacts, Manifest, read_run
+from dist_prep.formats.moving import mover
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,12 @@ def _column(values: object, count: int) -> list[Any]:
 
 def read_input_records(prefix: str, manifest: Manifest) -> list[InputRecord]:
     run, count = read_run(prefix), len(manifest.inputs)
+    moved, roots = mover(run, prefix), list[str | None]()
     try:
-        roots = [str(root) if root else None for root, many in run["roots"] for _ in range(many)]
-    except (KeyError, TypeError, ValueError):
+        for root, many in run["roots"]:
+            first = manifest.inputs[min(len(roots), count - 1)].name
+            roots += [moved(str(root), "/" + first) if root else None] * many
+    except (LookupError, TypeError, ValueError):
         roots = []
     columns = roots, run.get("mtimes_ns"), run.get("checksums"), run.get("openings")
     return list(map(InputRecord, manifest.inputs, *(_column(each, count) for each in columns)))

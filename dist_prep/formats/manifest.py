@@ -16,6 +16,7 @@ import numpy as np
 from dist_prep.arrays import DType
 from dist_prep.errors import check_version, damaged
 from dist_prep.formats.documents import Extent, total_extent
+from dist_prep.formats.moving import mover
 from dist_prep.formats.stored_json import build, dump, stated
 from dist_prep.formats.stored_options import ALWAYS_STORED, STORED, options_from
 from dist_prep.options import Options
@@ -28,8 +29,16 @@ SKIPPED = ".skipped.jsonl"
 # Patterns for the names of shards. A tagged one is named by its checksums, and is written in place.
 TAGGED_SUFFIX = r"-\d{5,}-[0-9a-f]{8}"
 SHARD_SUFFIX = rf"(?:{TAGGED_SUFFIX}|-\d{{5,}})"
-_SHARD_FILES = ("idx", "bin", "mask", "hash", "sketch")
-SHARD_ENDING = rf"\.(?:src|{'|'.join(_SHARD_FILES)})"
+# Of a shard's files, the index first. The manifest has each one's checksum as NAME_checksum.
+SHARD_ENDINGS = {
+    "idx": ".idx",
+    "bin": ".bin",
+    "mask": ".mask",
+    "hash": ".hash",
+    "sketch": ".sketch",
+    "fields": ".fields.jsonl",
+    "ends": ".fields.ends",
+}
 # The types of those stored options that are no field of `Options`.
 _COMBINED_OPTIONS: dict[str, Any] = {
     "key": str,
@@ -37,6 +46,7 @@ _COMBINED_OPTIONS: dict[str, Any] = {
     "seed": int | None,
     "sample_seed": int | None,
     "sentences": str | None,
+    "partition": str,
 }
 _MARKS = (b'"format": "dist_prep"', b'"format":"dist_prep"', b'"idx_checksum"')  # any one will do
 # `same_as` for the datasets and loader states that do not record it: GPT-2's tokenizer.json.
@@ -83,7 +93,7 @@ class Counts:
     """records = documents + elsewhere + the sum of skipped."""
 
     records: int
-    elsewhere: int  # documents on the other side of a holdout
+    elsewhere: int  # documents on the other side of a holdout, or in other partitions
     skipped: dict[str, int]
     repaired: int  # texts in which a lone surrogate became U+FFFD
 
@@ -103,10 +113,13 @@ class Shard:
     first_input: int = 0
     first_line: int = 0
     sketch_checksum: str | None = None
+    fields_checksum: str | None = None
+    ends_checksum: str | None = None
+    field_bytes: int = 0
 
     @property
     def size(self) -> Extent:
-        return Extent(self.documents, self.sequences, self.tokens)
+        return Extent(self.documents, self.sequences, self.tokens, self.field_bytes)
 
     @property
     def number(self) -> int:
@@ -118,7 +131,7 @@ class Shard:
     @property
     def endings(self) -> list[str]:
         """Of its own files, the index first."""
-        files = [f".{name}" for name in _SHARD_FILES if self.checksum(name)]
+        files = [ending for name, ending in SHARD_ENDINGS.items() if self.checksum(name)]
         return [*files, ".src"] if self.origins_checksum else files
 
 
@@ -152,10 +165,11 @@ class Manifest:
     origins_checksum: str  # of PREFIX.src, which serves the shards that have no `.src`
     inputs: list[InputFacts]
     generations: tuple[Generation, ...] = ()  # the earlier ones
+    field_bytes: int = 0
 
     @property
     def size(self) -> Extent:
-        return Extent(self.documents, self.sequences, self.tokens)
+        return Extent(self.documents, self.sequences, self.tokens, self.field_bytes)
 
     @property
     def masked(self) -> bool:
@@ -295,4 +309,9 @@ def read_run(prefix: str) -> dict[str, Any]:
     except (FileNotFoundError, ValueError):
         return {}
     is_ours = type(facts) is dict and facts.get("format") == FORMAT + ".run"
-    return facts if is_ours and facts.get("version") == _RUN_VERSION else {}
+    if not is_ours or facts.get("version") != _RUN_VERSION:
+        return {}
+    moved = mover(facts, prefix)
+    return dict(
+        facts | {name: moved(facts[name]) for name in ("tokenizer", "merges") if facts.get(name)}
+    )

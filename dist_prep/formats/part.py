@@ -19,7 +19,7 @@ from dist_prep.errors import FormatError
 from dist_prep.storage.files import File
 
 MAGIC = b"DPPART\0\0"
-VERSION = 2
+VERSION = 3
 COMMIT = 0xFFFF_FFFF
 _HEADER = struct.Struct("<8sQ16s")
 _FRAME = struct.Struct("<8sQQQ")
@@ -42,8 +42,9 @@ class PartWriter:
         self._small: list[bytes] = []  # these wait, and are written in one call
         self._written = self._end
 
-    def add(self, stream: int, payload: Sequence[Bytes]) -> None:
-        views = [as_bytes(part) for part in payload]
+    def add(self, stream: int, payload: Sequence[Bytes]) -> int:
+        """Returns where the frame starts."""
+        start, views = self._end, [as_bytes(part) for part in payload]
         size = sum(map(len, views))
         self._small.append(_FRAME.pack(_MARK, stream, size, _checksum(self._end, stream, views)))
         self._end += _FRAME.size + size
@@ -55,6 +56,7 @@ class PartWriter:
                 self._written = self.file.write(self._written, view)
         if self._end - self._written >= _SMALL:
             self._flush()
+        return start
 
     def _flush(self) -> None:
         self._written, self._small = self.file.write(self._written, b"".join(self._small)), []
@@ -84,19 +86,28 @@ def _payload(file: File, at: int, stream: int, size: int, checksum: int) -> Arra
     return payload if _checksum(at, stream, [payload.data]) == checksum else None
 
 
+def _damaged(file: File, at: int) -> FormatError:
+    return FormatError(
+        f"{file.path}: damaged near byte {at}. Run the same command again, and the damaged chunk "
+        "will be redone."
+    )
+
+
+def read_frame(file: File, at: int, stop: int) -> Array:
+    """The payload of the frame that starts here, in a chunk that ends at `stop`."""
+    head = _head(file, at, stop)
+    if head is None or (payload := _payload(file, at, *head)) is None:
+        raise _damaged(file, at)
+    return payload
+
+
 def read_stream(file: File, start: int, stop: int, stream: int) -> Iterator[Array]:
     """The payloads of one stream in one chunk."""
     while start < stop:
-        head = _head(file, start, stop)
-        wanted = head is not None and head[0] == stream
-        payload = _payload(file, start, *head) if head and wanted else None
-        if head is None or (wanted and payload is None):
-            raise FormatError(
-                f"{file.path}: damaged near byte {start}. Run the same command again, and the "
-                "damaged chunk will be redone."
-            )
-        if payload is not None:
-            yield payload
+        if (head := _head(file, start, stop)) is None:
+            raise _damaged(file, start)
+        if head[0] == stream:
+            yield read_frame(file, start, stop)
         start += _FRAME.size + head[1]
 
 

@@ -10,12 +10,13 @@ from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.errors import check_version, damaged
 from dist_prep.formats import megatron
 from dist_prep.formats.documents import COLUMNS, Documents, Extent
+from dist_prep.formats.manifest import SHARD_ENDINGS
 from dist_prep.formats.megatron import Pair
 from dist_prep.storage.readable import Readable
 
 
 class ShardFile(ABC):
-    name: str  # its ending without the dot; the manifest has its checksum as NAME_checksum
+    name: str  # the manifest has its checksum as NAME_checksum
     column: str  # a shard has this file if its documents have this column
 
     in_blocks = True  # whether `.src` has a checksum for each of its blocks
@@ -25,7 +26,7 @@ class ShardFile(ABC):
         return _named, (self.name,)
 
     def path(self, shard: str) -> str:
-        return f"{shard}.{self.name}"
+        return shard + SHARD_ENDINGS[self.name]
 
     def header(self, size: Extent, dtype: DType) -> bytes:
         return b""
@@ -106,12 +107,49 @@ class Sidecar(ShardFile):
         return file.read_array(16 + start * width, (stop - start) * width, "u1").view(self.type)
 
 
+class _FieldEnds(Sidecar):
+    """Where each document's line of kept fields ends, as a uint64."""
+
+    def __init__(self) -> None:
+        super().__init__("field_sizes", b"DPFIELDS", in_blocks=False)
+        self.name, self.type = "ends", np.dtype("<u8")
+
+    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+        ends = batch[self.column].cumsum(dtype=np.int64) + at.field_bytes
+        yield self.size(at, self.type), ends.astype(self.type)
+
+
+class Fields(ShardFile):
+    """Plain JSONL with a line for each document, which other tools read as it is."""
+
+    name = column = "fields"
+    in_blocks = False
+
+    def size(self, size: Extent, dtype: DType) -> int:
+        return size.field_bytes
+
+    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+        yield at.field_bytes, batch[self.column]
+
+    def documents(self, pair: Pair, start: int, stop: int) -> tuple[int, int]:
+        return 0, pair.size.documents - 1
+
+    def checked(self, file: Readable, size: Extent) -> Readable:
+        if file.size != size.field_bytes:
+            raise damaged(file.path, "it does not fit the manifest; is it from another run?")
+        return file
+
+    def read(self, file: Readable, start: int, stop: int) -> Array:
+        return file.read_array(start, stop - start, "u1")
+
+
 TOKENS, INDEX = _Tokens(), _Index()
 MASK = Sidecar("mask", b"DPMASK\0\0", in_blocks=True)
 # Outside the blocks, so that release 0.1 reads a deduplicated dataset's `.src`.
 HASHES = Sidecar("hash", b"DPHASH\0\0", in_blocks=False)
 SKETCHES = Sidecar("sketch", b"DPSKETCH", in_blocks=False)
-SHARD_FILES = (TOKENS, INDEX, MASK, HASHES, SKETCHES)
+FIELDS, FIELD_ENDS = Fields(), _FieldEnds()
+SHARD_FILES = (TOKENS, INDEX, MASK, HASHES, SKETCHES, FIELDS, FIELD_ENDS)
 
 
 def _named(name: str) -> ShardFile:
@@ -120,4 +158,5 @@ def _named(name: str) -> ShardFile:
 
 def files_for(**columns: object) -> list[ShardFile]:
     """The files of a shard that has the tokens, and those further columns that are true."""
+    columns[FIELD_ENDS.column] = columns.get(FIELDS.column)
     return [file for file in SHARD_FILES if file in (TOKENS, INDEX) or columns.get(file.column)]

@@ -43,9 +43,13 @@ _STORED_NEXT = (
 )
 
 
+def _as_json(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
 def stored_default(name: str) -> Any:
     """The value that a record has for a name that it leaves out."""
-    return DEFAULTS[STORED[name]] if name in STORED else None
+    return _as_json(DEFAULTS[STORED[name]]) if name in STORED else None
 
 
 def with_defaults(record: Record) -> Record:
@@ -60,7 +64,7 @@ def record_of(options: Options, key: str, side: str = "train") -> Record:
     An option at its default is left out, so a new option changes no older job's record.
     """
     first, several = options.keys[0], len(options.keys) > 1
-    values = {stored: getattr(options, name) for stored, name in STORED.items()} | {
+    values = {stored: _as_json(getattr(options, name)) for stored, name in STORED.items()} | {
         "key": key,
         "split": side,
         "seed": options.seed if options.shuffle else None,
@@ -79,6 +83,9 @@ def record_of(options: Options, key: str, side: str = "train") -> Record:
 def options_from(record: Mapping[str, Any]) -> Options:
     """The options that make the documents of one dataset again, except for --map's function."""
     values = {STORED[name]: value for name, value in record.items() if name in STORED}
+    values = {
+        name: tuple(each) if isinstance(each, list) else each for name, each in values.items()
+    }
     key, seeds = record["key"], (record["seed"], record.get("sample_seed"), 0)
     is_pair = "chosen" in record
     return Options(

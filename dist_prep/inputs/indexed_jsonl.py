@@ -1,9 +1,9 @@
 """Random access to the records of one JSONL file."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, SupportsIndex, TypeVar, overload
+from typing import Any, SupportsIndex, TypeVar, cast, overload
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator, OneProcess
@@ -80,11 +80,13 @@ class IndexedJSONL:
     @overload
     def __getitem__(self, index: SupportsIndex) -> Any: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Any]: ...
-    def __getitem__(self, index: SupportsIndex | slice) -> Any:
-        """A parsed record, or a list of them. A slice with step 1 costs one read."""
+    def __getitem__(self, index: slice | Sequence[SupportsIndex]) -> list[Any]: ...
+    def __getitem__(self, index: SupportsIndex | slice | Sequence[SupportsIndex]) -> Any:
+        """A parsed record; or for a slice or a list, a list. A slice with step 1 costs one read."""
+        if isinstance(index, list | tuple | range) or getattr(index, "ndim", 0) == 1:
+            return [self[number] for number in cast(Sequence[SupportsIndex], index)]
         if not isinstance(index, slice):
-            number = position(index, len(self), "record")
+            number = position(cast(SupportsIndex, index), len(self), "record")
             return self._parsed(number, number + 1)[0]
         wanted = range(len(self))[index]
         if wanted.step == 1 and wanted:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import holdout_of, other_tokenizer
+from dist_prep.formats.partitioned import of_one_key, open_partitions
+from dist_prep.storage.paths import without_secrets
 
 log = logging.getLogger(__name__)
 _MOST_PATHS = 32_766
@@ -28,20 +30,30 @@ class Part:
         return self.tokens / self.dataset.size.tokens
 
 
+def _datasets(name: str, path: str) -> dict[str, Dataset]:
+    """A folder of partitions gives each of them. They share its weight by their sizes."""
+    if (partitions := open_partitions(path)) is None:
+        return {name: Dataset(path)}
+    return {f"{name}/{each.folder}": Dataset(each.prefix) for each in of_one_key(partitions)}
+
+
 def plan_blend(sources: Sequence[str], tokens: int | None) -> list[Part]:
     """Each source is NAME=PREFIX:WEIGHT. With no `tokens`, the mix is as large as all together."""
     datasets, weights = dict[str, Dataset](), list[float]()
+    names: list[str] = []
     for source in sources:
         found = re.fullmatch(r"([^=/]+)=(.+):(\d*\.?\d+(?:e-?\d+)?)", source)
-        if not found or not 0 < float(found[3]) < math.inf or found[1] in datasets:
+        if not found or not 0 < float(found[3]) < math.inf or found[1] in names:
             raise UsageError(
                 "give each source as NAME=PREFIX:WEIGHT, with a name of its own and a weight above "
-                f"0, as in web=out/web:0.7; number {len(weights) + 1} is not."
+                f"0, as in web=out/web:0.7; number {len(names) + 1} is not."
             )
-        datasets[found[1]] = Dataset(found[2])
-        weights.append(float(found[3]))
-        if not datasets[found[1]].size.tokens:
-            raise DistPrepError(f"{datasets[found[1]].prefix}: holds no tokens. Leave it out.")
+        names.append(found[1])
+        more = _datasets(found[1], found[2])
+        if not (size := sum(each.size.tokens for each in more.values())):
+            raise DistPrepError(f"{without_secrets(found[2])}: holds no tokens. Leave it out.")
+        datasets |= more
+        weights += [float(found[3]) * (each.size.tokens / size) for each in more.values()]
     made_with = {name: each.manifest.tokenizer for name, each in datasets.items() if each.manifest}
     if differing := other_tokenizer(made_with):
         raise DistPrepError(

@@ -53,7 +53,8 @@ class PackedDatasetBuilder:
     Nothing appears under a final name unless the block ends normally. `eod_id` is put after each
     document that lacks it, and fills the last lit chunk. Give `tokenizer` in place of `vocab_size`,
     and the dataset records it, so that `merge`, `show` and the loader can use it. Its EOS is then
-    the default `eod_id`, unless `no_eod` is set.
+    the default `eod_id`, unless `no_eod` is set. `bos` is an id to put in front of each document
+    that lacks it, or True for the tokenizer's own.
     """
 
     def __init__(
@@ -67,19 +68,25 @@ class PackedDatasetBuilder:
         chunk_size: int = 2049 * lit.ROWS,
         overwrite: bool = False,
         no_eod: bool = False,
+        bos: bool | int = False,
     ) -> None:
         check_choice("format", format, "dist_prep", "lit")
         if no_eod and eod_id is not None:
             raise UsageError("eod_id and no_eod contradict each other. Give one.")
         self._prefix, self._overwrite = as_output(prefix), overwrite
         self._facts, self._source = None, None
+        bos_id = None if isinstance(bos, bool) else bos
+        if bos is True and tokenizer is None:
+            raise UsageError("bos=True needs tokenizer=. Pass that, or give the id as bos=.")
         if tokenizer is not None:
             files = read_tokenizer(TokenizerSource(os.fspath(tokenizer)))
             vocab_size, self._source = open_tokenizer(files, False).vocab_size, files.source
             if eod_id is None and not no_eod:
                 eod_id = _eos_of(files)
+            if bos is True:
+                bos_id = Encoder(files, Policy(bos=True, eod=False, engine="reference")).facts.bos
             self._facts = TokenizerFacts(
-                files.sha256, vocab_size, None, eod_id, "text", False, same_as=files.same_as
+                files.sha256, vocab_size, bos_id, eod_id, "text", False, same_as=files.same_as
             )
         if not vocab_size or not 0 < vocab_size <= 2**31 or chunk_size < 1:
             raise UsageError("give a tokenizer or a vocab_size, and a chunk_size of 1 or more.")
@@ -88,6 +95,7 @@ class PackedDatasetBuilder:
         self._eod = eod_id
         self._vocab_size, self._dtype = vocab_size, token_type("auto", vocab_size)
         self._tail = self._checked([] if eod_id is None else [eod_id], "eod_id")
+        self._head = self._checked([] if bos_id is None else [bos_id], "bos")
         self._chunk_size = chunk_size if format == "lit" else 0
         self._pid, self._lock, self._stack = os.getpid(), threading.Lock(), ExitStack()
         self._work: Workspace | None = None
@@ -137,7 +145,8 @@ class PackedDatasetBuilder:
     def add(self, tokens: ArrayLike, mask: ArrayLike | None = None) -> None:
         """Add one document. An empty one is skipped, and counted.
 
-        `mask` is true for each token to train on. An added EOD takes that of the token before it.
+        `mask` is true for each token to train on. An added EOD takes that of the token before it,
+        and an added BOS is not trained on.
         """
         if os.getpid() != self._pid:
             raise DistPrepError(_ONE_PROCESS)
@@ -155,6 +164,8 @@ class PackedDatasetBuilder:
                 )
             self._added, self._masked = self._added + 1, self._masked or mask is not None
             if len(ids):
+                if len(self._head) and ids[0] != self._head[0]:
+                    ids, flags = np.append(self._head, ids), np.append(mask is None, flags)
                 ended = self._eod is None or ids[-1] == self._eod
                 self._held.append(ids if ended else np.append(ids, self._tail))
                 if mask is not None:
@@ -245,6 +256,16 @@ class PackedDatasetBuilder:
         empty = self._added - size.documents
         counts = Counts(self._added, 0, {"empty": empty} if empty else {}, 0)
         inputs = [InputFacts(f"(builder of {os.path.basename(prefix)})", "builder", 0, "")]
-        manifest = Manifest(self._dtype.name, *size, self._facts, None, counts, *stored, inputs)
+        manifest = Manifest(
+            self._dtype.name,
+            size.documents,
+            size.sequences,
+            size.tokens,
+            self._facts,
+            None,
+            counts,
+            *stored,
+            inputs,
+        )
         run = {"tokenizer": self._source}
         commit_by_rename(work, {prefix: manifest}, run, overwrite=self._overwrite)

@@ -9,8 +9,9 @@ import numpy as np
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
-from dist_prep.formats.manifest import holdout_of, read_run
+from dist_prep.formats.manifest import Manifest, holdout_of, read_run
 from dist_prep.formats.stored_options import with_defaults
+from dist_prep.jobs.config import keywords_of
 from dist_prep.output.skip_list import entries_in
 
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
@@ -52,6 +53,13 @@ def _input(
     return sizes | {"dropped": dict(sorted(dropped.items())), "dropped_share": share}
 
 
+def _flags(manifest: Manifest, run: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as keywords."""
+    if isinstance(config := run.get("config"), dict):
+        return {name: value for name, value in config.items() if name != "inputs"}
+    return keywords_of(manifest.made_with) if manifest.made_with else {}
+
+
 def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
     """What `info --json` prints, on rank 0. Collective."""
     names, lengths = dataset.input_names(), Counter[int]()
@@ -79,7 +87,9 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
     manifest, run = dataset.manifest, read_run(dataset.prefix)
     tokenizer = manifest and manifest.tokenizer and asdict(manifest.tokenizer)
     return {
-        **dataset.size._asdict(),
+        **{name: getattr(dataset.size, name) for name in ("documents", "sequences", "tokens")},
+        "dist_prep": run.get("dist_prep"),
+        "flags": manifest and _flags(manifest, run),
         "masked": dataset.masked,
         "trained": int(comm.reduce([trained])[0]) if dataset.masked else dataset.size.tokens,
         "dtype": dataset.dtype.name,

@@ -23,9 +23,11 @@ from dist_prep.formats.manifest import (
     Manifest,
     TokenizerFacts,
     other_tokenizer,
+    read_manifest,
     read_run,
 )
-from dist_prep.formats.shard_files import HASHES, MASK, SKETCHES, files_for
+from dist_prep.formats.partitioned import of_one_key, open_partitions
+from dist_prep.formats.shard_files import FIELDS, HASHES, MASK, SKETCHES, files_for
 from dist_prep.formats.stored_options import Record
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.files.split_names import split_of
@@ -44,9 +46,13 @@ from dist_prep.output.skip_list import carried_over, stage_skip_list
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
 from dist_prep.quantities import parse_size
+from dist_prep.storage import store
 from dist_prep.storage.paths import common_folder, is_absolute, real
 
 log = logging.getLogger(__name__)
+# One dataset may repeat texts of another, so the merged one is not deduplicated.
+_NOT_OF_A_MERGE = ("dedup", "near_dedup", "partition", "partition_by", "partition_files")
+_NO_FIELDS = b"{}\n"
 
 
 def _of_split(datasets: list[Dataset], split: str | None) -> list[Dataset]:
@@ -65,8 +71,29 @@ def _of_split(datasets: list[Dataset], split: str | None) -> list[Dataset]:
     return datasets
 
 
+def _named_by(path: str) -> list[str]:
+    """A folder stands for its partitions, or for the datasets in it by their names."""
+    if partitions := open_partitions(path):
+        return [each.prefix for each in of_one_key(partitions, None)]
+    if not store.is_folder(path) or store.find(path + ".json") or store.find(path + ".idx"):
+        return [path]
+    names = store.children(path)
+    if running := next((name for name in names if name.endswith(".work")), None):
+        raise DistPrepError(
+            f"{os.path.join(path, running)}: its job has not finished, so a dataset would be "
+            "missing. Finish it, or name the datasets one by one."
+        )
+    stems = (os.path.join(path, name[:-5]) for name in names if name.endswith(".json"))
+    if not (found := [stem for stem in stems if read_manifest(stem)]):
+        raise DistPrepError(f"{path}: holds no dataset with a manifest. Name each PREFIX.")
+    return found
+
+
 def _open(prefixes: Sequence[str], output: str, split: str | None) -> list[Dataset]:
-    datasets, seen = _of_split([Dataset(prefix) for prefix in prefixes], split), set[str]()
+    datasets, seen = (
+        _of_split([Dataset(each) for path in prefixes for each in _named_by(path)], split),
+        set[str](),
+    )
     if not datasets:
         raise DistPrepError(f"no dataset is of the split {split}. Check --split, or drop it.")
     is_output = output_test([output])
@@ -159,11 +186,12 @@ def _counts(datasets: list[Dataset]) -> Counts:
 
 def _options(datasets: list[Dataset]) -> Record | None:
     """The stored options of the merged dataset: None unless all the datasets have the same."""
-    first, *others = (each.manifest.options if each.manifest else None for each in datasets)
-    if first is None or any(each != first for each in others):
-        return None
-    # One dataset may repeat texts of another, so the merged one is not deduplicated.
-    return {name: value for name, value in first.items() if name not in ("dedup", "near_dedup")}
+    records = (each.manifest.options if each.manifest else None for each in datasets)
+    first, *others = (
+        record and {name: value for name, value in record.items() if name not in _NOT_OF_A_MERGE}
+        for record in records
+    )
+    return first if all(each == first for each in others) else None
 
 
 class _Joined:
@@ -171,14 +199,21 @@ class _Joined:
 
     def __init__(self, comm: Communicator, datasets: list[Dataset], inputs: _Inputs) -> None:
         self._comm, self._datasets, self._first_inputs = comm, datasets, inputs.firsts
-        self._starts = list(
-            accumulate((each.size for each in datasets), Extent.plus, initial=Extent())
-        )
+        self._keeps = any(FIELDS in each.files for each in datasets)
+        sizes = (self._as_merged(each, each.size) for each in datasets)
+        self._starts = list(accumulate(sizes, Extent.plus, initial=Extent()))
         self.size = self._starts[-1]
         is_narrow = all(np.can_cast(each.dtype, "<u2") for each in datasets)
         self.dtype = np.dtype("<u2" if is_narrow else "<i4")
         self._in_all = [f for f in (HASHES, SKETCHES) if all(f in each.files for each in datasets)]
-        self.files = files_for(mask=any(each.masked for each in datasets)) + self._in_all
+        in_all = {file.column: True for file in self._in_all}
+        self.files = files_for(mask=any(d.masked for d in datasets), fields=self._keeps, **in_all)
+
+    def _as_merged(self, dataset: Dataset, size: Extent) -> Extent:
+        """If any dataset keeps fields, the documents of the others get a line with none."""
+        if not self._keeps or FIELDS in dataset.files:
+            return size
+        return size._replace(field_bytes=len(_NO_FIELDS) * size.documents)
 
     def _read(self, number: int, start: int, stop: int) -> Iterator[Documents]:
         dataset = self._datasets[number]
@@ -187,6 +222,10 @@ class _Joined:
             batch = batch.having(tokens=tokens, input=batch["input"] + self._first_inputs[number])
             if MASK in self.files and not dataset.masked:
                 batch = batch.having(mask=np.ones(len(tokens), np.uint8))
+            if self._keeps and FIELDS not in dataset.files:
+                lines = np.frombuffer(_NO_FIELDS * len(batch), np.uint8)
+                sizes = np.full(len(batch), len(_NO_FIELDS), "<u4")
+                batch = batch.having(fields=lines, field_sizes=sizes)
             yield batch
 
     def _document_at(self, token: int) -> int:
@@ -212,7 +251,8 @@ class _Joined:
         rank = self._comm.rank
         first, stop = (self._first_document(each, shard_tokens) for each in (rank, rank + 1))
         for number, low, high in overlaps([each.documents for each in self._starts], first, stop):
-            before, after = map(self._datasets[number].extent_at, (low, high))
+            dataset = self._datasets[number]
+            before, after = (self._as_merged(dataset, dataset.extent_at(n)) for n in (low, high))
             read = partial(self._read, number, low, high)
             yield Run(self._starts[number].plus(before), after.minus(before), read)
 
@@ -286,7 +326,7 @@ def run_merge(
     def publish() -> None:
         manifest = Manifest(
             joined.dtype.name,
-            *joined.size,
+            **joined.size._asdict(),
             tokenizer=tokenizer,
             options=_options(datasets),
             counts=_counts(datasets),

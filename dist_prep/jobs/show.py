@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from dist_prep.encoders.base import Tokenizer, TokenizerFiles
 from dist_prep.encoders.load import open_tokenizer
-from dist_prep.errors import DistPrepError, UsageError
+from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import Dataset
+from dist_prep.recipe.decoding import unknown_ids
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Shown:
     ids: list[int]
     text: str | None
     mask: list[bool] | None
+    fields: dict[str, Any]
 
 
 def _text(tokenizer: Tokenizer, ids: list[int]) -> str:
@@ -59,8 +62,6 @@ def show(
         try:
             text = _with_mask(tokenizer, ids, mask) if tokenizer else None
         except Exception:
-            raise DistPrepError(
-                f"document {number} holds ids that the tokenizer lacks. Check --tokenizer, and "
-                "run `dist-prep verify`."
-            ) from None
-        yield Shown(number, f"{paths[item]}:{line}" if dataset.origins() else None, ids, text, mask)
+            raise unknown_ids(dataset.prefix) from None
+        origin = f"{paths[item]}:{line}" if dataset.origins() else None
+        yield Shown(number, origin, ids, text, mask, dataset.fields(number, number + 1)[0])

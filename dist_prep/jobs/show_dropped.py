@@ -12,6 +12,8 @@ import numpy as np
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import SKIPPED, InputFacts, read_run
+from dist_prep.formats.moving import mover
+from dist_prep.formats.partitioned import head_of
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import field_of
 from dist_prep.inputs.file_formats import TEXT, format_named
@@ -62,18 +64,20 @@ def _input_record(dataset: Dataset, where: Entry, data_root: str | None) -> str:
 
 def _match(dataset: Dataset, entry: Entry, data_root: str | None) -> str | None:
     run = read_run(dataset.prefix)
+    moved = mover(run, dataset.prefix)
     if reference := entry.get("reference"):
         files = run.get("findings", {}).get("references", ())
         path = next((each["path"] for each in files if each["name"] == reference["input"]), "")
         unit = "line" if format_named(path)[1] is TEXT else None
         reading = Reading((), whole=True, text_unit=unit, choice=EVERY_FILE)
-        return _record(path or reference["input"], None, reading, reference["line"], "")
+        return _record(moved(path) or reference["input"], None, reading, reference["line"], "")
     if not (match := entry.get("match")):
         return None
     if "dataset" not in match:
         return _input_record(dataset, match, data_root)
     try:
-        other = Dataset(run.get("against", {}).get(match["dataset"], match["dataset"]))
+        prefix = run.get("against", {}).get(match["dataset"], match["dataset"])
+        other = Dataset(moved(prefix, ".json"))
     except DistPrepError as error:
         return f"({error})"
     return _input_record(other, match, None)
@@ -87,10 +91,11 @@ def _with_texts(dataset: Dataset, entry: Entry, data_root: str | None) -> Droppe
 def first_dropped(
     dataset: Dataset, reason: str, count: int, data_root: str | None
 ) -> Iterator[Dropped]:
-    entries = (each for each in entries_in(dataset.prefix) if reason in ("any", each["reason"]))
+    head = head_of(dataset.prefix, dataset.manifest)
+    entries = (each for each in entries_in(head) if reason in ("any", each["reason"]))
     if not (chosen := list(islice(entries, count))):
         kind = "" if reason == "any" else f" for the reason {reason}"
-        raise UsageError(f"{dataset.prefix}{SKIPPED} lists no record{kind}. See `dist-prep info`.")
+        raise UsageError(f"{head}{SKIPPED} lists no record{kind}. See `dist-prep info`.")
     return (_with_texts(dataset, entry, data_root) for entry in chosen)
 
 
@@ -99,10 +104,11 @@ def dropped_at(dataset: Dataset, place: str, data_root: str | None) -> Dropped:
     item, _, line = place.rpartition(":")
     paths = map(os.path.abspath, dataset.input_paths(data_root))
     name = dict(zip(paths, dataset.input_names(), strict=True)).get(os.path.abspath(item), item)
-    for entry in entries_in(dataset.prefix):
+    head = head_of(dataset.prefix, dataset.manifest)
+    for entry in entries_in(head):
         if (entry["input"], str(entry["line"])) == (name, line):
             return _with_texts(dataset, entry, data_root)
     raise UsageError(
         f"{place} is neither a document's number nor the INPUT:LINE of a record in "
-        f"{dataset.prefix}{SKIPPED}. That file lists bad records, duplicates and leaks."
+        f"{head}{SKIPPED}. That file lists bad records, duplicates and leaks."
     )

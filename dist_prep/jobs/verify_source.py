@@ -9,6 +9,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.documents import Documents
 from dist_prep.inputs.file_formats import FORMATS
 from dist_prep.inputs.readers import NO_LIMIT
 from dist_prep.jobs.source_records import at_lines, members_choice
@@ -19,6 +20,12 @@ SAMPLE = 1000
 _STREAMS = 8  # compressed inputs that a rank reads through for its sample
 
 _STREAMED = {each.name for each in FORMATS if each.access == "stream"}
+
+
+def _is_stored(dataset: Dataset, number: int, made: Documents) -> bool:
+    (stored,) = dataset.batches(number, number + 1)
+    names = {"tokens", "mask", "fields"} & stored.columns.keys()
+    return all(np.array_equal(made[name], stored[name]) for name in names)
 
 
 def verify_source(
@@ -42,6 +49,7 @@ def verify_source(
     checked, count = 0, min(SAMPLE, manifest.documents)
     with Phase(comm, "source") as phase:
         options = replace(made_with, map=map, index_dir=index_dir, max_record_size=NO_LIMIT)
+        options = replace(options, partition_by=None)
         if options.where_files:  # the stored documents have passed, and the lists may be gone
             options = replace(options, where=None)
         recipe = recorded_recipe(dataset, files, options)
@@ -61,10 +69,7 @@ def verify_source(
                 made = recipe.apply(batch, skip_errors=True).keys[key].documents
                 for at, line in enumerate(batch.lines.tolist()):
                     number = left.pop(line)
-                    one, span = made.take(np.array([at])), dataset.span(number)
-                    if not np.array_equal(one["tokens"], dataset.tokens(*span)) or (
-                        dataset.masked and not np.array_equal(one["mask"], dataset.mask(*span))
-                    ):
+                    if not _is_stored(dataset, number, made.take(np.array([at]))):
                         raise DistPrepError(
                             f"document {number} is not what {recipe.encoder.engine} gives for "
                             f"{paths[item]}:{line}. Compare the library's version with the "

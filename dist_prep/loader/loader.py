@@ -25,6 +25,7 @@ from dist_prep.loader.sources.recognize import open_source
 from dist_prep.loader.stream import Location, Sample
 from dist_prep.loader.topology import has_process_group, topology
 from dist_prep.loader.workers import in_workers
+from dist_prep.storage.paths import StrPath, absolute, without_secrets
 
 log = logging.getLogger(__name__)
 LARGE_LANES = 3072  # any power of two up to 1,024 divides it, and three times one
@@ -264,6 +265,17 @@ class Loader:
     def locate(self, sample_id: int) -> Location:
         """The source, the epoch, and the spans of documents in a row."""
         return self.position.locate(sample_id)
+
+    def samples_of(
+        self, source: str, document: int, epoch: int = 0, *, path: StrPath | None = None
+    ) -> list[int]:
+        """The inverse of `locate`: the samples of this run that hold a document in one epoch.
+
+        If the source is several datasets, `path` names the one in which `document` counts.
+        """
+        document, epoch = whole_number("document", document, 0), whole_number("epoch", epoch, 0)
+        where = None if path is None else absolute(without_secrets(path))
+        return self.position.samples_of(source, where, document, epoch)
 
     def progress(self) -> dict[str, dict[str, float]]:
         """By source, for all ranks: `rows`, `tokens`, `epochs`, `share`, `padded` and `cut`."""

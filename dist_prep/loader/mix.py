@@ -8,6 +8,7 @@ of the weights. So any window's are known at once, no total ever falls, and each
 
 import heapq
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
@@ -20,6 +21,7 @@ from dist_prep.errors import UsageError
 from dist_prep.permutation import Permutation
 
 WINDOW = 1024
+_MOST_SAMPLES = 1 << 62
 
 
 def whole_weights(weights: Mapping[str, Any]) -> dict[str, int]:
@@ -87,6 +89,16 @@ class Mix:
         before, labels = self._window(window)
         found = before + np.bincount(labels[:into], minlength=len(self.names))
         return dict(zip(self.names, found.tolist(), strict=True))
+
+    def sample_with(self, name: str, count: int) -> int | None:
+        """The inverse of `draw`: the sample with this count in a source, if there is one."""
+        if count < 0 or not self.weights.get(name):
+            return None
+        source, windows = self.names.index(name), range(_MOST_SAMPLES // WINDOW)
+        window = bisect_right(windows, count, key=lambda n: self._totals(n * WINDOW)[source]) - 1
+        before, labels = self._window(window)
+        found = np.flatnonzero(labels == source)[count - before[source] :]
+        return self.start + window * WINDOW + int(found[0]) if len(found) else None
 
     def draw(self, samples: ArrayLike) -> tuple[Array, Array]:
         """For each sample: its source, as an index into `names`, and its count in that source."""

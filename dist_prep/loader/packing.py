@@ -62,6 +62,10 @@ class Rows(ABC):
         """`shift` is any number; it moves the cuts, or changes which documents share a row."""
 
     @abstractmethod
+    def holding(self, document: int, shift: int = 0) -> list[int]:
+        """The rows that `read` gives a piece of a document in. The document is not empty."""
+
+    @abstractmethod
     def _tally(self) -> Tally: ...
 
     def __getitem__(self, row: int) -> Row:
@@ -98,6 +102,17 @@ class Concat(Rows):
             return Row(np.concatenate([tokens, more]), pieces + others)
         return Row(tokens, pieces)
 
+    def holding(self, document: int, shift: int = 0) -> list[int]:
+        start, length = self.source.start_of(document), self.source.length_of(document)
+        starts = [start]
+        if not self._padded:  # the ring may begin inside it, and its last row ends past its end
+            starts = [(start - shift) % self._size + turn * self._size for turn in (-1, 0, 1)]
+        rows = set[int]()
+        for first in starts:
+            low, high = (first - 1) // self.seq_len, (first + length - 1) // self.seq_len
+            rows.update(range(max(low, 0), min(high + 1, len(self))))
+        return sorted(rows)
+
     def _tally(self) -> Tally:
         used = min(len(self) * self.seq_len, self._size)
         return Tally(self._size, used, self._size - used)
@@ -112,9 +127,17 @@ class Pad(Rows):
     def read(self, row: int, shift: int = 0) -> Row:
         return self._slice(row, 0, self.source.length_of(row))
 
+    def holding(self, document: int, shift: int = 0) -> list[int]:
+        return [document]
+
     def _tally(self) -> Tally:
         used = int(np.minimum(np.diff(self.source.joined_edges), self.seq_len).sum())
         return Tally(self.source.joined_size(), used, self.source.joined_size() - used)
+
+
+def _turn(shift: int, length: int) -> int:
+    """Turning each length's list by its own amount gives documents new neighbours."""
+    return shift * length**3 >> 32
 
 
 class BestFit(Rows):
@@ -156,13 +179,25 @@ class BestFit(Rows):
         group, pieces = bisect_right(self._firsts, row) - 1, []
         for length, first, each in self._groups[group].slots:
             low, high = classes[length : length + 2].tolist()
-            # Turning each length's list by its own amount gives documents new neighbours.
-            first += (row - self._firsts[group]) * each + (shift * length**3 >> 32)
+            first += (row - self._firsts[group]) * each + _turn(shift, length)
             for number in range(first, first + each):
                 document = int(by_rest[low + number % (high - low)])
                 stop = self.source.length_of(document)
                 pieces.append((document, stop - length, stop))
         return Row(np.concatenate([self.source.read(*piece) for piece in pieces]), pieces)
+
+    def holding(self, document: int, shift: int = 0) -> list[int]:
+        classes, by_rest, full = self._tables
+        rows = list(range(int(full[document]), int(full[document + 1])))
+        if not (rest := self.source.length_of(document) % self.seq_len):
+            return rows
+        low, high = classes[rest : rest + 2].tolist()
+        number = (int(by_rest[low:high].searchsorted(document)) - _turn(shift, rest)) % (high - low)
+        for group, first_row in zip(self._groups, self._firsts, strict=False):
+            for length, first, each in group.slots:
+                if length == rest and first <= number < first + group.rows * each:
+                    rows.append(first_row + (number - first) // each)
+        return rows
 
     def _tally(self) -> Tally:
         lengths, total = np.diff(self.source.joined_edges), self.source.joined_size()

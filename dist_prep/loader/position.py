@@ -290,6 +290,20 @@ class Position:
             raise UsageError(f"sample {sample} had another seq_len. Ask a loader with that one.")
         return self.stream.locate(sample)
 
+    def samples_of(self, source: str, path: str | None, document: int, epoch: int) -> list[int]:
+        if (reader := self.stream.readers.get(source)) is None:
+            raise UsageError(
+                f"there is no source {source!r}. They are {list(self.stream.readers)}."
+            )
+        if not isinstance(reader, TokenRows):
+            raise UsageError(
+                f"the source {source!r} is read in chunks, so its rows cannot be looked up. "
+                "Encode it, and load the dataset."
+            )
+        rows = reader.numbers_holding(path, document, epoch)
+        samples = (self.stream.sample_with(source, row) for row in rows)
+        return sorted(n for n in samples if n is not None and n >= self._extended.sample)
+
     def progress(self) -> dict[str, dict[str, float]]:
         self.settle()
         counts, report = self.stream.counts(self.sample), {}

@@ -142,8 +142,21 @@ class TokenRows(NumberedRows):
         return self.shape.order(len(self._rows), numbers, self.name, epoch)
 
     def read(self, epoch: int, place: int) -> Served:
-        shift = _shift((self.shape.seed, self.name, epoch)) if self.shape.shuffle else 0
-        return Served(self._rows.read(place, shift), self._rows.source, epoch)
+        return Served(self._rows.read(place, self._shift_in(epoch)), self._rows.source, epoch)
+
+    def _shift_in(self, epoch: int) -> int:
+        return _shift((self.shape.seed, self.name, epoch)) if self.shape.shuffle else 0
+
+    def numbers_holding(self, path: str | None, document: int, epoch: int) -> list[int]:
+        """The rows with a piece of a document, counted over endless epochs."""
+        source, size = self._rows.source, self.size()
+        number = source.number_from_origin(path, document)
+        if number is None or not source.length_of(number):
+            return []
+        rows = self._rows.holding(number, self._shift_in(epoch))
+        if self.shape.shuffle:
+            rows = _permutation(size, self.shape.seed, self.name, epoch).inverse(rows).tolist()
+        return [epoch * size + row for row in rows]
 
 
 class _Chunk:

@@ -185,6 +185,15 @@ class Stream:
         )
         return Sample(number, served.row.tokens, starts, location, moved, mask)
 
+    def sample_with(self, name: str, row: int) -> int | None:
+        """The sample that has a source's row, which is counted over endless epochs."""
+        count = row - self.offsets.get(name, 0)
+        for phase, later in zip(self.phases, [*self.phases[1:], None], strict=True):
+            sample = phase.sample_with(name, count - self.counts(phase.start)[name])
+            if sample is not None and (later is None or sample < later.start):
+                return sample
+        return None
+
     def locate(self, sample: int) -> Location:
         phase = [phase for phase in self.phases if phase.start <= sample][-1]
         reader, epoch, place = self._plan(phase, self.counts(phase.start), np.array([sample]))[0]

@@ -47,3 +47,13 @@ def word_runs(
     counts: Array,
     /,
 ) -> None: ...
+def spell(
+    pieces: Array,
+    edges: Array,
+    tokens: Array,
+    width: int,
+    bounds: Array,
+    out: Bytes,
+    ends: Array,
+    /,
+) -> bool: ...

@@ -1,4 +1,4 @@
-/* Two loops over bytes that NumPy does several times more slowly. ragged.py has their twins. */
+/* Loops over bytes that NumPy does several times more slowly. ragged.py has their twins. */
 #include "native.h"
 
 /* Returns the count of records, which may be more than there was room for. */
@@ -43,4 +43,29 @@ int gather(const u8 *from, size_t size, const int64_t *starts, const int64_t *si
         }
     }
     return 1;
+}
+
+/* Returns NULL at an id that has no piece, or if the room runs out. A piece is read as one block of
+ * 16 bytes if it is no longer, so the pieces need that much room after them. */
+u8 *spell(const Strings *pieces, const u8 *tokens, size_t count, int width, u8 *to,
+          const u8 *limit) {
+    for (size_t n = 0; n < count; n++) {
+        uint16_t narrow;
+        memcpy(&narrow, tokens + n * width, 2);
+        const u32 id = width == 2 ? narrow : load32(tokens + n * width);
+        if (id >= pieces->count) {
+            return NULL;
+        }
+        const size_t size = pieces->bounds[id + 1] - pieces->bounds[id];
+        if ((size_t)(limit - to) < size + 16) {
+            return NULL;
+        }
+        if (LIKELY(size <= 16)) {
+            memcpy(to, pieces->data + pieces->bounds[id], 16);
+        } else {
+            memcpy(to, pieces->data + pieces->bounds[id], size);
+        }
+        to += size;
+    }
+    return to;
 }

@@ -94,6 +94,41 @@ static PyObject *py_gather(PyObject *self, PyObject *args) {
                 : PyErr_Format(PyExc_ValueError, "a slice lies outside its buffer");
 }
 
+/* For each run of tokens between two `bounds`, its pieces go to `out` and their end to `ends`.
+ * Returns whether all ids were known and there was room. */
+static PyObject *py_spell(PyObject *self, PyObject *args) {
+    struct {
+        StringBuffers pieces;
+        Py_buffer tokens, bounds, out, ends;
+    } given = {0};
+    int width;
+    if (!PyArg_ParseTuple(args, "y*y*y*iy*w*w*", &given.pieces.data, &given.pieces.edges,
+                          &given.tokens, &width, &given.bounds, &given.out, &given.ends)) {
+        return NULL;
+    }
+    const Strings pieces = strings_of(&given.pieces);
+    const Py_ssize_t count = count_of(&given.ends);
+    if ((width != 2 && width != 4) || count_of(&given.bounds) != count + 1 ||
+        !given.pieces.edges.len || pieces.bounds[pieces.count] + 16 > given.pieces.data.len) {
+        RELEASE(given);
+        return wrong_size();
+    }
+    const int64_t *bounds = given.bounds.buf;
+    int64_t *ends = given.ends.buf;
+    u8 *const out = given.out.buf;
+    u8 *to = out;
+    for (Py_ssize_t i = 0; i < count && to; i++) {
+        const int is_inside = 0 <= bounds[i] && bounds[i] <= bounds[i + 1] &&
+                              bounds[i + 1] <= given.tokens.len / width;
+        to = is_inside ? spell(&pieces, (u8 *)given.tokens.buf + bounds[i] * width,
+                               bounds[i + 1] - bounds[i], width, to, out + given.out.len)
+                       : NULL;
+        ends[i] = to ? to - out : 0;
+    }
+    RELEASE(given);
+    return PyBool_FromLong(to != NULL);
+}
+
 static PyObject *py_exit_after_a_signal(PyObject *self, PyObject *args) {
     int signals;
     int seconds;
@@ -125,6 +160,7 @@ static PyMethodDef functions[] = {METHOD("splits", py_splits),
                                   METHOD("extract", py_extract),
                                   METHOD("find_records", py_find_records),
                                   METHOD("gather", py_gather),
+                                  METHOD("spell", py_spell),
                                   METHOD("exit_after_a_signal", py_exit_after_a_signal),
                                   METHOD("vector_path", py_vector_path),
                                   {0}};

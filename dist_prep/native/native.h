@@ -334,5 +334,7 @@ size_t find_records(const u8 *text, size_t size, int64_t base, int at_line_start
                     size_t room, size_t *newlines);
 int gather(const u8 *from, size_t size, const int64_t *starts, const int64_t *sizes, size_t count,
            u8 *to, size_t room);
+u8 *spell(const Strings *pieces, const u8 *tokens, size_t count, int width, u8 *to,
+          const u8 *limit);
 void set_deadline(int signals, int seconds, int code, const char *message);
 void wait_for_deadline(void *unused);

@@ -21,7 +21,7 @@ from dist_prep.formats.manifest import SKIPPED, Manifest, shard_suffix
 from dist_prep.inputs.readers.unpacking import InOrder, blocks_of
 from dist_prep.output.notes import read_checked, write_checked
 from dist_prep.output.records import dataset_paths, manifests_of, sizes_of
-from dist_prep.output.staging import stage_records
+from dist_prep.output.staging import Listing, stage_records
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store, writing
 from dist_prep.storage.files import write_stream
@@ -30,7 +30,7 @@ from dist_prep.storage.signed import signed, signed_paths
 
 @dataclass(frozen=True)
 class _Journal:
-    """What must follow the write of a main manifest. It holds names, and no folders."""
+    """What must follow the write of a main manifest. Its paths start at the output's folder."""
 
     manifest: str
     hash: str  # of that manifest's bytes
@@ -55,13 +55,15 @@ def _follow(work: Workspace, path: str, journal: _Journal) -> None:
     for waiting, name in journal.moves:
         try:
             source = store.open_file(os.path.join(work.shared, waiting), ahead=True)
-            write_stream(work.staged(name), blocks_of(InOrder(source)))
+            write_stream(
+                staged := work.staged(os.path.join(folder, name)), blocks_of(InOrder(source))
+            )
         except FileNotFoundError:
             _discard(work, path, journal)  # another job has done all but this
             return
         if not is_committed():
             return
-        work.place({os.path.join(folder, name): work.staged(name)})
+        work.place({os.path.join(folder, name): staged})
     work.delete(os.path.join(folder, name) for name in journal.obsolete)
     _discard(work, path, journal)
 
@@ -95,8 +97,8 @@ class CommitByManifest:
         unused = os.path.join(work.shared, signed(f"waiting-{work.token}"))
         store.store_of(unused).check_commits(unused)
 
-    def _write(self, prefix: str, manifest: Manifest) -> None:
-        path, data = prefix + ".json", manifest.to_bytes()
+    def _write(self, prefix: str, data: bytes) -> None:
+        self._work.make_folder_for(path := prefix + ".json")
         writing.commit(path, data, self._found[prefix], self._work.staged(path))
         self._found[prefix] = data
 
@@ -114,7 +116,7 @@ class CommitByManifest:
         for old, new in reversed(renamed.items()):
             writing.duplicate(old, new, work.staged(new))
         manifest = manifest.holding([replace(first, suffix=shard_suffix(0))])
-        self._write(prefix, manifest)
+        self._write(prefix, manifest.to_bytes())
         work.delete(renamed)
         return manifest
 
@@ -130,46 +132,51 @@ class CommitByManifest:
             Dataset(prefix, manifest).check_counts()
 
     def _write_journal(
-        self, manifests: Mapping[str, Manifest], old: Sequence[str]
+        self, manifests: Mapping[str, Manifest], old: Sequence[str], listing: Listing
     ) -> tuple[str, _Journal]:
         work, main = self._work, self._main + ".json"
         side_files = [prefix + ending for ending in (SKIPPED, ".run.json") for prefix in manifests]
         following = [path for path in side_files if os.path.exists(work.staged(path))]
+        following += listing.side_files
+        parent = os.path.join(os.path.dirname(work.output), "")
         following += [path for path in manifests_of(manifests) if path != main]
         work.ownership.check([main, *following])
         kept = {path for prefix, each in manifests.items() for path in dataset_paths(prefix, each)}
+        kept |= {main, *following}
         moves = []
         for number, path in enumerate(following):
             waiting = signed(f"waiting-{work.token}-{number}")
             writing.place(work.staged(path), os.path.join(work.shared, waiting))
-            moves.append((waiting, os.path.basename(path)))
-        obsolete = [
-            os.path.basename(path) for path in old if path not in kept and path not in following
-        ]
-        journal = _Journal(
-            os.path.basename(main), _hash(manifests[self._main].to_bytes()), moves, obsolete
-        )
+            moves.append((waiting, path.removeprefix(parent)))
+        obsolete = [path.removeprefix(parent) for path in old if path not in kept]
+        journal = _Journal(main.removeprefix(parent), _hash(listing.data), moves, obsolete)
         write_checked(
             path := os.path.join(work.shared, signed(f"journal-{work.token}")), asdict(journal)
         )
         return path, journal
 
     def publish(
-        self, manifests: Mapping[str, Manifest], run: dict[str, Any], *, extends: bool = False
+        self,
+        manifests: Mapping[str, Manifest],
+        run: dict[str, Any],
+        listing: Listing | None = None,
+        *,
+        extends: bool = False,
     ) -> None:
         """`extends` says that each new dataset holds all that its old one did."""
         work = self._work
         self._check(manifests)
-        stage_records(work, manifests, run | {"merge": "none"})
+        stage_records(work, manifests, run | {"merge": "none"}, listing)
+        listing = listing or Listing(self._main, manifests[self._main].to_bytes(), [])
         old = list(work.ownership.retire())
-        path, journal = self._write_journal(manifests, old)
+        path, journal = self._write_journal(manifests, old, listing)
         # What is in the work folder by now cannot be committed after this job. Later files can.
         claims = work.ownership.claims()
         doomed = signed_paths(work.shared, "journal", "waiting")
         try:
             if not extends:
                 self._withdraw_others(old)
-            self._write(self._main, manifests[self._main])
+            self._write(self._main, listing.data)
         except ConflictError:
             with suppress(DistPrepError):
                 _discard(work, path, journal)

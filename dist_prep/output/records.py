@@ -10,6 +10,7 @@ from contextlib import suppress
 from dist_prep.errors import DistPrepError
 from dist_prep.formats import jsonl_index, origins, receipt, shuffle_mark
 from dist_prep.formats.manifest import SKIPPED, Manifest, is_manifest, read_manifest, read_run
+from dist_prep.formats.partitions import Partitions, read_partitions, record_path
 from dist_prep.formats.shard_files import SHARD_FILES
 from dist_prep.storage import store
 
@@ -83,6 +84,13 @@ def _dataset_files(prefix: str) -> Sizes:
     return found | (_dataset_files(prefix + "_valid") if has_holdout(prefix) else {})
 
 
+def _partitions_files(folder: str, record: Partitions) -> Sizes:
+    found = sizes_of(os.path.join(folder, name) for name in record.own_files)
+    for entry in record.datasets:
+        found |= _dataset_files(os.path.join(folder, entry.prefix))
+    return found
+
+
 def _receipt_files(path: str) -> Sizes:
     found = {}
     if listing := receipt.read_receipt(path):
@@ -106,9 +114,11 @@ def listed_by(records: Iterable[str]) -> Sizes:
     found: Sizes = {}
     with store.listed_once():
         for record in records:
-            store.expect_many_in(os.path.dirname(record))
+            store.expect_many_in(folder := os.path.dirname(record))
             if record.endswith(receipt.ENDING):
                 found |= _receipt_files(record)
+            elif record == record_path(folder) and (partitions := read_partitions(folder)):
+                found |= _partitions_files(folder, partitions)
             else:
                 found |= _dataset_files(record.removesuffix(".json"))
     return found

@@ -8,9 +8,11 @@ from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import SKIPPED, Manifest, read_run, shard_suffix
 from dist_prep.formats.shard_files import ShardFile
+from dist_prep.output.ownership import not_ours
 from dist_prep.output.records import listed_by, manifests_of
 from dist_prep.output.trainer_caches import refuse_stale_caches
 from dist_prep.output.work_folder import Workspace, already_there
+from dist_prep.storage import store
 from dist_prep.storage.paths import real
 
 _ENDINGS = (".idx", ".bin", ".json", ".src", ".run.json", SKIPPED)
@@ -66,6 +68,15 @@ def check_room(
     names = [prefix + ending for prefix in prefixes for ending in _ENDINGS]
     work.ownership.check(names + [file.path(shard) for shard in shards for file in files])
     refuse_stale_caches(shards)
+
+
+def check_folder(work: Workspace) -> None:
+    """For an output that is a whole folder, which must hold nothing of anyone else's."""
+    if store.is_file(work.output):
+        raise not_ours(work.output)
+    if store.is_folder(work.output):
+        names = store.files_under(work.output)
+        work.ownership.check(os.path.join(work.output, name) for name in names)
 
 
 def refuse_existing(work: Workspace, changes: Sequence[str] = ()) -> None:

@@ -17,7 +17,7 @@ from dist_prep.arrays import DType
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import SharedWriter, write_shared
 from dist_prep.formats import origins
-from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.documents import Documents, Extent, Per
 from dist_prep.formats.manifest import Shard, shard_suffix
 from dist_prep.formats.shard_files import INDEX, TOKENS, ShardFile
 from dist_prep.output.work_folder import Workspace
@@ -55,14 +55,16 @@ def _shard_edges(
 ) -> list[Extent]:
     """A shard ends with each document that reaches a multiple of a limit."""
     comm, limits, cuts = phase.comm, np.array([MOST_SEQUENCES, shard_tokens]), []
+    limited = slice(Per.SEQUENCE, Per.TOKEN + 1)
     with phase:
         for run in runs:
-            if (run.start[1:] // limits == run.start.plus(run.size)[1:] // limits).all():
+            first, end = run.start[limited], run.start.plus(run.size)[limited]
+            if (first // limits == end // limits).all():
                 continue
             for at, batch in run.batches():
-                bounds = np.stack(batch.bounds()[1:], axis=1) + at[1:]
-                for last in np.flatnonzero(np.diff(bounds // limits, axis=0).any(axis=1)).tolist():
-                    cuts.append(Extent(at.documents + last + 1, *bounds[last + 1].tolist()))
+                bounds = np.stack(batch.bounds(), axis=1) + at
+                reaches = np.diff(bounds[:, limited] // limits, axis=0).any(axis=1)
+                cuts += [Extent(*each) for each in bounds[1:][reaches].tolist()]
                 phase.tick()
     inner = sorted(cut for some in comm.gather(cuts) for cut in some if cut.tokens < total.tokens)
     return [Extent(), *comm.broadcast(inner), total]
@@ -128,7 +130,9 @@ class _Layout:
             else:
                 of_origins = f"{checksum:016x}"
         sizes = list(self.shards.values())
-        shards = [Shard(name, *sizes[n], **named[n]) for n, name in enumerate(self.suffixes)]
+        shards = [
+            Shard(name, **sizes[n]._asdict(), **named[n]) for n, name in enumerate(self.suffixes)
+        ]
         return Stored(shards, of_origins)
 
 

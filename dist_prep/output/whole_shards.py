@@ -98,8 +98,8 @@ class ShardWriter:
         }
         sums["origins_checksum"] = source.checksum
         tag = xxhash.xxh3_64_hexdigest("".join(sums.values()).encode())[:8]
-        shard = Shard(f"{shard_suffix(number)}-{tag}", *self._size, **sums)
-        staged = {"." + file.name: out for file, out in files.items()} | {".src": source}
+        shard = Shard(f"{shard_suffix(number)}-{tag}", **self._size._asdict(), **sums)
+        staged = {file.path(""): out for file, out in files.items()} | {".src": source}
         for out in staged.values():
             with out.file as done:
                 done.sync()

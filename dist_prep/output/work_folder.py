@@ -242,7 +242,12 @@ class Workspace:
                 log.warning(message, os.path.dirname(folder), free / 1e6, need / 1e6)
 
     def staged(self, final: str) -> str:
-        return os.path.join(self.stage, os.path.basename(final))
+        """A file inside the output, which is then a folder, keeps its place there."""
+        if not final.startswith(self.output + "/"):
+            return os.path.join(self.stage, os.path.basename(final))
+        path = os.path.join(self.stage, os.path.basename(self.output) + final[len(self.output) :])
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
 
     def spill_folder(self) -> str:
         """A folder for this rank's temporaries. Its user makes it."""
@@ -252,7 +257,12 @@ class Workspace:
         """Give files their final names ahead of the commit. `staged` has each by that name."""
         self.ownership.claim_new({path: os.path.getsize(file) for path, file in staged.items()})
         for path, file in staged.items():
+            self.make_folder_for(path)
             writing.place(file, path)
+
+    def make_folder_for(self, path: str) -> None:
+        if not self.remote and path.startswith(self.output + "/"):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
 
     def publish(self, *, overwrite: bool) -> None:
         """Replace the old output by the staged files. Rank 0 only."""
@@ -316,6 +326,10 @@ class Workspace:
                 os.makedirs(own, exist_ok=True)
             for path in ours:
                 _take_away(path, own)
+            for folder in {os.path.dirname(path) for path in ours}:
+                if folder.startswith(self.output + "/"):
+                    with suppress(OSError):  # unless it is empty now
+                        os.rmdir(folder)
         self.ownership.known.difference_update(ours)
 
     def settle(self, claims: Mapping[str, Claim | None]) -> None:

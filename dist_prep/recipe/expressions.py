@@ -1,4 +1,4 @@
-"""`--where`: a few of Python's expressions, turned into functions of a record's fields."""
+"""`--where` and `--partition-by`: some of Python's expressions, as functions of a record."""
 
 import ast
 import datetime
@@ -40,10 +40,22 @@ def _constant(node: ast.expr) -> Any:
     return value
 
 
+def _whole(value: Any) -> int | None:
+    """Rounds towards zero. Null stays null, and so does a number that is not one."""
+    if value is None or value != value:
+        return None
+    try:
+        return int(as_number(value))
+    except ValueError:
+        raise TypeError(f"{value!r:.40} is not a number") from None
+
+
 class Expression:
     """`evaluate` takes a record's values of `fields`, in that order."""
 
-    def __init__(self, expression: str) -> None:
+    def __init__(self, expression: str, flag: str = "--where", folder: str | None = None) -> None:
+        """`folder` is where lines() looks."""
+        self._flag, self._folder = flag, folder
         self.fields: list[str] = []
         self.files: list[LineSet] = []  # those that lines() names
         try:
@@ -53,11 +65,15 @@ class Expression:
                 raise
             why = getattr(error, "msg", "it is too deep")
             raise UsageError(
-                f"--where {expression!r} is not an expression ({why}). "
+                f"{flag} {expression!r} is not an expression ({why}). "
                 'Write it as in Python, such as: score >= 3 and lang == "en".'
             ) from None
         if not self.fields:
-            raise UsageError(f"--where {expression!r} names no field. Check its quotation marks.")
+            raise UsageError(f"{flag} {expression!r} names no field. Check its quotation marks.")
+
+    @property
+    def files_hash(self) -> str | None:
+        return " ".join(each.hash for each in self.files) or None
 
     def _path(self, node: ast.expr) -> str | None:
         match node:
@@ -106,11 +122,18 @@ class Expression:
             case ast.Call(ast.Name("len"), [inner], []):
                 value = self._compile(inner)
                 return lambda row: 0 if (found := value(row)) is None else len(found)
+            case ast.Call(ast.Name("int"), [inner], []):
+                value = self._compile(inner)
+                return lambda row: _whole(value(row))
+            case ast.IfExp(condition, then, otherwise):
+                holds, first, second = map(self._compile, (condition, then, otherwise))
+                return lambda row: first(row) if holds(row) else second(row)
             case ast.Call(ast.Attribute(inner, name), items, []) if name in _METHODS:
                 return self._method(getattr(str, name), inner, items)
         raise UsageError(
-            f"--where cannot do {ast.unparse(node)!r:.80}. It has fields, constants, lists, "
-            f"comparisons, in, and, or, not, + - * / %, len() and .{'(), .'.join(_METHODS)}(); "
+            f"{self._flag} cannot do {ast.unparse(node)!r:.80}. It has fields, constants, lists, "
+            f"comparisons, in, and, or, not, + - * / %, len(), int(), a if c else b, "
+            f"and .{'(), .'.join(_METHODS)}(); "
             'and after `in`, lines("file"). For more, use --map.'
         )
 
@@ -118,7 +141,7 @@ class Expression:
         """What follows `in`. Constants and a file's lines become sets."""
         match node:
             case ast.Call(ast.Name("lines"), [ast.Constant(str(path))], []):
-                self.files.append(lines := LineSet(path))
+                self.files.append(lines := LineSet(path, self._folder))
                 return lambda row: lines
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 with suppress(ValueError, TypeError):

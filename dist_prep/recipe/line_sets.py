@@ -1,5 +1,6 @@
 """`lines("file")`: the lines of a file as a set, at 16 bytes each however long they are."""
 
+import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,7 @@ import xxhash
 from dist_prep.errors import UsageError
 from dist_prep.inputs.readers.unpacking import InOrder, unpacked
 from dist_prep.storage import store
-from dist_prep.storage.paths import without_secrets
+from dist_prep.storage.paths import is_url, without_secrets
 
 
 def _lines(blocks: Iterator[bytes]) -> Iterator[list[bytes]]:
@@ -25,8 +26,14 @@ def _lines(blocks: Iterator[bytes]) -> Iterator[list[bytes]]:
 class LineSet:
     """Blank lines, and the spaces around a line, do not count. The file may be compressed."""
 
-    def __init__(self, path: str) -> None:
-        path = without_secrets(path)
+    def __init__(self, path: str, folder: str | None = None) -> None:
+        if (bare := without_secrets(path)) != path:
+            raise UsageError(
+                f"{bare}: lines() names it with a password or a query, which would be stored with "
+                "the dataset. Download the file, and name the copy."
+            )
+        if folder and not is_url(path):
+            path = os.path.join(folder, path)
         if not store.is_file(path):
             raise UsageError(f"{path}: no such file, but lines() names it. Check the path.")
         digests = bytearray()

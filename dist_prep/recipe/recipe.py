@@ -17,15 +17,17 @@ from dist_prep.encoders import kernel
 from dist_prep.encoders.encoder import Encoder, TextError
 from dist_prep.formats.documents import Documents
 from dist_prep.formats.texts import Texts
-from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
+from dist_prep.inputs.fields import is_missing
 from dist_prep.options import Options
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.steps import (
     Composed,
     DocumentStep,
     Drops,
+    Labeller,
     Match,
     RecordStep,
     Step,
@@ -97,6 +99,7 @@ class Outcome:
     keys: list[KeyOutcome]
     destinations: Array  # each record's side of the holdout, which is the same under all keys
     counts: list[int]  # what the steps count, one step after another
+    partitions: list[bytes] | None  # each record's, as JSON
 
     @property
     def unaligned(self) -> int:
@@ -107,13 +110,31 @@ class Outcome:
         return int(np.count_nonzero(kept.any(axis=0) != kept.all(axis=0)))
 
 
-def _spread(values: Array, places: Array, count: int) -> Array:
-    """The values of the records at `places`, in a batch of `count`."""
+def _spread(values: Array, places: Array, count: int, others: Any = None) -> Array:
+    """The values of the records at `places`, in a batch of `count`. The `others` get zeros."""
     if len(places) == count:
         return values
-    found = np.zeros(count, values.dtype)
+    found = (
+        np.zeros(count, values.dtype) if others is None else np.full(count, others, values.dtype)
+    )
     found[places] = values
     return found
+
+
+def _fields(batch: Batch, passed: Batch, places: Array, keys: Sequence[str]) -> list[list[Any]]:
+    """Those of the records that have `passed`. What --map left out comes from the `batch`."""
+    columns = passed.fields(keys)
+    if isinstance(passed, ValueBatch) and any(any(map(is_missing, each)) for each in columns):
+        as_read = batch.take(np.isin(np.arange(len(batch)), places)).fields(keys)
+        for values, others in zip(columns, as_read, strict=True):
+            values[:] = [b if is_missing(a) else a for a, b in zip(values, others, strict=True)]
+    return columns
+
+
+def _with_fields(outcome: KeyOutcome, lines: list[bytes]) -> KeyOutcome:
+    packed = Texts.packed(lines)
+    documents = outcome.documents.having(fields=packed.data, field_sizes=packed.sizes.astype("<u4"))
+    return replace(outcome, documents=documents)
 
 
 def _held_out(columns: Sequence[Column], share: float) -> Array:
@@ -160,6 +181,7 @@ class Recipe:
         self.steps = make_steps(options) if steps is None else steps
         self._tokenizing = Tokenizing(encoder, marks, dtype, options, sentence_model)
         self._record_steps = [step for step in self.steps if isinstance(step, RecordStep)]
+        self._labellers = [step for step in self.steps if isinstance(step, Labeller)]
         (self._source,) = (step for step in self.steps if isinstance(step, TextSource))
         self._text_steps = [step for step in self.steps if isinstance(step, TextStep)]
         self._document_steps = [step for step in self.steps if isinstance(step, DocumentStep)]
@@ -176,7 +198,7 @@ class Recipe:
     @property
     def counting_steps(self) -> list[Step]:
         """In the order of an outcome's `counts`."""
-        steps = *self._record_steps, self._source, *self._text_steps
+        steps = *self._record_steps, *self._labellers, self._source, *self._text_steps
         return [step for step in steps if step.counters]
 
     def counts_by_step(self, counts: Array) -> Iterator[tuple[Step, Array]]:
@@ -212,6 +234,13 @@ class Recipe:
             passed = passed if drops.replacement is None else drops.replacement
             passed, places = passed.take(still_in), places[still_in]
 
+        labels = {}
+        for labeller in self._labellers:
+            found, drops = labeller.label(_fields(batch, passed, places, labeller.fields))
+            labels[labeller.name] = _spread(np.array(found, object), places, len(batch), b"")
+            fates.drop(drops, places)
+            counts += drops.counts
+
         texts = self._source.texts(passed)
         counts += map(sum, zip(*(text.drops.counts for text in texts), strict=True))
         keys = [fates.copy() for _ in texts]
@@ -235,7 +264,10 @@ class Recipe:
         destinations = np.zeros(len(places), np.uint8)
         if share := self._options.holdout:
             destinations[_held_out([text.column for text in texts], share)] = SIDES.index("valid")
-        return Outcome(outcomes, _spread(destinations, places, len(batch)), counts)
+        if "fields" in labels:
+            outcomes = [_with_fields(each, labels["fields"].tolist()) for each in outcomes]
+        partitions = labels["partition"].tolist() if "partition" in labels else None
+        return Outcome(outcomes, _spread(destinations, places, len(batch)), counts, partitions)
 
     def _sift_texts(
         self, step: TextStep, texts: list[Composed], keys: list[Fates], places: Array

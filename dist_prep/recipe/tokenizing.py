@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array, DType
+from dist_prep.encoders.base import Tokens
 from dist_prep.encoders.encoder import Encoder, TextError
 from dist_prep.encoders.markup import Markup, Spans
 from dist_prep.formats.documents import Documents
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import Fault
 from dist_prep.options import Options
-from dist_prep.ragged import edges
+from dist_prep.ragged import edges, gather
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import MASK_UNKNOWN
 from dist_prep.recipe.marks import Marks
@@ -52,13 +53,27 @@ class Tokenizing:
     def markup(self) -> Markup:
         return Markup(self._encoder)
 
+    def _partly_parsed(self, text: Composed) -> Tokens:
+        column = text.column
+        is_parsed = np.isin(np.arange(len(column)), text.parsed)
+        guards = _by_sequence(text.guards, column)
+        parsed, parsed_lengths = self.markup.encode(column.emptied(~is_parsed).sequences, guards)
+        plain, plain_lengths = self._encoder.encode(column.emptied(is_parsed).sequences)
+        starts = np.where(
+            parsed_lengths, edges(parsed_lengths)[:-1], len(parsed) + edges(plain_lengths)[:-1]
+        )
+        lengths = parsed_lengths + plain_lengths
+        return gather(np.concatenate([parsed, plain]), starts, lengths), lengths
+
     def documents(self, text: Composed) -> tuple[Documents, dict[int, Fault]]:
         """A document for each record, and the records whose mask cannot be known."""
         column = text.column
         if self._split:
             column = to_column(list(map(self._split, column.texts)))
         try:
-            if text.guards:
+            if text.parsed:
+                tokens, lengths = self._partly_parsed(text)
+            elif text.guards:
                 guards = _by_sequence(text.guards, column)
                 tokens, lengths = self.markup.encode(column.sequences, guards)
             else:

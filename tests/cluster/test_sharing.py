@@ -22,7 +22,7 @@ def with_a_slow_rank(comm, entry_cost):
         return sharing.Tasks(numbers, np.full(TASKS, 1000), np.full(TASKS, entry_cost))
 
     rider, done = sharing.Sharing(comm, dealt_to), []
-    with phases.Phase(comm, "work", rider=rider) as phase:
+    with phases.Phase(comm, "work", riders=[rider]) as phase:
         for task in rider.mine(phase):
             done.append(task)
             time.sleep(0.05 if comm.rank == 1 else 0.001)

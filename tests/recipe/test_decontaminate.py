@@ -77,7 +77,7 @@ def test_benchmarks_of_any_format_split_and_depth(ranks):
     assert (first["input"], first["line"], first["words"]) == ("a.jsonl", 2, items[0])
     assert first["reference"] == {"input": "bench/one/test.jsonl.gz", "line": 2}
     files = [(each["dropped"], each["left_out"]) for each in summary.findings["references"]]
-    assert files == [(2, 1), (1, 0), (1, 0), (2, 0)]
+    assert files == [(2, 1), (1, 1), (1, 0), (2, 0)]
     assert summary.findings["most_matched"][0] == first["reference"] | {"dropped": 2}
 
 

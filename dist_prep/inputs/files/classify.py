@@ -7,6 +7,7 @@ from contextlib import suppress
 from enum import IntEnum
 
 from dist_prep.errors import FormatError
+from dist_prep.formats import partitions
 from dist_prep.inputs.file_formats import (
     BOM,
     COMPRESSIONS,
@@ -26,7 +27,8 @@ from dist_prep.storage.signed import is_signed
 BACKUP = re.compile(r"(~|\.(bak|orig|old|tmp|part))$", re.I)
 _MANIFEST = b'{\n "format": "dist_prep'  # how our JSON files start
 _OUR_ENDINGS = re.compile(
-    r"(-\d{5,}(-[0-9a-f]{8})?)?(?P<file>\.)(bin|idx|src|mask|hash|sketch|json|run\.json|skipped\.jsonl)$"
+    r"(-\d{5,}(-[0-9a-f]{8})?)?(?P<file>\.)"
+    r"(bin|idx|src|mask|hash|sketch|fields\.(jsonl|ends)|json|run\.json|skipped\.jsonl)$"
 )
 _ABOUT_THE_DATA = re.compile(r"_|readme|licen[cs]e|changelog|dataset_", re.I)
 
@@ -50,7 +52,7 @@ def is_text_data(path: str) -> bool | None:
         return False
     if BACKUP.search(name):
         return None
-    if name.endswith(".skipped.jsonl"):
+    if name.endswith((".skipped.jsonl", ".fields.jsonl")):
         return not is_ours(path)
     if name.lower().endswith(".json"):
         head = store.read(path, 64)
@@ -69,6 +71,9 @@ def is_ours(path: str) -> bool:
         return all(map(is_signed, store.children(path)))
     if path.endswith(".idx") and store.find(path[:-4]):
         return True
+    folder, name = os.path.split(path)
+    if name.startswith("partitions") and (record := partitions.read_partitions(folder)):
+        return name in record.own_files
     if not (ending := _OUR_ENDINGS.search(path)):
         return False
     prefixes = path[: ending.start()], path[: ending.start("file")]  # a prefix may end in a number

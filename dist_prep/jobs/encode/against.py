@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import Manifest, holdout_of
+from dist_prep.formats.partitioned import prefixes_at
 from dist_prep.formats.shard_files import HASHES, SKETCHES
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.output.notes import digest
@@ -21,7 +22,8 @@ class Other(NamedTuple):
 
 def _manifest(dataset: Dataset, settings: EncodeSettings) -> Manifest:
     options, prefix, manifest = settings.options, dataset.prefix, dataset.manifest
-    if real(prefix) in map(real, settings.datasets):
+    is_inside = settings.partitioned and real(prefix).startswith(settings.output + "/")
+    if is_inside or real(prefix) in map(real, settings.datasets):
         raise UsageError(
             f"{prefix}: is this job's own output, so --dedup-against cannot name it. To add to "
             "it, pass --append, which compares with what it holds."
@@ -49,7 +51,9 @@ def _manifest(dataset: Dataset, settings: EncodeSettings) -> Manifest:
 def open_others(settings: EncodeSettings) -> list[Other]:
     """A dataset's holdout counts as part of it."""
     datasets = {}
-    for named in map(Dataset, settings.options.dedup_against):
+    for named in (
+        Dataset(prefix) for path in settings.options.dedup_against for prefix in prefixes_at(path)
+    ):
         datasets[named.prefix] = named
         if valid := holdout_of(named.prefix):
             datasets[valid] = Dataset(valid)

@@ -7,6 +7,7 @@ from typing import Any
 from dist_prep.cluster.launch import adopt
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.inputs.hub import is_dataset
+from dist_prep.jobs.config import keywords_of
 from dist_prep.jobs.encode.dry_run import preview
 from dist_prep.jobs.encode.run import run_encode
 from dist_prep.jobs.encode.settings import EncodeSettings, policy_for, prefixes_for
@@ -78,6 +79,9 @@ def encode(
     decontaminate_key: str | Sequence[str] = (),
     ngram: int = 8,
     overlap: float = 0.5,
+    keep: str | Sequence[str] = (),
+    partition_by: str | None = None,
+    lines_dir: StrPath | None = None,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 
@@ -89,7 +93,7 @@ def encode(
     DistPrepError, on every rank.
     """
     options = Options.of(**{name: value for name, value in locals().items() if name in DECLARED})
-    prefix = as_output(output, buckets=True)
+    prefix = as_output(output, folder=options.is_set("partition_by"), buckets=True)
     settings = EncodeSettings(
         inputs=("-",) if is_dataset(inputs) else as_paths(inputs),
         output=prefix,
@@ -97,6 +101,7 @@ def encode(
         tokenizer=TokenizerSource(os.fspath(tokenizer), options.tiktoken_preset),
         policy=policy_for(options),
         options=options,
+        keywords=keywords_of(options),
         dataset=inputs if is_dataset(inputs) else None,
     )
     job = preview if options.dry_run else run_encode

@@ -92,8 +92,7 @@ def _judge(setup: Setup, totals: Totals) -> None:
             int(tally.unaligned),
         )
     for key, name in enumerate(s.options.keys):
-        train, *others = (totals.sizes[target.number] for target in s.targets_of(key))
-        if not train.tokens and not setup.old:
-            raise _nothing_usable(
-                setup, name, tally.key(key), sum(each.documents for each in others)
-            )
+        sizes = [(target.side, totals.sizes[target.number]) for target in s.targets_of(key)]
+        if not any(size.tokens for side, size in sizes if side == "train") and not setup.old:
+            held_out = sum(size.documents for side, size in sizes if side == "valid")
+            raise _nothing_usable(setup, name, tally.key(key), held_out)

@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from dist_prep.arrays import Array, Bytes
-from dist_prep.cluster.phase import Phase
+from dist_prep.cluster.phase import Phase, Rider
 from dist_prep.cluster.sharing import Sharing, Tasks
 from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
@@ -21,6 +21,7 @@ from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.counts import Tally
 from dist_prep.jobs.encode.destinations import Target, by_target
 from dist_prep.jobs.encode.indexes import index_entries
+from dist_prep.jobs.encode.partition_values import ValueWatch
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.resume.map_files import MapNotes
 from dist_prep.jobs.encode.setup import Setup
@@ -46,7 +47,9 @@ class Sink(Protocol):
     def finish_writing(self) -> None: ...
 
 
-def _store(setup: Setup, batch: Batch, outcome: Outcome, tally: Tally, sink: Sink) -> None:
+def _store(
+    setup: Setup, batch: Batch, outcome: Outcome, tally: Tally, sink: Sink, watch: ValueWatch
+) -> None:
     lines = batch.lines - batch.start.lines
     records = batch.records - batch.start.records if setup.settings.exchanges else None
     tally.of_steps[:] += np.array(outcome.counts, np.int64)
@@ -54,8 +57,10 @@ def _store(setup: Setup, batch: Batch, outcome: Outcome, tally: Tally, sink: Sin
     for key, made in enumerate(outcome.keys):
         documents, fates = made.documents.having(line=lines, record=records), made.fates
         targets = setup.settings.targets_of(key)
-        for target, chosen in by_target(targets, fates.kept, outcome.destinations):
-            sink.add_documents(target, documents if chosen.all() else documents.take(chosen))
+        for target, some in by_target(targets, documents, fates.kept, outcome):
+            if target.partition:
+                watch.see(target.partition)
+            sink.add_documents(target, some)
         counts = tally.key(key)
         counts.records += len(batch)
         counts.repaired += made.repaired
@@ -81,7 +86,9 @@ def encode_chunks(
     checks_engine = np.array(work.host_leaders) == np.arange(comm.size)
     busy = np.where(checks_engine, recipe.check_cost, 0)
     sharing = Sharing(comm, partial(sink.deal, missing, busy))
-    phase = Phase(comm, "encode", plan.chunks.size_of(missing), sharing)
+    watch = ValueWatch()
+    riders: list[Rider] = [sharing, watch] if setup.settings.partitioned else [sharing]
+    phase = Phase(comm, "encode", plan.chunks.size_of(missing), riders)
     reader, map_notes = plan.reader(), MapNotes(work, setup)
     skip_errors = setup.settings.options.on_error == "skip"
     with lines_placed(comm), phase:
@@ -97,7 +104,7 @@ def encode_chunks(
                 if lines is not None:
                     batch = batch.take(batch.lines - batch.start.lines <= lines)
                 outcome = recipe.apply(batch, skip_errors=skip_errors)
-                _store(setup, batch, outcome, tally, sink)
+                _store(setup, batch, outcome, tally, sink, watch)
                 if plan.indexes[batch.input.number]:
                     sink.add_index_entries(index_entries(batch))
                 phase.count(len(batch), sum(len(key.documents["tokens"]) for key in outcome.keys))

@@ -11,7 +11,6 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.scattered import sums_before
-from dist_prep.formats import documents
 from dist_prep.formats.documents import Documents, Extent, join_documents
 from dist_prep.jobs.encode.counts import Totals
 from dist_prep.jobs.encode.destinations import Target
@@ -54,9 +53,9 @@ class Finished:
         found = map(Contents, tallies.checksum.tolist(), tallies.opening.tolist())
         return zip(self.inputs.tolist(), found, strict=True)
 
-    def _chunk(self, at: int, target: Target) -> Iterator[Documents]:
-        payloads = self.parts.documents(self.held.places[at], target)
-        batches: Iterator[Documents] = map(documents.unpack, payloads)
+    def _chunk(self, at: int, target: Target, frames: list[int]) -> Iterator[Documents]:
+        place = self.held.places[at]
+        batches: Iterator[Documents] = (self.parts.documents(place, frame) for frame in frames)
         for verdicts in self.verdicts.get(target, ()):
             batches = _without(batches, verdicts.of(at)["place"])
         for batch in batches:
@@ -71,8 +70,9 @@ class Finished:
     ) -> Iterator[Documents]:
         """A target's documents in some of these chunks, with their true input, line and record."""
         waiting, tokens = [], 0
-        for at in range(len(self.inputs))[start:stop]:
-            for batch in self._chunk(at, target):
+        chunks = range(len(self.inputs))[start:stop]
+        for at, frames in self.held.sizes.frames_of(target, chunks).items():
+            for batch in self._chunk(at, target, frames):
                 waiting.append(batch)
                 tokens += len(batch["tokens"]) + len(batch)
                 if tokens >= _JOINED_TOKENS:
@@ -101,7 +101,7 @@ class Finished:
         return Entries(self.held.chunks, lines)
 
 
-def totals_of(comm: Communicator, held: Held, targets: int) -> Totals:
+def totals_of(comm: Communicator, held: Held, targets: list[Target]) -> Totals:
     """Collective."""
     sizes = comm.reduce(held.sizes.by_target(targets)).tolist()
     return Totals(held.tallies.total(comm), [Extent(*each) for each in sizes])
@@ -119,7 +119,7 @@ def place_chunks(comm: Communicator, setup: Setup, plan: Plan, parts: Parts) -> 
     earlier_lines[inputs[is_first]] = lines[is_first]
     lines = lines - comm.reduce(earlier_lines)[inputs]
     (count,) = comm.reduce([len(held.chunks)])
-    totals = totals_of(comm, held, len(setup.settings.targets))
+    totals = totals_of(comm, held, setup.settings.targets)
     return Finished(
         parts, held, totals, inputs, lines, records, chunks.size_of(np.array([[0, count]]))
     )

@@ -28,6 +28,7 @@ _CALLED = {
     "sample_seed": "the sample's seed",
     "chat": "the chat template's hash",
     "where_files": "the hash of what lines() reads",
+    "partition_files": "the hash of what lines() reads in --partition-by",
     "references_hash": "the hash of what --decontaminate reads",
     "against_hash": "the hash of the datasets of --dedup-against",
     "members": "the choice among archives' members",
@@ -45,7 +46,9 @@ def describe(facts: TokenizerFacts, record: Record, dtype: str) -> Described:
         "--dtype": dtype,
         "the tokenizer's hash": facts.sha256[:12],
         **{
-            _CALLED.get(name, flag_of(name)): value for name, value in with_defaults(record).items()
+            _CALLED.get(name, flag_of(name)): value
+            for name, value in with_defaults(record).items()
+            if name != "partition"
         },
         "the BOS id": facts.bos,
         "the EOD id": facts.eod,

@@ -1,11 +1,15 @@
 """The manifests and the facts of the run, which make the stored shards datasets. Rank 0 only."""
 
+import hashlib
 import logging
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dist_prep.formats.input_records import as_run_facts
-from dist_prep.formats.manifest import Manifest, read_run
+from dist_prep.formats.manifest import SKIPPED, Manifest, read_run
+from dist_prep.formats.partitions import Entry, Partitions, record_path
+from dist_prep.jobs.config import absolute_input
 from dist_prep.jobs.encode import identity
 from dist_prep.jobs.encode.appending import joined
 from dist_prep.jobs.encode.checks import findings
@@ -16,6 +20,7 @@ from dist_prep.jobs.encode.setup import Setup
 from dist_prep.output.commit_by_manifest import CommitByManifest
 from dist_prep.output.commit_by_rename import commit_by_rename
 from dist_prep.output.shared_files import Stored
+from dist_prep.output.staging import Listing
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.paths import absolute
 
@@ -25,6 +30,7 @@ log = logging.getLogger(__name__)
 class Encoded(NamedTuple):
     """What a run has stored."""
 
+    setup: Setup  # with the partitions that it found
     totals: Totals
     stored: Mapping[int, Stored]  # by target
     contents: Mapping[int, Contents]  # by input, on rank 0
@@ -37,11 +43,12 @@ def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
     for target in setup.settings.targets:
         size = encoded.totals.sizes[target.number]
         stored = encoded.stored.get(target.number, Stored([]))
+        partition = {"partition": target.partition.decode()} if target.partition else {}
         manifests[target.prefix] = Manifest(
             setup.recipe.dtype.name,
-            *size,
+            **size._asdict(),
             tokenizer=setup.recipe.encoder.facts,
-            options=setup.settings.record_of(target),
+            options=setup.settings.record_of(target) | partition,
             counts=encoded.totals.tally.key(target.key).for_manifest(size.documents),
             shards=stored.shards,
             origins_checksum=stored.origins_checksum,
@@ -65,6 +72,8 @@ def _run_facts(work: Workspace, setup: Setup, encoded: Encoded) -> dict[str, Any
         "left_out": setup.catalog.left_out,
         "findings": findings(setup, encoded.totals.tally.of_steps) | encoded.findings,
     }
+    if s.keywords is not None:
+        facts["config"] = {"inputs": list(map(absolute_input, s.inputs)), **s.keywords}
     if setup.recipe.chat:
         facts["chat"] = setup.recipe.chat
     if setup.old and s.options.map_hash:  # the manifest names only the first run's function
@@ -78,18 +87,42 @@ def _run_facts(work: Workspace, setup: Setup, encoded: Encoded) -> dict[str, Any
     return facts
 
 
+def _listing(work: Workspace, setup: Setup, manifests: Mapping[str, Manifest]) -> Listing:
+    """The record of all the partitions."""
+    s, entries = setup.settings, []
+    for target in (each for each in s.targets if each.prefix in manifests):
+        entries.append(
+            Entry(
+                value=(target.partition or b"").decode(),
+                prefix=target.prefix.removeprefix(s.output + "/"),
+                key=s.options.keys[target.key],
+                split=target.side,
+                manifest_sha256=hashlib.sha256(manifests[target.prefix].to_bytes()).hexdigest(),
+            )
+        )
+    lists = [prefix + SKIPPED for prefix in s.prefixes.values()]
+    lists = [path for path in lists if os.path.exists(work.staged(path))]
+    own = [record_path(s.output), s.main + ".run.json", *lists]
+    expression = s.record_of(s.targets[0])["partition_by"]
+    record = Partitions(expression, entries, list(map(os.path.basename, own)))
+    return Listing(s.main, record.to_bytes(), own[1:])
+
+
 def publish_datasets(
-    work: Workspace, setup: Setup, encoded: Encoded, commit: CommitByManifest | None
+    work: Workspace, encoded: Encoded, commit: CommitByManifest | None
 ) -> dict[str, Manifest]:
     """`commit` must be given if the shards were written whole."""
+    setup, s = encoded.setup, encoded.setup.settings
     manifests, run = _manifests(setup, encoded), _run_facts(work, setup, encoded)
     if commit and setup.old:
         manifests = joined(setup, commit, manifests)
     for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:
-        log.warning("--holdout took no document, so %s is not written", prefix)
+        if not s.partitioned:
+            log.warning("--holdout took no document, so %s is not written", prefix)
         del manifests[prefix]
-    if commit and setup.settings.options.shard_input:
-        commit.publish(manifests, run, extends=bool(setup.old))
+    listing = _listing(work, setup, manifests) if s.partitioned else None
+    if commit and s.options.shard_input:
+        commit.publish(manifests, run, listing, extends=bool(setup.old))
     else:
-        commit_by_rename(work, manifests, run, overwrite=setup.settings.options.overwrite)
+        commit_by_rename(work, manifests, run, listing, overwrite=s.options.overwrite)
     return manifests

@@ -10,6 +10,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -20,7 +21,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.manifest import Manifest, read_run
+from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
@@ -31,6 +32,7 @@ from dist_prep.jobs.encode.encode_chunks import encode_chunks
 from dist_prep.jobs.encode.finished import Finished, place_chunks
 from dist_prep.jobs.encode.indexes import write_indexes
 from dist_prep.jobs.encode.leaks import LeakCounter
+from dist_prep.jobs.encode.partition_values import all_values
 from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.publish import Encoded, publish_datasets
 from dist_prep.jobs.encode.resume.finished_job import refuse_what_is_in_the_way, written_already
@@ -42,13 +44,12 @@ from dist_prep.jobs.encode.same_inputs import from_all_ranks
 from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup, set_up
 from dist_prep.jobs.encode.store_datasets import store_datasets
-from dist_prep.jobs.encode.summary import Summary
+from dist_prep.jobs.encode.summary import Summary, summary_of
 from dist_prep.jobs.encode.token_budget import encode_up_to
 from dist_prep.jobs.encode.verdicts.docket import Docket
 from dist_prep.jobs.encode.verdicts.exact_copies import without_exact_copies
 from dist_prep.jobs.encode.verdicts.near_copies import without_near_copies
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
-from dist_prep.output.join_manifests import total_counts
 from dist_prep.output.records import manifests_of
 from dist_prep.output.room import refuse_existing
 from dist_prep.output.shared_files import Stored
@@ -65,14 +66,14 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
     started, options = time.monotonic(), settings.options
     comm.seconds.clear()
     setup = None if settings.from_stdin else set_up(comm, settings)
-    records = manifests_of(settings.datasets)
+    records = manifests_of(settings.recorded_at)
     with Workspace(comm, settings.output, records, options.scratch, options.merge) as work:
         commit = None
         with Phase(comm, "prepare"):
             if comm.rank == 0:
                 finish_interrupted_commits(work)
                 if options.shard_input or options.append:
-                    commit = CommitByManifest(work, settings.datasets)
+                    commit = CommitByManifest(work, settings.recorded_at)
         setup = setup or _set_up_on_stdin(work, settings)
         if options.append:
             setup = for_append(comm, setup)
@@ -84,7 +85,7 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
         manifests = found or with_sound_indexes(comm, partial(_write, work, setup, commit))
         seconds = {**comm.seconds, "total": time.monotonic() - started}
         discard_parts(work)
-    summary = _summary(setup, manifests, seconds, bool(found)) if comm.rank == 0 else None
+    summary = summary_of(setup, manifests, seconds, bool(found)) if comm.rank == 0 else None
     return cast(Summary, comm.broadcast(summary))
 
 
@@ -119,7 +120,7 @@ def _write(work: Workspace, setup: Setup, commit: CommitByManifest | None) -> di
     manifests = {}
     with Phase(work.comm, "publish"):
         if work.comm.rank == 0:
-            manifests = publish_datasets(work, setup, encoded, commit)
+            manifests = publish_datasets(work, encoded, commit)
     return manifests
 
 
@@ -132,7 +133,7 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     check_outcome(work.comm, setup, plan, totals)
     leaks = _stage_skip_lists(work, setup, totals, shards.skips)
     stored = {target: Stored(some) for target, some in found.items()}
-    return Encoded(totals, stored, from_all_ranks(work.comm, shards.contents()), leaks)
+    return Encoded(setup, totals, stored, from_all_ranks(work.comm, shards.contents()), leaks)
 
 
 def _without_copies(work: Workspace, setup: Setup, done: Finished) -> Finished:
@@ -143,17 +144,26 @@ def _without_copies(work: Workspace, setup: Setup, done: Finished) -> Finished:
     return done
 
 
+def _with_partitions(comm: Communicator, setup: Setup, parts: Parts) -> Setup:
+    with Phase(comm, "encode"):
+        mine = parts.partition_values()
+    return replace(setup, settings=replace(setup.settings, partition_values=all_values(comm, mine)))
+
+
 def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     options, parts = setup.settings.options, Parts(work, setup, plan)
     missing = parts.recover()
     _announce(work, setup, plan, int(np.diff(missing).sum()), len(plan.chunks), "chunks")
 
     def finish(runs: Array, lines: int | None) -> Finished:
+        nonlocal setup
         encode_chunks(work, setup, plan, parts, runs, lines)
+        if setup.settings.partitioned:
+            setup = _with_partitions(work.comm, setup, parts)
         done = place_chunks(work.comm, setup, plan, parts)
         return _without_copies(work, setup, done) if options.dedup else done
 
-    if options.max_tokens and not options.reorders:
+    if options.max_tokens and not options.reorders and not setup.settings.partitioned:
         done = encode_up_to(work.comm, setup, plan, parts, missing, finish)
     else:
         done = finish(missing, None)
@@ -163,7 +173,7 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     leaks = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
     parts.close()
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}
-    return Encoded(done.totals, stored, contents, leaks)
+    return Encoded(setup, done.totals, stored, contents, leaks)
 
 
 def _stage_skip_lists(
@@ -193,23 +203,3 @@ def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, 
         in_parts = 0 if s.direct else size * left // count
         in_exchange = size if s.exchanges else 0
         work.warn_if_short(size, in_parts + in_exchange)
-
-
-def _summary(
-    setup: Setup, manifests: dict[str, Manifest], seconds: dict[str, float], already_complete: bool
-) -> Summary:
-    training_sets = [manifests[prefix] for prefix in setup.settings.prefixes.values()]
-    counts = total_counts(each.counts for each in training_sets)
-    return Summary(
-        records=counts.records,
-        documents=sum(each.documents for each in training_sets),
-        tokens=sum(each.tokens for each in training_sets),
-        held_out=counts.elsewhere,
-        skipped=counts.skipped,
-        repaired=counts.repaired,
-        datasets=list(manifests),
-        engine=setup.recipe.encoder.engine,
-        seconds=seconds,
-        already_complete=already_complete,
-        findings=read_run(setup.settings.main).get("findings", {}),
-    )

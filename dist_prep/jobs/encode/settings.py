@@ -1,5 +1,6 @@
 """What a job of `encode` is asked to do: its options, with their paths made absolute."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,9 +10,10 @@ from typing import Any, Self
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError
+from dist_prep.formats.partitions import HEAD
 from dist_prep.formats.shard_files import ShardFile, files_for
 from dist_prep.formats.stored_options import Record, record_of
-from dist_prep.jobs.encode.destinations import Target, targets_for
+from dist_prep.jobs.encode.destinations import Target, in_partitions, targets_for
 from dist_prep.jobs.paths import SHARD_BYTES, as_folder, as_root
 from dist_prep.options import Options
 from dist_prep.storage.store import store_of
@@ -22,8 +24,10 @@ def key_suffix(key: str) -> str:
 
 
 def prefixes_for(output: str, options: Options) -> dict[str, str]:
-    """The training set of each key."""
+    """The training set of each key. With partitions, only its skip list has this prefix."""
     keys = options.keys
+    if options.is_set("partition_by"):
+        output = os.path.join(output, HEAD)
     if options.chosen:
         return dict(zip(keys, (output + "_chosen", output + "_rejected"), strict=True))
     return {key: output + key_suffix(key) if len(keys) > 1 else output for key in keys}
@@ -51,6 +55,8 @@ class EncodeSettings:
     policy: Policy
     options: Options
     dataset: Any = None  # a `datasets.Dataset`, which then stands for standard input
+    keywords: Mapping[str, Any] | None = None  # the options that `info --config` is to print
+    partition_values: tuple[bytes, ...] = ()  # once they are known
 
     def checked(self) -> Self:
         """With absolute paths, and with shards if the output's store needs them."""
@@ -79,10 +85,16 @@ class EncodeSettings:
         return self.inputs == ("-",)
 
     @property
+    def partitioned(self) -> bool:
+        return self.options.is_set("partition_by")
+
+    @property
     def direct(self) -> bool:
         """Whether a document's shard and fate are known as soon as it is encoded."""
         options = self.options
-        needs_all_documents = options.reorders or options.dedup or options.max_tokens
+        needs_all_documents = (
+            options.reorders or options.dedup or options.max_tokens or self.partitioned
+        )
         return bool(options.shard_input) and not needs_all_documents
 
     @property
@@ -93,11 +105,17 @@ class EncodeSettings:
     @property
     def files(self) -> list[ShardFile]:
         options = self.options
-        return files_for(mask=options.masked, hash=options.dedup, sketch=options.near_dedup)
+        return files_for(
+            mask=options.masked,
+            hash=options.dedup,
+            sketch=options.near_dedup,
+            fields=options.is_set("keep"),
+        )
 
     @cached_property
     def targets(self) -> list[Target]:
-        return targets_for(self.prefixes, holdout=bool(self.options.holdout))
+        targets = targets_for(self.prefixes, holdout=bool(self.options.holdout))
+        return in_partitions(targets, self.partition_values) if self.partition_values else targets
 
     def targets_of(self, key: int) -> list[Target]:
         """The training set comes first."""
@@ -109,8 +127,13 @@ class EncodeSettings:
 
     @property
     def main(self) -> str:
-        """The prefix of the dataset that speaks for the job."""
-        return self.targets[0].prefix
+        """The prefix of the manifest, or of the partitions' record, that speaks for the job."""
+        return os.path.join(self.output, HEAD) if self.partitioned else self.targets[0].prefix
+
+    @property
+    def recorded_at(self) -> list[str]:
+        """The prefixes of the records that list all that the job writes. The main one is first."""
+        return [self.main] if self.partitioned else self.datasets
 
     def record_of(self, target: Target) -> Record:
         return record_of(self.options, self.options.keys[target.key], target.side)

@@ -125,7 +125,7 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
         comm,
         [copy] if copy else s.inputs,
         options.data_root,
-        output_test(s.datasets),
+        output_test(s.recorded_at),
         reading=reading,
         # Under --count, a file that is never reached must not fail the job.
         check=options.count is None or options.shuffle,

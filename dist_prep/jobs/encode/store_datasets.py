@@ -64,19 +64,24 @@ def _runs_reordered(
 
     def read(bucket: Bucket) -> Iterator[Documents]:
         for some in bucket.read():
-            yield documents.unpack(some.data, some.starts).having(record=some.positions)
+            yield documents.unpack_each(some.data, some.starts).having(record=some.positions)
 
     buckets = reorder(
         phase,
         source(),
         positions=int(done.totals.tally.key(target.key).records),
-        cost=phase.total + 4 * total.sequences + (ITEM_COST + 2 * HEADER_BYTES) * total.documents,
+        cost=phase.total
+        + total.field_bytes
+        + 4 * total.sequences
+        + (ITEM_COST + 2 * HEADER_BYTES) * total.documents,
         grain=_positions_per_shard(setup, done, target),
         memory=options.memory,
         folder=work.spill_folder(),
         measure=lambda some: documents.packed_extent(some.data, some.starts),
     )
-    bounds = edges(np.array([bucket.measured for bucket in buckets], np.int64).reshape(-1, 3))
+    bounds = edges(
+        np.array([bucket.measured for bucket in buckets], np.int64).reshape(-1, len(Extent()))
+    )
     bounds += comm.exclusive_sum(bounds[-1])
     yield [
         Run(Extent(*start.tolist()), Extent(*bucket.measured.tolist()), partial(read, bucket))

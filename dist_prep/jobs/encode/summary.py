@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from dist_prep.formats.manifest import Manifest, read_run
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.output.join_manifests import total_counts
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -22,3 +26,24 @@ class Summary:
     findings: dict[str, Any] = field(default_factory=dict)
     # For a dry run, in which the counts are estimates: the files, the first document and more.
     preview: dict[str, Any] | None = None
+
+
+def summary_of(
+    setup: Setup, manifests: dict[str, Manifest], seconds: dict[str, float], already_complete: bool
+) -> Summary:
+    training = [each for each in manifests.values() if not each.is_held_out]
+    by_key = {(each.options or {}).get("key"): each.counts for each in training}  # all count alike
+    counts, documents = total_counts(by_key.values()), sum(each.documents for each in training)
+    return Summary(
+        records=counts.records,
+        documents=documents,
+        tokens=sum(each.tokens for each in training),
+        held_out=counts.records - documents - sum(counts.skipped.values()),
+        skipped=counts.skipped,
+        repaired=counts.repaired,
+        datasets=list(manifests),
+        engine=setup.recipe.encoder.engine,
+        seconds=seconds,
+        already_complete=already_complete,
+        findings=read_run(setup.settings.main).get("findings", {}),
+    )

@@ -22,6 +22,7 @@ from dist_prep.jobs.export.folders import Folder, make_room, publish
 from dist_prep.jobs.export.hf import Hf
 from dist_prep.jobs.export.lit import Lit
 from dist_prep.jobs.export.llmc import Llmc
+from dist_prep.jobs.export.nanogpt import Nanogpt
 from dist_prep.jobs.export.nanotron import Nanotron
 from dist_prep.jobs.export.olmo import Olmo
 from dist_prep.jobs.export.streaming import Litdata, Mds
@@ -63,6 +64,7 @@ TRAINERS: dict[str, type[Trainer]] = {
     "arrow": Arrow,
     "nanotron": Nanotron,
     "llmc": Llmc,
+    "nanogpt": Nanogpt,
     "olmo": Olmo,
 }
 # These write through a library, whose version decides their bytes.

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import Tick
-from dist_prep.errors import require
+from dist_prep.cluster.phase import Tick, on_root
+from dist_prep.errors import UsageError, require
+from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.manifest import holdout_of
+from dist_prep.jobs.export.field_columns import field_columns, field_types
 from dist_prep.jobs.export.trainer import DocumentTrainer
 from dist_prep.ragged import edges
 from dist_prep.storage.files import File
@@ -26,6 +30,19 @@ class Hf(DocumentTrainer):
 
     def check(self, comm: Communicator) -> None:
         require("pyarrow.parquet", "arrow", "--format hf")
+        self._field_types = field_types(comm, on_root(comm, "plan", self._both_sides))
+        if taken := self._field_types.keys() & {"input_ids", "labels"}:
+            raise UsageError(
+                f"the kept field {min(taken)} would be taken for the tokens. Encode with another "
+                "--keep."
+            )
+
+    def _both_sides(self) -> list[Dataset]:
+        """`load_dataset` needs the same columns in a dataset and in its holdout."""
+        dataset = self.stream.dataset
+        train = dataset.prefix.removesuffix("_valid" if self.request.role == "valid" else "")
+        valid = holdout_of(train)
+        return [Dataset(train), Dataset(valid)] if valid else [dataset]
 
     def _name(self, number: int) -> str:
         split = "validation" if self.request.role == "valid" else "train"
@@ -38,12 +55,15 @@ class Hf(DocumentTrainer):
         import pyarrow as arrow
 
         masks = self.stream.masks(self.cuts[number], self.cuts[number + 1])
+        fields = self.stream.fields(self.cuts[number], self.cuts[number + 1])
         for lengths, tokens in self._documents(number, tick):
             lists = {"input_ids": tokens}
             if self.stream.dataset.masked:
                 lists["labels"] = np.where(next(masks), tokens, _NOT_TRAINED).astype(tokens.dtype)
             bounds = edges(lengths).astype(np.int32)
-            yield arrow.table({n: arrow.ListArray.from_arrays(bounds, v) for n, v in lists.items()})
+            columns = {n: arrow.ListArray.from_arrays(bounds, each) for n, each in lists.items()}
+            rows = list(islice(fields, len(lengths))) if self._field_types else []
+            yield arrow.table(columns | field_columns(rows, self._field_types))
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
         from pyarrow import parquet

@@ -1,6 +1,8 @@
 """A dataset as another trainer wants it: with its separators moved, and in its token type."""
 
 from collections.abc import Iterator
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +56,11 @@ class TokenStream:
         """(first document, lengths), a slab at a time."""
         for first in range(start, stop, SLAB_DOCUMENTS):
             yield first, self._grown(self.dataset.bounds(first, min(first + SLAB_DOCUMENTS, stop)))
+
+    def fields(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
+        """The kept fields of the documents that are not empty."""
+        for first, lengths in self.lengths(start, stop):
+            yield from compress(self.dataset.fields(first, first + len(lengths)), lengths.tolist())
 
     def _slabs(self, start: int, stop: int) -> Iterator[Array]:
         """The edges of the documents that are not empty."""

@@ -13,6 +13,7 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from dist_prep.arrays import Array
+from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import overlaps
 from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.loader.sources.scans import scanned
@@ -106,6 +107,10 @@ class Source(ABC):
     def length_of(self, document: int) -> int:
         return int(self.joined_edges[document + 1] - self.joined_edges[document])
 
+    def start_of(self, document: int) -> int:
+        """Its place in all the documents joined."""
+        return int(self.joined_edges[document])
+
     def read_joined(self, start: int, stop: int) -> tuple[Array, list[Piece]]:
         """Tokens `start` to `stop` of all the documents joined, and the pieces that they are."""
         first, last = np.searchsorted(self.joined_edges, [start, stop - 1], "right").tolist()
@@ -146,6 +151,14 @@ class Source(ABC):
     def origin_of(self, document: int) -> tuple[str | None, int]:
         """The file or dataset that a document is in, and its number there."""
         return None, document
+
+    def number_from_origin(self, path: str | None, number: int) -> int | None:
+        """The inverse of `origin_of`; None for a document that it leaves out."""
+        if not 0 <= number < len(self):
+            raise UsageError(f"there is no document {number}; they run from 0 to {len(self) - 1}.")
+        if path not in (None, self.origin_of(number)[0]):
+            raise UsageError(f"{path} is not part of this source. Check path=.")
+        return number
 
 
 class Sliced(Source):
@@ -252,6 +265,20 @@ class Joined(Sliced):
         some = np.split(places, np.searchsorted(places, self._starts[1:-1]))
         found = zip(self._parts, some, self._starts, strict=False)
         return np.concatenate([part.joined_tokens_at(at - start) for part, at, start in found])
+
+    def start_of(self, document: int) -> int:
+        part = bisect_right(self._firsts, document) - 1
+        return self._starts[part] + self._parts[part].start_of(document - self._firsts[part])
+
+    def number_from_origin(self, path: str | None, number: int) -> int | None:
+        for part, first in zip(self._parts, self._firsts, strict=False):
+            if len(self._parts) == 1 or (len(part) and part.origin_of(0)[0] == path):
+                found = part.number_from_origin(path, number)
+                return None if found is None else first + found
+        raise UsageError(
+            "this source has several datasets or files. Pass path= with the one that holds the "
+            f"document, such as {self.origin_of(0)[0]!r}."
+        )
 
     def origin_of(self, document: int) -> tuple[str | None, int]:
         part, number = self._find(document)

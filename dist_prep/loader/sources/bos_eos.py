@@ -1,5 +1,6 @@
 """A source with BOS and EOS added or stripped, and short or long documents left out."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -122,3 +123,10 @@ class Edited(Sliced):
 
     def origin_of(self, document: int) -> tuple[str | None, int]:
         return self._inner.origin_of(int(self._table[document, 0]))
+
+    def number_from_origin(self, path: str | None, number: int) -> int | None:
+        if (inner := self._inner.number_from_origin(path, number)) is None:
+            return None
+        kept = self._table[:, 0]
+        at = bisect_left(range(len(kept)), inner, key=lambda place: int(kept[place]))
+        return at if at < len(kept) and kept[at] == inner else None

@@ -20,6 +20,7 @@ from dist_prep.formats.manifest import (
     other_tokenizer,
     read_manifest,
 )
+from dist_prep.formats.partitioned import Partition, of_one_key, open_partitions
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.files.classify import is_text_data
 from dist_prep.inputs.files.conflicts import outweighed
@@ -68,7 +69,7 @@ def _kind(path: str) -> str:
 def _is_data(path: str) -> bool | None:
     if path.endswith(".csv") and "counts" in os.path.basename(path):
         return False  # IBM's count file
-    if path.endswith((".src", ".mask", ".hash", ".sketch")):
+    if path.endswith((".src", ".mask", ".hash", ".sketch", ".fields.ends")):
         return False
     if flat_reader.is_sidecar(path) or (path.endswith(".bin") and store.is_file(path[:-3] + "idx")):
         return False
@@ -216,9 +217,24 @@ def _only_kind(path: str, kinds: dict[str, str]) -> dict[str, str]:
     return examples
 
 
+def _partitions(path: str, partitions: list[Partition], split: str | None) -> Source:
+    """As for a single dataset, the holdout is left out unless it is asked for."""
+    takes = Choice(split or "train").takes_split
+    parts = [
+        DatasetSource(Dataset(e.prefix))
+        for e in of_one_key(partitions, None)
+        if takes(e.entry.split)
+    ]
+    if not parts:
+        raise InputError(f"{path}: has no partition of the split {split}. Check split=.")
+    return Joined(parts)
+
+
 def open_files(
     path: str, data_root: str | None, split: str | None, dtype: DType | None
 ) -> Source | Pickles | Catalog:
+    if partitions := open_partitions(path):
+        return _partitions(path, partitions, split)
     owner = _owners()
     with store.listed_once():
         try:

@@ -89,6 +89,9 @@ class DatasetSource(Sliced):
         start, stop = self._dataset.span(document)
         return stop - start
 
+    def start_of(self, document: int) -> int:
+        return self._dataset.span(document)[0]
+
     def read_joined(self, start: int, stop: int) -> tuple[Array, list[Piece]]:
         pieces = self._dataset.pieces(start, stop)
         return self._dataset.tokens(start, stop), pieces

@@ -12,7 +12,6 @@ from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
 from dist_prep.encoders.load import TokenizerSource, read_known_tokenizer
 from dist_prep.errors import UsageError, check_choice
-from dist_prep.formats.dataset import TokenDataset
 from dist_prep.formats.flat_reader import as_token_type
 from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.inputs.catalog import Catalog
@@ -23,6 +22,7 @@ from dist_prep.loader.sources.files import open_files
 from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.loader.sources.text import RawText, shared_encoder
 from dist_prep.recipe.marks import Marks
+from dist_prep.recipe.token_dataset import TokenDataset
 from dist_prep.storage import store
 from dist_prep.storage.paths import StrPath, absolute, is_url, without_secrets
 

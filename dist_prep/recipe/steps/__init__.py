@@ -5,6 +5,7 @@ options, and it declares its reasons for dropping, its checks, and the outside f
 `options.py` says which steps a job uses. They run by their kind, in this order:
 
     RecordStep    sees the records, before they have a text
+    Labeller      gives each record a label from some of its fields
     TextSource    gives each record its text; a job has exactly one
     TextStep      sees each key's texts
     DocumentStep  sees each key's tokens
@@ -24,7 +25,7 @@ from dist_prep.encoders.markup import Markup, Spans
 from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
-from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.faults import MISSING_KEY, Fault, Reason
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.readers import Reading
 from dist_prep.options import Options
@@ -73,6 +74,7 @@ class Composed:
     drops: Drops = field(default_factory=Drops)
     guards: dict[int, Spans] = field(default_factory=dict)  # where special tokens stay text
     trained: dict[int, Spans] | None = None
+    parsed: Sequence[int] = ()  # the records whose special tokens are parsed, if not all are
     own_words: Callable[[], Column] | None = None  # if the text has a template's words too
 
 
@@ -123,6 +125,42 @@ class Step:
 class RecordStep(Step, ABC):
     @abstractmethod
     def sift(self, batch: Batch) -> Drops: ...
+
+
+class Labeller(Step, ABC):
+    """It sees a record's `fields` as --map left them, or else as they were read."""
+
+    name: str  # of its labels, in an outcome
+
+    @abstractmethod
+    def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
+        """`columns` has, for each field, each record's value or a Fault."""
+
+
+def without_faults(columns: list[list[Any]]) -> Drops:
+    """Makes a missing value null. The drops count, for each column, the records that have it."""
+    faults, seen = dict[int, Fault](), []
+    for values in columns:
+        absent = [at for at, value in enumerate(values) if type(value) is Fault]
+        for at in absent:
+            if values[at].reason is not MISSING_KEY:
+                faults[at] = values[at]
+            values[at] = None
+        seen.append(len(values) - len(absent))
+    return Drops(faults=faults, counts=seen)
+
+
+def unseen_field(
+    flag: str, fields: Sequence[str], counts: Array, among: str, found: Callable[[], str]
+) -> str | None:
+    """The complaint of a step that counts as `without_faults` does."""
+    if counts.all():
+        return None
+    hint = "" if flag == "--keep" else "; a text needs quotation marks"
+    return (
+        f"{flag} names the field {fields[int(counts.argmin())]}, which no {among} has "
+        f"(found {found() or 'none'}). Mend it{hint}."
+    )
 
 
 class TextSource(Step, ABC):

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.faults import NOT_TEXT, Fault, Reason
 from dist_prep.options import Options
 from dist_prep.recipe.functions import function_identity, load_function
 from dist_prep.recipe.opened_files import OpenedFiles
+from dist_prep.recipe.special import Marked, Special
 from dist_prep.recipe.steps import Drops, RecordStep
 
 DECLINED = Reason("map", flag="--map")
@@ -24,6 +26,8 @@ class Map(RecordStep):
     def __init__(self, options: Options) -> None:
         assert options.map is not None
         self._key = options.keys[0]  # of a result that is not a record
+        changes_texts = options.masked or options.split_sentences or options.is_set("template")
+        self._gives_whole_texts = not changes_texts
         self.opened = OpenedFiles()
         with self.opened.watching():
             self._function = load_function(options.map)
@@ -32,9 +36,21 @@ class Map(RecordStep):
     def identity(self) -> dict[str, Any]:
         return {"map_hash": function_identity(self._function)}
 
+    def _joined(self, value: Any) -> Any:
+        """A list that has a `Special` becomes one text."""
+        if not isinstance(value, list) or not any(isinstance(each, Special) for each in value):
+            return value
+        if not self._gives_whole_texts:
+            raise UsageError(
+                "--map gave a Special, which does not go with --template, --split-sentences or "
+                "a loss mask. Have the function return the whole text."
+            )
+        is_sound = all(isinstance(getattr(each, "token", each), str) for each in value)
+        return Marked.of(value) if is_sound else value
+
     def _as_record(self, result: Any) -> Any:
-        if isinstance(result, Mapping):
-            return dict(result)
+        if isinstance(result := self._joined(result), Mapping):
+            return {name: self._joined(value) for name, value in result.items()}
         if isinstance(result, str | list | None):
             return {self._key: result}
         cause = f"--map gave {result!r:.40}, not text, a list of texts or a record"

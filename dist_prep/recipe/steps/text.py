@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from dist_prep.arrays import Array
+from dist_prep.encoders.markup import overlap
+from dist_prep.errors import UsageError
 from dist_prep.formats.documents import Documents
-from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.batch import Batch, ValueBatch
+from dist_prep.inputs.column import to_column
 from dist_prep.options import Options
 from dist_prep.recipe.answers import ChatAnswers, PlainAnswers, with_one_prompt
 from dist_prep.recipe.chat.mask import CHAT_REJECTED, MASK_UNKNOWN, NOTHING_TO_TRAIN_ON, Chat
 from dist_prep.recipe.chat.messages import BESIDE_THE_MESSAGES
+from dist_prep.recipe.special import Marked
 from dist_prep.recipe.steps import Composed, TextSource, Tools
 from dist_prep.recipe.templates import Templated, template_parts
 
@@ -32,6 +36,7 @@ class Text(TextSource):
 
     def prepare(self, tools: Tools) -> None:
         options, parses = self._options, tools.encoder.policy.special_tokens == "parse"
+        self._tools, self._parses, self._known = tools, parses, set[str]()
         if options.template:
             self._compose = Templated(options.template, tools.markup().specials if parses else None)
         elif tools.chat:
@@ -43,7 +48,32 @@ class Text(TextSource):
     def texts(self, batch: Batch) -> list[Composed]:
         if self._compose:
             return self._compose(batch)
-        return list(map(Composed, batch.columns(self._options.keys)))
+        keys = self._options.keys
+        if isinstance(batch, ValueBatch):
+            return list(map(self._with_specials, batch.fields(keys), keys))
+        return list(map(Composed, batch.columns(keys)))
+
+    def _check_special(self, token: str) -> None:
+        markup, tokenizer = self._tools.markup(), self._tools.encoder.tokenizer
+        if markup.ids(token, parse=True)[-1:] != [tokenizer.token_id(token)]:
+            known = ", ".join(list(tokenizer.specials)[:8]) or "none"
+            raise UsageError(
+                f"--map gave Special({token!r}), but the tokenizer has no such token (special "
+                f"tokens: {known}). Check its spelling."
+            )
+        self._known.add(token)
+
+    def _with_specials(self, values: list[Any], key: str) -> Composed:
+        """Some of the texts that --map gave may have special tokens among their plain parts."""
+        marked = {at: value for at, value in enumerate(values) if isinstance(value, Marked)}
+        guards = {}
+        for at, text in marked.items():
+            for token in set(text.tokens) - self._known:
+                self._check_special(token)
+            spelled = self._tools.markup().specials.finditer(text)
+            if not self._parses and any(overlap(each.span(), text.plain) for each in spelled):
+                guards[at] = text.plain
+        return Composed(to_column(values, key), guards=guards, parsed=list(marked))
 
     def together(self, documents: list[Documents]) -> list[Documents]:
         is_plain_pair = self._options.chosen and not self._options.chat

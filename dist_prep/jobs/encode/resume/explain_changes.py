@@ -3,13 +3,16 @@
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.manifest import InputFacts, read_manifest, read_run
+from dist_prep.formats.partitioned import open_partitions
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.jobs.encode import identity
 from dist_prep.jobs.encode.identity import Described
+from dist_prep.jobs.encode.settings import EncodeSettings
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.storage.status import TAGGED
 
@@ -75,10 +78,19 @@ def input_changes(old: Mapping[str, Sequence[Any]], new: Mapping[str, State]) ->
     return changes
 
 
+def stored_prefixes(settings: EncodeSettings) -> list[str]:
+    """The datasets that a finished job would have left. The first is there if any is."""
+    with suppress(DistPrepError):
+        if settings.partitioned and (found := open_partitions(settings.output)):
+            return [each.prefix for each in sorted(found, key=lambda each: each.entry.split)]
+    return settings.datasets
+
+
 def changes_since(setup: Setup) -> list[str]:
     """Against the finished dataset at the job's output, as far as that tells."""
     try:
-        manifest, run = read_manifest(setup.settings.main), read_run(setup.settings.main)
+        main = stored_prefixes(setup.settings)[0]
+        manifest, run = read_manifest(main), read_run(main)
     except DistPrepError:
         return []
     if not (manifest and manifest.tokenizer and manifest.options):

@@ -6,11 +6,11 @@ from dist_prep.cluster.phase import on_root
 from dist_prep.formats.input_records import read_input_records
 from dist_prep.formats.manifest import Manifest, read_run
 from dist_prep.jobs.encode import identity
-from dist_prep.jobs.encode.resume.explain_changes import changes_since
+from dist_prep.jobs.encode.resume.explain_changes import changes_since, stored_prefixes
 from dist_prep.jobs.encode.same_inputs import changed_inputs
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.output.commit_by_manifest import first_shard_names
-from dist_prep.output.room import check_room, finished, refuse_existing
+from dist_prep.output.room import check_folder, check_room, finished, refuse_existing
 from dist_prep.output.work_folder import Workspace
 from dist_prep.recipe.opened_files import changed_files
 
@@ -22,7 +22,7 @@ def _finished_job(setup: Setup) -> dict[str, Manifest] | None:
     mtimes = read_run(setup.settings.main).get("mtimes_ns")
     if not isinstance(mtimes, list) or not all(isinstance(each, int) for each in mtimes):
         return None
-    return finished(setup.settings.datasets, identity.job_key(setup, mtimes))
+    return finished(stored_prefixes(setup.settings), identity.job_key(setup, mtimes))
 
 
 def written_already(work: Workspace, setup: Setup) -> dict[str, Manifest] | None:
@@ -32,7 +32,7 @@ def written_already(work: Workspace, setup: Setup) -> dict[str, Manifest] | None
         return None if len(setup.catalog) else setup.old
     if options.overwrite or not (found := on_root(comm, "prepare", partial(_finished_job, setup))):
         return None
-    records = on_root(comm, "prepare", partial(read_input_records, main, found[main]))
+    records = on_root(comm, "prepare", partial(read_input_records, *next(iter(found.items()))))
     changed = changed_inputs(comm, setup, dict(enumerate(records)))
 
     def refuse_changes() -> None:
@@ -57,4 +57,7 @@ def refuse_what_is_in_the_way(work: Workspace, setup: Setup) -> None:
         return
     if not s.options.overwrite:
         refuse_existing(work, changes_since(setup))
-    check_room(work, s.datasets, s.files, sharded=bool(s.options.shard_size))
+    if s.partitioned:
+        check_folder(work)
+    else:
+        check_room(work, s.datasets, s.files, sharded=bool(s.options.shard_size))

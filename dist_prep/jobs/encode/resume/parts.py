@@ -70,22 +70,31 @@ def discard_parts(work: Workspace) -> None:
 
 @dataclass(frozen=True)
 class Sizes:
-    """What some chunks hold for each target. Only the pairs that have documents get an entry."""
+    """What some chunks hold for each target. There is an entry for each frame of documents."""
 
     count: int
     places: Array  # each entry's chunk, by its place among the `count`
-    targets: Array
+    codes: Array  # its target's
+    frames: Array  # where in its part it starts; -1 for an entry that takes documents away
     extents: Array
 
     def of(self, target: Target) -> Array:
         """An extent for each chunk."""
-        found, mine = np.zeros((self.count, len(Extent())), np.int64), self.targets == target.number
+        found, mine = np.zeros((self.count, len(Extent())), np.int64), self.codes == target.code
         np.add.at(found, self.places[mine], self.extents[mine])
         return found
 
-    def by_target(self, targets: int) -> Array:
-        found = np.zeros((targets, len(Extent())), np.int64)
-        np.add.at(found, self.targets, self.extents)
+    def by_target(self, targets: Sequence[Target]) -> Array:
+        return np.array([self.extents[self.codes == each.code].sum(axis=0) for each in targets])
+
+    def frames_of(self, target: Target, chunks: range) -> dict[int, list[int]]:
+        """By the places of those among some chunks that have any, in order."""
+        is_wanted = (self.places >= chunks.start) & (self.places < chunks.stop) & (self.frames >= 0)
+        mine, found = np.flatnonzero(is_wanted & (self.codes == target.code)), defaultdict(list)
+        for at, frame in sorted(
+            zip(self.places[mine].tolist(), self.frames[mine].tolist(), strict=True)
+        ):
+            found[at].append(frame)
         return found
 
     def less(self, target: Target, lost: Array) -> "Sizes":
@@ -94,7 +103,8 @@ class Sizes:
         return Sizes(
             self.count,
             np.append(self.places, places),
-            np.append(self.targets, np.full(len(places), target.number)),
+            np.append(self.codes, np.full(len(places), target.code)),
+            np.append(self.frames, np.full(len(places), -1)),
             np.concatenate([self.extents, -lost[places]]),
         )
 
@@ -108,9 +118,9 @@ class Held(NamedTuple):
     places: Array  # rows of (part, start, stop)
 
 
-_INDEX_STREAM = 0  # of a part. One for each key's skips follows, and one for each target.
+_INDEX, _DOCUMENTS, _PARTITIONS, _SKIPS = range(4)  # a part's streams; each key has one of skips
 _PLACE = 3  # numbers
-_SIZE = 1 + len(Extent())  # numbers: a target and an extent
+_SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
 
 
 class Parts:
@@ -128,11 +138,13 @@ class Parts:
         self._paths: list[str] = []
         self._open: File | None = None
         self._writer: part.PartWriter | None = None
-        self._underway: dict[int, Extent] = {}  # the sizes of the chunk that is being written
+        self._underway: list[int] = []  # the sizes of the chunk that is being written
+        self._its_partitions: dict[int, str] = {}  # and their values, by their targets' codes
+        self._partitions: dict[int, str] = {}  # the same for all that have been met
         # A row for each chunk that was found or done, in flat arrays to save memory.
         self._chunks = array("q")  # its number, or -1 once it is given up
         self._places, self._tallies = array("q"), array("q")
-        self._sizes = array("q")  # entries of a row, a target and an extent
+        self._sizes = array("q")  # entries of a row, a target's code, a frame and an extent
 
     def _add_row(self, chunk: int, place: Sequence[int], numbers: Sequence[int]) -> None:
         """`numbers` are a tally and the sizes."""
@@ -160,7 +172,9 @@ class Parts:
             Tally(
                 self._shape, np.array(self._tallies, np.int64).reshape(-1, self._shape.width)[rows]
             ),
-            Sizes(len(rows), place_of_row[entries[:, 0]], entries[:, 1], entries[:, 2:]),
+            Sizes(
+                len(rows), place_of_row[entries[:, 0]], entries[:, 1], entries[:, 2], entries[:, 3:]
+            ),
             np.array(self._places, np.int64).reshape(-1, _PLACE)[rows],
         )
 
@@ -237,30 +251,25 @@ class Parts:
     def chunks_of(self, task: int) -> list[int]:
         return [task]
 
-    def _skips_stream(self, key: int) -> int:
-        return _INDEX_STREAM + 1 + key
-
-    def _documents_stream(self, target: Target) -> int:
-        return self._skips_stream(self._shape.keys) + target.number
-
     def add_documents(self, target: Target, batch: Documents) -> None:
-        self._own().add(self._documents_stream(target), documents.pack(batch))
-        self._underway[target.number] = self._underway.get(target.number, Extent()).plus(
-            batch.extent
-        )
+        frame = self._own().add(_DOCUMENTS, documents.pack(batch))
+        self._underway += [target.code, frame, *batch.extent]
+        if target.partition:
+            self._its_partitions[target.code] = target.partition.decode()
 
     def add_skips(self, key: int, skips: list[Skip]) -> None:
-        self._own().add(self._skips_stream(key), [json.dumps(skips).encode()])
+        self._own().add(_SKIPS + key, [json.dumps(skips).encode()])
 
     def add_index_entries(self, entries: list[Bytes]) -> None:
-        self._own().add(_INDEX_STREAM, entries)
+        self._own().add(_INDEX, entries)
 
     def commit(self, chunk: int, tally: Tally) -> None:
         """A part names a chunk by its input's key and its place there, never by its number."""
-        firsts, numbers = self._plan.chunks.firsts, tally.numbers.tolist()
-        for target, extent in self._underway.items():
-            numbers += [target, *extent]
-        self._underway = {}
+        firsts, numbers = self._plan.chunks.firsts, tally.numbers.tolist() + self._underway
+        if self._its_partitions:
+            self._own().add(_PARTITIONS, [json.dumps(list(self._its_partitions.items())).encode()])
+        self._partitions |= self._its_partitions
+        self._underway, self._its_partitions = [], {}
         item = firsts.searchsorted(chunk, "right") - 1
         key = -1 if chunk == self._cut else self._plan.keys[item]
         start, stop = self._own().commit([key, chunk - firsts[item], *numbers])
@@ -283,21 +292,35 @@ class Parts:
             self._writer.file.close()
             self._writer = None
 
-    def documents(self, place: Array, target: Target) -> Iterator[Array]:
-        """This and the next two give the payloads of the chunk at one of `Held.places`."""
-        return self._read(place, self._documents_stream(target))
+    def partition_values(self) -> set[bytes]:
+        """Those of the chunks that this rank holds."""
+        held = self.held()
+        codes, firsts = np.unique(held.sizes.codes, return_index=True)
+        for code, at in zip(codes.tolist(), held.sizes.places[firsts].tolist(), strict=True):
+            if code not in self._partitions:  # an earlier run met it
+                for payload in self._read(held.places[at], _PARTITIONS):
+                    self._partitions |= dict(json.loads(payload.tobytes()))
+        return {self._partitions[code].encode() for code in codes.tolist()}
+
+    def documents(self, place: Array, frame: int) -> Documents:
+        """This and the next two read from the chunk at one of `Held.places`."""
+        number, _, stop = place.tolist()
+        return documents.unpack(part.read_frame(self._file(number), frame, stop))
 
     def skips(self, place: Array, key: int) -> Iterator[Array]:
-        return self._read(place, self._skips_stream(key))
+        return self._read(place, _SKIPS + key)
 
     def index_entries(self, place: Array) -> Iterator[Array]:
-        return self._read(place, _INDEX_STREAM)
+        return self._read(place, _INDEX)
+
+    def _file(self, number: int) -> File:
+        if self._open is None or self._open.path != self._paths[number]:
+            self._open = File(self._paths[number])
+        return self._open
 
     def _read(self, place: Array, stream: int) -> Iterator[Array]:
         number, start, stop = place.tolist()
-        if self._open is None or self._open.path != self._paths[number]:
-            self._open = File(self._paths[number])
-        return part.read_stream(self._open, start, stop, stream)
+        return part.read_stream(self._file(number), start, stop, stream)
 
     def close(self) -> None:
         """Let go of the files: NFS keeps a removed file's name while it is open."""

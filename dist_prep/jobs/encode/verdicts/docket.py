@@ -165,7 +165,7 @@ class Docket:
             held = held._replace(sizes=held.sizes.less(target, lost[start:stop]))
             tallies.drop(reason, lost[start:stop, Per.DOCUMENT])
             tallies.listed += lost[start:stop, Per.DOCUMENT]
-        totals = totals_of(self.comm, held, len(self._setup.settings.targets))
+        totals = totals_of(self.comm, held, self._setup.settings.targets)
         return replace(done, held=held, totals=totals, verdicts=found)
 
 

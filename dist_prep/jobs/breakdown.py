@@ -1,0 +1,96 @@
+"""`info --by`, and `info` on a folder of partitions: documents and tokens by a value."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.errors import UsageError
+from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
+from dist_prep.formats.partitioned import Partition
+
+MOST_VALUES = 100_000
+Rows = list[dict[str, Any]]
+
+
+def _with_shares(rows: Rows) -> Rows:
+    """The largest come first."""
+    documents, tokens = (max(sum(each[n] for each in rows), 1) for n in ("documents", "tokens"))
+    for each in rows:
+        each |= {
+            "document_share": each["documents"] / documents,
+            "token_share": each["tokens"] / tokens,
+        }
+    return sorted(rows, key=lambda each: -each["tokens"])
+
+
+def by_partition(partitions: Sequence[Partition]) -> Rows:
+    held_out = {
+        each.prefix: Dataset(each.prefix).size for each in partitions if each.entry.split == "valid"
+    }
+    rows = []
+    for each in (each for each in partitions if each.entry.split == "train"):
+        size, valid = Dataset(each.prefix).size, held_out.get(each.prefix + "_valid")
+        rows.append(
+            {
+                "value": json.loads(each.entry.value),
+                "prefix": each.entry.prefix,
+                "documents": size.documents,
+                "tokens": size.tokens,
+                "held_out": valid.documents if valid else 0,
+            }
+        )
+    return _with_shares(rows)
+
+
+def _check_kept(dataset: Dataset, field: str) -> None:
+    """Only a merge of unlike datasets does not say which fields it has."""
+    options = dataset.manifest and dataset.manifest.options
+    kept = options.get("keep", []) if options else None
+    if (kept is not None and field not in kept) or not dataset.size.field_bytes:
+        has = f"only {', '.join(kept)}" if kept else "no field"
+        raise UsageError(f"{dataset.prefix}: keeps {has}. Encode it with --keep {field}.")
+
+
+def _check_count(documents: Counter[str], field: str) -> None:
+    if len(documents) > MOST_VALUES:
+        raise UsageError(
+            f"--by {field}: it has more than {MOST_VALUES:,} values. Query the .fields.jsonl "
+            "files instead, as with DuckDB."
+        )
+
+
+def by_field(comm: Communicator, datasets: Sequence[Dataset], field: str) -> Rows:
+    """Collective."""
+    documents, tokens = Counter[str](), Counter[str]()  # by the value as JSON
+    with Phase(comm, "info", sum(each.size.documents for each in datasets)) as phase:
+        for dataset in datasets:
+            _check_kept(dataset, field)
+            mine = comm.share(dataset.size.documents)
+            for start in mine[::SLAB_DOCUMENTS]:
+                stop = min(start + SLAB_DOCUMENTS, mine.stop)
+                lengths = np.diff(dataset.bounds(start, stop)).tolist()
+                for fields, length in zip(dataset.fields(start, stop), lengths, strict=True):
+                    documents[value := json.dumps(fields.get(field), sort_keys=True)] += 1
+                    tokens[value] += length
+                _check_count(documents, field)
+                phase.tick(stop - start)
+    gathered = comm.gather((documents, tokens))
+
+    def joined() -> Rows:
+        for more_documents, more_tokens in gathered[1:]:
+            documents.update(more_documents)
+            tokens.update(more_tokens)
+            _check_count(documents, field)
+        return _with_shares(
+            [
+                {"value": json.loads(value), "documents": count, "tokens": tokens[value]}
+                for value, count in sorted(documents.items())
+            ]
+        )
+
+    return on_root(comm, "info", joined)

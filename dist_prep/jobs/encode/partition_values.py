@@ -1,0 +1,57 @@
+"""Finding out which partitions a job has, and stopping early if they are too many."""
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import on_root
+from dist_prep.errors import UsageError
+from dist_prep.formats.partitions import MOST
+
+_SLOTS = 8 * MOST
+
+
+def _too_many(examples: Iterable[bytes]) -> UsageError:
+    shown = ", ".join(each[:30].decode() for each in sorted(examples)[:3])
+    return UsageError(
+        f"--partition-by gives more than {MOST} values{shown and ', such as '}{shown}. Group them, "
+        """as with int(score) or 'lang if lang in ["en", "de"] else "other"'."""
+    )
+
+
+class ValueWatch:
+    """A rider for a `Phase`. Each value marks a slot, so all ranks' slots bound their values."""
+
+    def __init__(self) -> None:
+        self._values, self._slots, self._marked = set[bytes](), np.zeros(_SLOTS, np.int64), 0
+
+    def see(self, value: bytes) -> None:
+        if value not in self._values:
+            self._values.add(value)
+            self._slots[zlib.crc32(value) % _SLOTS] = 1
+        if max(len(self._values), self._marked) > MOST:
+            raise _too_many(self._values)
+
+    def is_urgent(self) -> bool:
+        return False
+
+    def outgoing(self) -> Array:
+        return self._slots
+
+    def incoming(self, sums: Array) -> None:
+        self._marked = int(np.count_nonzero(sums))
+
+
+def all_values(comm: Communicator, mine: set[bytes]) -> tuple[bytes, ...]:
+    """Collective."""
+    gathered = comm.gather(mine)
+
+    def joined() -> tuple[bytes, ...]:
+        if len(values := set[bytes]().union(*gathered)) > MOST:
+            raise _too_many(values)
+        return tuple(sorted(values))
+
+    return on_root(comm, "encode", joined)

@@ -1,0 +1,34 @@
+"""From a dataset's tokens back to the texts of its documents."""
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.encoders.base import TokenizerFiles
+from dist_prep.encoders.load import open_tokenizer
+from dist_prep.errors import DistPrepError
+from dist_prep.formats.dataset import Dataset
+from dist_prep.recipe.marks import Marks
+from dist_prep.recipe.recorded import recorded_template
+
+
+def unknown_ids(prefix: str) -> DistPrepError:
+    return DistPrepError(
+        f"{prefix}: holds ids that the tokenizer lacks. Check --tokenizer, and run "
+        "`dist-prep verify`."
+    )
+
+
+class Decoder:
+    def __init__(self, dataset: Dataset, files: TokenizerFiles) -> None:
+        self.tokenizer, self._prefix = open_tokenizer(files, True), dataset.prefix
+        facts = dataset.manifest and dataset.manifest.tokenizer
+        outer = Marks.of(facts.bos, facts.eod) if facts else Marks()
+        self._marks = outer.outside(recorded_template(dataset, files.source))
+
+    def text(self, tokens: Array) -> str:
+        """Of one document, without the marks that were put around it."""
+        (start,), (stop,) = self._marks.bodies(np.array([0, len(tokens)]), tokens.take)
+        try:
+            return self.tokenizer.decode(tokens[start:stop].tolist())
+        except Exception:  # each library has errors of its own
+            raise unknown_ids(self._prefix) from None

@@ -1,0 +1,29 @@
+"""`--keep`: stores some of a record's fields with its document, as a line of JSON."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dist_prep.arrays import Array
+from dist_prep.inputs.readers.converting import json_line
+from dist_prep.options import Options
+from dist_prep.recipe.steps import Drops, Labeller, unseen_field, without_faults
+
+
+class Keep(Labeller):
+    """It counts, for each field, the records that have it. For the others it stores null."""
+
+    name = "fields"
+
+    def __init__(self, options: Options) -> None:
+        self.fields, self.counters = options.keep, len(options.keep)
+
+    def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
+        drops, names = without_faults(columns), self.fields
+        rows = zip(*columns, strict=True)
+        return [json_line(dict(zip(names, row, strict=True))) for row in rows], drops
+
+    def complaint(self, counts: Array, among: str, found: Callable[[], str]) -> str | None:
+        return unseen_field("--keep", self.fields, counts, among, found)
+
+
+STEP = Keep

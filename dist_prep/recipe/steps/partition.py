@@ -1,0 +1,63 @@
+"""`--partition-by`: labels each record with an expression's value, as JSON."""
+
+import datetime
+import json
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from dist_prep.arrays import Array
+from dist_prep.inputs.faults import Fault
+from dist_prep.options import Options
+from dist_prep.recipe.expressions import Expression
+from dist_prep.recipe.steps import Drops, Labeller, unseen_field, without_faults
+from dist_prep.recipe.steps.where import WRONG_TYPE
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _spelled(value: Any) -> bytes:
+    """Values that are equal under --where, such as 3 and 3.0, get one spelling."""
+    if isinstance(value, datetime.date):
+        value = value.isoformat()
+    elif isinstance(value, float | Decimal):
+        value = float(value) if math.isfinite(value) else None
+        value = int(value) if value is not None and value.is_integer() else value
+    return json.dumps(value).encode()
+
+
+class Partition(Labeller):
+    """It counts, for each field that it names, the records that have that field."""
+
+    name = "partition"
+    reasons = (WRONG_TYPE,)
+
+    def __init__(self, options: Options) -> None:
+        self._expression = Expression(
+            options.partition_by or "", "--partition-by", options.lines_dir
+        )
+        self.fields = self._expression.fields
+        self.counters = len(self.fields)
+
+    def identity(self) -> dict[str, Any]:
+        return {"partition_files": self._expression.files_hash}
+
+    def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
+        drops, labels, evaluate = without_faults(columns), [], self._expression.evaluate
+        for at, row in enumerate(zip(*columns, strict=True)):
+            try:
+                if isinstance(value := evaluate(row), list | dict):
+                    raise TypeError(f"{value!r:.40} is not a single value")
+                labels.append(_spelled(value))
+            except (TypeError, OverflowError) as error:
+                cause = f"--partition-by cannot place this record: {error}"
+                drops.faults.setdefault(at, Fault(WRONG_TYPE, cause, "Change the expression"))
+                labels.append(b"null")
+        return labels, drops
+
+    def complaint(self, counts: Array, among: str, found: Callable[[], str]) -> str | None:
+        return unseen_field("--partition-by", self.fields, counts, among, found)
+
+
+STEP = Partition
