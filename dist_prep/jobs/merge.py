@@ -55,9 +55,16 @@ _NOT_OF_A_MERGE = ("dedup", "near_dedup", "partition", "partition_by", "partitio
 _NO_FIELDS = b"{}\n"
 
 
-def _of_split(datasets: list[Dataset], split: str | None) -> list[Dataset]:
+class _Named(NamedTuple):
+    prefix: str
+    split: str | None = None  # a partition's, whose folder is named after a value and not a split
+
+
+def _of_split(named: list[_Named], split: str | None) -> list[Dataset]:
     """Held-out documents join the others only if the user says so."""
-    labels = TokenSplits().of_datasets([each.prefix for each in datasets])
+    datasets = [Dataset(each.prefix) for each in named]
+    by_path = TokenSplits().of_datasets([each.prefix for each in datasets])
+    labels = [each.split or label for each, label in zip(named, by_path, strict=True)]
     if split:
         takes = Choice(split).takes_split
         return [each for each, label in zip(datasets, labels, strict=True) if takes(label)]
@@ -71,12 +78,12 @@ def _of_split(datasets: list[Dataset], split: str | None) -> list[Dataset]:
     return datasets
 
 
-def _named_by(path: str) -> list[str]:
+def _named_by(path: str) -> list[_Named]:
     """A folder stands for its partitions, or for the datasets in it by their names."""
     if partitions := open_partitions(path):
-        return [each.prefix for each in of_one_key(partitions, None)]
+        return [_Named(each.prefix, each.entry.split) for each in of_one_key(partitions, None)]
     if not store.is_folder(path) or store.find(path + ".json") or store.find(path + ".idx"):
-        return [path]
+        return [_Named(path)]
     names = store.children(path)
     if running := next((name for name in names if name.endswith(".work")), None):
         raise DistPrepError(
@@ -84,19 +91,16 @@ def _named_by(path: str) -> list[str]:
             "missing. Finish it, or name the datasets one by one."
         )
     stems = (os.path.join(path, name[:-5]) for name in names if name.endswith(".json"))
-    if not (found := [stem for stem in stems if read_manifest(stem)]):
+    if not (found := [_Named(stem) for stem in stems if read_manifest(stem)]):
         raise DistPrepError(f"{path}: holds no dataset with a manifest. Name each PREFIX.")
     return found
 
 
 def _open(prefixes: Sequence[str], output: str, split: str | None) -> list[Dataset]:
-    datasets, seen = (
-        _of_split([Dataset(each) for path in prefixes for each in _named_by(path)], split),
-        set[str](),
-    )
+    datasets = _of_split([each for path in prefixes for each in _named_by(path)], split)
     if not datasets:
         raise DistPrepError(f"no dataset is of the split {split}. Check --split, or drop it.")
-    is_output = output_test([output])
+    is_output, seen = output_test([output]), set[str]()
     for index in (shard + ".idx" for dataset in datasets for shard in dataset.shards):
         if is_output(index):
             raise DistPrepError(

@@ -22,7 +22,7 @@ _NOT_DATA = {
         r"|_(committed|started)_.*|(dataset_infos?|dataset_dict|index)\.json|.*\.dist_prep"
         r"|.*\.(md|py|lock|crc|md5|sha256|info)"
     ),
-    "indexes or tokens": r".*\.(idx|bin|src|mask|npy)",
+    "indexes or tokens": r".*\.(idx|bin|src|mask|hash|sketch|fields\.ends|npy)",
 }
 UNDERSCORED = "folders whose names start with _; --include takes them"
 _PATTERNS = [(why, re.compile(each, re.I | re.S).fullmatch) for why, each in _NOT_DATA.items()]
