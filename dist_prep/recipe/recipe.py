@@ -187,7 +187,8 @@ class Recipe:
         self._document_steps = [step for step in self.steps if isinstance(step, DocumentStep)]
         if options.near_dedup:
             require_words("--near-dedup")
-        self._source.prepare(Tools(encoder, lambda: self._tokenizing.markup, chat))
+        tokenizing = self._tokenizing  # a circle through `self` would keep the kernel's memory
+        self._source.prepare(Tools(encoder, lambda: tokenizing.markup, chat))
 
     @property
     def reasons(self) -> list[Reason]:
@@ -234,6 +235,9 @@ class Recipe:
             passed = passed if drops.replacement is None else drops.replacement
             passed, places = passed.take(still_in), places[still_in]
 
+        if self._labellers:
+            steps = *self._labellers, self._source
+            passed = passed.ready_for([name for step in steps for name in step.fields])
         labels = {}
         for labeller in self._labellers:
             found, drops = labeller.label(_fields(batch, passed, places, labeller.fields))

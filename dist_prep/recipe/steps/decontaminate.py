@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from dist_prep.options import Options
 from dist_prep.ragged import edges
 from dist_prep.recipe.references import TELLING_WORDS, References, has_telling_words
 from dist_prep.recipe.steps import Drops, Loaded, Match, TextStep
-from dist_prep.recipe.words import require_words, words_of
+from dist_prep.recipe.words import each_word, require_words
 
 CONTAMINATED = Reason("contaminated", flag="--decontaminate")
 EVERY_FILE = Choice("all", ("*",))  # of any split and kind, since one that is left out could leak
@@ -60,7 +61,9 @@ class Decontaminate(TextStep):
                     yield int(batch.lines[at]), text.encode("utf-8", "replace")
 
     def _can_match(self, text: bytes) -> bool:
-        return len(words := words_of(text)) >= self._length and has_telling_words(words)
+        words = each_word(text)
+        first = list(islice(words, self._length))
+        return len(first) == self._length and has_telling_words(chain(first, words))
 
     def _nothing_usable(self, item: Input) -> InputError:
         under = f" under {', '.join(self._keys)}" if self._keys else ""
