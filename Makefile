@@ -55,7 +55,7 @@ demo: .venv/core
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror dist_prep/native/*.[ch] tests/native/*.c
+	$(BIN)/clang-format --dry-run --Werror dist_prep/native/*.[ch] tests/native/*.[ch]
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -93,7 +93,7 @@ test-cluster: .venv/test .cache/openmpi/ready
 
 # Random kills over random mixes of options.
 soak: .venv/test
-	KILLS=$(or $(KILLS),1000) $(BIN)/pytest -q -s tests/jobs/test_soak.py
+	KILLS=$(or $(KILLS),1000) $(BIN)/pytest -q -n 2 -rP tests/jobs/test_soak.py
 
 # One wheel for Python 3.11 and later, with the kernel in it. auditwheel picks its manylinux tag.
 wheel: | $(BIN)/python
@@ -137,7 +137,13 @@ test-readers: .venv/test
 
 .cache/peers/ready:
 	$(PYTHON) -m venv .cache/peers
-	.cache/peers/bin/pip install -q datatrove==0.10.1 gigatoken==0.10.0 'tokenizers==0.23.*' orjson regex
+	.cache/peers/bin/pip install -q datatrove==0.10.1 gigatoken==0.10.0 'tokenizers==0.23.*' orjson regex \
+	  'xxhash<3.6' spacy jieba
+	touch $@
+# decon needs Python 3.12.
+.cache/decon/ready:
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=3.12 pip
+	$(@D)/bin/pip install -q 'decontaminate==0.3.*' numpy
 	touch $@
 
 # The release that benchmarks compare with. It runs on the dependencies in .venv.
@@ -149,7 +155,8 @@ test-readers: .venv/test
 	touch $@
 
 # ONLY="kernel index" picks benchmarks by name.
-bench: .venv/test .cache/corpus.jsonl .cache/large.jsonl .cache/peers/ready .cache/release/ready $(WEED)
+bench: .venv/test .cache/corpus.jsonl .cache/large.jsonl .cache/peers/ready .cache/release/ready \
+  .cache/decon/ready $(WEED)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # ONLY="points gpt2" picks parts and tokenizers by name. JOBS is how many run at once.

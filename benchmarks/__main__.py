@@ -6,6 +6,7 @@ import sys
 
 from benchmarks import (
     choosing,
+    cleaning,
     datasets,
     families,
     inputs,
@@ -18,7 +19,19 @@ from benchmarks import (
 )
 from benchmarks.common import ROOT, ROUNDS, WORK
 
-MODULES = large, speed, families, inputs, shuffling, loading, datasets, choosing, storage, scaling
+MODULES = (
+    large,
+    cleaning,
+    speed,
+    families,
+    inputs,
+    shuffling,
+    loading,
+    datasets,
+    choosing,
+    storage,
+    scaling,
+)
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

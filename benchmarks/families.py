@@ -1,4 +1,4 @@
-"""The whole command for each family, against the last release and against gigatoken."""
+"""The whole command for each family, and against gigatoken."""
 
 import shutil
 import statistics
@@ -62,14 +62,6 @@ def side_by_side(label, source, ours, peer):
     )
 
 
-def release():
-    """the whole command on 2 ranks against the last release"""
-    for name in ("mistral", "gpt2", "llama3", "smollm2"):
-        for label, source in kinds().items():
-            ours = encoding(source, name)
-            side_by_side(f"{name}, {label}", source, ours, partial(ours, release=True))
-
-
 def gigatoken():
     """the whole command on 2 ranks against gigatoken on 2 threads, which writes only tokens"""
     for name in ("gpt2", "mistral"):
@@ -90,13 +82,8 @@ def families():
         engine = each[0].output.partition("  engine")[2].split(",")[0].strip()
         compare(f"{name} ({engine}; {cpu(each):.2f} s CPU)", each, results["gpt2"], size)
     ours = {name: encoding(one, name, ranks=1) for name in names}
-    loads = in_turn(**ours, release=partial(ours["gpt2"], release=True))
-    for name in names:
-        compare(
-            f"loading and checking {name}, against the release on gpt2",
-            loads[name],
-            loads["release"],
-        )
+    for name, each in in_turn(**ours).items():
+        note(f"starting with {name}", f"{median(each):.1f} s")
 
 
 def small_files():
@@ -105,18 +92,15 @@ def small_files():
     texts = [record["text"][:1000] for record, _ in zip(records(), range(count), strict=False)]
     write_texts(joined, texts)
 
-    def cost(release):
+    def cost():
         shutil.rmtree(folder, ignore_errors=True)  # with any indexes
         folder.mkdir()
         for n, text in enumerate(texts):
             write_texts(folder / f"{n:04}.jsonl", [text])
-        many, one = (encode(each, ranks=1, release=release).seconds for each in (folder, joined))
+        many, one = (encode(each, ranks=1).seconds for each in (folder, joined))
         return (many - one) / len(texts)
 
-    ours, peer = in_turn(ours=partial(cost, False), peer=partial(cost, True)).values()
-    note(
-        "a file, against the release", f"{median(ours) * 1e3:.2f} ms vs {median(peer) * 1e3:.2f} ms"
-    )
+    note("a file", f"{median(in_turn(cost=cost)['cost']) * 1e3:.2f} ms")
 
 
 def huge_records(sizes=(60_000_000, 200_000_000)):
@@ -131,4 +115,4 @@ def huge_records(sizes=(60_000_000, 200_000_000)):
                 note(f"{name}, {size / 1e6:.0f} MB of {label}", f"{figures}; {done.seconds:.1f} s")
 
 
-BENCHMARKS = [release, gigatoken, families, small_files, huge_records]
+BENCHMARKS = [gigatoken, families, small_files, huge_records]

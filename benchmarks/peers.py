@@ -70,6 +70,44 @@ def gigatoken(source, output, model):
     awkward.to_numpy(awkward.flatten(ids)).astype(np.uint16).tofile(output)
 
 
+def minhash(folder, output):
+    """datatrove's four stages, with its defaults."""
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.dedup import minhash as stages
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.writers import JsonlWriter
+
+    signatures, buckets, removed = (f"{output}/{name}" for name in ("sigs", "buckets", "removed"))
+    write = JsonlWriter(f"{output}/kept", compression=None)
+    pipelines = [
+        ([JsonlReader(folder), stages.MinhashDedupSignature(signatures)], 2),
+        ([stages.MinhashDedupBuckets(signatures, buckets)], stages.MinhashConfig().num_buckets),
+        ([stages.MinhashDedupCluster(buckets, removed)], 1),
+        ([JsonlReader(folder), stages.MinhashDedupFilter(removed), write], 2),
+    ]
+    for number, (steps, tasks) in enumerate(pipelines):
+        logs = f"{output}/logs{number}"
+        LocalPipelineExecutor(steps, tasks=tasks, workers=min(tasks, 2), logging_dir=logs).run()
+
+
+def minhash_pairs(source, language):
+    """For each two lines, whether they share one of datatrove's bands. It then drops one."""
+    from datatrove.pipeline.dedup import MinhashDedupSignature
+
+    stage = MinhashDedupSignature(os.path.dirname(source), language=language)
+    with open(source) as file:
+        texts = [json.loads(line)["text"] for line in file]
+    bands = [stage.get_signature(stage.get_shingles(text)) for text in texts]
+    pairs = zip(bands[::2], bands[1::2], strict=True)
+    print(json.dumps([any(map(np.array_equal, *pair)) for pair in pairs]))
+
+
+def decon(folder, references, output):
+    import decon
+
+    decon.detect(decon.Config(folder, references, output, worker_threads=2))
+
+
 def in_two_processes(work, *args):
     with multiprocessing.Pool(2) as pool:
         pool.starmap(work, [(half, *args) for half in (0, 1)])
@@ -80,6 +118,9 @@ PEERS = {
     "gigatoken": gigatoken,
     "bare": bare_loop,
     "datatrove": datatrove,
+    "minhash": minhash,
+    "minhash-pairs": minhash_pairs,
+    "decon": decon,
 }
 
 if __name__ == "__main__":
