@@ -1,27 +1,9 @@
 /* The C without Python, for another CPU: JSON lines to tokens. test_neon.py writes its input.
  *
- * The input is a series of buffers, each after its size. The output has, for each line, the size of
- * its "text" and the bytes of its tokens as two int64, -1 for none; then that text and the tokens.
+ * The output has, for each line, the size of its "text" and the bytes of its tokens as two int64,
+ * -1 for none; then that text and the tokens.
  */
-#include <stdio.h>
-
-#include "native.h"
-
-static size_t size; /* of the last buffer */
-
-static void *next(void) {
-    void *data = fread(&size, 8, 1, stdin) ? malloc(size + 1) : NULL;
-    if (!data || fread(data, 1, size, stdin) != size) {
-        abort();
-    }
-    return data;
-}
-
-static Strings next_strings(void) {
-    const u8 *data = next();
-    const int64_t *bounds = next();
-    return (Strings){data, bounds, size / 8 - 1};
-}
+#include "driver.h"
 
 static void *next_or_null(void) {
     void *data = next();

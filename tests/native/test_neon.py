@@ -14,6 +14,8 @@ from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokeni
 from dist_prep.formats.texts import Texts
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.json_values import parse
+from dist_prep.recipe.word_table import word_table
+from dist_prep.recipe.words import sketches_of
 from tests.helpers import ROOT, real_texts, sh
 from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of, random_texts
 from tests.native.test_extractor import random_lines
@@ -23,13 +25,26 @@ pytestmark = pytest.mark.neon
 REAL = {f"real {name}": PATHS[name] for name in ("mistral", "gpt2", "llama3", "smollm2")}
 
 
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    path, folder = tmp_path_factory.mktemp("neon") / "driver", ROOT / "dist_prep" / "native"
+def built(name, into):
+    path, folder = into / name, ROOT / "dist_prep" / "native"
     sources = [each for each in folder.glob("*.c") if not each.name.startswith("module")]
     flags = ["-O3", "-static", "-pthread", "-I", folder, "-o", path]
-    sh("aarch64-linux-gnu-gcc", *flags, ROOT / "tests" / "native" / "driver.c", *sources)
+    sh("aarch64-linux-gnu-gcc", *flags, ROOT / "tests" / "native" / f"{name}.c", *sources, "-lm")
     return path
+
+
+def output_of(driver, *buffers):
+    given = b"".join(struct.pack("<q", len(each)) + each for each in map(bytes, buffers))
+    done = subprocess.run(
+        ["qemu-aarch64-static", driver], input=given, capture_output=True, timeout=120
+    )
+    assert (done.returncode, done.stderr) == (0, b"neon")
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    return built("driver", tmp_path_factory.mktemp("neon"))
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +70,8 @@ def test_same_texts_and_tokens(driver, lines, name):
 
     fields = made.call_args.args[0]
     numbers, tables = fields[:4], fields[4 : fields._fields.index("classes") + 1]
-    buffers = map(bytes, [np.array(numbers, np.uint32), *tables, lines.data, lines.edges])
-    given = b"".join(struct.pack("<q", len(each)) + each for each in buffers)
-    done = subprocess.run(["qemu-aarch64-static", driver], input=given, capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"neon")
-
-    output, found = io.BytesIO(done.stdout), {}
+    buffers = np.array(numbers, np.uint32), *tables, lines.data, lines.edges
+    output, found = io.BytesIO(output_of(driver, *buffers)), {}
     for at in range(len(lines)):
         size, tokens = struct.unpack("<2q", output.read(16))
         if size >= 0:
@@ -72,3 +83,9 @@ def test_same_texts_and_tokens(driver, lines, name):
         found.values(), texts, np.split(ids, counts.cumsum()), strict=False
     ):
         assert got == (text, wanted.tolist())
+
+
+def test_same_sketches(tmp_path):
+    texts = Texts.packed([text.encode() for text in [*real_texts(300), *random_texts(0, 2000)]])
+    found = output_of(built("sketch_driver", tmp_path), word_table(), texts.data, texts.edges)
+    assert found == sketches_of(texts).tobytes() and any(found)

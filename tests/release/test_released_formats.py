@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from dist_prep import IndexedJSONL, encode
+from dist_prep import IndexedJSONL, TokenDataset, encode
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.receipt import Receipt, read_receipt
 from dist_prep.inputs import indexing
-from tests.helpers import MISTRAL, ROOT, documents, processor, stored
+from tests.helpers import MISTRAL, ROOT, documents, processor, stored, tool, write_jsonl
 from tests.loading import loader, take
 from tests.release.stored import as_version_1
 
@@ -61,3 +61,25 @@ def test_a_receipt_of_version_1_opens():
     path = ROOT / "tests" / "fixtures" / "v1" / "export.dist_prep"
     wanted = Receipt({"web_00000.pkl": 40}, dataset="web", eod=2, padding={"web_00000.pkl": 3})
     assert read_receipt(str(path)) == wanted and wanted.to_bytes() == path.read_bytes()
+
+
+@pytest.fixture
+def cleaned(tmp_path):
+    """Version 1 of .sketch, the kept fields and partitions.json."""
+    return shutil.copytree(ROOT / "tests" / "fixtures" / "cleaned", tmp_path / "cleaned")
+
+
+def test_partitions_and_kept_fields_v1(cleaned):
+    for number, folder in enumerate(["en", "de", "null"], 1):
+        assert TokenDataset(cleaned / "parts" / folder / "data").fields(0) == {"id": number}
+        tool("verify", cleaned / "parts" / folder / "data")
+    assert "null/data" in tool("info", cleaned / "parts").stdout
+
+
+def test_sketches_v1_still_match_their_texts(cleaned):
+    lines = (cleaned / "data.jsonl").read_text().splitlines()
+    texts = [json.loads(line)["text"].upper() + "!" for line in lines]
+    source = write_jsonl(cleaned / "again.jsonl", [*texts, "A text that is not among them."])
+    old = [cleaned / "parts" / folder / "data" for folder in ("en", "de", "null")]
+    summary = encode(source, cleaned / "new", tokenizer=MISTRAL, near_dedup=0.9, dedup_against=old)
+    assert (summary.records, summary.documents) == (4, 1)
