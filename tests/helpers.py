@@ -186,3 +186,17 @@ def numbered(count, word="text"):
 def refusal(*words):
     """A context in which a job must stop with these words, in this order."""
     return pytest.raises(DistPrepError, match="(?s)" + ".*".join(map(re.escape, words)))
+
+
+def follow_page(name, folder, env):
+    """Runs a page's examples in order. Each must print the `output` that follows it."""
+    page, printed = (ROOT / "docs" / name).read_text(), ""
+    for kind, block in re.findall(r"^```(sh|python|output)\n(.*?)^```", page, re.M | re.S):
+        if kind == "output":
+            for line in block.splitlines():
+                assert re.search(".*".join(map(re.escape, line.split("..."))), printed), printed
+            continue
+        makers = {"PYTHONPATH": f"{ROOT}/.venv/makers"} if "transformers" in block else {}
+        command = ["bash", "-euc"] if kind == "sh" else [sys.executable, "-c"]
+        result = sh(*command, block, cwd=folder, env=env | makers)
+        printed = result.stdout + result.stderr

@@ -10,7 +10,8 @@ import pytest
 
 from dist_prep import encode
 from dist_prep.cli.parser import build_parser
-from tests.helpers import MISTRAL, ROOT, real_texts, sh, write_jsonl
+from tests import flags_page
+from tests.helpers import MISTRAL, ROOT, follow_page, real_texts, sh, write_jsonl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -22,7 +23,7 @@ def examples(page):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if examples(page) and page.name != "recipes.md"],
+    [page for page in PAGES if examples(page) and page.name not in ("recipes.md", "tutorial.md")],
     ids=lambda p: p.name,
 )
 def test_examples(page, tmp_path):
@@ -37,6 +38,15 @@ def test_examples(page, tmp_path):
         sh("bash", "-euc", code, cwd=tmp_path)
     (tmp_path / "examples.py").write_text(python)
     sh(sys.executable, "examples.py", cwd=tmp_path)
+
+
+@pytest.mark.timeout(300)
+def test_the_tutorial(tmp_path):
+    follow_page("tutorial.md", tmp_path, {"REPO": str(ROOT)})
+
+
+def test_the_page_of_flags_is_up_to_date():
+    assert flags_page.PAGE.read_text() == flags_page.page(), "run python -m tests.flags_page"
 
 
 def test_every_help_has_an_example_that_parses():

@@ -39,6 +39,7 @@ def add_flags(parser: Parser) -> None:
         "--format",
         required=True,
         choices=_FORMATS,
+        help="the trainer or the reader that is to open it",
     )
     add_output(parser, "DIR", "a folder for the export alone")
     add(

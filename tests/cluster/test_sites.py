@@ -78,6 +78,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(200)
 def test_two_jobs_without_locks_never_publish_a_mix(tmp_path, out):
     texts, rng = [real_texts(300, 500)[n::2] for n in range(2)], random.Random(0)

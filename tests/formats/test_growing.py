@@ -30,7 +30,7 @@ def test_a_new_column_needs_only_its_row_in_the_table(monkeypatch, shapes, dtype
     whole = np.frombuffer(b"".join(map(as_bytes, packets.pack(batch))), np.uint8)
     assert plain(packets.unpack(whole)) == plain(batch)
     data, sizes = packets.pack_each(batch)
-    backwards = packets.unpack(data, edges(sizes)[-2::-1])
+    backwards = packets.unpack_each(data, edges(sizes)[-2::-1])
     assert plain(backwards) == plain(batch.take(np.arange(len(batch))[::-1]))
     assert backwards["tokens"].dtype == dtype
 

@@ -63,13 +63,16 @@ def in_our_loader(source, seq_len=32, **options):
     return joined(unpadded(each))
 
 
+IN_SHARDS = [kind for kind in TRAINERS if kind != "nanogpt"]
+
+
 def export_all(comm, prefix):
     token_stream.SLAB_DOCUMENTS, token_stream.SLAB_TOKENS = 7, 999
-    return [contents(exported(prefix, kind, comm, "ranks", shards=4)[0]) for kind in TRAINERS]
+    return [contents(exported(prefix, kind, comm, "ranks", shards=4)[0]) for kind in IN_SHARDS]
 
 
 def test_the_same_bytes_on_any_ranks(web):
-    alone = [contents(exported(web, kind, shards=4)[0]) for kind in TRAINERS]
+    alone = [contents(exported(web, kind, shards=4)[0]) for kind in IN_SHARDS]
     assert on_ranks(3, export_all, web)[0] == alone
 
 
@@ -251,7 +254,9 @@ def test_wide_ids_and_pinned_bytes(out):
         builder.add([69_999, 1])
         builder.add([5])
     options = {"eod_id": 7, "tokenizer": "org/model", "seq_len": 2}
-    found = {kind: contents(exported(out, kind, **options)[0]) for kind in TRAINERS}
+    found = {kind: contents(exported(out, kind, **options)[0]) for kind in IN_SHARDS}
+    with pytest.raises(DistPrepError, match="16-bit ids"):
+        exported(out, "nanogpt", **options)
     assert found["lit"] == {
         "web_0000000000.bin": b"LITPKDS" + struct.pack("<QBQ6i", 1, 4, 6, 69_999, 1, 7, 5, 7, 7)
     }

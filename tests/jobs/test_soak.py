@@ -10,10 +10,13 @@ from contextlib import suppress
 
 import pytest
 
-from tests.helpers import BIN, MISTRAL, finish, launcher, real_texts, start
-from tests.jobs.test_choosing import WHERE, files
+from dist_prep import encode
+from tests.helpers import BIN, MISTRAL, finish, launcher, real_texts, start, write_jsonl
+from tests.jobs.test_choosing import WHERE
+from tests.jobs.test_partitions import everything
 
 KILLS = int(os.environ.get("KILLS", "4"))
+HALVES = range(1 if KILLS < 100 else 2)  # a long soak runs as two tests, side by side
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{% endif %}"
@@ -21,9 +24,18 @@ TEMPLATE = (
 CHOICES = [
     [[], ["--shuffle"]],
     [[], ["--holdout", "0.1"]],
-    [[], ["--dedup"]],
-    [[], ["--where", WHERE], ["--sample", "0.8"]],
-    [[], ["--template", "{score}: {text}"], ["--chat", "messages", "--chat-template", "t.jinja"]],
+    [[], ["--dedup"], ["--near-dedup", "0.8"], ["--near-dedup", "0.6", "--dedup-against", "other"]],
+    [[], ["--decontaminate", "bench.jsonl"]],
+    [[], ["--where", WHERE], ["--sample", "0.8"], ["--min-length", "40", "--max-length", "400"]],
+    [[], ["--keep", "score", "--keep", "meta.lang"]],
+    [
+        [],
+        ["--template", "{score}: {text}"],
+        ["--chat", "messages", "--chat-template", "t.jinja"],
+        ["--map", "marks.py:marked"],
+        ["--prompt", "text", "--chosen", "score", "--rejected", "meta.lang"],
+    ],
+    [[], [], ["--partition-by", "score % 3"]],
     [
         [],
         ["--shard-input", "400K"],
@@ -32,11 +44,32 @@ CHOICES = [
         ["--max-tokens", "90k"],
     ],
 ]
+REFUSED = [
+    ("--append", "--partition-by"),
+    ("--chosen", "--max-tokens"),
+    ("--chosen", "--dedup-against"),
+]
+MARKS = "from dist_prep import Special\ndef marked(row): return [Special('<s>'), row['text']]"
+
+
+def random_flags(rng):
+    while True:
+        flags = [word for choice in CHOICES for word in rng.choice(choice)]
+        if not any(set(pair) <= set(flags) for pair in REFUSED):
+            return flags
 
 
 def write_inputs(folder):
     rng, texts = random.Random(0), real_texts(600, 1500)
     (folder / "t.jinja").write_text(TEMPLATE)
+    (folder / "marks.py").write_text(MARKS)
+    write_jsonl(folder / "bench.jsonl", texts[:9])
+    encode(
+        write_jsonl(folder / "other.jsonl", texts[9:40]),
+        folder / "other",
+        tokenizer=MISTRAL,
+        near_dedup=0.8,
+    )
     for name in ("old.jsonl", "new.jsonl"):
         with open(folder / name, "w") as file:
             for _ in range(600):
@@ -59,9 +92,10 @@ def kill(job):
 
 
 @pytest.mark.timeout(200 + 10 * KILLS)
-def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path):
+@pytest.mark.parametrize("half", HALVES)
+def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path, half):
     write_inputs(tmp_path)
-    rng, kills, inside = random.Random(KILLS), 0, 0
+    rng, kills, wanted, mixes = random.Random(KILLS + half), 0, KILLS // len(HALVES), 0
 
     def begin(name, ranks, flags, inputs=("old.jsonl", "new.jsonl")):
         words = [*inputs, "-o", f"{name}/x", "--tokenizer", MISTRAL, "--on-error", "skip", *flags]
@@ -76,29 +110,26 @@ def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path):
             time.sleep(0.002)
         return time.monotonic() - began
 
-    while kills < KILLS:
-        flags = [word for choice in CHOICES for word in rng.choice(choice)]
+    while kills < wanted:
+        flags, mixes = random_flags(rng), mixes + 1
         if "--append" in flags:
             finish(begin("clean", None, flags, ["old.jsonl"]))
             shutil.copytree(tmp_path / "clean", tmp_path / "killed")
         span = time_from_start_of_work(job := begin("clean", None, flags), "clean", 100)
         finish(job)
-        for _ in range(8):
-            job = begin("killed", rng.choice([None, None, 2, 3]), flags)
+        for _ in range(12):
+            job = begin("killed", rng.choice([None, None, None, None, 2, 3]), flags)
             time_from_start_of_work(job, "killed", rng.random() * span)
             if job.poll() is None:
                 kill(job)
-                kills += 1
-                if (tmp_path / "killed" / "x.work").exists():
-                    inside += 1
                 finish(job, code=None)
+                kills += any((tmp_path / "killed").glob("x.work/*"))  # it had work in hand
             else:
                 finish(job)
-            if not (tmp_path / "killed" / "x.work").exists() or kills == KILLS:
+            if not (tmp_path / "killed" / "x.work").exists() or kills == wanted:
                 break
         finish(begin("killed", rng.choice([None, 2]), flags))
-        assert files(tmp_path / "killed" / "x") == files(tmp_path / "clean" / "x"), flags
+        assert everything(tmp_path / "killed") == everything(tmp_path / "clean"), flags
         for name in ("clean", "killed"):
             shutil.rmtree(tmp_path / name)
-    print(f"{inside} of {kills} kills came while the job had work in hand")
-    assert inside >= kills // 4, "too few kills interrupted work"
+    print(f"{kills} kills interrupted work, over {mixes} mixes of options")

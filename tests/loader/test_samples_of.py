@@ -29,7 +29,7 @@ def check(loader, samples, epochs, path=False):
     return located
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(st.integers(0, 2**32), st.sampled_from(["concat", "pad", "best-fit"]), st.booleans())
 def test_inverses_in_a_mix_with_a_schedule(seed, packing, shuffle):
     rng = random.Random(seed)

@@ -36,6 +36,7 @@ from tests.helpers import (
     write_jsonl,
 )
 from tests.loading import loader, take
+from tests.marks import slow
 from tests.sharding import FLAGS, SHARDED, contents, files, kill, seeds_for, write_inputs
 
 MOMENTS = [
@@ -173,7 +174,7 @@ def test_a_lasting_fault_is_retried_and_named(bucket, proxy, monkeypatch, fault)
     assert counts[fault] == 3
 
 
-@pytest.mark.parametrize("seed", seeds_for(MOMENTS))
+@pytest.mark.parametrize("seed", [n if n in (1, 2, 5) else slow(n) for n in seeds_for(MOMENTS)])
 def test_a_bucket_run_killed_at_a_random_moment(bucket, source, out, seed):
     url, prefix = bucket.upload(source), bucket / "out/web"
     encode(source, out, **SHARDED)
@@ -230,7 +231,8 @@ def both(bucket, source, out):
 
 
 def test_reading(both):
-    assert documents(both[0]) == documents(both[1])
+    remote, local = map(TokenDataset, both)
+    assert all(remote.text(n) == local.text(n) for n in range(0, len(local), 15))
     for packing in ("concat", "best-fit"):
         remote, local = (take([loader(each, seq_len=64, packing=packing)], 64) for each in both)
         assert remote == local

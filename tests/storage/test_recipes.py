@@ -1,13 +1,11 @@
 """The recipes run in order, on small data, and print what the page says. One needs a bucket."""
 
 import json
-import re
 import shutil
-import sys
 
 import pytest
 
-from tests.helpers import MISTRAL, ROOT, real_texts, sh
+from tests.helpers import MISTRAL, follow_page, real_texts
 
 
 @pytest.mark.timeout(300)
@@ -17,14 +15,4 @@ def test_recipes(tmp_path, bucket):
     (tmp_path / "crawl" / "week1.jsonl").write_text("\n".join(map(json.dumps, rows)))
     shutil.copy(MISTRAL, tmp_path)
     bucket.upload(tmp_path / "crawl", "crawl")
-    page, printed = (ROOT / "docs" / "recipes.md").read_text(), ""
-    for kind, block in re.findall(r"^```(sh|python|output)\n(.*?)^```", page, re.M | re.S):
-        if kind == "output":
-            for line in block.splitlines():
-                assert re.search(".*".join(map(re.escape, line.split("..."))), printed), printed
-            continue
-        env = {"BUCKET": (bucket / "").rstrip("/")}
-        env |= {"PYTHONPATH": f"{ROOT}/.venv/makers"} if "transformers" in block else {}
-        command = ["bash", "-euc"] if kind == "sh" else [sys.executable, "-c"]
-        result = sh(*command, block, cwd=tmp_path, env=env)
-        printed = result.stdout + result.stderr
+    follow_page("recipes.md", tmp_path, {"BUCKET": (bucket / "").rstrip("/")})
