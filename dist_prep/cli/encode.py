@@ -79,7 +79,7 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
 def _leaks(findings: "dict[str, Any]", counted: str) -> Iterator[str]:
     files = sorted(findings.get("references", ()), key=lambda each: -each["dropped"])
     for number, each in enumerate(files[:_FILES_SHOWN]):
-        texts = f"{each['texts']:,} texts, and {each['left_out']:,} too short to match"
+        texts = f"{each['texts']:,} texts used; {each['left_out']:,} more are too short"
         line = f"{each['dropped']:,} {counted} for {one_line(each['name'])} ({texts})"
         yield row("" if number else "leaks", line)
     if rest := files[_FILES_SHOWN:]:
@@ -150,7 +150,7 @@ def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
     lists = [shown(prefix + ".skipped.jsonl") for prefix in prefixes]
     listed = ", ".join(filter(store.is_file, lists))
     yield row("skipped", by_reason(summary.skipped) + (f"; see {listed}" if listed else ""))
-    yield from _leaks(summary.findings, "dropped")
+    yield from _leaks(summary.findings, "dropped in this run")
     if summary.repaired:
         yield row("repaired", f"{summary.repaired:,} (a lone surrogate became U+FFFD)")
     if lost := summary.findings.get("lost_reasoning"):

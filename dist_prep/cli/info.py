@@ -181,7 +181,7 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
         yield row("records", counts["records"])
         yield row("skipped", by_reason(counts["skipped"]))
         if counts["elsewhere"]:
-            label, where = "holdout", "are on its other side"
+            label, where = "holdout", "went to the other side of the holdout"
             if options and "partition" in options:
                 label, where = "elsewhere", "are in other partitions, or held out"
             yield row(label, f"{counts['elsewhere']:,} documents {where}")

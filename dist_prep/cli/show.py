@@ -1,7 +1,7 @@
 """`dist-prep show`."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from dist_prep.cli.flags import Parser, add_dataset, add_moved, positive
 from dist_prep.cli.terminal import inert, one_line, say
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from dist_prep.cluster.comm import Communicator
     from dist_prep.formats.dataset import Dataset
     from dist_prep.jobs.show_dropped import Dropped
+
+_LINES_SHOWN = 20
 
 SUMMARY = "print documents and dropped records, and where they came from"
 EXAMPLE = "out/web 0 17"
@@ -44,13 +46,20 @@ def _in_margin(text: str | None) -> Iterator[str]:
     return ("  | " + line for line in (inert(text).split("\n") if text else ()))
 
 
-def _dropped(each: "Dropped") -> Iterator[str]:
+def _opening(text: str | None) -> Iterator[str]:
+    lines = list(_in_margin(text))
+    yield from lines[:_LINES_SHOWN]
+    if rest := lines[_LINES_SHOWN:]:
+        yield f"  and {len(rest):,} more lines; name the record as INPUT:LINE to see them"
+
+
+def _dropped(each: "Dropped", in_margin: Callable[[str | None], Iterator[str]]) -> Iterator[str]:
     entry = each.entry
     yield one_line(f"{entry['input']}:{entry['line']} is {entry['reason']}: {entry['cause']}")
-    yield from _in_margin(each.text)
+    yield from in_margin(each.text)
     if match := entry.get("match") or entry.get("reference"):
         yield one_line(f"  its match, {match['input']}:{match['line']}")
-        yield from _in_margin(each.match)
+        yield from in_margin(each.match)
     if "words" in entry:
         yield one_line(f"  the words that matched: {entry['words']}")
 
@@ -91,11 +100,12 @@ def _lines(options: "dict[str, Any]") -> Iterator[str]:
     dataset = Dataset(options["prefix"] if numbers else prefixes_at(options["prefix"])[0])
     if numbers:
         yield from _documents(dataset, list(map(int, numbers)), options)
-    dropped = [dropped_at(dataset, each, data_root) for each in wanted if each not in numbers]
+    for place in wanted:
+        if place not in numbers:
+            yield from _dropped(dropped_at(dataset, place, data_root), _in_margin)
     if "dropped" in options:
-        dropped += first_dropped(dataset, options["dropped"], options.get("limit", 5), data_root)
-    for each in dropped:
-        yield from _dropped(each)
+        for each in first_dropped(dataset, options["dropped"], options.get("limit", 5), data_root):
+            yield from _dropped(each, _opening)
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:

@@ -98,7 +98,10 @@ class Dataset:
             if store.find(prefix + "_chosen.json"):
                 advice = f"A pair is two datasets: name {path}_chosen or {path}_rejected."
             if store.find(record_path(prefix)):
-                advice = f"It holds partitions: name one, as in {path}/VALUE/data."
+                raise DistPrepError(
+                    f"{path}: holds partitions: name one, as in {path}/VALUE/data, or join them "
+                    "with `dist-prep merge`."
+                )
             if store.is_folder(prefix + ".work"):
                 advice = "Its job has not finished: run the same command again."
             raise DistPrepError(f"{path}: no dataset here: {first}.idx is missing. {advice}")

@@ -67,7 +67,10 @@ def _of_split(named: list[_Named], split: str | None) -> list[Dataset]:
     labels = [each.split or label for each, label in zip(named, by_path, strict=True)]
     if split:
         takes = Choice(split).takes_split
-        return [each for each, label in zip(datasets, labels, strict=True) if takes(label)]
+        taken = [each for each, label in zip(datasets, labels, strict=True) if takes(label)]
+        if others := [each.prefix for each in datasets if each not in taken]:
+            log.info("left out %d dataset(s) of another split, such as %s", len(others), others[0])
+        return taken
     examples = {split_of(label): each.prefix for each, label in zip(datasets, labels, strict=True)}
     if len(examples) > 1:
         held_out = next(prefix for name, prefix in examples.items() if name != "train")

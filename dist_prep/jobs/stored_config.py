@@ -17,10 +17,11 @@ from dist_prep.jobs.encode.settings import prefixes_for
 from dist_prep.options import Options
 
 
-def _from_manifest(dataset: Dataset, manifest: Manifest) -> dict[str, Any]:
+def _from_manifest(dataset: Dataset, manifest: Manifest, run: dict[str, Any]) -> dict[str, Any]:
     """For a dataset whose run recorded no job. It is that of the dataset's own key."""
     facts, options = manifest.tokenizer, manifest.made_with
-    if not facts or not options or facts.template or options.partitions > 1:
+    is_merged = bool(run) and "engine" not in run
+    if is_merged or not facts or not options or facts.template or options.partitions > 1:
         raise DistPrepError(
             f"{dataset.prefix}: was not made by one job of `encode`, so no file makes it again. "
             "`dist-prep info` shows what it records."
@@ -56,20 +57,23 @@ def config_of(dataset: Dataset) -> str:
         return moved(path) if moved(path) != path else moved(path, ".json")
 
     keywords = (
-        with_paths(run["config"], now) if "config" in run else _from_manifest(dataset, manifest)
+        with_paths(run["config"], now)
+        if "config" in run
+        else _from_manifest(dataset, manifest, run)
     )
-    name, version = os.path.basename(dataset.prefix), run.get("dist_prep")
+    output = _output(dataset.prefix, manifest, keywords)
+    name, version = os.path.basename(output), run.get("dist_prep")
     notes = [f"The job that made {name!a}, with dist_prep {version!a}."]
     if manifest.generations:
         keywords["inputs"] = dataset.input_paths(None)
-        notes.append("It was appended to. One run gives the same documents, but in other shards.")
+        notes.append("It was appended to. One run gives the same documents, placed otherwise.")
     if keywords.get("map") == "":
         notes.append("Its map function's file is not known. Fill in map as FILE.py:FUNCTION.")
     if run.get("preset"):
         keywords.setdefault("tiktoken_preset", run["preset"])
     first = {
         "inputs": keywords["inputs"],
-        "output": _output(dataset.prefix, manifest, keywords),
+        "output": output,
         "tokenizer": run.get("tokenizer") or "",
     }
     return "".join(f"# {note}\n" for note in notes) + tomli_w.dumps(first | keywords).rstrip()

@@ -48,6 +48,8 @@ def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
     has_new = any(change.endswith("is a new input") for change in changes)
     only_new = has_new and all(change.endswith(about_the_list) for change in changes)
     grown = " To add the new inputs to it, pass --append." if only_new else ""
+    if any(change.endswith("is no longer an input") for change in changes) and not has_new:
+        grown = " If it has grown by appends, pass --append, since --overwrite would drop those."
     return DistPrepError(
         f"{path}: exists{since}. Pass --overwrite to replace it, or choose another -o.{grown}"
     )

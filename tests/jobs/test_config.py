@@ -116,3 +116,11 @@ def test_a_project_that_is_moved_or_copied_uses_its_own_files(here, how):
     tool("verify", "deep/new/out/web", "--source", cwd=".")
     config = config_of(Dataset("deep/new/out/web"))
     assert config.count(new) == 3 and "/old/" not in config
+
+
+def test_no_job_is_made_up_for_a_merged_dataset(here):
+    for name in "ab":
+        Alone().encode(write(f"{name}.jsonl", [f"text {name}"]), name)
+    Alone().merge(["a", "b"], "both")
+    with refusal("was not made by one job"):
+        config_of(Dataset("both"))
