@@ -1,6 +1,5 @@
 """What the tests of shards, appends and buckets share."""
 
-import os
 import random
 import re
 from itertools import pairwise
@@ -43,11 +42,6 @@ def files(folder):
     if is_url(str(folder)):  # SeaweedFS goes on listing a prefix for a while after it is emptied
         names = [n for n in names if not n.endswith(".work") or store.children(f"{folder}/{n}")]
     return {name: store.read(f"{folder}/{name}") for name in names}
-
-
-def seeds_for(moments):
-    """One kill at each moment, or as many as KILLS says."""
-    return range(int(os.environ.get("KILLS", len(moments))))
 
 
 def kill(seed, command, moments):

@@ -15,13 +15,14 @@ def source(tmp_path):
     return copy_source(tmp_path / "source")
 
 
-def test_native_tests_under_address_and_undefined_behaviour_sanitizers(source):
-    # That normalizer is the library's, and changes nothing in the C.
-    command, env = sanitized_pytest(source, "tests/native", "-k", "not nmt_nfkc")
+# That normalizer is the library's, and changes nothing in the C.
+@pytest.mark.parametrize("tests", ["test_random", slow("not test_random")])
+def test_native_tests_under_address_and_undefined_behaviour_sanitizers(source, tests):
+    command, env = sanitized_pytest(source, "tests/native", "-k", f"{tests} and not nmt_nfkc")
     assert " passed" in sh(*command, env=env, timeout=230).stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", slow("sdist"), slow("git"), "no compiler"])
+@pytest.mark.parametrize("origin", [slow("wheel"), slow("sdist"), slow("git"), "no compiler"])
 def test_installed_outside_the_checkout(source, tmp_path, corpus, out, origin):
     target, env = tmp_path / "site", {"CC": "false"} if origin == "no compiler" else {}
     what = source

@@ -12,6 +12,7 @@ from dist_prep.cluster import sharing
 from dist_prep.jobs.encode import encode_chunks
 from tests.cluster.test_communicators import torchrun
 from tests.helpers import MISTRAL, jsonl, launcher, on_ranks, real_texts, write
+from tests.marks import slow
 
 TASKS = 40  # for each rank
 
@@ -30,7 +31,7 @@ def with_a_slow_rank(comm, entry_cost):
     return done
 
 
-@pytest.mark.parametrize("launch", [launcher(3), torchrun(3)], ids=["mpi", "gloo"])
+@pytest.mark.parametrize("launch", [launcher(3), slow(torchrun(3))], ids=["mpi", "gloo"])
 def test_each_task_is_done_once_and_few_by_the_slow_rank(launch):
     done = on_ranks(3, with_a_slow_rank, 0, launch=launch)
     assert sorted(task for some in done for task in some) == list(range(3 * TASKS))

@@ -71,6 +71,7 @@ def test_model_folders_give_the_ids_of_transformers(tmp_path):
         assert encoder.facts.vocab_size == theirs["size"], path.name
 
 
+@pytest.mark.slow
 def test_other_files_give_their_makers_ids():
     texts = TEXTS + real_texts()[:40]
     answers = makers.ask([(maker, path, texts) for maker, path in MAKERS.values()])

@@ -13,7 +13,8 @@ from dist_prep.jobs.verify import check_blocks
 from dist_prep.loader.loader import Loader
 from tests.helpers import MISTRAL, ROOT, documents, expected, manifest, stored, tool, write_jsonl
 from tests.loading import loader, take
-from tests.sharding import FLAGS, SHARDED, contents, files, kill, seeds_for, write_inputs
+from tests.marks import seeds_for
+from tests.sharding import FLAGS, SHARDED, contents, files, kill, write_inputs
 
 PAIR = {"tokenizer": MISTRAL, "on_error": "skip"}
 FIRST = {"pair": PAIR, "shard-size": PAIR | {"shard_size": "64K"}, "shard-input": SHARDED}

@@ -14,6 +14,7 @@ from dist_prep.jobs.stored_config import config_of
 from tests.helpers import MISTRAL, T5, manifest, refusal, texts_of, tool, write
 from tests.jobs.test_near_dedup import TEMPLATE, page
 from tests.jobs.test_partitions import everything
+from tests.team import Alone
 
 TEXTS = [
     {"key": ["text", "other"]},

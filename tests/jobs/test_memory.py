@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import MISTRAL, sh, write_jsonl
+from tests.marks import slow
 
 JOB = """
 import sys
@@ -28,7 +29,7 @@ def inputs(tmp_path_factory):
     return write_jsonl(folder / "s.jsonl", texts[:16_000]), write_jsonl(folder / "l.jsonl", texts)
 
 
-@pytest.mark.parametrize("options", [[], ["shuffle", "dedup"]])
+@pytest.mark.parametrize("options", [slow([]), ["shuffle", "dedup"]])
 def test_peak_memory_at_two_sizes(inputs, tmp_path, options):
     small, large = (
         1024

@@ -35,6 +35,7 @@ from tests.helpers import (
     tool,
     write_jsonl,
 )
+from tests.marks import seeds_for
 
 CHUNK = "dist_prep.jobs.encode.resume.parts:Parts.commit"
 # Where a kill lands: at some call of a function, or a random time after it.
@@ -47,7 +48,7 @@ MOMENTS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KILLS", len(MOMENTS)))))
+@pytest.mark.parametrize("seed", seeds_for(MOMENTS))
 def test_killed_at_a_random_moment(tmp_path, seed):
     rng, phase = random.Random(seed), list(MOMENTS)[seed % 5]
     source = write_jsonl(tmp_path / "in" / "data.jsonl", real_texts(1500))

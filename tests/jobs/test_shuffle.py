@@ -70,7 +70,7 @@ def shuffle_every_way(comm, source, folder):
     return found
 
 
-@pytest.mark.parametrize("ranks", [1, slow(2), 5])
+@pytest.mark.parametrize("ranks", [slow(1), slow(2), 5])
 def test_same_bytes_on_any_ranks_memory_route_and_writer(mixed, tmp_path, ranks):
     source, lines = mixed
     found = on_ranks(ranks, shuffle_every_way, source, tmp_path)[0]

@@ -9,6 +9,8 @@ import random
 import re
 from collections import Counter
 
+import pytest
+
 from dist_prep import DistPrepError
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.encoders.encoder import Encoder, Policy
@@ -119,6 +121,7 @@ def check(name, record, ours, theirs, counts):
         counts["same mask"] += 1
 
 
+@pytest.mark.slow
 def test_texts_and_masks_equal_those_of_transformers(here, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     from datasets import Dataset

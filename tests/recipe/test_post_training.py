@@ -282,6 +282,7 @@ def test_a_template_cannot_run_away(here, monkeypatch, top, words):
         run([answer()], template(top=top), on_error="skip")
 
 
+@pytest.mark.slow
 def test_trl_trains_on_the_export_and_has_the_same_pairs(here):
     shutil.copy(LIBRARY, write("m/chat_template.jinja", template()).parent)
     env = {"PYTHONPATH": f"{MAKERS}{os.pathsep}{ROOT}", "HF_HOME": str(here), "HF_HUB_OFFLINE": "1"}

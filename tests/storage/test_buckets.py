@@ -36,8 +36,8 @@ from tests.helpers import (
     write_jsonl,
 )
 from tests.loading import loader, take
-from tests.marks import slow
-from tests.sharding import FLAGS, SHARDED, contents, files, kill, seeds_for, write_inputs
+from tests.marks import seeds_for
+from tests.sharding import FLAGS, SHARDED, contents, files, kill, write_inputs
 
 MOMENTS = [
     ("output.whole_shards:ShardWriter.add", 3),
@@ -153,6 +153,7 @@ def test_each_mistake_has_its_message(bucket, s3_port, source, out, request):
         assert "not-the-key" not in done.stderr
 
 
+@pytest.mark.slow
 def test_through_a_proxy_that_misbehaves(bucket, proxy, source, tmp_path):
     url, counts = bucket.upload(source), proxy(share=0.05).counts
     encode_cases(None, source, tmp_path)
@@ -174,7 +175,7 @@ def test_a_lasting_fault_is_retried_and_named(bucket, proxy, monkeypatch, fault)
     assert counts[fault] == 3
 
 
-@pytest.mark.parametrize("seed", [n if n in (1, 2, 5) else slow(n) for n in seeds_for(MOMENTS)])
+@pytest.mark.parametrize("seed", seeds_for(MOMENTS))
 def test_a_bucket_run_killed_at_a_random_moment(bucket, source, out, seed):
     url, prefix = bucket.upload(source), bucket / "out/web"
     encode(source, out, **SHARDED)
@@ -272,6 +273,7 @@ def test_a_forked_child_reads_or_refuses_at_once(bucket, both, monkeypatch):
     assert advice in in_a_fork(lambda: opened[0]) and time.monotonic() - started < 5
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_loader_with_workers(both):
     remote = take([loader(both[0], seq_len=64, num_workers=2)], 32)

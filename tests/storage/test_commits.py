@@ -127,7 +127,8 @@ def test_a_killed_merge_is_finished_by_the_same_command(bucket, here):
     assert number > 5
 
 
-@pytest.mark.parametrize("kind", ["llmc", pytest.param("olmo", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["llmc", "olmo"])
 def test_a_killed_export_says_so_and_is_finished_by_the_same_command(bucket, here, kind):
     JOBS.encode(write("a.jsonl", numbered(100)), holdout=0.2)
     JOBS.export("out/web", kind, "x", shards=2)
