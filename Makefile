@@ -82,7 +82,7 @@ test-slow: .venv/test
 
 # The bucket tests on a real object store, in place of the mock. It needs micromamba.
 test-seaweedfs: .venv/test $(WEED)
-	S3_SERVER=seaweedfs $(BIN)/pytest -q -n 2 tests/storage
+	S3_SERVER=seaweedfs $(BIN)/pytest -q -n 2 -m "slow or not slow" tests/storage
 
 # As root on Debian: Open MPI, a real Slurm, three hosts, a disk that fills, and 100 kills.
 test-cluster: .venv/test .cache/openmpi/ready
@@ -93,7 +93,7 @@ test-cluster: .venv/test .cache/openmpi/ready
 
 # Random kills over random mixes of options.
 soak: .venv/test
-	KILLS=$(or $(KILLS),1000) $(BIN)/pytest -q -n 2 -rP tests/jobs/test_soak.py
+	KILLS=$(or $(KILLS),1000) $(BIN)/pytest -q -n 2 -rP -m slow tests/jobs/test_soak.py
 
 # One wheel for Python 3.11 and later, with the kernel in it. auditwheel picks its manylinux tag.
 wheel: | $(BIN)/python

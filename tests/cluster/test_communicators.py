@@ -57,6 +57,7 @@ def test_contract_and_no_spinning(ranks, launch):
     assert max(on_ranks(ranks, contract, launch=launch)) < 0.3  # CPU seconds in 1 s of waiting
 
 
+@pytest.mark.slow
 def test_torchrun_gives_the_same_bytes(corpus, out):
     encode(corpus, f"{out}1", tokenizer=MISTRAL, shuffle=True)
     flags = ["--tokenizer", MISTRAL, "--shuffle", "--merge", "serial", "--index-dir", out.parent]

@@ -93,6 +93,7 @@ def kill(job):
 
 @pytest.mark.timeout(200 + 10 * KILLS)
 @pytest.mark.parametrize("half", HALVES)
+@pytest.mark.slow
 def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path, half):
     write_inputs(tmp_path)
     rng, kills, wanted, mixes = random.Random(KILLS + half), 0, KILLS // len(HALVES), 0

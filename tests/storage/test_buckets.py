@@ -200,6 +200,7 @@ def test_the_second_of_two_commits_is_refused(bucket):
         writing.commit(bucket / "web.json", b"second", None, "")
 
 
+@pytest.mark.slow
 def test_merge_and_export(bucket, source, tmp_path):
     parts = [str(tmp_path / "local/a"), bucket / "b/web"]
     encode(source / "a.jsonl", parts[0], tokenizer=MISTRAL, on_error="skip")
@@ -231,6 +232,7 @@ def both(bucket, source, out):
     return bucket / "out/web", out
 
 
+@pytest.mark.slow
 def test_reading(both):
     remote, local = map(TokenDataset, both)
     assert all(remote.text(n) == local.text(n) for n in range(0, len(local), 15))
