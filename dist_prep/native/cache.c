@@ -34,6 +34,21 @@ INLINE Long *entry_of(Cache *c, const Key *key) {
     return entry;
 }
 
+u8 *merge_or_recall(Kernel *k, const u8 *piece, size_t size, u8 *to) {
+    assert(size >= FEW);
+    const u64 hash = fold(load64(piece) + size, load64(piece + size - 8));
+    Ruler *ruler = k->cache->rulers + (hash >> (64 - RULER_BITS));
+    if (ruler->size == size && !memcmp(ruler->text, piece, size)) {
+        return (u8 *)memcpy(to, ruler->tokens, ruler->token_size) + ruler->token_size;
+    }
+    u8 *const end = merge_long(&k->merges, piece, size, to);
+    if (end && size <= sizeof ruler->text && (size_t)(end - to) <= sizeof ruler->tokens) {
+        memcpy(ruler->text, piece, ruler->size = size);
+        memcpy(ruler->tokens, to, ruler->token_size = end - to);
+    }
+    return end;
+}
+
 u8 *leave_gap(Kernel *k, const u8 *unit, size_t size, Key key, Short *line, u8 *to) {
     Cache *c = k->cache;
     const int kind = label_in(key) & UNSPLIT;
@@ -57,6 +72,10 @@ u8 *leave_gap(Kernel *k, const u8 *unit, size_t size, Key key, Short *line, u8 *
     }
     if (size > 15 || same(line[0].key, key | MANY) | same(line[1].key, key | MANY)) {
         miss->entry = entry_of(c, miss->key);
+    }
+    /* These are mostly indentations, so they are few and their entries are at hand. */
+    if (miss->line && miss->entry && same_long(miss->entry->key, miss->key)) {
+        return (u8 *)memcpy(to, miss->entry->value, 64) + miss->entry->size;
     }
     u8 *recent =
         c->recent + (miss->line ? (uintptr_t)line / 64 : (uintptr_t)miss->entry / 128) % RECENT;

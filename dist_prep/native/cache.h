@@ -1,4 +1,4 @@
-/* The cache: two fixed-size tables with the key and the tokens inline, and the misses that wait.
+/* The cache: three fixed-size tables with the key and the tokens inline, and the misses that wait.
  *
  * A miss only leaves a gap in the output. When many have gathered, from any number of texts, they
  * are merged together and the gaps are opened for their tokens.
@@ -8,6 +8,7 @@
 
 #define SHORT_BITS 18 /* 2^18 lines of two entries: 16 MB */
 #define LONG_BITS 16  /* 2^16 entries: 8 MB */
+#define RULER_BITS 9
 #define MOST_MISSES 192
 #define MOST_GAPS 512
 #define RECENT 2048
@@ -35,6 +36,12 @@ typedef struct {
         };
     };
 } Long;
+/* A piece of FEW bytes or more. Those that repeat are nearly all rules, such as a line of dashes.
+ */
+typedef struct {
+    u8 size, token_size;
+    u8 text[UINT8_MAX], tokens[UINT8_MAX];
+} Ruler;
 _Static_assert(2 * sizeof(Short) == 64, "two entries fill one line of the CPU's cache");
 _Static_assert(sizeof(Long) == 128 && sizeof(Key[4]) == FEW, "a Long holds any unit under FEW");
 _Static_assert(MOST_MISSES <= 256, "`recent` holds a miss's number in a byte");
@@ -62,9 +69,15 @@ typedef struct {
     const Miss *miss;
 } Gap;
 
+/* What to keep of the 16 bytes from a unit's start, and what to add to them, to make its key. */
+typedef struct {
+    Key keep, add;
+} KeyParts;
+
 typedef struct Cache {
     Short shorts[1 << SHORT_BITS][2];
     Long longs[1 << LONG_BITS];
+    Ruler rulers[1 << RULER_BITS];
     Miss misses[MOST_MISSES];
     Gap gaps[MOST_GAPS];
     u8 recent[RECENT]; /* by a hash, the miss that a unit may repeat */
@@ -73,11 +86,8 @@ typedef struct Cache {
     int64_t opened; /* the bytes of all the gaps that have been filled */
     Batch batch;
     u8 tokens[MOST_MISSES * FEW * 3 * 4 + PADDING];
-    /* By length: what to keep of 16 bytes, and by kind what to add. 16 stands for any more, and
-     * gives a key that no entry has. */
-    struct {
-        Key keep, add;
-    } key_parts[2][17];
+    /* By kind and by length. 16 stands for any more, and gives a key that no entry has. */
+    KeyParts key_parts[2][17];
 } Cache;
 
 INLINE int same(Key a, Key b) {
@@ -91,4 +101,5 @@ INLINE Short *line_of(Cache *cache, Key key) {
 
 void cache_prepare(Cache *); /* in zeroed memory */
 u8 *leave_gap(Kernel *, const u8 *unit, size_t size, Key key, Short *line, u8 *to);
+u8 *merge_or_recall(Kernel *, const u8 *piece, size_t size, u8 *to);
 u8 *settle(Kernel *, u8 *to);

@@ -14,7 +14,7 @@
  */
 static u8 *encode_units(Kernel *k, const u8 **unit, size_t size, int kind, u8 *to) {
     const u8 *text = *unit;
-    Edge edges[WINDOW + 32];
+    Edge edges[MOST_EDGES];
     for (size_t from = 1; to && from <= size; from += WINDOW) {
         const size_t stop = size - from >= WINDOW ? from + WINDOW : size;
         size_t count = (kind == UNSPLIT ? vector->pattern_cuts
@@ -22,7 +22,7 @@ static u8 *encode_units(Kernel *k, const u8 **unit, size_t size, int kind, u8 *t
         if (kind == MERGEABLE && from + WINDOW > size) {
             edges[++count] = size - from;
         }
-        assert(count < sizeof edges / sizeof *edges);
+        assert(count + AHEAD < MOST_EDGES);
         if (!count) {
             continue;
         }
@@ -45,7 +45,7 @@ u8 *encode_long(Kernel *k, const u8 *unit, size_t size, int kind, u8 *to) {
                                     : wordpiece_unit(k, unit, size, to));
     }
     return kind == UNSPLIT ? split_and_encode(k, unit, size, 0, to)
-                           : merge_long(&k->merges, unit, size, to);
+                           : merge_or_recall(k, unit, size, to);
 }
 
 /* A piece is cut wherever two bytes stand together in no entry of the vocabulary. */

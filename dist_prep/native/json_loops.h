@@ -31,6 +31,41 @@ TARGET static int NAMED(is_utf8)(const u8 *text, size_t size) {
     return !NAMED(bits)(wrong);
 }
 
+/* Writes the bytes of `v` whose bits are set, with no branch. */
+TARGET INLINE u8 *NAMED(put_chosen)(u8 *to, V v, u32 chosen) {
+    u8 bytes[SIZE + 8];
+    memcpy(bytes, &v, SIZE);
+    for (int at = 0; at < SIZE; at += 8) {
+        const u64 eight = NAMED(pick8)(load64(bytes + at), byte_places_of_bits[chosen >> at & 255]);
+        memcpy(to, &eight, 8);
+        to += __builtin_popcount(chosen >> at & 255);
+    }
+    return to;
+}
+
+/* Goes on for as long as whole blocks hold no escape but \n, \t and \". Code has one in each line,
+ * and a branch on them would seldom be foreseen. The byte before `*from` starts no escape. */
+TARGET INLINE void NAMED(read_blocks)(const u8 **from, const u8 *end, u8 **out, V *seen) {
+    const u8 *at = *from;
+    u8 *to = *out;
+    for (; end - at > SIZE; at += SIZE) {
+        const V here = NAMED(load)(at);
+        const V starts_escape = (V)(here == '\\');
+        const V is_escaped = (V)(NAMED(load)(at - 1) == '\\');
+        const V is_newline = is_escaped & (V)(here == 'n');
+        const V is_tab = is_escaped & (V)(here == 't');
+        const V is_known = is_newline | is_tab | (V)(here == '"');
+        if (NAMED(bits)((is_escaped ^ is_known) | (V)(here < 0x20))) {
+            break;
+        }
+        *seen |= here;
+        const V plain = here ^ (is_newline & ('n' ^ '\n')) ^ (is_tab & ('t' ^ '\t'));
+        to = NAMED(put_chosen)(to, plain, ~NAMED(bits)(starts_escape));
+    }
+    *from = at - (at[-1] == '\\');
+    *out = to;
+}
+
 TARGET static const u8 *NAMED(read_string)(const u8 *at, const u8 *end, const u8 *limit, u8 **out) {
     const u8 *start = at;
     u8 *to = *out;
@@ -38,6 +73,9 @@ TARGET static const u8 *NAMED(read_string)(const u8 *at, const u8 *end, const u8
     const int wanted = to != NULL;
     V seen = {0};
     for (;;) {
+        if (wanted && at[-1] != '\\') {
+            NAMED(read_blocks)(&at, end, &to, &seen);
+        }
         V v = {0};
         if (LIKELY(limit - at >= SIZE)) {
             v = NAMED(load)(at);
@@ -66,11 +104,13 @@ TARGET static const u8 *NAMED(read_string)(const u8 *at, const u8 *end, const u8
             to++;
             continue;
         }
-        int code = at[1] == 'u' ? take_escaped(&at, end) : -1;
-        if (code < 0) {
-            return NULL;
-        }
-        to = put_utf8(to, code);
+        do { /* beyond Latin scripts, these come in long runs */
+            const int code = at[1] == 'u' ? take_escaped(&at, end) : -1;
+            if (code < 0) {
+                return NULL;
+            }
+            to = put_utf8(wanted ? to : unwanted, code);
+        } while (end - at > 1 && at[0] == '\\' && at[1] == 'u');
     }
     if (*at != '"' || (NAMED(bits)((V)(seen > 0x7f)) && !NAMED(is_utf8)(start, at - start))) {
         return NULL;

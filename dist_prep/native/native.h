@@ -259,7 +259,9 @@ INLINE u32 class_of(Kernel *k, u32 code) {
 /* A unit is either text that the pre-tokenizer has still to split, or part of one of its pieces. */
 enum { UNSPLIT = 0x40, MERGEABLE = 0 };
 
-typedef int16_t Edge; /* a place, from a window's start */
+typedef int16_t Edge;                   /* a place, from a window's start */
+#define AHEAD 32                        /* units whose lines of the cache are being fetched */
+#define MOST_EDGES (WINDOW + 2 * AHEAD) /* `emit` writes past a window's last one */
 _Static_assert(WINDOW + FEW <= INT16_MAX, "an Edge reaches all of a window");
 
 u8 *split_and_encode(Kernel *, const u8 *text, size_t size, int at_end, u8 *to);
@@ -317,7 +319,7 @@ typedef struct {
     size_t (*pair_cuts)(Kernel *, const u8 *text, size_t from, size_t stop, size_t size,
                         Edge *edges);
     /* The tokens of `count` units. Those that the cache lacks come with `settle`. */
-    u8 *(*emit)(Kernel *, const u8 *window, const Edge *edges, size_t count, int kind, u8 *to);
+    u8 *(*emit)(Kernel *, const u8 *window, Edge *edges, size_t count, int kind, u8 *to);
     void (*merge_batch)(const Merges *, Batch *);
     /* See words.h. The first returns a size, and pads the result with spaces. */
     size_t (*fold_text)(const u32 *table, const u8 *at, const u8 *end, u8 *folded);

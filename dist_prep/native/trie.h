@@ -1,28 +1,54 @@
-/* A trie of the vocabulary's pieces, held in one hash table. A node is known by its slot. */
+/* A trie of the vocabulary's pieces, held in one hash table. A node is known by its slot.
+ *
+ * The search for a slot starts from a hash of the node's bytes, and not from its parent's slot. So
+ * the CPU can fetch several steps of a walk at once. */
 #pragma once
 #include "native.h"
 
 #define MOST_TRIE_BITS 23
+#define FETCHED_DEPTH 5
 #define ROOT (1u << MOST_TRIE_BITS) /* it has no slot */
-#define NO_NODE UINT32_MAX
 _Static_assert(MOST_TRIE_BITS + 1 + 8 <= 32, "a key holds a node and a byte");
+
+/* How far a walk down the trie has come. */
+typedef struct {
+    u32 node;
+    u64 hash; /* of the bytes so far */
+} Walk;
+static const Walk FROM_ROOT = {ROOT, 0};
 
 INLINE u32 key_of(u32 parent, u8 byte) {
     return (parent << 8 | byte) + 1;
 }
 
-/* The slot that has this key, or else the free one that it would take. */
-INLINE u32 trie_slot(const Trie *trie, u32 key) {
-    u32 slot = key * 0x9e3779b97f4a7c15u >> (64 - trie->bits);
-    while (trie->nodes[slot].key && trie->nodes[slot].key != key) {
-        slot = (slot + 1) & ((1u << trie->bits) - 1);
-    }
-    return slot;
+INLINE u64 hash_with(u64 hash, u8 byte) {
+    return (hash + byte + 1) * 0x9e3779b97f4a7c15u;
 }
 
-INLINE u32 child_of(const Trie *trie, u32 parent, u8 byte) {
-    const u32 slot = trie_slot(trie, key_of(parent, byte));
-    return trie->nodes[slot].key ? slot : NO_NODE;
+/* Goes to the child's slot, or else to the free one that it would take. Returns whether there is
+ * such a child. */
+INLINE int step_down(const Trie *trie, Walk *walk, u8 byte) {
+    const u32 key = key_of(walk->node, byte);
+    walk->hash = hash_with(walk->hash, byte);
+    walk->node = walk->hash >> (64 - trie->bits);
+    while (trie->nodes[walk->node].key != key) {
+        if (!trie->nodes[walk->node].key) {
+            return 0;
+        }
+        walk->node = (walk->node + 1) & ((1u << trie->bits) - 1);
+    }
+    return 1;
+}
+
+/* Starts to fetch the nodes that walks from each place in a text will meet first. */
+INLINE void fetch_walks(const Trie *trie, const u8 *text, size_t size) {
+    for (size_t start = 0; start < size; start++) {
+        u64 hash = 0;
+        for (size_t at = start; at < size && at < start + FETCHED_DEPTH; at++) {
+            hash = hash_with(hash, text[at]);
+            __builtin_prefetch(trie->nodes + (hash >> (64 - trie->bits)));
+        }
+    }
 }
 
 /* Returns -1 if memory runs out. There is at most a node for each byte of the pieces. */
@@ -35,17 +61,16 @@ static inline int trie_build(Trie *trie, const Strings *pieces, const u32 *ids) 
         return -1;
     }
     for (size_t n = 0; n < pieces->count; n++) {
-        u32 node = ROOT;
+        Walk walk = FROM_ROOT;
         for (int64_t at = pieces->bounds[n]; ids[n] != NO_SYMBOL && at < pieces->bounds[n + 1];
              at++) {
-            const u32 key = key_of(node, pieces->data[at]);
-            node = trie_slot(trie, key);
-            if (!trie->nodes[node].key) {
-                trie->nodes[node] = (Node){key, -1};
+            const u32 key = key_of(walk.node, pieces->data[at]);
+            if (!step_down(trie, &walk, pieces->data[at])) {
+                trie->nodes[walk.node] = (Node){key, -1};
             }
         }
-        if (node != ROOT) {
-            trie->nodes[node].id = ids[n];
+        if (walk.node != ROOT) {
+            trie->nodes[walk.node].id = ids[n];
         }
     }
     return 0;

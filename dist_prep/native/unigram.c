@@ -64,12 +64,9 @@ static void find_best(const Kernel *k, const u8 *text, size_t size, float sum, B
             }
         }
         int is_a_piece = 0; /* the character alone */
-        u32 node = ROOT;
-        for (size_t end = at + 1; end <= size; end++) {
-            if ((node = child_of(&k->trie, node, text[end - 1])) == NO_NODE) {
-                break;
-            }
-            const int32_t id = k->trie.nodes[node].id;
+        Walk walk = FROM_ROOT;
+        for (size_t end = at + 1; end <= size && step_down(&k->trie, &walk, text[end - 1]); end++) {
+            const int32_t id = k->trie.nodes[walk.node].id;
             if (id >= 0) {
                 offer(best + end, best + at, k->scores[id], id, end - at);
                 is_a_piece |= end - at == step;
@@ -109,6 +106,7 @@ u8 *unigram_unit(Kernel *k, const u8 *text, size_t size, u8 *to) {
     if (!best) {
         return NULL;
     }
+    fetch_walks(&k->trie, text, size);
     find_best(k, text, size, 0, best);
     to = put_best(m, text, size, best, to);
     /* Two splits have at most `size` pieces each, and each addition is off by up to 2^-24 of the

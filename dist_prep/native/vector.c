@@ -1,8 +1,9 @@
-/* Builds vector_loops.h once for each kind of CPU, from five operations, and chooses at run time.
+/* Builds vector_loops.h once for each kind of CPU, from six operations, and chooses at run time.
  *
  *   bits(v)            a bit for each byte of a comparison's result
  *   lookup16(t, v)     t[byte], for bytes below 16
  *   lookup128(t, v)    t[byte], for bytes below 128; anything for others
+ *   pick8(b, places)   the eight bytes of b at eight places
  *   same(a, b)         whether two keys are equal
  *   least16(n)         the least of 16 numbers
  */
@@ -50,6 +51,7 @@ static const u8 UNESCAPED[256] = {['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b
 static const u8 GROUP_BITS[16] = {1, 2, 4, 8, 16, 32, 64, 128};
 typedef Edge Eight __attribute__((vector_size(16)));
 static Eight places_of_bits[256];
+static u64 byte_places_of_bits[256]; /* the same, with a byte for each */
 
 #define PATH portable
 #define TARGET
@@ -70,6 +72,13 @@ INLINE V NAMED(lookup128)(const u8 *table, V v) {
 }
 INLINE V NAMED(lookup16)(const u8 *table, V v) {
     return NAMED(lookup128)(table, v & 15);
+}
+INLINE u64 NAMED(pick8)(u64 bytes, u64 places) {
+    u64 picked = 0;
+    for (int shift = 0; shift < 64; shift += 8) {
+        picked |= (bytes >> 8 * (places >> shift & 7) & 255) << shift;
+    }
+    return picked;
 }
 INLINE int NAMED(same)(Key a, Key b) {
     return same(a, b);
@@ -103,8 +112,11 @@ TARGET INLINE V NAMED(lookup128)(const u8 *table, V v) {
     }
     return found;
 }
+TARGET INLINE u64 NAMED(pick8)(u64 bytes, u64 places) {
+    return _mm_cvtsi128_si64(_mm_shuffle_epi8(_mm_cvtsi64_si128(bytes), _mm_cvtsi64_si128(places)));
+}
 TARGET INLINE int NAMED(same)(Key a, Key b) {
-    return _mm_testz_si128((__m128i)(a ^ b), (__m128i)(a ^ b));
+    return _mm_movemask_epi8(_mm_cmpeq_epi8((__m128i)a, (__m128i)b)) == 0xffff;
 }
 TARGET INLINE int32_t NAMED(least16)(const int32_t *some) {
     __m256i eight = _mm256_min_epi32(_mm256_loadu_si256((const __m256i *)some),
@@ -132,6 +144,9 @@ INLINE V NAMED(lookup128)(const u8 *table, V v) {
     uint8x16_t low = vqtbl4q_u8(vld1q_u8_x4(table), (uint8x16_t)v);
     return (V)vqtbx4q_u8(low, vld1q_u8_x4(table + 64), (uint8x16_t)(v - 64));
 }
+INLINE u64 NAMED(pick8)(u64 bytes, u64 places) {
+    return vget_lane_u64(vreinterpret_u64_u8(vtbl1_u8(vcreate_u8(bytes), vcreate_u8(places))), 0);
+}
 INLINE int NAMED(same)(Key a, Key b) {
     return !vmaxvq_u32((uint32x4_t)(a ^ b));
 }
@@ -148,6 +163,7 @@ void choose_vector(int portable) {
     for (int bits = 0; bits < 256; bits++) {
         for (int place = 0, count = 0; place < 8; place++) {
             if (bits >> place & 1) {
+                byte_places_of_bits[bits] |= (u64)place << 8 * count;
                 places_of_bits[bits][count++] = place;
             }
         }

@@ -17,13 +17,10 @@ u8 *wordpiece_unit(const Kernel *k, const u8 *text, size_t size, u8 *to) {
     }
     for (size_t at = 0; at < size;) {
         int32_t longest = -1;
-        u32 node = ROOT;
-        for (size_t next = at; next < size; next++) {
-            if ((node = child_of(&k->trie, node, text[next])) == NO_NODE) {
-                break;
-            }
-            if (k->trie.nodes[node].id >= 0) {
-                longest = k->trie.nodes[node].id;
+        Walk walk = FROM_ROOT;
+        for (size_t next = at; next < size && step_down(&k->trie, &walk, text[next]); next++) {
+            if (k->trie.nodes[walk.node].id >= 0) {
+                longest = k->trie.nodes[walk.node].id;
                 at = next + 1;
             }
         }
