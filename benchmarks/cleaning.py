@@ -90,8 +90,8 @@ def large_keep():
 
 
 def cleaning_peers():
-    """the whole command with both options on 100 MB, against peers that run once"""
-    source, halves = first_bytes(100_000_000), WORK / "halves"
+    """the whole command with both options on 400 MB, against peers that run once"""
+    source, halves = first_bytes(400_000_000), WORK / "halves"
     halves.mkdir()
     run("split", "-n", "l/2", "--additional-suffix", ".jsonl", source, halves / "part")
     both = "--near-dedup", 0.8, "--decontaminate", references()

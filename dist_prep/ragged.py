@@ -25,6 +25,12 @@ def ranges(starts: Array, sizes: Array) -> Array:
     return np.asarray(np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], sizes))
 
 
+def distinct(numbers: Array) -> Array:
+    """As `np.unique`, which takes a slower way through a hash table."""
+    numbers = np.sort(numbers)
+    return np.asarray(numbers[np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)]])
+
+
 def slabs(bounds: Array, size: int) -> Iterator[tuple[int, int]]:
     """Cut items with edges `bounds` into runs of at most `size`, or of one larger item."""
     start = 0

@@ -63,7 +63,7 @@ class Phase:
     def __init__(
         self, comm: Communicator, name: str, total: int = 0, riders: Sequence[Rider] = ()
     ) -> None:
-        self.comm, self.name, self.total, self._riders = comm, name, total, riders
+        self.comm, self.name, self.total, self.riders = comm, name, total, riders
         self._riders_sums: list[Array] = []  # their parts of the beat
         self._progress = self._records = self._tokens = 0
         self._beat = np.zeros(_PROGRESS.stop, np.int64)
@@ -123,11 +123,11 @@ class Phase:
             raise first from (raised if first is error else None)
 
     def _is_time_for_a_beat(self) -> bool:
-        return time.monotonic() >= self._next_beat or any(each.is_urgent() for each in self._riders)
+        return time.monotonic() >= self._next_beat or any(each.is_urgent() for each in self.riders)
 
     def _send(self, *, failed: bool, finished: bool) -> None:
         own = [failed, finished, self._progress, self._records, self._tokens]
-        parts = [np.array(own, np.int64), *(rider.outgoing() for rider in self._riders)]
+        parts = [np.array(own, np.int64), *(rider.outgoing() for rider in self.riders)]
         self._beat = np.concatenate(parts)
         self._riders_sums = np.split(self._beat, np.cumsum(list(map(len, parts))))[1:-1]
         self._arrived = self.comm.start_reduce(self._beat, "sum")
@@ -137,7 +137,7 @@ class Phase:
             return False
         self._arrived = None
         self._next_beat = time.monotonic() + BEAT_SECONDS
-        for rider, sums in zip(self._riders, self._riders_sums, strict=True):
+        for rider, sums in zip(self.riders, self._riders_sums, strict=True):
             rider.incoming(sums)
         if self.total and self.comm.on_progress:
             self.comm.on_progress(self.name, self.total, *self._beat[_PROGRESS].tolist())

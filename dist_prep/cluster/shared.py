@@ -61,15 +61,20 @@ class SharedWriter:
     compared with what is read back, since some file systems lose writes from several hosts.
     """
 
-    def __init__(self, phase: Phase, *, serial: bool) -> None:
-        self._phase, self._serial = phase, serial
+    def __init__(self, *, serial: bool) -> None:
+        self._serial = serial
         self._files: dict[str, File] = {}
         self._unread = 0  # the words that were meant, less those read back
         self._written: dict[tuple[str, int], int] = {}  # by a range's path and end, its start
         self._folder = ""
 
-    def write(self, pieces: Iterable[Write]) -> None:
-        phase, comm, pieces = self._phase, self._phase.comm, self._counted(pieces)
+    def write_own(self, pieces: Iterable[Write]) -> None:
+        """Write in the midst of any phase, with no other rank. A serial writer cannot."""
+        for piece in self._counted(pieces):
+            self._put(*piece)
+
+    def write(self, phase: Phase, pieces: Iterable[Write]) -> None:
+        comm, pieces = phase.comm, self._counted(pieces)
         with phase:
             if not self._serial or comm.rank == 0:
                 for piece in pieces:
@@ -98,9 +103,8 @@ class SharedWriter:
         """Count what the caller has read, if it reads all that was written anyway."""
         self._unread -= word_sum(offset, data)
 
-    def finish(self, *, read_back: bool = True) -> None:
+    def finish(self, phase: Phase, *, read_back: bool = True) -> None:
         """Sync, close, and make sure that no write was lost."""
-        phase = self._phase
         with phase:
             self._sync()
         with phase:
@@ -137,9 +141,9 @@ class SharedWriter:
 
 def write_shared(phase: Phase, pieces: Iterable[Write], *, serial: bool) -> None:
     """Write, sync and read back. Collective."""
-    writer = SharedWriter(phase, serial=serial)
-    writer.write(pieces)
-    writer.finish()
+    writer = SharedWriter(serial=serial)
+    writer.write(phase, pieces)
+    writer.finish(phase)
 
 
 def _take(pieces: Iterator[Write]) -> list[Write]:

@@ -47,7 +47,7 @@ class Per(IntEnum):
     FIELD_BYTE = 3
 
 
-# Every batch has the first three. Tokens are "<u2" or "<i4", as the batch has them.
+# Every batch has the first two, and all but an *outline* have the tokens. Those are "<u2" or "<i4".
 COLUMNS = {
     "sequences": (Per.DOCUMENT, "<u4"),
     "lengths": (Per.SEQUENCE, "<i4"),
@@ -79,11 +79,16 @@ class Documents:
         return self.columns[name]
 
     @property
+    def is_outline(self) -> bool:
+        """Whether the tokens are left out, which saves reading most of the bytes."""
+        return "tokens" not in self.columns
+
+    @property
     def extent(self) -> Extent:
         return Extent(
             len(self),
             len(self["lengths"]),
-            len(self["tokens"]),
+            int(self["lengths"].sum()) if self.is_outline else len(self["tokens"]),
             len(self.columns.get("fields", ())),
         )
 
@@ -127,7 +132,7 @@ def _layout(flags: int) -> list[tuple[str, Per, DType]]:
 def _packed(batch: Documents, largest: int) -> tuple[int, list[tuple[Per, Array]]]:
     """The flags and the columns. `largest` is the highest count that a header must hold."""
     flags = sum(1 << bit for bit, name in enumerate(COLUMNS) if name in batch.columns)
-    if batch["tokens"].itemsize == 4:
+    if not batch.is_outline and batch["tokens"].itemsize == 4:
         flags |= _WIDE
     if largest >> 31:
         raise DistPrepError("a record gives 2^31 tokens or more. Lower --max-record-size.")

@@ -57,10 +57,12 @@ def index_header(dtype: DType, size: Extent) -> bytes:
     return _HEADER.pack(MAGIC, 1, type_code(dtype), size.sequences, size.documents + 1)
 
 
-def index_pieces(size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+def index_pieces(
+    size: Extent, dtype: DType, at: Extent, batch: Documents
+) -> Iterator[tuple[int, Bytes]]:
     """The offsets and data that put `batch` at `at` in the index of a pair of `size`."""
     lengths, pointers, documents, _ = places(size)
-    starts = (edges(batch["lengths"])[:-1] + at.tokens) * batch["tokens"].itemsize
+    starts = (edges(batch["lengths"])[:-1] + at.tokens) * dtype.itemsize
     ends = edges(batch["sequences"])[1:] + at.sequences
     yield lengths + 4 * at.sequences, batch["lengths"].astype("<i4", copy=False)
     yield pointers + 8 * at.sequences, starts.astype("<i8", copy=False)

@@ -19,7 +19,7 @@ from dist_prep.errors import FormatError
 from dist_prep.storage.files import File
 
 MAGIC = b"DPPART\0\0"
-VERSION = 3
+VERSION = 4
 COMMIT = 0xFFFF_FFFF
 _HEADER = struct.Struct("<8sQ16s")
 _FRAME = struct.Struct("<8sQQQ")
@@ -101,6 +101,11 @@ def read_frame(file: File, at: int, stop: int) -> Array:
     return payload
 
 
+def frame_after(at: int, payload: Array) -> int:
+    """Where the next frame starts."""
+    return at + _FRAME.size + len(payload)
+
+
 def read_stream(file: File, start: int, stop: int, stream: int) -> Iterator[Array]:
     """The payloads of one stream in one chunk."""
     while start < stop:
@@ -134,6 +139,6 @@ def sound_chunks(
         if head is None or payload is None:
             at = sound_since = _next_mark(file, at + 1)
             continue
-        at += _FRAME.size + len(payload)
+        at = frame_after(at, payload)
         if head[0] == COMMIT and (numbers := payload.view("<i8"))[0] >= sound_since:
             yield int(numbers[0]), at, numbers[1:]

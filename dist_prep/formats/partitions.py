@@ -11,9 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from dist_prep.errors import check_version, damaged
-from dist_prep.formats.stored_json import build, dump, stated
-from dist_prep.storage import store
+from dist_prep.formats.stored_json import dump, read_record, stated
 
 FORMAT = "dist_prep.partitions"
 VERSION = 1
@@ -40,6 +38,9 @@ class Partitions:
     datasets: list[Entry]
     own_files: list[str]  # beside the partitions: this record, the run's facts and the skip lists
 
+    def paths(self) -> list[str]:
+        return [*self.own_files, *(each.prefix for each in self.datasets)]
+
     def to_bytes(self) -> bytes:
         return dump({"format": FORMAT, "version": VERSION, **stated(self)})
 
@@ -50,19 +51,7 @@ def record_path(folder: str) -> str:
 
 def read_partitions(folder: str) -> Partitions | None:
     """None if there is no record of ours."""
-    path = record_path(folder)
-    if not store.is_file(path) or FORMAT.encode() not in store.read(path, 64):
-        return None
-    try:
-        raw = json.loads(store.read(path))
-        check_version(path, build(int, raw["version"], "version"), VERSION)
-        record: Partitions = build(Partitions, raw, "the record")
-        names = [*record.own_files, *(each.prefix for each in record.datasets)]
-        if any(os.path.isabs(name) or ".." in name.split("/") for name in names):
-            raise ValueError("it lists a file outside its folder")
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(path, str(error)) from None
-    return record
+    return read_record(record_path(folder), Partitions, FORMAT, VERSION, Partitions.paths)
 
 
 def folder_names(values: Iterable[bytes]) -> dict[bytes, str]:

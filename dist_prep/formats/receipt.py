@@ -4,13 +4,10 @@ It says which files dist_prep wrote, and so which ones a later job may replace. 
 facts that those files have no room for.
 """
 
-import json
 import os
 from dataclasses import dataclass
 
-from dist_prep.errors import check_version, damaged
-from dist_prep.formats.stored_json import build, dump, stated
-from dist_prep.storage import store
+from dist_prep.formats.stored_json import dump, read_record, stated
 
 ENDING = ".dist_prep"
 UNFINISHED = "_UNFINISHED"  # stands in a bucket's folder while an export fills it
@@ -53,14 +50,4 @@ def of_chunks(prefix: str) -> str:
 
 def read_receipt(path: str) -> Receipt | None:
     """None if there is no receipt of ours."""
-    if not store.is_file(path) or FORMAT.encode() not in store.read(path, 64):
-        return None
-    try:
-        raw = json.loads(store.read(path))
-        check_version(path, build(int, raw["version"], "version"), VERSION)
-        receipt: Receipt = build(Receipt, raw, "the receipt")
-        if any(os.path.isabs(name) or ".." in name.split("/") for name in receipt.files):
-            raise ValueError("it lists a file outside its folder")
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(path, str(error)) from None
-    return receipt
+    return read_record(path, Receipt, FORMAT, VERSION, lambda receipt: receipt.files)

@@ -36,7 +36,9 @@ class ShardFile(ABC):
         """Its bytes, for a shard of `size`."""
 
     @abstractmethod
-    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+    def pieces(
+        self, size: Extent, dtype: DType, at: Extent, batch: Documents
+    ) -> Iterator[tuple[int, Bytes]]:
         """The offsets and data that put `batch` at `at` in a shard of `size`."""
 
     @abstractmethod
@@ -50,8 +52,11 @@ class _Tokens(ShardFile):
     def size(self, size: Extent, dtype: DType) -> int:
         return size.tokens * dtype.itemsize
 
-    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
-        yield at.tokens * batch["tokens"].itemsize, batch["tokens"]
+    def pieces(
+        self, size: Extent, dtype: DType, at: Extent, batch: Documents
+    ) -> Iterator[tuple[int, Bytes]]:
+        if not batch.is_outline:
+            yield at.tokens * dtype.itemsize, batch["tokens"]
 
     def documents(self, pair: Pair, start: int, stop: int) -> tuple[int, int]:
         width = pair.dtype.itemsize
@@ -67,8 +72,10 @@ class _Index(ShardFile):
     def size(self, size: Extent, dtype: DType) -> int:
         return megatron.places(size)[3]
 
-    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
-        return megatron.index_pieces(size, at, batch)
+    def pieces(
+        self, size: Extent, dtype: DType, at: Extent, batch: Documents
+    ) -> Iterator[tuple[int, Bytes]]:
+        return megatron.index_pieces(size, dtype, at, batch)
 
     def documents(self, pair: Pair, start: int, stop: int) -> tuple[int, int]:
         return pair.documents_in_index(start, stop)
@@ -88,7 +95,9 @@ class Sidecar(ShardFile):
     def size(self, size: Extent, dtype: DType) -> int:
         return 16 + size[self._per] * self.type.itemsize
 
-    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+    def pieces(
+        self, size: Extent, dtype: DType, at: Extent, batch: Documents
+    ) -> Iterator[tuple[int, Bytes]]:
         yield self.size(at, self.type), batch[self.column].view(np.uint8)
 
     def documents(self, pair: Pair, start: int, stop: int) -> tuple[int, int]:
@@ -114,7 +123,9 @@ class _FieldEnds(Sidecar):
         super().__init__("field_sizes", b"DPFIELDS", in_blocks=False)
         self.name, self.type = "ends", np.dtype("<u8")
 
-    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+    def pieces(
+        self, size: Extent, dtype: DType, at: Extent, batch: Documents
+    ) -> Iterator[tuple[int, Bytes]]:
         ends = batch[self.column].cumsum(dtype=np.int64) + at.field_bytes
         yield self.size(at, self.type), ends.astype(self.type)
 
@@ -128,7 +139,9 @@ class Fields(ShardFile):
     def size(self, size: Extent, dtype: DType) -> int:
         return size.field_bytes
 
-    def pieces(self, size: Extent, at: Extent, batch: Documents) -> Iterator[tuple[int, Bytes]]:
+    def pieces(
+        self, size: Extent, dtype: DType, at: Extent, batch: Documents
+    ) -> Iterator[tuple[int, Bytes]]:
         yield at.field_bytes, batch[self.column]
 
     def documents(self, pair: Pair, start: int, stop: int) -> tuple[int, int]:

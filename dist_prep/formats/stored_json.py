@@ -1,10 +1,17 @@
 """Dataclasses as the JSON that we store, and back again with their types checked."""
 
 import json
+import os
 import types
 import typing
+from collections.abc import Callable, Iterable
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any, cast
+from typing import Any, TypeVar, cast
+
+from dist_prep.errors import check_version, damaged
+from dist_prep.storage import store
+
+T = TypeVar("T")
 
 
 def stated(value: Any) -> dict[str, Any]:
@@ -15,6 +22,23 @@ def stated(value: Any) -> dict[str, Any]:
 
 def dump(value: dict[str, Any]) -> bytes:
     return json.dumps(value, indent=1, default=stated).encode() + b"\n"
+
+
+def read_record(
+    path: str, kind: type[T], name: str, version: int, files_of: Callable[[T], Iterable[str]]
+) -> T | None:
+    """A record in the format `name` that lists files in its folder; None if none is there."""
+    if not store.is_file(path) or name.encode() not in store.read(path, 64):
+        return None
+    try:
+        raw = json.loads(store.read(path))
+        check_version(path, build(int, raw["version"], "version"), version)
+        record: T = build(kind, raw, "the record")
+        if any(os.path.isabs(file) or ".." in file.split("/") for file in files_of(record)):
+            raise ValueError("it lists a file outside its folder")
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(path, str(error)) from None
+    return record
 
 
 def build(kind: Any, value: Any, where: str) -> Any:

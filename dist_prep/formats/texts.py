@@ -1,6 +1,7 @@
 """Many texts as slices of one buffer of valid UTF-8, so that none needs a Python object."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import overload
 
 import numpy as np
@@ -36,7 +37,7 @@ class Texts(Sequence[str]):
         return str(self.data[self.starts[at] : self.stops[at]].data, "utf-8")
 
     def __iter__(self) -> Iterator[str]:
-        return (str(view, "utf-8") for view in self.views())
+        return map(str, self.views(), repeat("utf-8"))
 
     def views(self) -> Iterator[memoryview]:
         return map(

@@ -20,7 +20,7 @@ from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import as_cell, field_of, is_missing, partition_of
 from dist_prep.inputs.file_formats import CSV, format_named
-from dist_prep.inputs.json_values import parse, parse_exactly
+from dist_prep.inputs.json_values import parse, parse_each, parse_exactly
 
 
 class Place(NamedTuple):
@@ -181,12 +181,13 @@ class LineBatch(Batch):
         found = extract_fields(self.data, self.starts, self.stops, tuple(keys))
         columns = []
         for key, (kinds, texts) in zip(keys, found, strict=True):
-            values: list[Any] = list(texts)
-            for at in np.flatnonzero(kinds == Kind.OTHER).tolist():
-                values[at] = parse_exactly(values[at].encode())
-            for at in np.flatnonzero((kinds != Kind.OTHER) & (kinds != Kind.STRING)).tolist():
+            strings, others = kinds == Kind.STRING, kinds == Kind.OTHER
+            values = np.empty(len(self), object)
+            values[strings] = np.fromiter(texts[strings], object)
+            values[others] = np.fromiter(parse_each(list(texts[others].views())), object)
+            for at in np.flatnonzero(~(strings | others)).tolist():
                 values[at] = field_of(parsed(at), key)
-            columns.append(values)
+            columns.append(values.tolist())
         return columns
 
     def _own_columns(self, keys: Sequence[str]) -> list[Column]:

@@ -116,6 +116,12 @@ class Chunks:
         return np.asarray(runs[run, 0] + mine - passed[run])
 
 
+def split_runs(runs: Array, edge: int) -> tuple[Array, Array]:
+    """The parts of some runs of chunks that lie before a chunk, and those from it on."""
+    before, after = np.minimum(runs, edge), np.maximum(runs, edge)
+    return before[before[:, 0] < before[:, 1]], after[after[:, 0] < after[:, 1]]
+
+
 def cut_chunks(
     sizes: Array, expansions: Array, streamed: Array, largest: int | None = None
 ) -> Chunks:

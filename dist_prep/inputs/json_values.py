@@ -48,6 +48,14 @@ def parse_exactly(line: bytes) -> Any:
     return (_parse_leniently if _LONG_NUMBER.search(line) else parse)(line, int)
 
 
+def parse_each(values: list[memoryview]) -> list[Any]:
+    """`parse_exactly` for many values that are sound JSON. One call is far quicker than many."""
+    together = parse_exactly(b"[%b]" % b",".join(values))
+    if isinstance(together, Fault):  # only some may be past a limit
+        return [parse_exactly(bytes(each)) for each in values]
+    return list(together)
+
+
 @cache
 def _lenient_decoder(integer: Callable[[str], object]) -> json.JSONDecoder:
     return json.JSONDecoder(strict=False, parse_int=integer)

@@ -45,7 +45,8 @@ TARGET INLINE u8 *NAMED(put_chosen)(u8 *to, V v, u32 chosen) {
 
 /* Goes on for as long as whole blocks hold no escape but \n, \t and \". Code has one in each line,
  * and a branch on them would seldom be foreseen. The byte before `*from` starts no escape. */
-TARGET INLINE void NAMED(read_blocks)(const u8 **from, const u8 *end, u8 **out, V *seen) {
+TARGET INLINE void NAMED(read_blocks)(const u8 **from, const u8 *end, u8 **out, V *seen,
+                                      int wanted) {
     const u8 *at = *from;
     u8 *to = *out;
     for (; end - at > SIZE; at += SIZE) {
@@ -59,8 +60,10 @@ TARGET INLINE void NAMED(read_blocks)(const u8 **from, const u8 *end, u8 **out, 
             break;
         }
         *seen |= here;
-        const V plain = here ^ (is_newline & ('n' ^ '\n')) ^ (is_tab & ('t' ^ '\t'));
-        to = NAMED(put_chosen)(to, plain, ~NAMED(bits)(starts_escape));
+        if (wanted) {
+            const V plain = here ^ (is_newline & ('n' ^ '\n')) ^ (is_tab & ('t' ^ '\t'));
+            to = NAMED(put_chosen)(to, plain, ~NAMED(bits)(starts_escape));
+        }
     }
     *from = at - (at[-1] == '\\');
     *out = to;
@@ -73,8 +76,8 @@ TARGET static const u8 *NAMED(read_string)(const u8 *at, const u8 *end, const u8
     const int wanted = to != NULL;
     V seen = {0};
     for (;;) {
-        if (wanted && at[-1] != '\\') {
-            NAMED(read_blocks)(&at, end, &to, &seen);
+        if (at[-1] != '\\') {
+            NAMED(read_blocks)(&at, end, &to, &seen, wanted);
         }
         V v = {0};
         if (LIKELY(limit - at >= SIZE)) {

@@ -7,13 +7,14 @@ writes its own runs, and then the ranks read the result back to checksum it.
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dist_prep.arrays import DType
+from dist_prep.arrays import DType, as_bytes
+from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import SharedWriter, write_shared
 from dist_prep.formats import origins
@@ -21,9 +22,13 @@ from dist_prep.formats.documents import Documents, Extent, Per
 from dist_prep.formats.manifest import Shard, shard_suffix
 from dist_prep.formats.shard_files import INDEX, TOKENS, ShardFile
 from dist_prep.output.work_folder import Workspace
-from dist_prep.storage.files import File, Write
+from dist_prep.storage.files import File, Write, remove
 
 MOST_SEQUENCES = 7 << 28  # Megatron numbers sequences with int32; a shard may overshoot this a bit
+
+
+def needs_shards(size: Extent) -> bool:
+    return size.sequences > MOST_SEQUENCES
 
 
 class Stored(NamedTuple):
@@ -48,6 +53,45 @@ class Run:
             at = at.plus(batch.extent)
         if at != self.start.plus(self.size):
             raise RuntimeError(f"a run of {self.size} from {self.start} ended at {at}")
+
+
+class HeadStart:
+    """The first tokens of a dataset of one shard, which are written while the rest is still made.
+
+    Their places in `.bin` depend on no later document, as those in `.idx` do.
+    """
+
+    def __init__(
+        self, work: Workspace, prefix: str, runs: list[Run], size: Extent, dtype: DType
+    ) -> None:
+        """Collective."""
+        self.writer = SharedWriter(serial=False)
+        self._path = TOKENS.path(work.staged(prefix))
+        self.unwritten: Iterator[Write] = (
+            (self._path, at.tokens * dtype.itemsize, batch["tokens"])
+            for run in runs
+            for at, batch in run.batches()
+        )
+        self._due = 0  # bytes
+        on_root(work.comm, "merge", partial(_create, self._path, TOKENS.size(size, dtype)))
+
+    def write_more(self, size: int) -> None:
+        """About so many bytes, with no other rank."""
+        self._due += size
+        while self._due > 0 and (piece := next(self.unwritten, None)):
+            self.writer.write_own([piece])
+            self._due -= len(as_bytes(piece[2]))
+
+    def give_up(self, comm: Communicator) -> None:
+        """Collective."""
+        self.writer.finish(Phase(comm, "merge"))
+        on_root(comm, "merge", partial(remove, self._path))
+
+
+def _create(path: str, size: int) -> None:
+    """What the file holds already stays."""
+    with File(path, "create") as file:
+        file.resize(size)
 
 
 def _shard_edges(
@@ -98,8 +142,7 @@ class _Layout:
         sizes = {region.path: region.size for region in self.regions}
         sizes[self.prefix + ".src"] = origins.checksum_place(self.bounds[-1].documents, self.blocks)
         for path, size in sizes.items():
-            with File(path, "create") as file:
-                file.resize(size)
+            _create(path, size)
 
     def headers(self) -> Iterator[Write]:
         for shard, size in self.shards.items():
@@ -116,9 +159,9 @@ class _Layout:
                 min(self.bounds[n + 1].documents - first, len(batch)),
             )
             some = batch if stop - start == len(batch) else batch.take(np.arange(start, stop))
-            shard = self.prefix + self.suffixes[n]
+            shard, inside = self.prefix + self.suffixes[n], at.minus(self.bounds[n])
             for file in self.files:
-                for offset, data in file.pieces(self.shards[shard], at.minus(self.bounds[n]), some):
+                for offset, data in file.pieces(self.shards[shard], self.dtype, inside, some):
                     yield file.path(shard), offset, data
             at = at.plus(some.extent)
 
@@ -162,11 +205,15 @@ def merge_runs(
     dtype: DType,
     shard_size: int | None,
     files: Sequence[ShardFile] = (TOKENS, INDEX),
+    head_start: HeadStart | None = None,
 ) -> Stored:
-    """Stage the pairs and the `.src`. Collective."""
+    """Stage the pairs and the `.src`. Collective.
+
+    The runs give only outlines of the documents that the `head_start` has.
+    """
     comm, bounds = work.comm, [Extent(), total]
     phase = Phase(comm, "merge", total.tokens * dtype.itemsize)
-    if shard_size or total.sequences > MOST_SEQUENCES:
+    if shard_size or needs_shards(total):
         shard_tokens = max(shard_size // dtype.itemsize, 1) if shard_size else 1 << 62
         bounds = _shard_edges(phase, runs(), total, shard_tokens)
     sharded = shard_size or len(bounds) > 2
@@ -175,16 +222,18 @@ def merge_runs(
 
     def pieces() -> Iterator[Write]:
         yield from layout.headers() if comm.rank == 0 else ()
+        yield from head_start.unwritten if head_start else ()
         for at, batch in (placed for run in runs() for placed in run.batches()):
             yield from layout.pieces(at, batch)
-            phase.tick(batch["tokens"].nbytes)
+            phase.tick(batch.extent.tokens * dtype.itemsize)
 
     on_root(comm, "merge", layout.create)
-    writer, sums = SharedWriter(phase, serial=work.serial), [0] * len(layout.regions)
-    writer.write(pieces())
+    writer = head_start.writer if head_start else SharedWriter(serial=work.serial)
+    writer.write(phase, pieces())
+    sums = [0] * len(layout.regions)
     blocks = layout.regions[-1].blocks.stop
     mine = range(0 if comm.rank else blocks) if work.serial else comm.share(blocks)
     # This goes on while the disk catches up.
     write_shared(phase, _checksums(phase, layout, mine, writer, sums), serial=work.serial)
-    writer.finish(read_back=False)
+    writer.finish(phase, read_back=False)
     return layout.stored(comm.add_up(sums))

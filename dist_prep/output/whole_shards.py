@@ -71,7 +71,9 @@ class ShardWriter:
 
     def add(self, batch: Documents) -> None:
         for file, out in self._files.items():
-            for part, (_, data) in enumerate(file.pieces(self._size, self._size, batch)):
+            for part, (_, data) in enumerate(
+                file.pieces(self._size, self._dtype, self._size, batch)
+            ):
                 (self._index[part] if file is INDEX else out).write(as_bytes(data))
         self._source.write(origins.origin_piece("", 0, batch)[2])
         self._size = self._size.plus(batch.extent)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.formats.texts import Texts
-from dist_prep.ragged import edges, ranges, slabs
+from dist_prep.ragged import distinct, edges, ranges, slabs
 from dist_prep.recipe.words import runs_of_words, words_of
 
 TELLING_WORDS = 4  # so many different ones must match, or rows of digits would
@@ -78,7 +78,7 @@ class References(NamedTuple):
         lows[by_hash] = self.runs.searchsorted(hashes[by_hash])
         is_shared = self.runs[np.minimum(lows, len(self.runs) - 1)] == hashes
         owners = np.repeat(np.arange(len(texts)), counts)
-        owners, lows = np.divmod(np.unique((owners << 32 | lows)[is_shared]), 1 << 32)
+        owners, lows = np.divmod(distinct((owners << 32 | lows)[is_shared]), 1 << 32)
         sizes = self.runs.searchsorted(self.runs[lows], "right") - lows
         firsts = owners.searchsorted(np.arange(len(texts) + 1))
         for start, stop in slabs(edges(sizes)[firsts], _PAIRS_AT_ONCE):

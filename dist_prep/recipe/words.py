@@ -1,7 +1,5 @@
 """Texts as words, without their case, punctuation and spacing. The work is done in C."""
 
-import re
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,7 +11,6 @@ from dist_prep.formats.texts import Texts
 from dist_prep.recipe.word_table import word_table
 
 SKETCH_VALUES = 128  # each is a uint16
-_WORD = re.compile("[^ ]+")
 _LETS_ALL_PASS = np.full(2, 2**64 - 1, np.uint64)
 
 
@@ -25,12 +22,9 @@ def require_words(flag: str) -> None:
         )
 
 
-def each_word(text: Bytes) -> Iterator[str]:
-    return (match[0] for match in _WORD.finditer(native.c.fold_text(word_table(), text)))
-
-
 def words_of(text: Bytes) -> list[str]:
-    return list(each_word(text))
+    """The table has made a plain space of all that `split` takes for one."""
+    return native.c.fold_text(word_table(), text).split()
 
 
 def sketches_of(texts: Texts) -> Array:

@@ -232,7 +232,7 @@ def test_offsets_past_4_gib(tmp_path):
             file.resize(kind.size(size, dtype))  # a sparse file
             for offset, data in [
                 (0, kind.header(size, dtype)),
-                *kind.pieces(size, Extent(), batch),
+                *kind.pieces(size, batch["tokens"].dtype, Extent(), batch),
             ]:
                 file.write(offset, data)
     File(prefix + ".bin", "write").write(4 * (size.tokens - 2), np.array([5, 6], dtype))

@@ -9,7 +9,7 @@ import pytest
 
 from dist_prep import TokenDataset
 from dist_prep.formats.texts import Texts
-from dist_prep.jobs.encode.verdicts import near_copies
+from dist_prep.jobs.encode.verdicts import candidates, near_copies, slabs
 from dist_prep.jobs.encode.verdicts.bands import Bands, values_of
 from dist_prep.recipe.words import sketches_of
 from tests.helpers import MISTRAL, ROOT, faulty, refusal, sh, texts_of, tool, write
@@ -69,8 +69,9 @@ def naive_matches(texts, similarity):
 
 @pytest.mark.parametrize(("similarity", "slab_bits"), [(0.8, 14), (0.8, 4), (0.5, 6)])
 def test_verdicts_equal_a_naive_serial_pass(here, monkeypatch, similarity, slab_bits):
-    monkeypatch.setattr(near_copies, "_SLAB_BITS", slab_bits)
-    monkeypatch.setattr(near_copies, "SLAB", 1 << slab_bits)
+    monkeypatch.setattr(candidates, "SLAB_BITS", slab_bits)
+    for module in slabs, candidates, near_copies:
+        monkeypatch.setattr(module, "SLAB", 1 << slab_bits)
     texts = crowded(1500)
     Alone().encode(write("a.jsonl", texts), near_dedup=similarity, holdout=0.3, memory="256K")
     found = {each["line"]: each["match"]["line"] for each in skips()}
@@ -167,8 +168,9 @@ def test_the_same_bytes_on_any_ranks_and_after_a_kill_in_each_phase(here):
     flags += ["--shard-input", "100K", "--tokenizer", MISTRAL, "--memory", "256K"]
     for count in 1, 8:
         tool("encode", "a.jsonl", "-o", f"on{count}/web", *flags, ranks=count, cwd=".")
-    near, job = "dist_prep.jobs.encode.verdicts.near_copies", ["encode", "a.jsonl", "-o", "on3/web"]
-    places = [f"{near}:{name}" for name in ("_Slab.first_members", "_merged", "_Slab.verdicts")]
+    job = ["encode", "a.jsonl", "-o", "on3/web"]
+    places = "candidates:_groups", "candidates:_Members.pairs", "near_copies:_Judge._compare"
+    places = [f"dist_prep.jobs.encode.verdicts.{place}" for place in places]
     for place in ["dist_prep.cluster.host_memory:_pass_on", *places]:
         command = faulty({"at": place, "do": "kill all 0"}, *job, *flags, ranks=3)
         assert sh(*command, code=None, cwd=".", env={"PYTHONPATH": str(ROOT)}).returncode

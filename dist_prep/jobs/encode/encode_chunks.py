@@ -5,7 +5,7 @@ right after a change to any other part of the corpus.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
 from typing import Protocol
@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from dist_prep.arrays import Array, Bytes
-from dist_prep.cluster.phase import Phase, Rider
+from dist_prep.cluster.phase import Phase
 from dist_prep.cluster.sharing import Sharing, Tasks
 from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
@@ -75,41 +75,61 @@ def _store(
             counts.listed += len(ends)
 
 
-def encode_chunks(
-    work: Workspace, setup: Setup, plan: Plan, sink: Sink, missing: Array, lines: int | None = None
-) -> None:
-    """Finish the chunks in the runs `missing`, or only their first `lines`. Collective.
+class ChunkEncoding:
+    """The phase in which chunks are encoded. It may take them in several waves."""
 
-    One rank on each host checks the engine against the library, and is given less else to do.
-    """
-    comm, recipe = work.comm, setup.recipe
-    checks_engine = np.array(work.host_leaders) == np.arange(comm.size)
-    busy = np.where(checks_engine, recipe.check_cost, 0)
-    sharing = Sharing(comm, partial(sink.deal, missing, busy))
-    watch = ValueWatch()
-    riders: list[Rider] = [sharing, watch] if setup.settings.partitioned else [sharing]
-    phase = Phase(comm, "encode", plan.chunks.size_of(missing), riders)
-    reader, map_notes = plan.reader(), MapNotes(work, setup)
-    skip_errors = setup.settings.options.on_error == "skip"
-    with lines_placed(comm), phase:
-        if work.leads_host:
-            recipe.encoder.start_checking()
-        for chunk in chain.from_iterable(map(sink.chunks_of, sharing.mine(phase))):
-            tally = Tally(setup.tally_shape)
-            for batch in reader.read(chunk, phase.tick):
-                tally.opening ^= batch.opening()
-                tally.records = batch.end.records - batch.start.records
-                tally.lines = batch.end.lines - batch.start.lines
-                batch = plan.taken(batch)
-                if lines is not None:
-                    batch = batch.take(batch.lines - batch.start.lines <= lines)
-                outcome = recipe.apply(batch, skip_errors=skip_errors)
-                _store(setup, batch, outcome, tally, sink, watch)
-                if plan.indexes[batch.input.number]:
-                    sink.add_index_entries(index_entries(batch))
-                phase.count(len(batch), sum(len(key.documents["tokens"]) for key in outcome.keys))
-            if plan.reads_all:
-                tally.checksum = reader.checksum(chunk, phase.tick)
-            map_notes.update()
-            sink.commit(chunk, tally)
-        sink.finish_writing()
+    def __init__(
+        self, work: Workspace, setup: Setup, plan: Plan, sink: Sink, missing: Array
+    ) -> None:
+        """`missing` are the runs of chunks of all the waves, for the progress."""
+        self._work, self._setup, self._plan, self._sink = work, setup, plan, sink
+        self._phase = Phase(work.comm, "encode", plan.chunks.size_of(missing))
+        self._reader, self._map_notes = plan.reader(), MapNotes(work, setup)
+        self._watch, self._is_checking = ValueWatch(), False
+
+    def encode(
+        self,
+        wave: Array,
+        lines: int | None = None,
+        after_batch: Callable[[int], None] = lambda tokens: None,
+    ) -> None:
+        """Finish the chunks in some runs, or only their first `lines`. Collective.
+
+        One rank on each host checks the engine against the library, and is given less else to do.
+        """
+        work, recipe, sink, phase = self._work, self._setup.recipe, self._sink, self._phase
+        checks_engine = np.array(work.host_leaders) == np.arange(work.comm.size)
+        busy = np.where(checks_engine, 0 if self._is_checking else recipe.check_cost, 0)
+        sharing = Sharing(work.comm, partial(sink.deal, wave, busy))
+        phase.riders = [sharing, self._watch] if self._setup.settings.partitioned else [sharing]
+        with lines_placed(work.comm), phase:
+            if work.leads_host and not self._is_checking:
+                recipe.encoder.start_checking()
+            self._is_checking = True
+            for chunk in chain.from_iterable(map(sink.chunks_of, sharing.mine(phase))):
+                self._encode_chunk(chunk, lines, after_batch)
+            sink.finish_writing()
+
+    def _encode_chunk(
+        self, chunk: int, lines: int | None, after_batch: Callable[[int], None]
+    ) -> None:
+        setup, plan, sink, phase = self._setup, self._plan, self._sink, self._phase
+        tally, skip_errors = Tally(setup.tally_shape), setup.settings.options.on_error == "skip"
+        for batch in self._reader.read(chunk, phase.tick):
+            tally.opening ^= batch.opening()
+            tally.records = batch.end.records - batch.start.records
+            tally.lines = batch.end.lines - batch.start.lines
+            batch = plan.taken(batch)
+            if lines is not None:
+                batch = batch.take(batch.lines - batch.start.lines <= lines)
+            outcome = setup.recipe.apply(batch, skip_errors=skip_errors)
+            _store(setup, batch, outcome, tally, sink, self._watch)
+            if plan.indexes[batch.input.number]:
+                sink.add_index_entries(index_entries(batch))
+            tokens = sum(len(key.documents["tokens"]) for key in outcome.keys)
+            phase.count(len(batch), tokens)
+            after_batch(tokens)
+        if plan.reads_all:
+            tally.checksum = self._reader.checksum(chunk, phase.tick)
+        self._map_notes.update()
+        sink.commit(chunk, tally)

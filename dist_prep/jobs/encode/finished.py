@@ -4,13 +4,14 @@ import heapq
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.scattered import sums_before
+from dist_prep.cluster.scattered import runs_of, sums_before
 from dist_prep.formats.documents import Documents, Extent, join_documents
 from dist_prep.jobs.encode.counts import Totals
 from dist_prep.jobs.encode.destinations import Target
@@ -19,6 +20,7 @@ from dist_prep.jobs.encode.resume.parts import Held, Parts
 from dist_prep.jobs.encode.same_inputs import Contents
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.verdicts import Verdicts
+from dist_prep.output.shared_files import Run
 from dist_prep.output.skip_list import Entries, Skip, skip_lines
 
 _JOINED_TOKENS = 1 << 18  # the documents of small chunks are written together
@@ -53,9 +55,13 @@ class Finished:
         found = map(Contents, tallies.checksum.tolist(), tallies.opening.tolist())
         return zip(self.inputs.tolist(), found, strict=True)
 
-    def _chunk(self, at: int, target: Target, frames: list[int]) -> Iterator[Documents]:
+    def _chunk(
+        self, at: int, target: Target, frames: list[int], outline: bool
+    ) -> Iterator[Documents]:
         place = self.held.places[at]
-        batches: Iterator[Documents] = (self.parts.documents(place, frame) for frame in frames)
+        batches: Iterator[Documents] = (
+            self.parts.documents(place, frame, outline=outline) for frame in frames
+        )
         for verdicts in self.verdicts.get(target, ()):
             batches = _without(batches, verdicts.of(at)["place"])
         for batch in batches:
@@ -66,20 +72,36 @@ class Finished:
             )
 
     def documents(
-        self, target: Target, start: int = 0, stop: int | None = None
+        self, target: Target, start: int = 0, stop: int | None = None, *, outline: bool = False
     ) -> Iterator[Documents]:
         """A target's documents in some of these chunks, with their true input, line and record."""
         waiting, tokens = [], 0
         chunks = range(len(self.inputs))[start:stop]
         for at, frames in self.held.sizes.frames_of(target, chunks).items():
-            for batch in self._chunk(at, target, frames):
+            for batch in self._chunk(at, target, frames, outline):
                 waiting.append(batch)
-                tokens += len(batch["tokens"]) + len(batch)
+                tokens += batch.extent.tokens + len(batch)
                 if tokens >= _JOINED_TOKENS:
                     yield join_documents(waiting)
                     waiting, tokens = [], 0
         if waiting:
             yield join_documents(waiting)
+
+    def runs(self, comm: Communicator, target: Target, outlined: int = 0) -> list[Run]:
+        """A target's documents in order, as outlines in the first `outlined` chunks. Collective."""
+        chunks, sizes = self.held.chunks, self.held.sizes.of(target)
+        starts = sums_before(comm, chunks, sizes)
+        is_outlined = chunks < outlined
+        return [
+            Run(
+                Extent(*starts[start].tolist()),
+                Extent(*sizes[start:stop].sum(axis=0).tolist()),
+                partial(self.documents, target, start, stop, outline=bool(is_outlined[start])),
+            )
+            for start, stop in runs_of(
+                np.where(is_outlined, chunks, chunks + 1)
+            )  # with a gap there
+        ]
 
     def skips(self, setup: Setup, key: int) -> Entries:
         """This rank's share of one key's skipped records: the bad ones, and those of verdicts."""

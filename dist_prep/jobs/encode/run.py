@@ -28,10 +28,11 @@ from dist_prep.inputs.stdin import copy_stdin
 from dist_prep.jobs.encode.appending import for_append
 from dist_prep.jobs.encode.checks import check_outcome
 from dist_prep.jobs.encode.counts import Totals
-from dist_prep.jobs.encode.encode_chunks import encode_chunks
+from dist_prep.jobs.encode.encode_chunks import ChunkEncoding
 from dist_prep.jobs.encode.finished import Finished, place_chunks
 from dist_prep.jobs.encode.indexes import write_indexes
 from dist_prep.jobs.encode.leaks import LeakCounter
+from dist_prep.jobs.encode.overlap import Overlap, encode_with_overlap
 from dist_prep.jobs.encode.partition_values import all_values
 from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.publish import Encoded, publish_datasets
@@ -128,7 +129,7 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     shards = DirectShards(work, setup, plan)
     missing = shards.recover()
     _announce(work, setup, plan, len(missing), shards.units, "shards")
-    encode_chunks(work, setup, plan, shards, missing)
+    ChunkEncoding(work, setup, plan, shards, missing).encode(missing)
     totals, found = shards.collect()
     check_outcome(work.comm, setup, plan, totals)
     leaks = _stage_skip_lists(work, setup, totals, shards.skips)
@@ -136,8 +137,10 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     return Encoded(setup, totals, stored, from_all_ranks(work.comm, shards.contents()), leaks)
 
 
-def _without_copies(work: Workspace, setup: Setup, done: Finished) -> Finished:
-    for key in range(len(setup.settings.prefixes)):
+def _finished(work: Workspace, setup: Setup, plan: Plan, parts: Parts) -> Finished:
+    """The chunks that are done, less the documents that the verdicts drop."""
+    done = place_chunks(work.comm, setup, plan, parts)
+    for key in range(len(setup.settings.prefixes) if setup.settings.options.dedup else 0):
         done = without_exact_copies(Docket(work, setup, done, key, "dedup"))
         if similarity := setup.settings.options.near_dedup:
             done = without_near_copies(Docket(work, setup, done, key, "near-dedup"), similarity)
@@ -156,20 +159,19 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     _announce(work, setup, plan, int(np.diff(missing).sum()), len(plan.chunks), "chunks")
 
     def finish(runs: Array, lines: int | None) -> Finished:
-        nonlocal setup
-        encode_chunks(work, setup, plan, parts, runs, lines)
-        if setup.settings.partitioned:
-            setup = _with_partitions(work.comm, setup, parts)
-        done = place_chunks(work.comm, setup, plan, parts)
-        return _without_copies(work, setup, done) if options.dedup else done
+        ChunkEncoding(work, setup, plan, parts, runs).encode(runs, lines)
+        return _finished(work, setup, plan, parts)
 
     if options.max_tokens and not options.reorders and not setup.settings.partitioned:
-        done = encode_up_to(work.comm, setup, plan, parts, missing, finish)
+        overlap, done = Overlap(), encode_up_to(work.comm, setup, plan, parts, missing, finish)
     else:
-        done = finish(missing, None)
+        overlap = encode_with_overlap(work, setup, plan, parts, missing)
+        if setup.settings.partitioned:
+            setup = _with_partitions(work.comm, setup, parts)
+        done = _finished(work, setup, plan, parts)
     check_outcome(work.comm, setup, plan, done.totals)
     write_indexes(work, plan, done)
-    stored = store_datasets(work, setup, done)
+    stored = store_datasets(work, setup, done, overlap)
     leaks = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
     parts.close()
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}

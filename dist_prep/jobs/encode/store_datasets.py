@@ -1,7 +1,7 @@
 """From the chunks in parts to stored shards: in input order, or through the exchange."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -9,34 +9,18 @@ import numpy as np
 from dist_prep.cluster.exchange import Bucket, reorder
 from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.phase import Phase
-from dist_prep.cluster.scattered import runs_of, sums_before
 from dist_prep.formats import documents
 from dist_prep.formats.documents import HEADER_BYTES, Documents, Extent
 from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.finished import Finished
+from dist_prep.jobs.encode.overlap import Overlap
 from dist_prep.jobs.encode.plan import record_order
 from dist_prep.jobs.encode.setup import OVER_BUDGET, Setup
 from dist_prep.jobs.encode.token_budget import over_budget, runs_within
-from dist_prep.output.shared_files import Run, Stored, merge_runs
+from dist_prep.output.shared_files import HeadStart, Run, Stored, merge_runs, needs_shards
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
 from dist_prep.ragged import edges
-
-
-@contextmanager
-def _runs_in_order(
-    work: Workspace, setup: Setup, done: Finished, target: Target
-) -> Iterator[list[Run]]:
-    sizes = done.held.sizes.of(target)
-    starts = sums_before(work.comm, done.held.chunks, sizes)
-    yield [
-        Run(
-            Extent(*starts[start].tolist()),
-            Extent(*sizes[start:stop].sum(axis=0).tolist()),
-            partial(done.documents, target, start, stop),
-        )
-        for start, stop in runs_of(done.held.chunks)
-    ]
 
 
 def _positions_per_shard(setup: Setup, done: Finished, target: Target) -> int:
@@ -106,12 +90,17 @@ def _within_budget(
 
 
 def _write(
-    work: Workspace, setup: Setup, done: Finished, target: Target, runs: list[Run]
+    work: Workspace,
+    setup: Setup,
+    done: Finished,
+    target: Target,
+    runs: list[Run],
+    head_start: HeadStart | None,
 ) -> Stored:
     s, dtype, total = setup.settings, setup.recipe.dtype, done.totals.sizes[target.number]
     if not s.options.shard_input:
         return merge_runs(
-            work, target.prefix, runs.copy, total, dtype, s.options.shard_size, s.files
+            work, target.prefix, runs.copy, total, dtype, s.options.shard_size, s.files, head_start
         )
     first, step = setup.first_shard(target.prefix), _positions_per_shard(setup, done, target)
     batches = (batch for run in runs for _, batch in run.batches())
@@ -122,18 +111,27 @@ def _write(
     return Stored(write_shards(work, phase, target.prefix, numbered, dtype, s.files))
 
 
-def store_datasets(work: Workspace, setup: Setup, done: Finished) -> dict[int, Stored]:
+def store_datasets(
+    work: Workspace, setup: Setup, done: Finished, overlap: Overlap
+) -> dict[int, Stored]:
     """Write the shards of each target that has tokens: Megatron cannot open an empty pair.
 
     Returns them by the targets' numbers. Collective.
     """
     s, stored = setup.settings, {}
-    runs_for = _runs_reordered if s.exchanges else _runs_in_order
     for target in s.targets:
-        if not done.totals.sizes[target.number].tokens:
+        total, head_start = done.totals.sizes[target.number], overlap.head_starts.get(target)
+        if not total.tokens:
             continue
-        with runs_for(work, setup, done, target) as runs:
+        if head_start and needs_shards(total):
+            head_start.give_up(work.comm)
+            head_start = None
+        with (
+            _runs_reordered(work, setup, done, target)
+            if s.exchanges
+            else nullcontext(done.runs(work.comm, target, overlap.chunks if head_start else 0))
+        ) as runs:
             if target.side == "train" and s.options.max_tokens:
                 runs = _within_budget(work, done, target, runs, s.options.max_tokens)
-            stored[target.number] = _write(work, setup, done, target, runs)
+            stored[target.number] = _write(work, setup, done, target, runs, head_start)
     return stored

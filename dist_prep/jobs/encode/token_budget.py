@@ -11,6 +11,7 @@ from dist_prep.cluster.phase import Phase
 from dist_prep.cluster.scattered import sums_before
 from dist_prep.errors import UsageError
 from dist_prep.formats.documents import Documents, Extent, Per, total_extent
+from dist_prep.inputs.chunks import split_runs
 from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.finished import Finished
 from dist_prep.jobs.encode.plan import Plan
@@ -50,7 +51,7 @@ def _overflow(comm: Communicator, done: Finished, target: Target, budget: int) -
     overflows = (starts <= budget) & (starts + sizes[:, Per.TOKEN] > budget)
     with Phase(comm, "encode"):
         for at in np.flatnonzero(overflows).tolist():
-            batches = list(done.documents(target, at, at + 1))
+            batches = list(done.documents(target, at, at + 1, outline=True))
             lengths = np.concatenate([np.diff(batch.bounds()[Per.TOKEN]) for batch in batches])
             lines = np.concatenate([batch["line"] for batch in batches]) - done.lines[at]
             first_too_many = lengths.cumsum().searchsorted(budget - starts[at], "right")
@@ -76,9 +77,9 @@ def encode_up_to(
     weights, stop, wanted = edges(chunks.weights), 0, 1.0 * budget
     while True:
         stop = min(max(int(np.interp(wanted, weights, chunks.firsts)), stop) + 1, len(chunks))
-        wave, missing = np.minimum(missing, stop), np.maximum(missing, stop)
+        wave, missing = split_runs(missing, stop)
         with parts.only_before(stop):
-            done = finish(wave[wave[:, 0] < wave[:, 1]], None)
+            done = finish(wave, None)
         if (tokens := done.totals.sizes[target.number].tokens) > budget:
             break
         if stop == len(chunks):

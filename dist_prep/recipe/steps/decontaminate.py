@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ from dist_prep.options import Options
 from dist_prep.ragged import edges
 from dist_prep.recipe.references import TELLING_WORDS, References, has_telling_words
 from dist_prep.recipe.steps import Drops, Loaded, Match, TextStep
-from dist_prep.recipe.words import each_word, require_words
+from dist_prep.recipe.words import require_words, words_of
 
 CONTAMINATED = Reason("contaminated", flag="--decontaminate")
 EVERY_FILE = Choice("all", ("*",))  # of any split and kind, since one that is left out could leak
@@ -61,9 +60,8 @@ class Decontaminate(TextStep):
                     yield int(batch.lines[at]), text.encode("utf-8", "replace")
 
     def _can_match(self, text: bytes) -> bool:
-        words = each_word(text)
-        first = list(islice(words, self._length))
-        return len(first) == self._length and has_telling_words(chain(first, words))
+        words = words_of(text) if len(text) >= self._length else []
+        return len(words) >= self._length and has_telling_words(words)
 
     def _nothing_usable(self, item: Input) -> InputError:
         under = f" under {', '.join(self._keys)}" if self._keys else ""

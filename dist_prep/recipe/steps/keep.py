@@ -18,9 +18,12 @@ class Keep(Labeller):
         self.fields, self.counters = options.keep, len(options.keep)
 
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
-        drops, names = without_faults(columns), self.fields
-        rows = zip(*columns, strict=True)
-        return [json_line(dict(zip(names, row, strict=True))) for row in rows], drops
+        drops = without_faults(columns)
+        records: list[dict[str, Any]] = [{} for _ in columns[0]]
+        for name, values in zip(self.fields, columns, strict=True):
+            for record, value in zip(records, values, strict=True):
+                record[name] = value
+        return list(map(json_line, records)), drops
 
     def complaint(self, counts: Array, among: str, found: Callable[[], str]) -> str | None:
         return unseen_field("--keep", self.fields, counts, among, found)

@@ -118,7 +118,8 @@ class Held(NamedTuple):
     places: Array  # rows of (part, start, stop)
 
 
-_INDEX, _DOCUMENTS, _PARTITIONS, _SKIPS = range(4)  # a part's streams; each key has one of skips
+# A part's streams. Each outline is followed by its tokens, and each key has a stream of skips.
+_INDEX, _OUTLINES, _TOKENS, _PARTITIONS, _SKIPS = range(5)
 _PLACE = 3  # numbers
 _SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
 
@@ -252,7 +253,8 @@ class Parts:
         return [task]
 
     def add_documents(self, target: Target, batch: Documents) -> None:
-        frame = self._own().add(_DOCUMENTS, documents.pack(batch))
+        frame = self._own().add(_OUTLINES, documents.pack(batch.having(tokens=None)))
+        self._own().add(_TOKENS, [np.ascontiguousarray(batch["tokens"], self._setup.recipe.dtype)])
         self._underway += [target.code, frame, *batch.extent]
         if target.partition:
             self._its_partitions[target.code] = target.partition.decode()
@@ -302,10 +304,14 @@ class Parts:
                     self._partitions |= dict(json.loads(payload.tobytes()))
         return {self._partitions[code].encode() for code in codes.tolist()}
 
-    def documents(self, place: Array, frame: int) -> Documents:
+    def documents(self, place: Array, frame: int, *, outline: bool) -> Documents:
         """This and the next two read from the chunk at one of `Held.places`."""
         number, _, stop = place.tolist()
-        return documents.unpack(part.read_frame(self._file(number), frame, stop))
+        payload = part.read_frame(self._file(number), frame, stop)
+        if outline:
+            return documents.unpack(payload)
+        tokens = part.read_frame(self._file(number), part.frame_after(frame, payload), stop)
+        return documents.unpack(payload).having(tokens=tokens.view(self._setup.recipe.dtype))
 
     def skips(self, place: Array, key: int) -> Iterator[Array]:
         return self._read(place, _SKIPS + key)

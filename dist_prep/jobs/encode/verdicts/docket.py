@@ -91,7 +91,7 @@ class Docket:
         """The same for the documents that this rank holds, by their places."""
         place = 0
         for target in self._targets:
-            for batch in self._done.documents(target):
+            for batch in self._done.documents(target, outline=True):
                 rows = np.empty(len(batch), self.row_type(column))
                 rows["place"] = np.arange(place, place + len(batch))
                 rows["order"] = order_of(batch["input"], batch["line"])

@@ -1,0 +1,77 @@
+"""Beginning the merge before the encoding ends, so that the disk is not left idle until then.
+
+The chunks are encoded in two waves. Once the first is done, the places of its tokens are known.
+The ranks copy those into `.bin` between the batches of the second wave.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.inputs.chunks import Chunks, split_runs
+from dist_prep.jobs.encode.destinations import Target
+from dist_prep.jobs.encode.encode_chunks import ChunkEncoding
+from dist_prep.jobs.encode.finished import place_chunks
+from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.resume.parts import Parts
+from dist_prep.jobs.encode.setup import Setup
+from dist_prep.output.shared_files import HeadStart
+from dist_prep.output.work_folder import Workspace
+from dist_prep.ragged import edges
+
+_PACE = 2  # the first wave is so many times the second; at more, a disk would fall behind
+_LEAST_CHUNKS = 4  # for each rank in the second wave
+
+
+@dataclass(frozen=True)
+class Overlap:
+    chunks: int = 0  # in the first wave
+    head_starts: dict[Target, HeadStart] = field(default_factory=dict)
+
+
+def _first_wave(chunks: Chunks, ranks: int) -> int:
+    """Its count of chunks, or 0 if two waves are not worth it."""
+    weights = edges(chunks.weights)
+    second = weights[-1] / (_PACE + 1)
+    edge = int(np.interp(weights[-1] - second, weights, chunks.firsts))
+    # More ranks would share each compressed file, and each of them decompresses it.
+    splits_files = chunks.weights[chunks.streamed].max(initial=0) > second / ranks
+    return 0 if splits_files or len(chunks) - edge < _LEAST_CHUNKS * ranks else edge
+
+
+def _places_are_known_early(work: Workspace, setup: Setup) -> bool:
+    settings, options = setup.settings, setup.settings.options
+    moves_documents = settings.exchanges or settings.partitioned or options.shard_size
+    return not (moves_documents or options.dedup or options.max_tokens or work.serial)
+
+
+def encode_with_overlap(
+    work: Workspace, setup: Setup, plan: Plan, parts: Parts, missing: Array
+) -> Overlap:
+    """Finish the chunks in the runs `missing`; in two waves, if the job allows it. Collective."""
+    comm, dtype = work.comm, setup.recipe.dtype
+    encoding = ChunkEncoding(work, setup, plan, parts, missing)
+    edge = _first_wave(plan.chunks, comm.size) if _places_are_known_early(work, setup) else 0
+    if not edge:
+        encoding.encode(missing)
+        return Overlap()
+    first, second = split_runs(missing, edge)
+    encoding.encode(first)
+    with parts.only_before(edge):
+        done = place_chunks(comm, setup, plan, parts)
+    sizes = {target: done.totals.sizes[target.number] for target in setup.settings.targets}
+    head_starts = {
+        target: HeadStart(work, target.prefix, done.runs(comm, target), size, dtype)
+        for target, size in sizes.items()
+        if size.tokens
+    }
+    all_tokens = sum(size.tokens for size in sizes.values())
+
+    def keep_pace(tokens: int) -> None:
+        for target, head_start in head_starts.items():
+            share = sizes[target].tokens / all_tokens
+            head_start.write_more(int(_PACE * share * tokens * dtype.itemsize))
+
+    encoding.encode(second, after_batch=keep_pace)
+    return Overlap(edge, head_starts)

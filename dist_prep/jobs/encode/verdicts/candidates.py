@@ -1,0 +1,133 @@
+"""Which documents `--near-dedup` compares, found in two exchanges.
+
+Documents that agree in a band of their sketches form a group. Each is compared with the group's
+*leaders*, its first few members in input order, so the verdicts do not depend on the ranks. A slab
+speaks for all its documents, so a million copies of one page cost a few items for each slab.
+
+    1  by key    each slab's first members of a group meet, and the leaders are found
+    2  by slab   a slab learns the leaders of its groups, and pairs them with its members
+
+A *pair* is one number: a leader's address, times SLAB, and a member's place in its slab.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.exchange import Bucket
+from dist_prep.cluster.items import Items
+from dist_prep.jobs.encode.verdicts.bands import KEY_BITS, Bands, values_of
+from dist_prep.jobs.encode.verdicts.docket import Docket, as_items, drained, rows_in
+from dist_prep.jobs.encode.verdicts.slabs import SLAB, SLAB_BITS, Shelf, Slabs, by_slab
+from dist_prep.ragged import distinct, edges, ranges
+
+LEADERS = 4
+NOBODY = np.iinfo(np.int64).max  # an order after all others
+_AT_ONCE = 1 << 14  # members whose leaders are sought
+_MEMBER = np.dtype([("order", "<i8"), ("address", "<i8")])
+_GROUP = np.dtype([("key", "<i8"), ("leaders", _MEMBER, (LEADERS,))])
+
+
+class Candidates(NamedTuple):
+    """The sorted pairs of each slab that has any."""
+
+    earliest: Shelf  # each member with the earliest of all its leaders
+    others: Shelf
+
+
+def _group_starts(sorted_keys: Array) -> Array:
+    """For each key, the place of the first that equals it."""
+    is_first = np.diff(sorted_keys, prepend=-1) != 0
+    return np.asarray(np.flatnonzero(is_first)[is_first.cumsum() - 1])
+
+
+class _Members:
+    """The documents of one slab, by the keys of their bands."""
+
+    def __init__(self, rows: Array, bands: Bands) -> None:
+        both = bands.keys(values_of(rows["value"])) << SLAB_BITS | np.arange(len(rows))[:, None]
+        both = np.sort(both.ravel())
+        self._keys, self._places = both >> SLAB_BITS, both & (SLAB - 1)
+        self._orders = rows["order"].copy()
+
+    def that_may_lead(self, slab: int) -> Items:
+        is_chosen = np.ones(len(self._keys), bool)
+        is_chosen[LEADERS:] = self._keys[LEADERS:] != self._keys[:-LEADERS]
+        places = self._places[is_chosen]
+        members = np.empty(len(places), _MEMBER)
+        members["order"], members["address"] = self._orders[places], slab * SLAB + places
+        return as_items(self._keys[is_chosen], members)
+
+    def _with_leaders(self, groups: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Members' places, with the orders and the addresses of leaders that come before them."""
+        groups = groups[np.unique(groups["key"], return_index=True)[1]]
+        starts = self._keys.searchsorted(groups["key"])
+        counts = self._keys.searchsorted(groups["key"], "right") - starts
+        places = self._places[ranges(starts, counts)]
+        own = self._orders[places]
+        for leaders in groups["leaders"].T:
+            orders, addresses = (np.repeat(leaders[name], counts) for name in ("order", "address"))
+            is_earlier = orders < own
+            yield places[is_earlier], orders[is_earlier], addresses[is_earlier]
+
+    def pairs(self, groups: Iterable[Array]) -> tuple[Array, Array]:
+        """As `Candidates` has them."""
+        first_orders, first_pairs = np.full((2, len(self._orders)), NOBODY)
+        found = []
+        for places, orders, addresses in chain.from_iterable(map(self._with_leaders, groups)):
+            pairs = addresses * SLAB + places
+            np.minimum.at(first_orders, places, orders)
+            is_first = first_orders[places] == orders
+            first_pairs[places[is_first]] = pairs[is_first]
+            found.append(distinct(pairs))
+        pairs = distinct(np.concatenate(found))
+        is_first = first_pairs[pairs & (SLAB - 1)] == pairs
+        return pairs[is_first], pairs[~is_first]
+
+
+def _groups(bucket: Bucket) -> Iterator[Items]:
+    """Each group's leaders, for the slabs that hold its later members."""
+    pieces = list(bucket.read())
+    bucket.discard()
+    keys = np.concatenate([some.positions for some in pieces])
+    same = np.diff(keys) == 0
+    in_a_group = np.append(same, False) | np.append(False, same)
+    masks = np.split(in_a_group, edges(list(map(len, pieces)))[1:-1])
+    members = np.concatenate(
+        [rows_in(some.take(mask), _MEMBER) for some, mask in zip(pieces, masks, strict=True)]
+    )
+    keys = keys[in_a_group]
+    members = members[np.lexsort((members["order"], keys))]
+    starts, slabs = _group_starts(keys), members["address"] // SLAB
+    # An earlier dataset's documents all stay.
+    later = np.flatnonzero((np.arange(len(keys)) > starts) & (members["order"] >= 0))
+    is_new = (np.diff(keys[later], prepend=-1) != 0) | (np.diff(slabs[later], prepend=-1) != 0)
+    later = later[is_new]
+    for start in range(0, len(later), _AT_ONCE):
+        some = later[start : start + _AT_ONCE]
+        groups = np.empty(len(some), _GROUP)
+        groups["key"] = keys[some]
+        for number in range(LEADERS):  # in a smaller group, the first member stands in
+            leaders = np.minimum(starts[some] + number, len(keys) - 1)
+            leaders = np.where(keys[leaders] == keys[some], leaders, starts[some])
+            groups["leaders"][:, number] = members[leaders]
+        yield as_items(members["address"][some], groups)
+
+
+def find_candidates(docket: Docket, slabs: Slabs, bands: Bands) -> Candidates:
+    """Fills the slabs on the way. Collective."""
+    members = (_Members(rows, bands).that_may_lead(number) for number, rows in slabs.fill())
+    buckets = docket.exchange(members, 1 << KEY_BITS, _MEMBER.itemsize, bands.count)
+    groups = chain.from_iterable(map(_groups, buckets))
+    buckets = docket.exchange(groups, slabs.addresses, _GROUP.itemsize, bands.count // 4)
+    found = Candidates(*(Shelf(docket, name, np.dtype("<i8")) for name in Candidates._fields))
+    with docket.phase:
+        for number, pieces in by_slab(drained(buckets)):
+            its_groups = (rows_in(some, _GROUP) for some in pieces)
+            pairs = _Members(slabs[number], bands).pairs(its_groups)
+            found.earliest[number], found.others[number] = pairs
+            docket.phase.tick()
+    return found
