@@ -20,7 +20,7 @@ from benchmarks import exact_command
 from benchmarks.common import CORPUS, IN_KERNEL, ROOT, note
 from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
 from tests.helpers import batch_of_lines
-from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of
+from tests.native.fuzzing import MODELS, fuzzed_tokenizer
 
 PARTS = ["corpus", "points", "command"]
 SHAPES = {"shape-" + name.replace(" ", "-").lower(): name for name in MODELS}
@@ -60,7 +60,7 @@ def check(part, name):
         tokenizer = fuzzed_tokenizer(SHAPES[name], everything=True)
     else:
         tokenizer = open_tokenizer(read_tokenizer(TokenizerSource(str(IN_KERNEL[name]))), False)
-    engine, wrong, count, tokens = kernel_of(tokenizer), [], 0, 0
+    engine, wrong, count, tokens = tokenizer.fast_engine()[1], [], 0, 0
     for ours, theirs in corpus() if part == "corpus" else points():
         got, wanted = engine(ours), tokenizer.encode(theirs)
         count, tokens = count + len(theirs), tokens + len(wanted[0])

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,7 +16,7 @@ from dist_prep.storage.paths import StrPath
 _MOUNTS = "/proc/self/mounts"
 _SENDERS = 4  # ranks that feed the one writer at a time
 _ROUND_BYTES = 4 << 20
-_OPEN_FILES = 16
+_OPEN_FILES = 64
 _READ_BYTES = 1 << 20
 
 
@@ -64,22 +65,25 @@ class SharedWriter:
     def __init__(self, *, serial: bool) -> None:
         self._serial = serial
         self._files: dict[str, File] = {}
-        self._unread = 0  # the words that were meant, less those read back
-        self._written: dict[tuple[str, int], int] = {}  # by a range's path and end, its start
+        self._unread: Counter[str] = Counter()  # by file: the words meant, less those read back
+        self._to_read: dict[tuple[str, int], int] = {}  # by a range's path and end, its start
         self._folder = ""
 
     def write_own(self, pieces: Iterable[Write]) -> None:
-        """Write in the midst of any phase, with no other rank. A serial writer cannot."""
+        """Write with no other rank, which a serial writer cannot. The caller reads it back."""
         for piece in self._counted(pieces):
-            self._put(*piece)
+            self._put(*piece, caller_reads=True)
 
-    def write(self, phase: Phase, pieces: Iterable[Write]) -> None:
+    def write(self, phase: Phase, pieces: Iterable[Write], *, caller_reads: bool = False) -> None:
+        """`finish` reads the pieces back, unless the caller gives all of them to `read_back`."""
         comm, pieces = phase.comm, self._counted(pieces)
         with phase:
             if not self._serial or comm.rank == 0:
                 for piece in pieces:
-                    self._put(*piece)
+                    self._put(*piece, caller_reads)
                     phase.tick()
+                for file in self._files.values():
+                    file.send_the_rest()
         remaining = iter(pieces)
         for first in range(1, comm.size if self._serial else 0, _SENDERS):
             sending = first <= comm.rank < first + _SENDERS
@@ -88,32 +92,36 @@ class SharedWriter:
                 with phase:
                     for batch in arrived:
                         for piece in batch:
-                            self._put(*piece)
+                            self._put(*piece, caller_reads)
                     mine = _take(remaining) if sending else []
                 if not comm.reduce([len(mine)])[0]:
                     break
                 arrived = comm.gather(mine)
 
     def _counted(self, pieces: Iterable[Write]) -> Iterator[Write]:
-        for piece in pieces:
-            self._unread += word_sum(*piece[1:])
-            yield piece
+        for path, offset, data in pieces:
+            self._unread[path] += word_sum(offset, data)
+            yield path, offset, data
 
-    def read_back(self, offset: int, data: Bytes) -> None:
-        """Count what the caller has read, if it reads all that was written anyway."""
-        self._unread -= word_sum(offset, data)
+    def read_back(self, path: str, offset: int, data: Bytes) -> None:
+        self._unread[path] -= word_sum(offset, data)
 
-    def finish(self, phase: Phase, *, read_back: bool = True) -> None:
+    def forget(self, path: str) -> None:
+        """Let go of a file that is not wanted after all."""
+        self._files.pop(path, None)
+        self._unread.pop(path, None)
+
+    def finish(self, phase: Phase) -> None:
         """Sync, close, and make sure that no write was lost."""
         with phase:
             self._sync()
         with phase:
-            for (path, stop), start in self._written.items() if read_back else ():
+            for (path, stop), start in self._to_read.items():
                 with File(path) as file:
                     for at in range(start, stop, _READ_BYTES):
-                        self.read_back(at, file.read(at, min(_READ_BYTES, stop - at)))
+                        self.read_back(path, at, file.read(at, min(_READ_BYTES, stop - at)))
                         phase.tick()
-        (lost,) = phase.comm.add_up([self._unread])
+        (lost,) = phase.comm.add_up([self._unread.total()])
         with phase:
             if lost and self._folder:
                 advice = (
@@ -124,18 +132,19 @@ class SharedWriter:
                     f"file system loses writes. {advice}."
                 )
 
-    def _put(self, path: str, offset: int, data: Bytes) -> None:
+    def _put(self, path: str, offset: int, data: Bytes, caller_reads: bool) -> None:
         if path not in self._files:
-            if len(self._files) == _OPEN_FILES:
-                self._sync()
+            self._sync(all_but=_OPEN_FILES - 1)
             self._files[path] = File(path, "write")
         end = self._files[path].write_behind(offset, data)
-        self._written[path, end] = self._written.pop((path, offset), offset)
+        if not caller_reads:
+            self._to_read[path, end] = self._to_read.pop((path, offset), offset)
         self._folder = self._folder or os.path.dirname(path)
 
-    def _sync(self) -> None:
-        while self._files:
-            with self._files.popitem()[1] as file:
+    def _sync(self, all_but: int = 0) -> None:
+        """Sync and close the files, except for the `all_but` that were opened last."""
+        while len(self._files) > all_but:
+            with self._files.pop(next(iter(self._files))) as file:
                 file.sync()
 
 

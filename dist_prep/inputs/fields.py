@@ -14,6 +14,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _SPELLED = {"true": True, "false": False, "1": True, "0": False}
 _ABSENT = object()
+_SEQUENCES = list, tuple
 
 
 class Flag(str):
@@ -130,5 +131,7 @@ def texts_in(record: Any) -> Iterator[str]:
     while waiting:
         if isinstance(value := waiting.pop(), str):
             yield value
-        elif isinstance(value, dict | list | tuple):
-            waiting += reversed(list(value.values()) if isinstance(value, dict) else value)
+        elif isinstance(value, dict):
+            waiting += reversed(value.values())
+        elif isinstance(value, _SEQUENCES):
+            waiting += reversed(value)

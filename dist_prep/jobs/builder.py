@@ -23,7 +23,7 @@ from dist_prep.jobs.paths import as_output
 from dist_prep.output.commit_by_manifest import finish_interrupted_commits
 from dist_prep.output.commit_by_rename import commit_by_rename
 from dist_prep.output.room import check_room, refuse_existing
-from dist_prep.output.shared_files import Run, merge_runs
+from dist_prep.output.shared_files import Run, merge_runs, merging
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.files import File, write_file
 from dist_prep.storage.paths import StrPath
@@ -244,15 +244,9 @@ class PackedDatasetBuilder:
                     )
 
         span, prefix, size = self._part.commit([]), self._prefix, self._size
-        stored = merge_runs(
-            work,
-            prefix,
-            lambda: [Run(Extent(), size, read)],
-            size,
-            self._dtype,
-            None,
-            files_for(mask=self._masked),
-        )
+        runs, files = [Run(Extent(), size, read)], files_for(mask=self._masked)
+        with merging(work) as writer:
+            stored = merge_runs(work, writer, prefix, runs.copy, size, self._dtype, None, files)
         empty = self._added - size.documents
         counts = Counts(self._added, 0, {"empty": empty} if empty else {}, 0)
         inputs = [InputFacts(f"(builder of {os.path.basename(prefix)})", "builder", 0, "")]

@@ -41,7 +41,7 @@ from dist_prep.output.join_manifests import total_counts
 from dist_prep.output.notes import digest
 from dist_prep.output.records import manifests_of
 from dist_prep.output.room import check_room, finished, output_test, refuse_existing
-from dist_prep.output.shared_files import Run, Stored, merge_runs
+from dist_prep.output.shared_files import Run, Stored, merge_runs, merging
 from dist_prep.output.skip_list import carried_over, stage_skip_list
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
@@ -325,7 +325,10 @@ def run_merge(
     def write() -> Stored:
         size, dtype, files = joined.size, joined.dtype, joined.files
         if not work.remote:
-            return merge_runs(work, output, joined.runs, size, dtype, shard_bytes, files)
+            with merging(work) as writer:
+                return merge_runs(
+                    work, writer, output, joined.runs, size, dtype, shard_bytes, files
+                )
         batches = joined.by_shard(max((shard_bytes or SHARD_BYTES) // dtype.itemsize, 1))
         phase = Phase(comm, "write", size.tokens * dtype.itemsize)
         return Stored(write_shards(work, phase, output, batches, dtype, files))

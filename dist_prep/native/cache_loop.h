@@ -1,6 +1,7 @@
 /* The one loop from units to tokens. A unit's line is fetched AHEAD units before it is needed. */
 
-/* Makes a unit's key, and starts to fetch its line. */
+/* Makes a unit's key, and starts to fetch its line. Its KeyParts are found by an offset in bytes,
+ * since those can be worked out for many units at once. */
 TARGET INLINE Short *NAMED(fetch)(Cache *cache, const u8 *unit, const u8 *parts, Key *key) {
     Key text;
     memcpy(&text, unit, sizeof text);

@@ -15,6 +15,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define LIKELY(x) __builtin_expect(!!(x), 1)
+#define UNLIKELY(x) __builtin_expect(!!(x), 0)
 #define PADDING 128 /* texts, keys and tokens are copied in whole blocks, past their ends */
 #define WINDOW 4096 /* bytes that are cut at a time */
 #define CODE_POINTS 0x110000

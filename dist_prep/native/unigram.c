@@ -210,7 +210,7 @@ u8 *unigram_replay(Kernel *k, const u8 *tokens, size_t count, u8 *to) {
         } else {
             is_doubtful = id == vocab_size || -r.sum >= 1 << (id - vocab_size);
         }
-        if (!LIKELY(!is_doubtful) && settle_stretch(k, &r)) {
+        if (UNLIKELY(is_doubtful) && settle_stretch(k, &r)) {
             return NULL;
         }
     }

@@ -32,19 +32,25 @@ TARGET static size_t NAMED(hash_words)(const u8 *folded, size_t size, u64 *hashe
     const u32 whole_block = (u32)((1ull << SIZE) - 1);
     size_t count = 0;
     u32 after_a_space = 1;
-    for (const u8 *block = folded; block < folded + size; block += SIZE) {
-        const u32 spaces = NAMED(bits)((V)(NAMED(load)(block) == ' '));
-        u32 starts = ~spaces & (spaces << 1 | after_a_space) & whole_block;
-        after_a_space = spaces >> (SIZE - 1);
-        for (; starts; starts &= starts - 1) {
-            const u8 *word = block + __builtin_ctz(starts);
-            const u8 *end = word;
-            u32 ends;
-            while (!LIKELY(ends = NAMED(bits)((V)(NAMED(load)(end) == ' ')))) {
-                end += SIZE;
-            }
-            hashes[count++] = word_hash(word, end + __builtin_ctz(ends) - word);
+    const u8 *open = NULL; /* a word that began in an earlier window */
+    for (const u8 *window = folded; window <= folded + size; window += WINDOW) {
+        Edge edges[WINDOW + 8]; /* where words start and end, in turn */
+        Edge *last = edges;
+        for (Edge at = 0; at < WINDOW && window + at <= folded + size; at += SIZE) {
+            const u32 spaces = NAMED(bits)((V)(NAMED(load)(window + at) == ' '));
+            const u32 changes = (spaces ^ (spaces << 1 | after_a_space)) & whole_block;
+            last = NAMED(put_edges)(last, at, changes);
+            after_a_space = spaces >> (SIZE - 1);
         }
+        const Edge *edge = edges;
+        if (open && edge < last) {
+            hashes[count++] = word_hash(open, window + *edge++ - open);
+            open = NULL;
+        }
+        for (; edge + 1 < last; edge += 2) {
+            hashes[count++] = word_hash(window + edge[0], edge[1] - edge[0]);
+        }
+        open = edge < last ? window + *edge : open;
     }
     return count;
 }

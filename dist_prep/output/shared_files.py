@@ -6,6 +6,7 @@ writes its own runs, and then the ranks read the result back to checksum it.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -16,7 +17,7 @@ import numpy as np
 from dist_prep.arrays import DType, as_bytes
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
-from dist_prep.cluster.shared import SharedWriter, write_shared
+from dist_prep.cluster.shared import SharedWriter
 from dist_prep.formats import origins
 from dist_prep.formats.documents import Documents, Extent, Per
 from dist_prep.formats.manifest import Shard, shard_suffix
@@ -62,11 +63,16 @@ class HeadStart:
     """
 
     def __init__(
-        self, work: Workspace, prefix: str, runs: list[Run], size: Extent, dtype: DType
+        self,
+        work: Workspace,
+        writer: SharedWriter,
+        prefix: str,
+        runs: list[Run],
+        size: Extent,
+        dtype: DType,
     ) -> None:
         """Collective."""
-        self.writer = SharedWriter(serial=False)
-        self._path = TOKENS.path(work.staged(prefix))
+        self._writer, self._path = writer, TOKENS.path(work.staged(prefix))
         self.unwritten: Iterator[Write] = (
             (self._path, at.tokens * dtype.itemsize, batch["tokens"])
             for run in runs
@@ -79,12 +85,12 @@ class HeadStart:
         """About so many bytes, with no other rank."""
         self._due += size
         while self._due > 0 and (piece := next(self.unwritten, None)):
-            self.writer.write_own([piece])
+            self._writer.write_own([piece])
             self._due -= len(as_bytes(piece[2]))
 
     def give_up(self, comm: Communicator) -> None:
         """Collective."""
-        self.writer.finish(Phase(comm, "merge"))
+        self._writer.forget(self._path)
         on_root(comm, "merge", partial(remove, self._path))
 
 
@@ -191,14 +197,23 @@ def _checksums(
         for region, block, data in origins.read_blocks(layout.regions, some):
             found.append(origins.checksum(data, block))
             sums[region] += found[-1]
-            writer.read_back(layout.regions[region].offset, data)
+            writer.read_back(layout.regions[region].path, layout.regions[region].offset, data)
             phase.tick()
         if listed := found[: max(layout.blocks - first, 0)]:
             yield source, origins.checksum_place(documents, first), np.array(listed, "<u8")
 
 
+@contextmanager
+def merging(work: Workspace) -> Iterator[SharedWriter]:
+    """A writer for some merges. Only at the end does it wait for the disk. Collective."""
+    writer = SharedWriter(serial=work.serial)
+    yield writer
+    writer.finish(Phase(work.comm, "merge"))
+
+
 def merge_runs(
     work: Workspace,
+    writer: SharedWriter,
     prefix: str,
     runs: Callable[[], Iterable[Run]],
     total: Extent,
@@ -228,12 +243,10 @@ def merge_runs(
             phase.tick(batch.extent.tokens * dtype.itemsize)
 
     on_root(comm, "merge", layout.create)
-    writer = head_start.writer if head_start else SharedWriter(serial=work.serial)
-    writer.write(phase, pieces())
+    writer.write(phase, pieces(), caller_reads=True)
     sums = [0] * len(layout.regions)
     blocks = layout.regions[-1].blocks.stop
     mine = range(0 if comm.rank else blocks) if work.serial else comm.share(blocks)
     # This goes on while the disk catches up.
-    write_shared(phase, _checksums(phase, layout, mine, writer, sums), serial=work.serial)
-    writer.finish(phase, read_back=False)
+    writer.write(phase, _checksums(phase, layout, mine, writer, sums))
     return layout.stored(comm.add_up(sums))

@@ -133,6 +133,7 @@ class Workspace:
                 name += f"-{os.getuid()}"
             self.scratch = os.path.join(os.path.abspath(scratch or tempfile.gettempdir()), name)
             self.folder = self.scratch if self.remote else self.folder
+        self.own_parts: list[str] = []  # those that this rank has made in this run
         self._locks: list[File] = []
         self._inherited: dict[str, Claim | None] = {}  # the claims of runs that did not finish
         # New names, because ranks of a killed job may still be writing under the old ones.

@@ -52,6 +52,14 @@ def _filter_for(sorted_runs: Array) -> Array:
     return sieve
 
 
+def _first_not_below(table: Array, wanted: Array) -> Array:
+    """As `searchsorted`, but the searches go in step, so that their waits for memory overlap."""
+    lows = np.zeros(len(wanted), np.int64)
+    for step in 1 << np.arange(len(table).bit_length())[::-1]:
+        lows += step * (table.take(lows + (step - 1), mode="clip") < wanted)
+    return np.minimum(lows, len(table))
+
+
 class References(NamedTuple):
     """All of it is flat arrays, which the ranks of a host share."""
 
@@ -67,15 +75,16 @@ class References(NamedTuple):
         """The texts lie back to back, and each has a run of `length` words."""
         runs, counts = runs_of_words(texts, length)
         places = np.argsort(runs).astype(np.uint32)
-        runs = runs[places]
+        runs.sort()
         return cls(runs, places, _filter_for(runs), edges(counts), texts.data, texts.edges)
 
-    def _shared_runs(self, texts: Texts, length: int) -> Iterator[tuple[Array, Array]]:
-        """Each text and place that have the same run, sorted, for some of the texts at a time."""
+    def _shared_runs(self, texts: Texts, length: int) -> Iterator[tuple[Array, Array, Array]]:
+        """Each text and place that have the same run, sorted, with that run's hash.
+
+        They come for some of the texts at a time.
+        """
         hashes, counts = runs_of_words(texts, length, self.sieve)
-        by_hash = np.argsort(hashes)  # the look-ups then go through the table in order
-        lows = np.empty(len(hashes), np.int64)
-        lows[by_hash] = self.runs.searchsorted(hashes[by_hash])
+        lows = _first_not_below(self.runs, hashes)
         is_shared = self.runs[np.minimum(lows, len(self.runs) - 1)] == hashes
         owners = np.repeat(np.arange(len(texts)), counts)
         owners, lows = np.divmod(distinct((owners << 32 | lows)[is_shared]), 1 << 32)
@@ -86,18 +95,22 @@ class References(NamedTuple):
             rows = ranges(lows[some], sizes[some])
             pairs = np.repeat(owners[some], sizes[some]) << 32 | self.places[rows]
             if len(pairs):
-                yield np.divmod(np.sort(pairs), 1 << 32)
+                order = np.argsort(pairs)
+                pairs, rows = pairs[order], rows[order]
+                yield pairs >> 32, self.places[rows].astype(np.int64), self.runs[rows]
 
     def _matched_words(self, reference: int, places: Array, length: int) -> list[str]:
         start, stop = self.text_edges[reference : reference + 2]
         words = words_of(self.text[start:stop])
-        matched = np.unique((places - self.run_edges[reference])[:, None] + np.arange(length))
+        firsts = places - self.run_edges[reference]
+        matched = distinct(ranges(firsts, np.full(len(firsts), length)))
         return [words[at] for at in matched.tolist()]
 
     def leaks(self, texts: Texts, length: int, overlap: float) -> dict[int, Leak]:
         """For each text that leaks any, the reference of which it has the largest share."""
         found: dict[int, Leak] = {}
-        for owners, places in self._shared_runs(texts, length):
+        says_nothing = set[int]()  # sums of runs that have too few telling words, as digits do
+        for owners, places, runs in self._shared_runs(texts, length):
             references = self.run_edges.searchsorted(places, "right") - 1
             is_first = np.diff(owners << 32 | references, prepend=-1) != 0
             new_words = np.where(is_first, length, np.minimum(np.diff(places, prepend=0), length))
@@ -106,14 +119,18 @@ class References(NamedTuple):
             words = self.run_edges[references + 1] - self.run_edges[references] + length - 1
             shares = np.add.reduceat(new_words, bounds[:-1]) / words
             enough = np.flatnonzero(shares > overlap)
-            for at in enough[np.argsort(-shares[enough], kind="stable")].tolist():
-                if (owner := int(owners[at])) in found:
+            enough = enough[np.argsort(-shares[enough], kind="stable")]
+            sums = np.add.reduceat(runs, bounds[:-1])[enough]
+            for at, owner, runs_sum in zip(
+                enough.tolist(), owners[enough].tolist(), sums.tolist(), strict=True
+            ):
+                if owner in found or runs_sum in says_nothing:
                     continue
-                reference = int(references[at])
-                matched = self._matched_words(
-                    reference, places[bounds[at] : bounds[at + 1]], length
-                )
-                if has_telling_words(matched):
+                reference, its_places = int(references[at]), places[bounds[at] : bounds[at + 1]]
+                matched = self._matched_words(reference, its_places, length)
+                if has_telling_words(set(matched)):
                     shown = " ".join(matched[:_WORDS_SHOWN])
                     found[owner] = Leak(reference, float(shares[at]), shown)
+                else:
+                    says_nothing.add(runs_sum)
         return found

@@ -1,6 +1,5 @@
 """Texts as words, without their case, punctuation and spacing. The work is done in C."""
 
-
 import numpy as np
 
 from dist_prep import native
@@ -22,9 +21,9 @@ def require_words(flag: str) -> None:
         )
 
 
-def words_of(text: Bytes) -> list[str]:
-    """The table has made a plain space of all that `split` takes for one."""
-    return native.c.fold_text(word_table(), text).split()
+def words_of(text: Bytes, most: int | None = None) -> list[str]:
+    """Its words, or only the first few. All that `split` takes for a space is a gap here too."""
+    return native.c.fold_text(word_table(), text).split(maxsplit=most or -1)[:most]
 
 
 def sketches_of(texts: Texts) -> Array:

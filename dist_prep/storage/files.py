@@ -117,11 +117,19 @@ class File(Readable):
         start, stop = self._unsent
         start = start if stop == offset else offset
         edge = end - end % _WRITE_BEHIND
-        if edge > start and sys.platform == "linux":
-            # This starts writeback. It drops only pages that are clean, which these are not yet.
-            os.posix_fadvise(self.fd, start, edge - start, os.POSIX_FADV_DONTNEED)
+        self._send(start, edge)
         self._unsent = max(start, edge), end
         return end
+
+    def send_the_rest(self) -> None:
+        """Have the disk start on what `write_behind` has held back."""
+        self._send(*self._unsent)
+        self._unsent = 0, 0
+
+    def _send(self, start: int, stop: int) -> None:
+        if stop > start and sys.platform == "linux":
+            # This starts writeback. It drops only pages that are clean, which these are not yet.
+            os.posix_fadvise(self.fd, start, stop - start, os.POSIX_FADV_DONTNEED)
 
     def resize(self, size: int) -> None:
         # Not fallocate: where it is missing, as on Lustre, glibc touches every block instead.

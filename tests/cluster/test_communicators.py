@@ -74,7 +74,7 @@ def test_32_ranks(corpus, out):
 
 def writers_of_a_serial_merge(comm, corpus, out):
     writes, write = [], shared.SharedWriter._put
-    shared.SharedWriter._put = lambda *args: writes.append(1) or write(*args)
+    shared.SharedWriter._put = lambda *args, **named: writes.append(1) or write(*args, **named)
     encode(
         corpus,
         out,

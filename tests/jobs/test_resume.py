@@ -125,7 +125,7 @@ def test_finished_chunks_are_kept(interrupt, kept, out):
 @pytest.mark.parametrize("place", [33, 45, 50, 9000, 150_000, "torn"])
 def test_only_a_damaged_chunk_is_redone(interrupt, kept, out, place):
     interrupt()
-    (path,) = Path(f"{out}.work").glob("part-*")
+    path = max(Path(f"{out}.work").glob("part-*"), key=os.path.getsize)  # of the first wave
     if place == "torn":
         os.truncate(path, path.stat().st_size * 11 // 12)
     else:

@@ -51,6 +51,12 @@ def test_special_tokens_as_text(name):
     assert not differing(kernel_of(tokenizer), tokenizer, random_texts(0, 600))[:1]
 
 
+def test_long_pieces_that_come_again_or_differ_only_inside():
+    tokenizer = fuzzed_tokenizer("gpt2")
+    texts = ["a" * 40 + inner + "a" * size for size in range(20, 230, 7) for inner in ("a", "s")]
+    assert not differing(kernel_of(tokenizer), tokenizer, texts * 2)
+
+
 @pytest.mark.parametrize("bits", ["a", " ", "as", "as1", " \n", "中"])
 def test_a_unit_of_many_spans(bits):
     tokenizer, rng = fuzzed_tokenizer("gpt2"), random.Random(0)

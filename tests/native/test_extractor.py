@@ -2,8 +2,10 @@
 
 import json
 import random
+from itertools import pairwise
 
 import numpy as np
+import orjson
 
 from dist_prep.inputs.column import to_column
 from dist_prep.inputs.extraction import Kind, extract_fields
@@ -86,6 +88,33 @@ def test_random_lines(either_path):
             )
             sure += np.count_nonzero(kinds == Kind.STRING)
     assert sure > 200
+
+
+def test_random_escapes_at_every_place_in_a_block(either_path):
+    usual = [b"a", b"n", b"t", b"word ", b"\\n", b"\\t", b'\\"', "é".encode()]
+    rare = [
+        b"\\\\",
+        b"\\r",
+        b"\\/",
+        b"\\u00e9",
+        b"\\ud83d\\ude00",
+        b"\\x",
+        b"\\",
+        b'"',
+        b"\t",
+        b"\xff",
+    ]
+    for seed in rounds(2, cases=2):
+        rng = random.Random(seed)
+        weights = [40] * len(usual) + [1] * len(rare)
+        texts = [b"".join(rng.choices(usual + rare, weights, k=n % 99)) for n in range(3000)]
+        batch = batch_of([b'{"other": "%s", "text": "%s"}' % pair for pair in pairwise(texts)])
+        ((kinds, found),) = extract_fields(batch.data, batch.starts, batch.stops, ("text",))
+        for line, kind, text in zip(batch.raw(), kinds, found, strict=True):
+            try:
+                assert (kind, text) == (Kind.STRING, orjson.loads(line)["text"])
+            except orjson.JSONDecodeError:
+                assert kind == Kind.UNSURE
 
 
 def test_utf8_is_judged_as_python_does_at_every_place_in_a_block(either_path):

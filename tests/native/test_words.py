@@ -39,6 +39,14 @@ def test_random_texts(either_path):
         assert sketches_of(Texts.of(texts)).tobytes() == sketches_of(plain).tobytes()
 
 
+def test_words_across_the_edges_of_windows(either_path):
+    words = [*(f"w{n}" for n in range(1500)), "x" * 9000, "end"]
+    alone = runs_of_words(Texts.of(words), 1)[0]
+    for shift in range(8):
+        together = runs_of_words(Texts.of([" " * shift + " ".join(words)]), 1)[0]
+        assert together.tolist() == alone.tolist()
+
+
 def test_every_path_gives_the_same_sketches():
     texts, found = Texts.of(random_texts(0, bits=[*BITS, *MORE])), []
     for portable in True, False:

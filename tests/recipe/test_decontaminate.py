@@ -97,6 +97,7 @@ def test_keys_choose_the_texts_and_the_content_is_part_of_the_job(here):
     [
         (["short", "1 2 3 4 5 6 7 8 9 10"], {}, ["b.jsonl", "no usable text"]),
         ([page(0)], {"decontaminate_key": "other"}, ["b.jsonl", "no usable text under other"]),
+        ([page(0)], {"decontaminate_key": ["text", "qeustion"]}, ["qeustion", "has text"]),
         (jsonl([page(0)]) + b"{oops\n", {"on_error": "skip"}, ["b.jsonl:2", "JSON"]),
         ([page(0)], {"overlap": 1}, ["--overlap is 1"]),
     ],

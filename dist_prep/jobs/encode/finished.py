@@ -92,15 +92,14 @@ class Finished:
         chunks, sizes = self.held.chunks, self.held.sizes.of(target)
         starts = sums_before(comm, chunks, sizes)
         is_outlined = chunks < outlined
+        with_gap = np.where(is_outlined, chunks, chunks + 1)  # ends a run where the outlines end
         return [
             Run(
                 Extent(*starts[start].tolist()),
                 Extent(*sizes[start:stop].sum(axis=0).tolist()),
                 partial(self.documents, target, start, stop, outline=bool(is_outlined[start])),
             )
-            for start, stop in runs_of(
-                np.where(is_outlined, chunks, chunks + 1)
-            )  # with a gap there
+            for start, stop in runs_of(with_gap)
         ]
 
     def skips(self, setup: Setup, key: int) -> Entries:

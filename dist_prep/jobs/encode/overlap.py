@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.cluster.shared import SharedWriter
 from dist_prep.inputs.chunks import Chunks, split_runs
 from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.encode_chunks import ChunkEncoding
@@ -26,6 +27,9 @@ _LEAST_CHUNKS = 4  # for each rank in the second wave
 
 @dataclass(frozen=True)
 class Overlap:
+    """How far the merge has come when the encoding ends."""
+
+    writer: SharedWriter
     chunks: int = 0  # in the first wave
     head_starts: dict[Target, HeadStart] = field(default_factory=dict)
 
@@ -47,7 +51,7 @@ def _places_are_known_early(work: Workspace, setup: Setup) -> bool:
 
 
 def encode_with_overlap(
-    work: Workspace, setup: Setup, plan: Plan, parts: Parts, missing: Array
+    work: Workspace, setup: Setup, plan: Plan, parts: Parts, missing: Array, writer: SharedWriter
 ) -> Overlap:
     """Finish the chunks in the runs `missing`; in two waves, if the job allows it. Collective."""
     comm, dtype = work.comm, setup.recipe.dtype
@@ -55,14 +59,14 @@ def encode_with_overlap(
     edge = _first_wave(plan.chunks, comm.size) if _places_are_known_early(work, setup) else 0
     if not edge:
         encoding.encode(missing)
-        return Overlap()
+        return Overlap(writer)
     first, second = split_runs(missing, edge)
     encoding.encode(first)
     with parts.only_before(edge):
         done = place_chunks(comm, setup, plan, parts)
     sizes = {target: done.totals.sizes[target.number] for target in setup.settings.targets}
     head_starts = {
-        target: HeadStart(work, target.prefix, done.runs(comm, target), size, dtype)
+        target: HeadStart(work, writer, target.prefix, done.runs(comm, target), size, dtype)
         for target, size in sizes.items()
         if size.tokens
     }
@@ -74,4 +78,4 @@ def encode_with_overlap(
             head_start.write_more(int(_PACE * share * tokens * dtype.itemsize))
 
     encoding.encode(second, after_batch=keep_pace)
-    return Overlap(edge, head_starts)
+    return Overlap(writer, edge, head_starts)

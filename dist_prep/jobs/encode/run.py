@@ -53,7 +53,7 @@ from dist_prep.jobs.encode.verdicts.near_copies import without_near_copies
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
 from dist_prep.output.records import manifests_of
 from dist_prep.output.room import refuse_existing
-from dist_prep.output.shared_files import Stored
+from dist_prep.output.shared_files import Stored, merging
 from dist_prep.output.skip_list import Entries, carried_over, stage_skip_list
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.signed import signed
@@ -162,16 +162,18 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
         ChunkEncoding(work, setup, plan, parts, runs).encode(runs, lines)
         return _finished(work, setup, plan, parts)
 
-    if options.max_tokens and not options.reorders and not setup.settings.partitioned:
-        overlap, done = Overlap(), encode_up_to(work.comm, setup, plan, parts, missing, finish)
-    else:
-        overlap = encode_with_overlap(work, setup, plan, parts, missing)
-        if setup.settings.partitioned:
-            setup = _with_partitions(work.comm, setup, parts)
-        done = _finished(work, setup, plan, parts)
-    check_outcome(work.comm, setup, plan, done.totals)
-    write_indexes(work, plan, done)
-    stored = store_datasets(work, setup, done, overlap)
+    with merging(work) as writer:
+        if options.max_tokens and not options.reorders and not setup.settings.partitioned:
+            overlap = Overlap(writer)
+            done = encode_up_to(work.comm, setup, plan, parts, missing, finish)
+        else:
+            overlap = encode_with_overlap(work, setup, plan, parts, missing, writer)
+            if setup.settings.partitioned:
+                setup = _with_partitions(work.comm, setup, parts)
+            done = _finished(work, setup, plan, parts)
+        check_outcome(work.comm, setup, plan, done.totals)
+        write_indexes(work, plan, done)
+        stored = store_datasets(work, setup, done, overlap)
     leaks = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
     parts.close()
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}

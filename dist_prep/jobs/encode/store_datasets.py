@@ -1,7 +1,7 @@
 """From the chunks in parts to stored shards: in input order, or through the exchange."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from dist_prep.jobs.encode.overlap import Overlap
 from dist_prep.jobs.encode.plan import record_order
 from dist_prep.jobs.encode.setup import OVER_BUDGET, Setup
 from dist_prep.jobs.encode.token_budget import over_budget, runs_within
-from dist_prep.output.shared_files import HeadStart, Run, Stored, merge_runs, needs_shards
+from dist_prep.output.shared_files import Run, Stored, merge_runs, needs_shards
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
 from dist_prep.ragged import edges
@@ -89,19 +89,10 @@ def _within_budget(
     return runs
 
 
-def _write(
-    work: Workspace,
-    setup: Setup,
-    done: Finished,
-    target: Target,
-    runs: list[Run],
-    head_start: HeadStart | None,
+def _in_whole_shards(
+    work: Workspace, setup: Setup, done: Finished, target: Target, runs: list[Run]
 ) -> Stored:
     s, dtype, total = setup.settings, setup.recipe.dtype, done.totals.sizes[target.number]
-    if not s.options.shard_input:
-        return merge_runs(
-            work, target.prefix, runs.copy, total, dtype, s.options.shard_size, s.files, head_start
-        )
     first, step = setup.first_shard(target.prefix), _positions_per_shard(setup, done, target)
     batches = (batch for run in runs for _, batch in run.batches())
     numbered = (
@@ -111,6 +102,35 @@ def _write(
     return Stored(write_shards(work, phase, target.prefix, numbered, dtype, s.files))
 
 
+def _store(
+    work: Workspace, setup: Setup, done: Finished, overlap: Overlap, target: Target
+) -> Stored:
+    s, head_start = setup.settings, overlap.head_starts.get(target)
+    if head_start and needs_shards(done.totals.sizes[target.number]):
+        head_start.give_up(work.comm)
+        head_start = None
+    with ExitStack() as temporaries:
+        if s.exchanges:
+            runs = temporaries.enter_context(_runs_reordered(work, setup, done, target))
+        else:
+            runs = done.runs(work.comm, target, outlined=overlap.chunks if head_start else 0)
+        if target.side == "train" and s.options.max_tokens:
+            runs = _within_budget(work, done, target, runs, s.options.max_tokens)
+        if s.options.shard_input:
+            return _in_whole_shards(work, setup, done, target, runs)
+        return merge_runs(
+            work,
+            overlap.writer,
+            target.prefix,
+            runs.copy,
+            done.totals.sizes[target.number],
+            setup.recipe.dtype,
+            s.options.shard_size,
+            s.files,
+            head_start,
+        )
+
+
 def store_datasets(
     work: Workspace, setup: Setup, done: Finished, overlap: Overlap
 ) -> dict[int, Stored]:
@@ -118,20 +138,8 @@ def store_datasets(
 
     Returns them by the targets' numbers. Collective.
     """
-    s, stored = setup.settings, {}
-    for target in s.targets:
-        total, head_start = done.totals.sizes[target.number], overlap.head_starts.get(target)
-        if not total.tokens:
-            continue
-        if head_start and needs_shards(total):
-            head_start.give_up(work.comm)
-            head_start = None
-        with (
-            _runs_reordered(work, setup, done, target)
-            if s.exchanges
-            else nullcontext(done.runs(work.comm, target, overlap.chunks if head_start else 0))
-        ) as runs:
-            if target.side == "train" and s.options.max_tokens:
-                runs = _within_budget(work, done, target, runs, s.options.max_tokens)
-            stored[target.number] = _write(work, setup, done, target, runs, head_start)
-    return stored
+    return {
+        target.number: _store(work, setup, done, overlap, target)
+        for target in setup.settings.targets
+        if done.totals.sizes[target.number].tokens
+    }

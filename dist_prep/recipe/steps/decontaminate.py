@@ -1,7 +1,7 @@
 """`--decontaminate`: drops the records that hold much of a benchmark's text."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, UsageError
 from dist_prep.formats.texts import Texts
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column
@@ -47,21 +47,38 @@ class Decontaminate(TextStep):
         self._length, self._overlap = options.ngram, options.overlap
         self._quoting = options.quoting
 
-    def _read(self, item: Input) -> Iterator[tuple[int, bytes]]:
-        """Each text with its line. In a plain text file, each line is one."""
+    def _records(self, item: Input) -> Iterator[tuple[int, Any]]:
+        """Each with its line. In a plain text file, each line is a record."""
         unit = "line" if item.format is TEXT else None
         reading = Reading((), text_unit=unit, choice=EVERY_FILE, whole=True, quoting=self._quoting)
         for batch in reading.open(item).piece(0, 1, 0, lambda _: None):
-            for at, record in enumerate(batch.values()):
+            records = batch.values()
+            for at, record in enumerate(records):
                 if isinstance(record, Fault):
                     raise batch.error(at, record.message(others_are_sound=False))
-                chosen = [field_of(record, key) for key in self._keys] or record
-                for text in dict.fromkeys(texts_in(chosen)):
-                    yield int(batch.lines[at]), text.encode("utf-8", "replace")
+            yield from zip(batch.lines.tolist(), records, strict=True)
+
+    def _texts_of(self, record: Any, unused_keys: set[str]) -> Iterable[str]:
+        """Takes the keys that give a text out of `unused_keys`."""
+        if not self._keys:
+            return dict.fromkeys(texts_in(record))
+        by_key = {key: list(texts_in(field_of(record, key))) for key in self._keys}
+        unused_keys.difference_update(key for key, texts in by_key.items() if texts)
+        return dict.fromkeys(texts_in(by_key))
+
+    def _unused(self, key: str, first: Input) -> UsageError:
+        _, record = next(self._records(first))
+        found = ", ".join(map(str, record)) if isinstance(record, dict) else "none"
+        return UsageError(
+            f"--decontaminate-key {key}: no record of the benchmarks has a text there (the first "
+            f"record of {first.path} has {found}). Mend it, or leave it out."
+        )
 
     def _can_match(self, text: bytes) -> bool:
-        words = words_of(text) if len(text) >= self._length else []
-        return len(words) >= self._length and has_telling_words(words)
+        first = words_of(text, self._length) if len(text) >= self._length else []
+        if len(first) < self._length:
+            return False
+        return has_telling_words(first) or has_telling_words(set(words_of(text)))
 
     def _nothing_usable(self, item: Input) -> InputError:
         under = f" under {', '.join(self._keys)}" if self._keys else ""
@@ -74,17 +91,23 @@ class Decontaminate(TextStep):
     def load(self) -> Loaded:
         catalog = list_inputs(OneProcess(), self._paths, reading=Reading((), choice=EVERY_FILE))
         files, texts, lines = list[_File](), list[bytes](), list[int]()
+        unused_keys = set(self._keys)
         for item in catalog:
             before, seen = len(texts), 0
-            for line, text in self._read(item):
-                seen += 1
-                if self._can_match(text):
-                    texts.append(text)
-                    lines.append(line)
+            for line, record in self._records(item):
+                for text in self._texts_of(record, unused_keys):
+                    seen += 1
+                    if self._can_match(data := text.encode("utf-8", "replace")):
+                        texts.append(data)
+                        lines.append(line)
             if not (usable := len(texts) - before):
                 raise self._nothing_usable(item)
             files.append(_File(catalog.name(item.number), item.path, usable, seen - usable))
-        references = References.of(Texts.packed(texts), self._length)
+        if unused_keys:
+            raise self._unused(min(unused_keys), catalog[0])
+        packed = Texts.packed(texts)
+        del texts  # the table needs the memory
+        references = References.of(packed, self._length)
         hasher = xxhash.xxh3_64(json.dumps([[(f.name, f.texts) for f in files], lines]).encode())
         hasher.update(references.text.data)
         hasher.update(references.text_edges.data)

@@ -35,11 +35,6 @@ from dist_prep.storage.files import File, remove
 from dist_prep.storage.signed import signed, signed_paths
 
 
-def _own_parts(work: Workspace) -> str:
-    """How the names of this rank's parts in this run begin."""
-    return f"part-{work.token}-{work.comm.rank:05d}-"
-
-
 def _list_parts(folders: list[str]) -> list[str]:
     found = []
     for folder in folders:
@@ -53,9 +48,8 @@ def discard_parts(work: Workspace) -> None:
     noted = on_root(work.comm, "clean", lambda: read_note(work).folders)
     folders = sorted({*noted, work.scratch} - {work.folder})
     with Phase(work.comm, "clean"):
-        for path in _list_parts([work.scratch]) if work.scratch != work.folder else ():
-            if os.path.basename(path).startswith(_own_parts(work)):
-                remove(path)
+        while work.own_parts:  # freeing a large file takes a while, so all ranks help
+            remove(work.own_parts.pop())
     with Phase(work.comm, "clean"):
         if work.leads_host:
             sees_own_folder = work.comm.rank == 0 or work.remote
@@ -240,8 +234,10 @@ class Parts:
 
     def _own(self) -> part.PartWriter:
         if self._writer is None:
-            name = signed(_own_parts(self._work) + os.urandom(3).hex())
-            self._paths.append(os.path.join(self._work.scratch, name))
+            work = self._work
+            name = signed(f"part-{work.token}-{work.comm.rank:05d}-{os.urandom(3).hex()}")
+            self._paths.append(os.path.join(work.scratch, name))
+            work.own_parts.append(self._paths[-1])
             self._writer = part.PartWriter(self._paths[-1], self._job)
         return self._writer
 

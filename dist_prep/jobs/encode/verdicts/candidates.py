@@ -88,8 +88,8 @@ class _Members:
         return pairs[is_first], pairs[~is_first]
 
 
-def _groups(bucket: Bucket) -> Iterator[Items]:
-    """Each group's leaders, for the slabs that hold its later members."""
+def _in_groups(bucket: Bucket) -> tuple[Array, Array]:
+    """The keys that several members have, and those members, by key and then in input order."""
     pieces = list(bucket.read())
     bucket.discard()
     keys = np.concatenate([some.positions for some in pieces])
@@ -100,7 +100,12 @@ def _groups(bucket: Bucket) -> Iterator[Items]:
         [rows_in(some.take(mask), _MEMBER) for some, mask in zip(pieces, masks, strict=True)]
     )
     keys = keys[in_a_group]
-    members = members[np.lexsort((members["order"], keys))]
+    return keys, members[np.lexsort((members["order"], keys))]
+
+
+def _groups(bucket: Bucket) -> Iterator[Items]:
+    """Each group's leaders, once for each slab that holds a later member."""
+    keys, members = _in_groups(bucket)
     starts, slabs = _group_starts(keys), members["address"] // SLAB
     # An earlier dataset's documents all stay.
     later = np.flatnonzero((np.arange(len(keys)) > starts) & (members["order"] >= 0))

@@ -40,14 +40,14 @@ class _Judge:
             for number in judged:
                 self._matches[number] = np.full(SLAB, np.array((NOBODY, 0), _MATCH))
 
-    def _open(self, pairs: Shelf, slab: int) -> Array:
+    def _unmatched(self, pairs: Shelf, slab: int) -> Array:
         """A slab's pairs whose members have no match yet."""
         found = pairs[slab]
         return np.asarray(found[self._matches[slab]["order"][found % SLAB] == NOBODY])
 
     def _requests(self, pairs: Shelf) -> Iterator[Items]:
         for number in pairs:
-            addresses = distinct(self._open(pairs, number) // SLAB)
+            addresses = distinct(self._unmatched(pairs, number) // SLAB)
             yield as_items(addresses, np.full(len(addresses), number, _ASKER))
 
     def _replies(self, requests: Iterable[Items]) -> Iterator[Items]:
@@ -58,10 +58,8 @@ class _Judge:
                     some = piece.take(slice(start, start + _AT_ONCE))
                     places, leaders = some.positions % SLAB, np.empty(len(some), _LEADER)
                     leaders["address"] = some.positions
-                    leaders["order"], leaders["value"] = (
-                        rows["order"][places],
-                        rows["value"][places],
-                    )
+                    leaders["order"] = rows["order"][places]
+                    leaders["value"] = rows["value"][places]
                     yield as_items(rows_in(some, _ASKER) * SLAB + places, leaders)
                     self._docket.phase.tick()
 
@@ -83,14 +81,14 @@ class _Judge:
             self._docket.phase.tick()
         self._matches[slab] = matches
 
-    def hear(self, pairs: Shelf) -> None:
-        """One round. Collective."""
+    def compare_round(self, pairs: Shelf) -> None:
+        """Collective."""
         docket, addresses = self._docket, self._slabs.addresses
         buckets = docket.exchange(self._requests(pairs), addresses, _ASKER.itemsize)
         buckets = docket.exchange(self._replies(drained(buckets)), addresses, _LEADER.itemsize)
         with docket.phase:
             for number, arrivals in by_slab(drained(buckets)):
-                self._compare(number, self._open(pairs, number), arrivals)
+                self._compare(number, self._unmatched(pairs, number), arrivals)
             pairs.discard()
 
     def verdicts(self) -> Iterator[Array]:
@@ -109,6 +107,6 @@ def without_near_copies(docket: Docket, similarity: float) -> Finished:
     bands, slabs = Bands(similarity), Slabs(docket)
     candidates = find_candidates(docket, slabs, bands)
     judge = _Judge(docket, slabs, bands, candidates.earliest)
-    judge.hear(candidates.earliest)
-    judge.hear(candidates.others)
+    judge.compare_round(candidates.earliest)
+    judge.compare_round(candidates.others)
     return docket.without(judge.verdicts(), NEAR_DUPLICATE)

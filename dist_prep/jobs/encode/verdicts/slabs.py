@@ -3,6 +3,7 @@
 A document's *address* is its slab's number among all ranks', times SLAB, and its place there.
 """
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
@@ -67,7 +68,7 @@ class Slabs(Shelf):
     def __init__(self, docket: Docket) -> None:
         """Collective."""
         super().__init__(docket, "sketches", ROW)
-        most = -(-docket.held_earlier // SLAB) - (-docket.held // SLAB)
+        most = math.ceil(docket.held_earlier / SLAB) + math.ceil(docket.held / SLAB)
         share = max(int(docket.comm.reduce([most], "max")[0]), 1)
         self._docket, self._first = docket, docket.comm.rank * share
         self.addresses = docket.comm.size * share * SLAB  # of all ranks
