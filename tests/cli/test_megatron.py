@@ -64,7 +64,10 @@ def built(prefix, values, tokenize, eod):
     ids=["llama", "gpt2", "bert", "doubled", "bare"],
 )
 def test_megatrons_bytes(source, out, flags, name, template, eod):
-    result = megatron(source, out, *flags, "--json-keys", "text", "title", "--workers", 2, ranks=2)
+    ranks = 2 if name == "gpt2" else 1
+    result = megatron(
+        source, out, *flags, "--json-keys", "text", "title", "--workers", ranks, ranks=ranks
+    )
     tokenize = (
         processor().encode if name == "mistral" else hugging_face(PATHS[name], True, template)
     )

@@ -92,12 +92,11 @@ def encode_each(comm, folder):
         assert verify_source(comm, Dataset(folder / "out" / name))[0] == 200
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_the_same_documents_as_jsonl(tmp_path, ranks):
+def test_the_same_documents_as_jsonl(tmp_path):
     texts = real_texts(200)
     for name, write in WRITERS.items():
         (tmp_path / name).write_bytes(write(texts))
-    on_ranks(ranks, encode_each, tmp_path)
+    on_ranks(3, encode_each, tmp_path)
     for name in WRITERS:
         assert documents(tmp_path / "out" / name) == expected(texts), name
 

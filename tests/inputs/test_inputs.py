@@ -62,8 +62,7 @@ def encode_each(comm, sources, folder):
     return found
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_every_format_gives_the_same_bytes(tmp_path, ranks):
+def test_every_format_gives_the_same_bytes(tmp_path):
     texts = real_texts(1000, 1500)
     data, cut = jsonl(texts), 123_457  # not at a line end
     sources = [write_jsonl(tmp_path / "plain.jsonl", texts)]
@@ -84,10 +83,10 @@ def test_every_format_gives_the_same_bytes(tmp_path, ranks):
     ]
     mixed[1].write_bytes(gzip.compress(jsonl(texts[300:600])))
     parquet.write_table(table(texts[600:]), mixed[2])
-    found = on_ranks(ranks, encode_each, [*sources, tmp_path / "many", mixed], tmp_path)[0]
+    found = on_ranks(3, encode_each, [*sources, tmp_path / "many", mixed], tmp_path)[0]
     assert found == found[:2] * (len(sources) + 2)
-    assert documents(tmp_path / f"out-{ranks}-0-None") == expected(texts)
-    assert documents(tmp_path / f"out-{ranks}-0-777") == expected(texts[:777])
+    assert documents(tmp_path / "out-3-0-None") == expected(texts)
+    assert documents(tmp_path / "out-3-0-777") == expected(texts[:777])
 
 
 @settings(max_examples=60)

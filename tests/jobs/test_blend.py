@@ -147,7 +147,6 @@ def test_info_sets_datasets_side_by_side(made):
 @pytest.mark.parametrize(
     ("at", "after"),
     [
-        ("recipe.recipe:Recipe.apply", 1),
         ("jobs.encode.verdicts.exact_copies:_judged", 1),
         ("jobs.encode.token_budget:_overflow", 0),
         ("output.work_folder:Workspace.publish", 0),

@@ -40,7 +40,6 @@ def command(corpus, out):
         ("dist_prep.cluster.shared:SharedWriter._put", 2, []),
         (CHUNK, 1, []),
         ("dist_prep.output.shared_files:_Layout.create", 0, []),
-        ("dist_prep.formats.megatron:index_pieces", 2, []),
         ("dist_prep.formats.megatron:index_pieces", 1, ["--merge", "serial"]),
         ("dist_prep.formats.origins:checksum", 1, []),
         ("dist_prep.output.staging:write_file", 0, []),

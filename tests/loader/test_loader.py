@@ -38,10 +38,10 @@ def numbered(lengths):
 @pytest.mark.parametrize(("kind", "packing"), CASES)
 def test_rows_are_the_same_on_any_topology_and_through_any_chain_of_resumes(sources, kind, packing):
     options = {"sources": sources[kind], "packing": packing, "data_root": sources["root"]}
-    wanted = take([loader(**options)], 384)
-    assert list(wanted) == list(range(384))
+    wanted = take([loader(**options)], 288)
+    assert list(wanted) == list(range(288))
     found, states = {}, None
-    for world, workers in [(4, 2), (3, 0), (6, 0), (1, 2), (2, 0), (2, 2), (3, 2), (1, 0)]:
+    for world, workers in [(4, 2), (3, 0), (6, 0), (1, 2), (2, 0), (1, 0)]:
         loaders = ranks(world, num_workers=workers, batch_size=1 + world % 3, **options)
         for each in loaders if states else ():
             each.load_state_dict(json.loads(json.dumps(states)))

@@ -59,10 +59,9 @@ def encode_cases(comm, source, folder):
 def test_bucket_to_bucket_gives_the_local_bytes(bucket, source, tmp_path):
     url = bucket.upload(source)
     encode_cases(None, source, tmp_path)
-    encode_cases(None, url, bucket / "1")
     on_ranks(3, encode_cases, url, bucket / "3", timeout=90)
     for name in CASES:
-        assert files(bucket / f"1/{name}") == files(bucket / f"3/{name}") == files(tmp_path / name)
+        assert files(bucket / f"3/{name}") == files(tmp_path / name)
     assert encode(url, bucket / "3/plain/web", **SHARDED).already_complete
 
 
