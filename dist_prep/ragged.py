@@ -31,6 +31,11 @@ def distinct(numbers: Array) -> Array:
     return np.asarray(numbers[np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)]])
 
 
+def steps(span: range, size: int) -> Iterator[tuple[int, int]]:
+    """The start and stop of each of a range's pieces, which have at most `size` numbers."""
+    return ((start, min(start + size, span.stop)) for start in span[::size])
+
+
 def slabs(bounds: Array, size: int) -> Iterator[tuple[int, int]]:
     """Cut items with edges `bounds` into runs of at most `size`, or of one larger item."""
     start = 0

@@ -122,26 +122,19 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
     )
 
 
-def _partitions_folder(prefix: str) -> str | None:
-    from dist_prep.formats.manifest import read_manifest
-    from dist_prep.formats.partitioned import is_partition
-
-    return os.path.dirname(os.path.dirname(prefix)) if is_partition(read_manifest(prefix)) else None
-
-
 def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
-    from dist_prep.formats.partitions import DATA, HEAD
+    from dist_prep.formats.manifest import read_manifest
+    from dist_prep.formats.partitioned import folder_of_partition, head_in_partitions, is_partition
 
     if summary.preview:
         yield from _preview_report(summary, summary.preview)
         return
     prefixes = summary.datasets
     names = ", ".join(map(shown, prefixes))
-    if folder := _partitions_folder(prefixes[0]):
-        count = len(set(map(os.path.dirname, prefixes)))
+    if is_partition(read_manifest(prefixes[0])):
+        folder, count = folder_of_partition(prefixes[0]), len(set(map(os.path.dirname, prefixes)))
         names = f"{shown(folder)}, with {count:,} partition{'s' if count > 1 else ''}"
-        keys = dict.fromkeys(os.path.basename(each).removeprefix(DATA) for each in prefixes)
-        prefixes = [os.path.join(folder, HEAD + key) for key in keys]
+        prefixes = list(dict.fromkeys(map(head_in_partitions, prefixes)))
     yield f"{names}: already complete" if summary.already_complete else f"wrote {names}"
     yield row("records", summary.records)
     yield row("documents", summary.documents)

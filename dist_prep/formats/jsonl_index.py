@@ -35,6 +35,11 @@ class Stamp:
     mtime_ns: int
     sample: int
 
+    @property
+    def stored_sample(self) -> str:
+        """As manifests and receipts spell it."""
+        return f"{self.sample:016x}"
+
 
 def is_hashed_whole(size: int) -> bool:
     """Whether `sample_hash` covers every byte of a file of this size."""

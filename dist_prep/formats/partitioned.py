@@ -27,15 +27,21 @@ def is_partition(manifest: Manifest | None) -> bool:
     return bool(manifest and manifest.options and "partition" in manifest.options)
 
 
+def folder_of_partition(prefix: str) -> str:
+    """The folder that holds all the partitions, from the prefix of a dataset in one."""
+    return os.path.dirname(os.path.dirname(prefix))
+
+
+def head_in_partitions(prefix: str, *, held_out: bool = False) -> str:
+    key = os.path.basename(prefix).removeprefix(DATA).removesuffix("_valid" if held_out else "")
+    return os.path.join(folder_of_partition(prefix), HEAD + key)
+
+
 def head_of(prefix: str, manifest: Manifest | None) -> str:
     """The prefix of a dataset's skip list. All the partitions of a key have the same."""
-    if not is_partition(manifest):
+    if not manifest or not is_partition(manifest):
         return prefix
-    folder, name = os.path.split(prefix)
-    key = name.removeprefix(DATA).removesuffix(
-        "_valid" if manifest and manifest.is_held_out else ""
-    )
-    return os.path.join(os.path.dirname(folder), HEAD + key)
+    return head_in_partitions(prefix, held_out=manifest.is_held_out)
 
 
 def _incomplete(folder: str, why: str) -> DistPrepError:
@@ -86,7 +92,7 @@ def of_one_key(partitions: list[Partition], split: str | None = "train") -> list
     """Those of one side of the holdout; or with None, of both."""
     if len(keys := sorted({each.entry.key for each in partitions})) > 1:
         raise DistPrepError(
-            f"{os.path.dirname(os.path.dirname(partitions[0].prefix))}: has datasets for the keys "
+            f"{folder_of_partition(partitions[0].prefix)}: has datasets for the keys "
             f"{', '.join(keys)}, which must not be mixed. Name them, as in {partitions[0].prefix}."
         )
     return [each for each in partitions if split in (None, each.entry.split)]

@@ -96,7 +96,7 @@ class Catalog:
                 self.name(item.number),
                 item.format.name,
                 item.stamp.size,
-                f"{item.stamp.sample:016x}",
+                item.stamp.stored_sample,
             )
             for item in self
         ]

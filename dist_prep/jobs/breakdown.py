@@ -12,6 +12,7 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
 from dist_prep.formats.partitioned import Partition
+from dist_prep.ragged import steps
 
 MOST_VALUES = 100_000
 Rows = list[dict[str, Any]]
@@ -71,8 +72,7 @@ def by_field(comm: Communicator, datasets: Sequence[Dataset], field: str) -> Row
         for dataset in datasets:
             _check_kept(dataset, field)
             mine = comm.share(dataset.size.documents)
-            for start in mine[::SLAB_DOCUMENTS]:
-                stop = min(start + SLAB_DOCUMENTS, mine.stop)
+            for start, stop in steps(mine, SLAB_DOCUMENTS):
                 lengths = np.diff(dataset.bounds(start, stop)).tolist()
                 for fields, length in zip(dataset.fields(start, stop), lengths, strict=True):
                     documents[value := json.dumps(fields.get(field), sort_keys=True)] += 1

@@ -20,7 +20,7 @@ from dist_prep.encoders.token_bytes import token_bytes
 from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, SLAB_TOKENS, Dataset
 from dist_prep.formats.partitioned import prefixes_at
-from dist_prep.ragged import Speller, slabs
+from dist_prep.ragged import Speller, slabs, steps
 from dist_prep.recipe.decoding import Decoder, unknown_ids
 from dist_prep.recipe.recorded import tokenizer_files
 
@@ -77,8 +77,8 @@ class _Search:
 
     def matches(self, dataset: Dataset, mine: range, tick: Tick) -> Iterator[tuple[int, str]]:
         """Each document's number, and the text around its first match."""
-        for first in mine[::SLAB_DOCUMENTS]:
-            all_bounds = dataset.bounds(first, min(first + SLAB_DOCUMENTS, mine.stop))
+        for first, end in steps(mine, SLAB_DOCUMENTS):
+            all_bounds = dataset.bounds(first, end)
             for start, stop in slabs(all_bounds, SLAB_TOKENS):
                 tokens = dataset.tokens(int(all_bounds[start]), int(all_bounds[stop]))
                 bounds = all_bounds[start : stop + 1] - all_bounds[start]

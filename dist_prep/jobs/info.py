@@ -13,6 +13,7 @@ from dist_prep.formats.manifest import Manifest, holdout_of, read_run
 from dist_prep.formats.stored_options import with_defaults
 from dist_prep.jobs.config import keywords_of
 from dist_prep.output.skip_list import entries_in
+from dist_prep.ragged import steps
 
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 
@@ -38,8 +39,8 @@ def _held_out_by_input(comm: Communicator, dataset: Dataset) -> list[int]:
     with Phase(comm, "info") as phase:
         if prefix and (valid := Dataset(prefix)).input_names() == dataset.input_names():
             mine = comm.share(valid.size.documents)
-            for start in mine[::SLAB_DOCUMENTS]:
-                origins = valid.origins_of(start, min(start + SLAB_DOCUMENTS, mine.stop))
+            for start, stop in steps(mine, SLAB_DOCUMENTS):
+                origins = valid.origins_of(start, stop)
                 np.add.at(counts, origins["input"], 1)
                 phase.tick()
     return list(comm.reduce(counts).tolist())
@@ -66,8 +67,7 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
     by_input = np.zeros((2, len(names)), np.int64)
     with Phase(comm, "info", 32 * dataset.size.documents) as phase:
         mine = comm.share(dataset.size.documents)
-        for start in mine[::SLAB_DOCUMENTS]:
-            stop = min(start + SLAB_DOCUMENTS, mine.stop)
+        for start, stop in steps(mine, SLAB_DOCUMENTS):
             sizes, inputs = (
                 np.diff(dataset.bounds(start, stop)),
                 dataset.origins_of(start, stop)["input"],
@@ -78,8 +78,8 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
             np.add.at(by_input[1], inputs, sizes)
             phase.tick(32 * len(sizes))
         trained, some = np.int64(0), comm.share(dataset.size.tokens)
-        for start in some[:: 1 << 22] if dataset.masked else ():
-            trained += np.count_nonzero(dataset.mask(start, min(start + (1 << 22), some.stop)))
+        for start, stop in steps(some, 1 << 22) if dataset.masked else ():
+            trained += np.count_nonzero(dataset.mask(start, stop))
             phase.tick()
     documents, tokens = comm.reduce(by_input).tolist()
     lengths = sum(comm.gather(lengths), Counter[int]())

@@ -26,12 +26,12 @@ from dist_prep.formats.manifest import (
     read_manifest,
     read_run,
 )
-from dist_prep.formats.partitioned import of_one_key, open_partitions
+from dist_prep.formats.moving import mover
+from dist_prep.formats.partitioned import head_of, of_one_key, open_partitions
 from dist_prep.formats.shard_files import FIELDS, HASHES, MASK, SKETCHES, files_for
 from dist_prep.formats.stored_options import Record
 from dist_prep.inputs.files.names import Choice
-from dist_prep.inputs.files.split_names import split_of
-from dist_prep.inputs.files.token_splits import TokenSplits
+from dist_prep.inputs.files.token_splits import TokenSplits, among_others
 from dist_prep.jobs.merge_repeats import refuse_repeats
 from dist_prep.jobs.paths import SHARD_BYTES, as_output
 from dist_prep.jobs.verify import check_blocks
@@ -71,9 +71,7 @@ def _of_split(named: list[_Named], split: str | None) -> list[Dataset]:
         if others := [each.prefix for each in datasets if each not in taken]:
             log.info("left out %d dataset(s) of another split, such as %s", len(others), others[0])
         return taken
-    examples = {split_of(label): each.prefix for each, label in zip(datasets, labels, strict=True)}
-    if len(examples) > 1:
-        held_out = next(prefix for name, prefix in examples.items() if name != "train")
+    if held_out := among_others([each.prefix for each in datasets], labels):
         raise DistPrepError(
             f"{held_out}: is held-out data, and others are of another split. Pass --split train to "
             "leave it out, or --split all to mix them."
@@ -175,20 +173,31 @@ def _inputs(datasets: list[Dataset]) -> _Inputs:
 
 def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
     """The datasets' lists of skipped records, with their inputs' new names."""
+    carried = set[str]()  # partitions share a list
     for dataset, first in zip(datasets, inputs.firsts, strict=False):
-        if dataset.origins():
+        head = head_of(dataset.prefix, dataset.manifest)
+        if dataset.origins() and head not in carried:
+            carried.add(head)
             old_names = enumerate(dataset.input_names(), first)
             yield from carried_over(
-                dataset.prefix, {old: inputs.records[n].facts.name for n, old in old_names}
+                head, {old: inputs.records[n].facts.name for n, old in old_names}
             )
 
 
 def _counts(datasets: list[Dataset]) -> Counts:
-    counts = total_counts(
-        each.manifest.counts if each.manifest else Counts(each.size.documents, 0, {}, 0)
-        for each in datasets
-    )
-    return replace(counts, skipped=dict(sorted(counts.skipped.items())))
+    """A job's partitions and its holdout each count all its records, so those are taken once."""
+    by_job: dict[tuple[str, int], Counts] = {}
+    for each in datasets:
+        manifest, documents = each.manifest, each.size.documents
+        counts = manifest.counts if manifest else Counts(documents, 0, {}, 0)
+        ending = "_valid" if manifest and manifest.is_held_out else ""
+        job = head_of(each.prefix, manifest).removesuffix(ending), counts.records
+        if (earlier := by_job.get(job)) and earlier.elsewhere >= documents:
+            by_job[job] = replace(earlier, elsewhere=earlier.elsewhere - documents)
+        else:
+            by_job[(each.prefix, -1) if earlier else job] = counts
+    total = total_counts(by_job.values())
+    return replace(total, skipped=dict(sorted(total.skipped.items())))
 
 
 def _options(datasets: list[Dataset]) -> Record | None:
@@ -270,6 +279,20 @@ class _Joined:
                 yield from by_shard(batch, np.minimum(starts, self.size.tokens - 1) // shard_tokens)
 
 
+def _for_looking_back(datasets: list[Dataset]) -> dict[str, Any]:
+    """What `show --dropped` and `verify --source` need from the datasets' runs."""
+    references, against, later_maps = {}, dict[str, str](), set[str]()
+    for dataset in reversed(datasets):  # of two with one name, the first counts
+        moved = mover(run := read_run(dataset.prefix), dataset.prefix)
+        for each in run.get("findings", {}).get("references", ()):
+            references[each["name"]] = {"name": each["name"], "path": moved(each["path"])}
+        against |= {name: moved(path, ".json") for name, path in run.get("against", {}).items()}
+        later_maps.update(run.get("later_maps", ()))
+    findings = {"references": list(references.values())} if references else None
+    facts = {"findings": findings, "against": against, "later_maps": sorted(later_maps)}
+    return {name: value for name, value in facts.items() if value}
+
+
 def _run_facts(
     datasets: list[Dataset], inputs: _Inputs, manifest: Manifest, job: str
 ) -> dict[str, Any]:
@@ -279,7 +302,7 @@ def _run_facts(
         facts["chat"] = next(
             filter(None, (read_run(each.prefix).get("chat") for each in datasets)), None
         )
-    return {"job": job, **facts, **as_run_facts(inputs.records)}
+    return {"job": job, **facts, **_for_looking_back(datasets), **as_run_facts(inputs.records)}
 
 
 class MergeSummary(NamedTuple):

@@ -16,12 +16,12 @@ from dist_prep.formats.moving import mover
 from dist_prep.formats.partitioned import head_of
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import field_of
-from dist_prep.inputs.file_formats import TEXT, format_named
+from dist_prep.inputs.file_formats import format_named
 from dist_prep.inputs.readers import Reading
 from dist_prep.jobs.source_records import at_lines, members_choice
 from dist_prep.options import Options
 from dist_prep.output.skip_list import entries_in
-from dist_prep.recipe.steps.decontaminate import EVERY_FILE
+from dist_prep.recipe.steps.decontaminate import benchmark_reading
 
 Entry = dict[str, Any]
 
@@ -68,8 +68,8 @@ def _match(dataset: Dataset, entry: Entry, data_root: str | None) -> str | None:
     if reference := entry.get("reference"):
         files = run.get("findings", {}).get("references", ())
         path = next((each["path"] for each in files if each["name"] == reference["input"]), "")
-        unit = "line" if format_named(path)[1] is TEXT else None
-        reading = Reading((), whole=True, text_unit=unit, choice=EVERY_FILE)
+        options = dataset.manifest and dataset.manifest.made_with
+        reading = benchmark_reading(format_named(path)[1], options.quoting if options else None)
         return _record(moved(path) or reference["input"], None, reading, reference["line"], "")
     if not (match := entry.get("match")):
         return None

@@ -203,7 +203,7 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
         listing = receipt.Receipt(
             {os.path.basename(path): size},
             job=job,
-            sample=f"{stamp.sample:016x}",
+            sample=stamp.stored_sample,
             shuffled_from=_inputs_from(s.output, catalog),
         )
         write_file(receipt.of_file(path), listing.to_bytes())

@@ -31,7 +31,7 @@ def at_lines(
     catalog = Catalog([(absolute(path), store.stat(path))])
     survey(OneProcess(), catalog, reading.text_unit)
     stamp = catalog[0].stamp
-    if facts and (stamp.size, f"{stamp.sample:016x}") != (facts.size, facts.sample):
+    if facts and (stamp.size, stamp.stored_sample) != (facts.size, facts.sample):
         raise DistPrepError(f"{path}: has changed since it was encoded.")
     ensure_indexes(OneProcess(), catalog, reading.index_dir)
     return reading.open(catalog[0]).near(lines, tick)

@@ -10,7 +10,7 @@ from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import Manifest, read_run
 from dist_prep.formats.moving import mover
-from dist_prep.formats.partitioned import is_partition
+from dist_prep.formats.partitioned import folder_of_partition, is_partition
 from dist_prep.formats.partitions import DATA
 from dist_prep.jobs.config import keywords_of, with_paths
 from dist_prep.jobs.encode.settings import prefixes_for
@@ -36,7 +36,7 @@ def _from_manifest(dataset: Dataset, manifest: Manifest, run: dict[str, Any]) ->
 def _output(prefix: str, manifest: Manifest, keywords: dict[str, Any]) -> str:
     """What -o was."""
     if is_partition(manifest) and os.path.basename(prefix).startswith(DATA):
-        return os.path.dirname(os.path.dirname(prefix))
+        return folder_of_partition(prefix)
     naming = {name: keywords.get(name) for name in ("key", "chosen", "rejected")}
     suffix = prefixes_for("", Options.of(**naming)).get((manifest.options or {})["key"], "")
     return prefix.removesuffix("_valid" if manifest.is_held_out else "").removesuffix(suffix)

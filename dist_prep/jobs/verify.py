@@ -11,6 +11,7 @@ from dist_prep.formats import origins
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset, overlaps
 from dist_prep.formats.origins import BLOCK, ORIGIN, Region
 from dist_prep.formats.shard_files import TOKENS
+from dist_prep.ragged import steps
 from dist_prep.storage import store
 
 _LISTED = 5  # damaged stretches named in the message
@@ -121,8 +122,8 @@ def run_verify(comm: Communicator, dataset: Dataset) -> None:
     check_blocks(comm, [dataset], ids=True)
     with phase:
         mine = comm.share(dataset.size.documents)
-        for start in mine[::SLAB_DOCUMENTS]:
-            dataset.bounds(start, stop := min(start + SLAB_DOCUMENTS, mine.stop))
+        for start, stop in steps(mine, SLAB_DOCUMENTS):
+            dataset.bounds(start, stop)
             dataset.origins_of(start, stop)
             phase.tick()
         dataset.check_counts()

@@ -26,6 +26,7 @@ from dist_prep.recipe.chat.messages import (
     as_messages,
     conversation_of,
     from_json_text,
+    function_of,
 )
 from dist_prep.recipe.steps import Composed, Drops
 from dist_prep.recipe.templates import rows_of_text
@@ -41,7 +42,7 @@ def _own_words(result: Rendered | Fault) -> str:
     said: list[str] = []
     for message in result.messages:
         if message["role"] not in ("system", "developer"):
-            calls = [each.get("function", each) for each in message.get("tool_calls") or ()]
+            calls = list(map(function_of, message.get("tool_calls") or ()))
             reasoning = next(filter(None, map(message.get, REASONING)), None)
             said += texts_in([reasoning, message.get("content"), calls])
     return "\n".join(said) if result.messages else result.text

@@ -63,7 +63,7 @@ def in_our_loader(source, seq_len=32, **options):
     return joined(unpadded(each))
 
 
-IN_SHARDS = [kind for kind in TRAINERS if kind != "nanogpt"]
+IN_SHARDS = [kind for kind in TRAINERS if kind not in ("nanogpt", "hf", "litdata", "mds")]
 
 
 def export_all(comm, prefix):

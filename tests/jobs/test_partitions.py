@@ -13,6 +13,7 @@ from tests.helpers import (
     MISTRAL,
     ROOT,
     faulty,
+    manifest,
     names,
     real_texts,
     refusal,
@@ -157,3 +158,30 @@ def test_readers_take_the_folder_only_with_its_record(here):
     for command in ("info", "in/parts"), ("blend", "all=in/parts:1"):
         assert "lacks partitions.json" in tool(*command, cwd=".", code=1).stderr
     assert len(open_source("in/parts/en/data"))
+
+
+def test_a_merge_counts_and_lists_the_jobs_records_once(here):
+    job, records = Alone(), rows(100)
+    write("b.jsonl", [long := "these eight or more words are a question from a benchmark"])
+    write("a.jsonl", [*records, *records[:9], records[0] | {"text": long}])
+    options = {"dedup": True, "holdout": 0.2, "decontaminate": "b.jsonl"}
+    summary = job.encode("a.jsonl", "parts", partition_by="lang", **options)
+    job.encode("a.jsonl", "plain", **options)
+    for name, sources in ("of_parts", ["parts"]), ("of_plain", ["plain", "plain_valid"]):
+        job.merge(sources, name, split="all")
+        counts = {"records": 110, "elsewhere": 0, "skipped": summary.skipped, "repaired": 0}
+        assert manifest(name)["counts"] == counts
+    assert Path("of_parts.skipped.jsonl").read_text() == Path("plain.skipped.jsonl").read_text()
+    shown = tool("show", here / "of_parts", "--dropped", "contaminated").stdout
+    assert shown.count(long) >= 2 and "is gone" not in shown
+
+
+@pytest.mark.parametrize(
+    "options", [{"partition_by": "lang", "max_tokens": 200}, {"key": ["text", "body"], "count": 50}]
+)
+def test_a_dry_run_knows_that_limits_hold_for_each_dataset(here, options):
+    source = write(
+        "a.jsonl", [{"text": "a b c", "body": "d e f", "lang": n % 3} for n in range(900)]
+    )
+    guess, real = (Alone().encode(source, dry_run=dry, **options) for dry in (True, False))
+    assert guess.tokens == pytest.approx(real.tokens, rel=0.05)

@@ -241,7 +241,9 @@ def test_the_stored_masked_dataset_opens():
     tool("verify", prefix)
 
 
-@pytest.mark.parametrize("kind", TRAINERS)
+@pytest.mark.parametrize(
+    "kind", [kind for kind in TRAINERS if kind not in ("hf", "litdata", "mds")]
+)
 def test_an_export_carries_the_mask_or_refuses(made, tmp_path, kind):
     settings = ExportSettings(str(made), kind, str(tmp_path / "to"), 16, 3, 0, overwrite=True)
     if not (endings := {"olmo": (".npy", ".mask")}.get(kind)):

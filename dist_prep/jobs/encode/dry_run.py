@@ -16,6 +16,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import UsageError
 from dist_prep.formats.documents import Extent, Per
+from dist_prep.formats.origins import ORIGIN
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.readers.jsonl import lines_placed
@@ -30,7 +31,6 @@ from dist_prep.recipe.recipe import SIDES, Outcome
 log = logging.getLogger(__name__)
 _FILES = 64
 _READ, _READ_FROM_AFAR, _ENCODED = 768 << 20, 96 << 20, 96 << 20  # bytes of text
-_ORIGIN_BYTES = 12  # of each document
 
 
 @dataclass
@@ -43,14 +43,21 @@ class _Estimate:
     text_bytes: int = 0  # of the records as they are read
     kept_bytes: int = 0  # of the texts that became documents
     skipped: Counter[str] = field(default_factory=Counter)
+    # The training tokens, by key and partition.
+    by_dataset: Counter[tuple[int, bytes]] = field(default_factory=Counter)
 
     def count(self, outcome: Outcome) -> None:
         is_training = outcome.destinations == SIDES.index("train")
-        for key in outcome.keys:
+        partitions = outcome.partitions or [b""] * len(is_training)
+        for number, key in enumerate(outcome.keys):
             kept, sizes = key.fates.kept, np.diff(key.documents.bounds()[Per.TOKEN])
             self.records += len(kept)  # all of them, and once for each key, as in a run's summary
             self.documents += int((kept & is_training).sum())
             self.tokens += int(sizes[kept & is_training].sum())
+            for partition, size in zip(
+                partitions, (sizes * (kept & is_training)).tolist(), strict=True
+            ):
+                self.by_dataset[number, partition] += size
             self.held_out += int((kept & ~is_training).sum())
             self.all_tokens += int(sizes[kept].sum())
             self.kept_bytes += int(key.text_sizes[kept].sum())
@@ -61,6 +68,7 @@ class _Estimate:
             if isinstance(value, int):
                 setattr(self, name, getattr(self, name) + round(value * scale))
         self.skipped.update({label: round(n * scale) for label, n in other.skipped.items()})
+        self.by_dataset.update({each: round(n * scale) for each, n in other.by_dataset.items()})
 
 
 def _sample(setup: Setup) -> Iterator[tuple[float, Iterator[Batch]]]:
@@ -131,9 +139,11 @@ def _estimate(setup: Setup) -> Summary:
         for complaint in complaints(setup, trial.step_counts, "record of the sample"):
             log.warning("%s", complaint)
     taken = _Estimate()
-    by_count = (options.count or np.inf) / max(trial.total.records, 1)
-    by_budget = (options.max_tokens or np.inf) / max(trial.total.tokens, 1)
-    taken.add(trial.total, min(by_count, by_budget, 1))
+    records = trial.total.records / len(options.keys)
+    by_count = min((options.count or np.inf) / max(records, 1), 1)
+    budget, sizes = options.max_tokens or np.inf, trial.total.by_dataset.values()
+    within_budget = sum(min(by_count * size, budget) for size in sizes)  # it holds for each dataset
+    taken.add(trial.total, within_budget / sum(sizes) if any(sizes) else by_count)
     documents = taken.documents + taken.held_out
     extent = Extent(documents, documents, taken.all_tokens)
     disk = sum(file.size(extent, setup.recipe.dtype) for file in setup.settings.files)
@@ -155,7 +165,7 @@ def _estimate(setup: Setup) -> Summary:
             "left_out": setup.catalog.left_out,
             "first": trial.first,
             "bytes_per_token": taken.kept_bytes / max(taken.all_tokens, 1),
-            "disk": disk + _ORIGIN_BYTES * documents,
+            "disk": disk + ORIGIN.itemsize * documents,
             "core_seconds": trial.seconds / max(trial.encoded, 1) * to_encode,
         },
     )

@@ -82,7 +82,7 @@ class _Held:
 
     def twin(self, item: Input) -> int | None:
         """An old input that this file may be an exact copy of."""
-        return self._may_have_become(item, (item.stamp.size, f"{item.stamp.sample:016x}"))
+        return self._may_have_become(item, (item.stamp.size, item.stamp.stored_sample))
 
     def forerunner(self, item: Input, opening: int) -> InputRecord | None:
         """An old input that this file may be a longer or an edited form of."""
@@ -140,7 +140,7 @@ def _pair_up(setup: Setup, held: _Held) -> dict[int, int]:
         if (place := held.by_path.get(item.path)) is not None:
             old = held.records[place].facts
             was[item.path] = State(old.size, old.sample)
-            now[item.path] = State(item.stamp.size, f"{item.stamp.sample:016x}")
+            now[item.path] = State(item.stamp.size, item.stamp.stored_sample)
         else:
             place = held.twin(item)
         if place is not None:

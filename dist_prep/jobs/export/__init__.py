@@ -66,17 +66,18 @@ TRAINERS: dict[str, type[Trainer]] = {
     "llmc": Llmc,
     "nanogpt": Nanogpt,
     "olmo": Olmo,
+    "hf": Hf,
+    "litdata": Litdata,
+    "mds": Mds,
 }
-# These write through a library, whose version decides their bytes.
-_ALL_TRAINERS: dict[str, type[Trainer]] = TRAINERS | {"hf": Hf, "litdata": Litdata, "mds": Mds}
 
 
 def _request(dataset: Dataset, s: ExportSettings) -> Request:
     facts, eod = dataset.manifest and dataset.manifest.tokenizer, s.eod_id
     if not dataset.size.tokens:
         raise DistPrepError(f"{dataset.prefix}: holds no tokens.")
-    if dataset.masked and not _ALL_TRAINERS[s.format].carries_mask:
-        able = " or ".join(name for name, each in _ALL_TRAINERS.items() if each.carries_mask)
+    if dataset.masked and not TRAINERS[s.format].carries_mask:
+        able = " or ".join(name for name, each in TRAINERS.items() if each.carries_mask)
         raise DistPrepError(
             f"{dataset.prefix}: has a loss mask, which the readers of the format {s.format} do "
             f"not use, so they would train on every token. Use --format {able}, or the loader."
@@ -115,7 +116,7 @@ def _requests(s: ExportSettings, output: str) -> list[tuple[Dataset, Request, st
         return [(dataset, request, output)]
     valid = Dataset(holdout)
     for_valid = replace(_request(valid, s), role="valid", shards=None)
-    if _ALL_TRAINERS[s.format].holds_validation:
+    if TRAINERS[s.format].holds_validation:
         second = valid, replace(for_valid, name=request.name), output
     else:  # its reader takes a whole folder
         second = valid, for_valid, output + "_valid"
@@ -151,7 +152,7 @@ def _cut(comm: Communicator, trainer: Trainer) -> list[int]:
 
 
 def _planned(comm: Communicator, kind: str, dataset: Dataset, request: Request) -> Trainer:
-    trainer = _ALL_TRAINERS[kind](request)
+    trainer = TRAINERS[kind](request)
     trainer.stream = TokenStream(comm, dataset, request.stored, trainer.marks(), trainer.dtype())
     trainer.check(comm)
     trainer.cuts = _cut(comm, trainer)

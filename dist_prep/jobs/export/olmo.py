@@ -16,6 +16,7 @@ from dist_prep.errors import DistPrepError
 from dist_prep.formats import flat
 from dist_prep.formats.dataset import SLAB_TOKENS, Dataset
 from dist_prep.jobs.export.trainer import DocumentTrainer
+from dist_prep.ragged import steps
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import tokenizer_files
 
@@ -28,8 +29,8 @@ def _id_counts(comm: Communicator, dataset: Dataset, vocab_size: int) -> Array:
     counts = np.zeros(min(max(vocab_size, 1 << 16), _MOST_IDS), np.int64)
     with Phase(comm, "plan") as phase:
         mine = comm.share(dataset.size.tokens)
-        for start in mine[::SLAB_TOKENS]:
-            tokens = dataset.tokens(start, min(start + SLAB_TOKENS, mine.stop))
+        for start, stop in steps(mine, SLAB_TOKENS):
+            tokens = dataset.tokens(start, stop)
             counts += np.bincount(
                 tokens[(tokens >= 0) & (tokens < len(counts))], minlength=len(counts)
             )

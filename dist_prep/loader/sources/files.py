@@ -21,12 +21,13 @@ from dist_prep.formats.manifest import (
     read_manifest,
 )
 from dist_prep.formats.partitioned import Partition, of_one_key, open_partitions
+from dist_prep.formats.shard_files import SHARD_FILES, Sidecar
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.files.classify import is_text_data
 from dist_prep.inputs.files.conflicts import outweighed
 from dist_prep.inputs.files.names import ALL_FILES, Choice
 from dist_prep.inputs.files.split_names import split_of
-from dist_prep.inputs.files.token_splits import TokenSplits
+from dist_prep.inputs.files.token_splits import TokenSplits, among_others
 from dist_prep.inputs.files.walk import Finder
 from dist_prep.inputs.survey import refuse_faults, survey
 from dist_prep.loader.sources.arrow import ArrowShard
@@ -69,7 +70,9 @@ def _kind(path: str) -> str:
 def _is_data(path: str) -> bool | None:
     if path.endswith(".csv") and "counts" in os.path.basename(path):
         return False  # IBM's count file
-    if path.endswith((".src", ".mask", ".hash", ".sketch", ".fields.ends")):
+    if path.endswith(
+        (".src", *(file.path("") for file in SHARD_FILES if isinstance(file, Sidecar)))
+    ):
         return False
     if flat_reader.is_sidecar(path) or (path.endswith(".bin") and store.is_file(path[:-3] + "idx")):
         return False
@@ -172,9 +175,7 @@ def refuse_mixed_paths(sources: Sequence[object]) -> None:
     if len(paths) < 2:
         return
     labels = TokenSplits().of_datasets(list(map(as_prefix, paths)))
-    examples = dict(zip(map(split_of, labels), paths, strict=True))
-    if len(examples) > 1:
-        held_out = next(path for split, path in examples.items() if split != "train")
+    if held_out := among_others(paths, labels):
         raise InputError(
             f"{held_out}: is held-out data, and other sources are of another split. Leave it out, "
             'or pass split="all" to mix them.'

@@ -189,7 +189,7 @@ class RawText(Chunked):
         flat = Flat(documents["tokens"], sizes, [origins[n] for n in chosen.tolist()])
         if self.single_marks or edits == Edits():
             return edits.apply(flat)
-        return Edited(flat, Edits(min_length=edits.min_length))
+        return Edited(flat, Edits(min_length=edits.min_length, max_length=edits.max_length))
 
 
 def as_keywords(message: str) -> str:

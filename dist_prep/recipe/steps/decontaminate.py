@@ -15,7 +15,7 @@ from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import Fault, Reason
 from dist_prep.inputs.fields import field_of, texts_in
-from dist_prep.inputs.file_formats import TEXT
+from dist_prep.inputs.file_formats import TEXT, Format
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs
@@ -27,6 +27,12 @@ from dist_prep.recipe.words import require_words, words_of
 
 CONTAMINATED = Reason("contaminated", flag="--decontaminate")
 EVERY_FILE = Choice("all", ("*",))  # of any split and kind, since one that is left out could leak
+
+
+def benchmark_reading(kind: Format | None, quoting: str | None) -> Reading:
+    """In a plain text file, each line is a record."""
+    unit = "line" if kind is TEXT else None
+    return Reading((), text_unit=unit, choice=EVERY_FILE, whole=True, quoting=quoting)
 
 
 class _File(NamedTuple):
@@ -48,9 +54,8 @@ class Decontaminate(TextStep):
         self._quoting = options.quoting
 
     def _records(self, item: Input) -> Iterator[tuple[int, Any]]:
-        """Each with its line. In a plain text file, each line is a record."""
-        unit = "line" if item.format is TEXT else None
-        reading = Reading((), text_unit=unit, choice=EVERY_FILE, whole=True, quoting=self._quoting)
+        """Each with its line."""
+        reading = benchmark_reading(item.format, self._quoting)
         for batch in reading.open(item).piece(0, 1, 0, lambda _: None):
             records = batch.values()
             for at, record in enumerate(records):

@@ -22,7 +22,7 @@ from dist_prep.jobs.encode.setup import DUPLICATE, Setup
 from dist_prep.jobs.encode.verdicts import CASE, LINE_BITS, VERDICT, Verdicts, order_of
 from dist_prep.output.skip_list import entry_end
 from dist_prep.output.work_folder import Workspace
-from dist_prep.ragged import edges
+from dist_prep.ragged import edges, steps
 from dist_prep.storage.files import File
 
 _READ_AT_ONCE = 1 << 13  # documents of an earlier dataset
@@ -78,8 +78,7 @@ class Docket:
         """This rank's share of the earlier datasets' documents, with their values in a column."""
         for (_, dataset), first in zip(self._earlier, self._first_inputs, strict=False):
             mine = self.comm.share(dataset.size.documents)
-            for start in mine[::_READ_AT_ONCE]:
-                stop = min(start + _READ_AT_ONCE, mine.stop)
+            for start, stop in steps(mine, _READ_AT_ONCE):
                 origins = dataset.origins_of(start, stop)
                 rows = np.zeros(stop - start, self.row_type(column))
                 rows["order"] = order_of(origins["input"].astype(np.int64) + first, origins["line"])
