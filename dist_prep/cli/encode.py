@@ -79,7 +79,9 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
 def _leaks(findings: "dict[str, Any]", counted: str) -> Iterator[str]:
     files = sorted(findings.get("references", ()), key=lambda each: -each["dropped"])
     for number, each in enumerate(files[:_FILES_SHOWN]):
-        texts = f"{each['texts']:,} texts used; {each['left_out']:,} more are too short"
+        texts = f"{each['texts']:,} texts used"
+        if each["left_out"]:
+            texts += f"; {each['left_out']:,} more are too short"
         line = f"{each['dropped']:,} {counted} for {one_line(each['name'])} ({texts})"
         yield row("" if number else "leaks", line)
     if rest := files[_FILES_SHOWN:]:
@@ -88,6 +90,13 @@ def _leaks(findings: "dict[str, Any]", counted: str) -> Iterator[str]:
     if items := findings.get("most_matched"):
         most = (f"{each['input']}:{each['line']} ({each['dropped']:,})" for each in items)
         yield row("most often", one_line(", ".join(most)))
+
+
+def _appended(shards: list[str]) -> Iterator[str]:
+    if shards:
+        names = [shown(each + ".idx") for each in shards]
+        span = names[0] if len(names) == 1 else f"{len(names):,} shards, {names[0]} to {names[-1]}"
+        yield row("appended", f"{span}; the counts below are for the whole dataset")
 
 
 def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[str]:
@@ -136,6 +145,7 @@ def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
         names = f"{shown(folder)}, with {count:,} partition{'s' if count > 1 else ''}"
         prefixes = list(dict.fromkeys(map(head_in_partitions, prefixes)))
     yield f"{names}: already complete" if summary.already_complete else f"wrote {names}"
+    yield from _appended(summary.appended)
     yield row("records", summary.records)
     yield row("documents", summary.documents)
     if summary.held_out:

@@ -132,6 +132,10 @@ class Dataset:
         shard = replace(self.manifest.shards[self._names.index(prefix)], suffix="")
         return Dataset(prefix, self.manifest.holding([shard], generations=()))
 
+    def first_document_of(self, prefix: str) -> int:
+        """The number at which the shard at `prefix` starts."""
+        return self.document_edges[self._names.index(prefix)]
+
     def pair(self, shard: int) -> Pair:
         if (found := self._pairs.get(shard)) is None:
             if len(self._pairs) >= _MOST_MAPPED:

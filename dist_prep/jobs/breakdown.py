@@ -53,7 +53,7 @@ def _check_kept(dataset: Dataset, field: str) -> None:
     options = dataset.manifest and dataset.manifest.options
     kept = options.get("keep", []) if options else None
     if (kept is not None and field not in kept) or not dataset.size.field_bytes:
-        has = f"only {', '.join(kept)}" if kept else "no field"
+        has = f"only {', '.join(map(repr, kept))}" if kept else "no field"
         raise UsageError(f"{dataset.prefix}: keeps {has}. Encode it with --keep {field}.")
 
 

@@ -47,7 +47,8 @@ def test_new_documents_follow_the_old(source, out, tmp_path, first, caplog):
         assert manifest(f"{out}{split}")["counts"] == manifest(f"{whole}{split}")["counts"]
     assert stored(out, [".skipped.jsonl"]) == stored(whole, [".skipped.jsonl"])
     before = files(out.parent)
-    assert encode(source, out, append=True, holdout=0.1, **SHARDED).already_complete
+    again = encode(source, out, append=True, holdout=0.1, **SHARDED)
+    assert again.already_complete and not again.appended
     assert files(out.parent) == before and "web.bin" not in before
     tool("verify", out, "--source")
 
@@ -55,7 +56,8 @@ def test_new_documents_follow_the_old(source, out, tmp_path, first, caplog):
 def test_a_shuffle_mixes_only_the_new(source, out):
     encode(source, out, shuffle=True, **SHARDED)
     old = contents(out)
-    encode(write_inputs(source, "a"), out, append=True, shuffle=True, **SHARDED)
+    summary = encode(write_inputs(source, "a"), out, append=True, shuffle=True, **SHARDED)
+    assert sum(len(TokenDataset(shard)) for shard in summary.appended) == 150
     now = contents(out)
     lines = [line for _, _, line in now[len(old) :]]
     assert now[: len(old)] == old and len(lines) == 150 and lines != sorted(lines)

@@ -1,13 +1,16 @@
 """`samples_of` is the inverse of `locate`."""
 
+import json
 import random
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dist_prep import TokenDataset
 from dist_prep.loader import Loader
 from dist_prep.permutation import Permutation
 from tests.helpers import real_texts, refusal, write
@@ -51,6 +54,24 @@ def test_partitions_and_documents_that_are_left_out(here, packing):
     assert loader.samples_of("parts", 14, epoch=2, path="parts/0/data") == []
     with refusal("Pass path="):
         loader.samples_of("parts", 3)
+
+
+def test_single_shards_number_their_documents_as_their_dataset_does(here):
+    source = write("a.jsonl", [text[:200] for text in real_texts(40)])
+    Alone().encode(source, "web", shard_size="1K")
+    dataset = TokenDataset("web")
+    shards = sorted(path.name for path in here.glob("web-*.idx"))
+    Path("late.json").write_text(json.dumps(shards[-2:]))
+    loader = Loader("late.json", seq_len=16, epochs=1, tensors="numpy")
+    check(loader, loader.position.stop, 1)
+    check(loader, loader.position.stop, 1, path=True)
+    row = next(iter(loader))["input_ids"][0]
+    path, document, start, stop = loader.locate(0).spans[0]
+    assert Path(path).name == "web"
+    assert row[: stop - start].tolist() == dataset[document][start:stop][:16].tolist()
+    assert loader.samples_of("late.json", 0) == []
+    with refusal("there is no document 40"):
+        loader.samples_of("late.json", 40)
 
 
 @pytest.mark.parametrize("size", [1, 4096, 4097, 100_003, 2**40 + 1])

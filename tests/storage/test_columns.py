@@ -28,7 +28,7 @@ def test_cleaned_partitions_with_kept_fields_have_the_local_bytes(bucket, here):
         assert files(bucket / f"parts/{folder}") == files(here / "parts" / folder)
     dataset = TokenDataset(bucket / "parts/1/data")
     assert dataset.text(3) == texts[dataset.fields(3)["n"]]
-    with refusal("no record gave a document"):
+    with refusal("holds these texts already"):
         encode(
             source,
             "new",

@@ -47,6 +47,7 @@ from dist_prep.storage.signed import is_signed
 from dist_prep.storage.status import Status
 
 log = logging.getLogger(__name__)
+_WHERE_PATHS_START = "whose paths start at its own folder, or at the data root if you give one"
 
 Found = tuple[str, Status]
 
@@ -214,7 +215,7 @@ class Finder:
     def _expand(
         self, pattern: str, meta: str | None = None, *, several: bool = True
     ) -> Iterator[Found]:
-        listed = f" (listed in {meta}; is --data-root right?)" if meta else ""
+        listed = f" (listed in {meta}, {_WHERE_PATHS_START})" if meta else ""
         if resolved := self._resolve(pattern):
             yield resolved, store.stat(resolved)
             return

@@ -21,6 +21,10 @@ from dist_prep.output.join_manifests import appended, empty_holdout
 from dist_prep.recipe.opened_files import changed_files
 
 log = logging.getLogger(__name__)
+_REPEAT_THEM = (
+    "`dist-prep info --config` prints the first run's. To change them, encode everything with "
+    "--overwrite."
+)
 _ALL_THE_SAME = (
     "To append all the same, pass --assume unchanged; or encode everything with --overwrite."
 )
@@ -42,10 +46,10 @@ def _checked(setup: Setup, target: Target, found: Manifest | None) -> Manifest:
     other_options = settings_changes(was | edited, now)
     changes = other_options or settings_changes(was, now)
     if other_options or (changes and setup.settings.options.assume != "unchanged"):
-        advice = "" if other_options else f" {_ALL_THE_SAME}"
+        advice = _REPEAT_THEM if other_options else _ALL_THE_SAME
         raise DistPrepError(
             f"{target.prefix}: --append needs the options that made it, but "
-            f"{'; '.join(changes)}.{advice}"
+            f"{'; '.join(changes)}. {advice}"
         )
     return found
 

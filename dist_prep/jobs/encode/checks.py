@@ -14,7 +14,7 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError
 from dist_prep.jobs.encode.counts import KeyTally, Totals
 from dist_prep.jobs.encode.plan import Plan
-from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.setup import DUPLICATE, Setup
 
 log = logging.getLogger(__name__)
 _RECORDS_LOOKED_AT, _FIELDS_SHOWN = 100, 40
@@ -70,6 +70,11 @@ def _nothing_usable(setup: Setup, key: str, tally: KeyTally, held_out: int) -> I
     fates = [f"{records:,} records", *(f"{n:,} {reason.label}" for reason, n in dropped.items())]
     if held_out:
         fates.append(f"{held_out:,} held out")
+    if setup.against and DUPLICATE in dropped:
+        return InputError(
+            f"no usable record: the earlier data holds these texts already ({', '.join(fates)}). "
+            "Check the input and --dedup-against."
+        )
     hint = ""
     if setup.settings.options.on_error == "skip" and tally.listed:
         hint = "; without --on-error skip, the first bad record is explained"

@@ -24,8 +24,19 @@ class Summary:
     already_complete: bool
     # What the steps found in the last run that added documents, such as "lost_reasoning".
     findings: dict[str, Any] = field(default_factory=dict)
+    # The prefixes of the training shards that this run added to an older dataset.
+    appended: list[str] = field(default_factory=list)
     # For a dry run, in which the counts are estimates: the files, the first document and more.
     preview: dict[str, Any] | None = None
+
+
+def _appended_shards(setup: Setup, manifests: dict[str, Manifest]) -> list[str]:
+    return [
+        prefix + shard.suffix
+        for prefix, old in setup.old.items()
+        if not old.is_held_out
+        for shard in manifests[prefix].shards[len(old.shards) :]
+    ]
 
 
 def summary_of(
@@ -46,4 +57,5 @@ def summary_of(
         seconds=seconds,
         already_complete=already_complete,
         findings=read_run(setup.settings.main).get("findings", {}),
+        appended=_appended_shards(setup, manifests),
     )

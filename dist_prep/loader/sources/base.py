@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,16 @@ Piece = tuple[int, int, int]  # a document, and a start and stop in it
 
 def digest(*values: object) -> str:
     return xxhash.xxh3_64_hexdigest(repr(values).encode())
+
+
+def check_number(document: int, count: int) -> None:
+    if not 0 <= document < count:
+        raise UsageError(f"there is no document {document}; they run from 0 to {count - 1}.")
+
+
+def check_path(given: str | None, own: str | None) -> None:
+    if given not in (None, own):
+        raise UsageError(f"{given} is not part of this source. Check path=.")
 
 
 @dataclass(frozen=True)
@@ -154,10 +165,8 @@ class Source(ABC):
 
     def number_from_origin(self, path: str | None, number: int) -> int | None:
         """The inverse of `origin_of`; None for a document that it leaves out."""
-        if not 0 <= number < len(self):
-            raise UsageError(f"there is no document {number}; they run from 0 to {len(self) - 1}.")
-        if path not in (None, self.origin_of(number)[0]):
-            raise UsageError(f"{path} is not part of this source. Check path=.")
+        check_number(number, len(self))
+        check_path(path, self.origin_of(number)[0])
         return number
 
 
@@ -271,14 +280,19 @@ class Joined(Sliced):
         return self._starts[part] + self._parts[part].start_of(document - self._firsts[part])
 
     def number_from_origin(self, path: str | None, number: int) -> int | None:
+        by_path = defaultdict(list)  # the shards of a dataset have one path
         for part, first in zip(self._parts, self._firsts, strict=False):
-            if len(self._parts) == 1 or (len(part) and part.origin_of(0)[0] == path):
-                found = part.number_from_origin(path, number)
-                return None if found is None else first + found
-        raise UsageError(
-            "this source has several datasets or files. Pass path= with the one that holds the "
-            f"document, such as {self.origin_of(0)[0]!r}."
-        )
+            if len(part):
+                by_path[part.origin_of(0)[0]].append((part, first))
+        if len(by_path) > 1 and path not in by_path:
+            raise UsageError(
+                "this source has several datasets or files. Pass path= with the one that holds "
+                f"the document, such as {self.origin_of(0)[0]!r}."
+            )
+        for part, first in by_path.get(path) or chain(*by_path.values()):
+            if (found := part.number_from_origin(path, number)) is not None:
+                return first + found
+        return None
 
     def origin_of(self, document: int) -> tuple[str | None, int]:
         part, number = self._find(document)

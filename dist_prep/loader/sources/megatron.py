@@ -8,7 +8,15 @@ from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import Shard
-from dist_prep.loader.sources.base import Piece, Sliced, Source, Traits, digest
+from dist_prep.loader.sources.base import (
+    Piece,
+    Sliced,
+    Source,
+    Traits,
+    check_number,
+    check_path,
+    digest,
+)
 from dist_prep.loader.sources.token_file import sample_of
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
@@ -28,6 +36,7 @@ class DatasetSource(Sliced):
             dataset = shard_of.one_shard(dataset.prefix)  # only the manifest knows of its mask
         self._dataset = dataset
         self._whole = shard_of or dataset
+        self._first = shard_of.first_document_of(dataset.prefix) if shard_of else 0
         manifest = self._whole.manifest
         # A bucket's shards are opened as they are needed.
         lazy = dataset.remote and dataset.manifest
@@ -100,4 +109,9 @@ class DatasetSource(Sliced):
         return self._dataset.tokens_at(places)
 
     def origin_of(self, document: int) -> tuple[str | None, int]:
-        return self._dataset.prefix, document
+        return self._whole.prefix, self._first + document
+
+    def number_from_origin(self, path: str | None, number: int) -> int | None:
+        check_number(number, self._whole.size.documents)
+        check_path(path, self._whole.prefix)
+        return number - self._first if 0 <= number - self._first < len(self) else None
