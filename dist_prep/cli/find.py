@@ -29,7 +29,7 @@ def add_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("prefixes", nargs="+", metavar="PREFIX", help="datasets, or folders of partitions")
     add("--text", required=True, help="the exact string; exit 1 means that no document has it")
-    add("--limit", type=positive, metavar="N", help="stop at this many documents (default: all)")
+    add("--limit", type=positive, metavar="N", help="list no more; needed past 100,000 documents")
     add("--json", action="store_true", help="print JSON, for scripts")
     add("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="default: the run's")
     add_ranks(parser)

@@ -24,6 +24,7 @@ from dist_prep.ragged import Speller, slabs, steps
 from dist_prep.recipe.decoding import Decoder, unknown_ids
 from dist_prep.recipe.recorded import tokenizer_files
 
+MOST_UNASKED = 100_000  # matches are held in memory, so more than these need a limit
 _AROUND = 60  # characters on each side of a match
 _TRIED, _TRIED_TOKENS = 16, 256  # documents on which the short cut must hold
 _FROM_DECODERS = set("\ufffd\u2047")  # what they print for broken bytes and for an unknown token
@@ -120,6 +121,18 @@ def run_find(
     """In the order of the datasets and their documents, on rank 0. Collective."""
     if not text:
         raise UsageError("--text is empty. Give the string to look for.")
+    found = _first_matches(comm, prefixes, text, limit or MOST_UNASKED + 1, tokenizer)
+    if comm.broadcast(not limit and len(found) > MOST_UNASKED):
+        raise UsageError(
+            f"more than {MOST_UNASKED:,} documents hold that text. Give a longer one, or say with "
+            "--limit how many to list."
+        )
+    return found
+
+
+def _first_matches(
+    comm: Communicator, prefixes: Sequence[str], text: str, limit: int, tokenizer: str | None
+) -> list[Found]:
     datasets = on_root(
         comm, "open", lambda: [Dataset(p) for each in prefixes for p in prefixes_at(each)]
     )
@@ -131,7 +144,7 @@ def run_find(
         files = None
         if not facts or facts != searched_with:
             files = on_root(comm, "open", partial(tokenizer_files, dataset, tokenizer))
-        left = comm.broadcast(limit and limit - len(found))
+        left = comm.broadcast(limit - len(found))
         if left == 0:
             break
         with phase:
@@ -143,5 +156,6 @@ def run_find(
                 mine = list(islice(_found(dataset, matches), left))
             except IndexError:
                 raise unknown_ids(dataset.prefix) from None
-        found += islice(chain.from_iterable(comm.gather(mine)), left)
+        wanted = max(left - int(comm.exclusive_sum([len(mine)])[0]), 0)
+        found += chain.from_iterable(comm.gather(mine[:wanted]))
     return found

@@ -12,7 +12,7 @@ from dist_prep.cluster.comm import OneProcess
 from dist_prep.formats.dataset import Dataset
 from dist_prep.jobs import find
 from dist_prep.recipe.recorded import tokenizer_files
-from tests.helpers import real_texts, tool, write
+from tests.helpers import real_texts, refusal, tool, write
 from tests.native.fuzzing import random_texts
 from tests.references import PATHS
 from tests.team import Alone
@@ -40,6 +40,15 @@ def test_it_equals_a_search_of_the_texts(here, name):
         assert all(text in each.snippet for each in found)
 
     check()
+
+
+def test_a_common_string_needs_a_limit(here, monkeypatch):
+    Alone().encode(write("a.jsonl", ["one cat", "two cats", "a cat and a dog"]), "web")
+    monkeypatch.setattr(find, "MOST_UNASKED", 2)
+    with refusal("more than 2 documents"):
+        find.run_find(OneProcess(), ["web"], "cat")
+    assert len(find.run_find(OneProcess(), ["web"], "cat", limit=5)) == 3
+    assert len(find.run_find(OneProcess(), ["web"], "o ")) == 1
 
 
 def test_the_command(here):
