@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from dist_prep import DistPrepError, PackedDatasetBuilder, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.inputs.readers import Reading, table
+from dist_prep.inputs.readers import Reading, table_file
 from dist_prep.inputs.survey import list_inputs
 from tests.helpers import MISTRAL, STABLE, documents, faulty, one_error, sh
 
@@ -86,7 +86,7 @@ def test_merging_more_datasets_than_there_are_descriptors(tmp_path, out):
 
 @pytest.mark.parametrize("options", [{}, {"use_dictionary": False, "data_page_version": "2.0"}])
 def test_a_huge_page_is_refused_before_it_is_decoded(tmp_path, out, monkeypatch, options):
-    monkeypatch.setattr(table, "_SAFE_PAGE", 0)
+    monkeypatch.setattr(table_file, "_SAFE_PAGE", 0)
     rows = pyarrow.table({"text": ["a", "b", "c", "x" * 99_999]})
     parquet.write_table(rows, path := tmp_path / "t.parquet", row_group_size=2, **options)
     with pytest.raises(DistPrepError, match=r"t\.parquet:3: 2 value.* one page of 100,0"):

@@ -144,6 +144,6 @@ def test_a_plain_input_is_read_once(tmp_path, out, monkeypatch, shuffle):
 def test_parquet_strings_never_become_objects(tmp_path, out, monkeypatch, kind):
     table = pyarrow.table({"text": pyarrow.array(real_texts(), kind)})
     parquet.write_table(table, tmp_path / "a.parquet", row_group_size=150)
-    monkeypatch.setattr("dist_prep.inputs.readers.table.values_of", None)
+    monkeypatch.setattr("dist_prep.inputs.readers.table_batch.values_of", None)
     encode(tmp_path / "a.parquet", out, tokenizer=MISTRAL)
     assert documents(out) == expected(real_texts())

@@ -1,11 +1,22 @@
 """A job's memory does not grow with its input."""
 
+import gc
+import gzip
+import io
+import json
 import sys
+import zipfile
+from collections import Counter
 
 import numpy as np
+import pyarrow
 import pytest
+from pyarrow import parquet
 
-from tests.helpers import MISTRAL, sh, write_jsonl
+from dist_prep.cluster.comm import OneProcess
+from dist_prep.inputs.readers import Reading
+from dist_prep.inputs.survey import list_inputs
+from tests.helpers import MISTRAL, jsonl, sh, write, write_jsonl
 from tests.marks import slow
 
 JOB = """
@@ -37,3 +48,46 @@ def test_peak_memory_at_two_sizes(inputs, tmp_path, options):
         for path in inputs
     )
     assert large - small < 24 * MB  # the added text is 80 MB, and its tokens are 128 MB
+
+
+def as_parquet(texts):
+    parquet.write_table(pyarrow.table({"text": texts}), file := io.BytesIO())
+    return file.getvalue()
+
+
+def as_zip(texts):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.parquet", as_parquet(texts))
+    return file.getvalue()
+
+
+FORMATS = {
+    "a.jsonl": jsonl,
+    "a.jsonl.gz": lambda texts: gzip.compress(jsonl(texts)),
+    "a.json": lambda texts: json.dumps([{"text": text} for text in texts]).encode(),
+    "a.csv": lambda texts: "\n".join(["text,n", *(f"{text},1" for text in texts)]).encode(),
+    "a.parquet": as_parquet,
+    "a.zip": as_zip,
+}
+
+
+def our_objects():
+    kinds = map(type, gc.get_objects())
+    return Counter(kind for kind in kinds if str(kind.__module__).startswith("dist_prep"))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_reader_that_is_dropped_midway_is_freed_without_the_collector(here, name):
+    """Otherwise memory grows by a batch for each file, until the next full collection."""
+    write(name, FORMATS[name]([f"text number {n}" for n in range(200_000)]))
+    reading = Reading(("text",), batch_bytes=1 << 16)
+    (item,) = list_inputs(OneProcess(), [name], None, reading=reading)
+    gc.collect()
+    gc.disable()
+    try:
+        assert len(next(reading.open(item).piece(0, 1, 0, lambda _: None))) < 200_000
+        left = our_objects()
+    finally:
+        gc.enable()
+    gc.collect()
+    assert not left - our_objects()

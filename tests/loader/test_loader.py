@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from dist_prep import DistPrepError, TokenDataset, encode
-from dist_prep.inputs.readers import table
+from dist_prep.inputs.readers.table_file import TableFile
 from dist_prep.loader import Loader, Mix, Source, open_source, pack
 from dist_prep.loader.mix import WINDOW
 from dist_prep.loader.sources import scans
@@ -325,8 +325,8 @@ def test_scans_are_cached_and_pairs_need_none(sources, monkeypatch):
 
 def test_one_pass_over_a_large_row_group_serves_all_lanes(tmp_path, monkeypatch):
     parquet.write_table(pyarrow.table({"text": TEXTS}), tmp_path / "one.parquet")
-    passes, start = [], table.TableReader._from_row
-    monkeypatch.setattr(table.TableReader, "_from_row", lambda *a: passes.append(1) or start(*a))
+    passes, start = [], TableFile.from_row
+    monkeypatch.setattr(TableFile, "from_row", lambda *a: passes.append(1) or start(*a))
     monkeypatch.setattr(sources_text, "CHUNK_BYTES", 1000)
     assert (
         len(take([loader(tmp_path / "one.parquet", packing="pad")], 12)) == 12 and len(passes) == 1

@@ -47,7 +47,7 @@ from dist_prep.storage.signed import is_signed
 from dist_prep.storage.status import Status
 
 log = logging.getLogger(__name__)
-_WHERE_PATHS_START = "whose paths start at its own folder, or at the data root if you give one"
+_WHERE_PATHS_START = "whose paths start at its own folder, or at --data-root if you give it"
 
 Found = tuple[str, Status]
 

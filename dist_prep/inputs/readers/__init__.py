@@ -20,6 +20,9 @@ NO_LIMIT = 1 << 62
 
 
 class Reader(Protocol):
+    """A reader must not be part of a cycle of references, as it is if it holds one of its own
+    generators. It has megabytes of buffers, which must be freed as soon as it is dropped."""
+
     item: "Input"
 
     def piece(self, piece: int, pieces: int, step: int, tick: "Tick") -> Iterator["Batch"]:

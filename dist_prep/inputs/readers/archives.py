@@ -26,7 +26,7 @@ from dist_prep.inputs.files.split_names import split_of
 from dist_prep.inputs.files.splits import refuse_mixed_splits
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.converting import Converted, convert, json_line
-from dist_prep.inputs.readers.table import TableBatch
+from dist_prep.inputs.readers.table_batch import TableBatch
 from dist_prep.inputs.readers.unpacking import InOrder, as_file, unpacked
 from dist_prep.storage import store
 from dist_prep.storage.files import File

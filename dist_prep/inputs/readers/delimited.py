@@ -154,6 +154,10 @@ class _Lines:
         self.first_of_row += len(self.row)
         self.row, self._row_bytes = [], 0
 
+    def close(self) -> None:
+        """Its generator refers to it, so their buffers would otherwise wait for the collector."""
+        self._lines.close()
+
 
 def _as_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
@@ -212,3 +216,5 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
             "apart. Close the field's quotation mark, and double any inside it; or, if such marks "
             "are text, pass --quoting off."
         ) from None
+    finally:
+        lines.close()

@@ -65,74 +65,73 @@ def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]
     yield from flush()
 
 
+def _converted(item: Input, source: InOrder, reading: Reading) -> Iterator[Converted]:
+    try:
+        yield from to_jsonl(source, item.path, reading)
+    except (DistPrepError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # each library has errors of its own
+        if isinstance(error, OSError) and error.errno:
+            raise
+        item.check_unchanged()
+        raise InputError(
+            f"{item.path}: this {item.format.name} file is cut short or damaged ({error}). "
+            "Fetch it again, or leave it out."
+        ) from None
+
+
+def _batches(item: Input, source: InOrder, reading: Reading) -> Iterator[tuple[Batch, Array]]:
+    """Every record, in batches, with the converted offset of each."""
+    most, nothing = reading.max_record, np.zeros(0, np.int64)
+    offset, record, line, seen = 0, 0, 1, 0
+    members: list[Member] = []  # from the one that holds `line` on
+    begun: list[bytes] = []  # the line that is still open, unless it is over the limit
+    size, blank, refused = 0, True, False
+    converted = chain(_converted(item, source, reading), [b"\n"])
+    for block in _regrouped(converted, min(most, reading.batch_bytes)):
+        if isinstance(block, Member):
+            members.append(block)
+            continue
+        cost, seen = source.position - seen, source.position
+        fault = block if isinstance(block, Fault) else None
+        block = b"" if isinstance(block, Fault) else block
+        first, last = block.find(b"\n"), block.rfind(b"\n")
+        more = block if first < 0 else block[:first]
+        size, blank = size + len(more), blank and not more.lstrip(BLANK)
+        if not refused and (fault or (size > most and not blank)):
+            batch = fault_batch(item, record, line, 0, fault or too_large(most))
+            yield replace(batch, members=tuple(members)), np.array([offset])
+            record, refused = record + 1, True
+        begun, start = ([], first) if size > most else (begun, 0)
+        if first < 0:
+            if size <= most:
+                begun.append(block)
+            yield line_batch(item, record, line, b"", nothing, nothing, cost), nothing
+            continue
+        is_whole_lines = not any(begun) and (start, last + 1) == (0, len(block))
+        data = block if is_whole_lines else b"".join([*begun, memoryview(block)[start : last + 1]])
+        if size > most:
+            offset += size
+        begun = [block[last + 1 :]]
+        size, blank, refused = len(begun[0]), not begun[0].lstrip(BLANK), False
+        starts, lines, newlines = split_lines(data)
+        found = line_batch(item, record, line, data, starts, lines, cost)
+        yield replace(found, members=tuple(members)), starts + offset
+        offset, record, line = offset + len(data), record + len(starts), line + newlines
+        del members[: max(bisect_left(members, line, key=attrgetter("lines_before")) - 1, 0)]
+
+
 class StreamReader:
     """Gives the pieces of one input in rising order, passing over those of other ranks."""
 
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
-        self.item, self._max_record, self._limit = item, reading.max_record, limit
+        self.item, self._limit = item, limit
         self._line = 0  # of the last record in the batches that are done with
         self._file = Checksummed(item.open())
         self._file.watch(0, item.stamp.size)
-        self._source, self._reading = InOrder(self._file), reading
-        self._ahead = self._batches()
+        self._source = InOrder(self._file)
+        self._ahead = _batches(item, self._source, reading)
         self._held: tuple[Batch, Array] | None = None
-
-    def _converted(self) -> Iterator[Converted]:
-        item = self.item
-        try:
-            yield from to_jsonl(self._source, item.path, self._reading)
-        except (DistPrepError, MemoryError, ImportError):
-            raise
-        except Exception as error:  # each library has errors of its own
-            if isinstance(error, OSError) and error.errno:
-                raise
-            item.check_unchanged()
-            raise InputError(
-                f"{item.path}: this {item.format.name} file is cut short or damaged ({error}). "
-                "Fetch it again, or leave it out."
-            ) from None
-
-    def _batches(self) -> Iterator[tuple[Batch, Array]]:
-        """Every record, in batches, with the converted offset of each."""
-        item, most, nothing = self.item, self._max_record, np.zeros(0, np.int64)
-        offset, record, line, seen = 0, 0, 1, 0
-        members: list[Member] = []  # from the one that holds `line` on
-        begun: list[bytes] = []  # the line that is still open, unless it is over the limit
-        size, blank, refused = 0, True, False
-        converted = chain(self._converted(), [b"\n"])
-        for block in _regrouped(converted, min(most, self._reading.batch_bytes)):
-            if isinstance(block, Member):
-                members.append(block)
-                continue
-            cost, seen = self._source.position - seen, self._source.position
-            fault = block if isinstance(block, Fault) else None
-            block = b"" if isinstance(block, Fault) else block
-            first, last = block.find(b"\n"), block.rfind(b"\n")
-            more = block if first < 0 else block[:first]
-            size, blank = size + len(more), blank and not more.lstrip(BLANK)
-            if not refused and (fault or (size > most and not blank)):
-                batch = fault_batch(item, record, line, 0, fault or too_large(most))
-                yield replace(batch, members=tuple(members)), np.array([offset])
-                record, refused = record + 1, True
-            begun, start = ([], first) if size > most else (begun, 0)
-            if first < 0:
-                if size <= most:
-                    begun.append(block)
-                yield line_batch(item, record, line, b"", nothing, nothing, cost), nothing
-                continue
-            is_whole_lines = not any(begun) and (start, last + 1) == (0, len(block))
-            data = (
-                block if is_whole_lines else b"".join([*begun, memoryview(block)[start : last + 1]])
-            )
-            if size > most:
-                offset += size
-            begun = [block[last + 1 :]]
-            size, blank, refused = len(begun[0]), not begun[0].lstrip(BLANK), False
-            starts, lines, newlines = split_lines(data)
-            found = line_batch(item, record, line, data, starts, lines, cost)
-            yield replace(found, members=tuple(members)), starts + offset
-            offset, record, line = offset + len(data), record + len(starts), line + newlines
-            del members[: max(bisect_left(members, line, key=attrgetter("lines_before")) - 1, 0)]
 
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
         start, stop = piece * step, (piece + 1) * step if piece + 1 < pieces else NO_LIMIT

@@ -3,7 +3,7 @@
 import codecs
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import IO, Any
@@ -74,7 +74,7 @@ def blocks_of(file: Any) -> Iterator[bytes]:
     return iter(lambda: file.read(_READ_BYTES), b"")
 
 
-def bounded_lines(blocks: Iterator[bytes], most: int) -> Iterator[bytes | None]:
+def bounded_lines(blocks: Iterator[bytes], most: int) -> Generator[bytes | None, None, None]:
     """Each line with its LF, CRLF or CR; or None for one with over `most` bytes before that."""
     file = io.TextIOWrapper(as_file(blocks), "latin-1", newline="")  # a character for each byte
     while line := file.readline(most + len("\r\n")):

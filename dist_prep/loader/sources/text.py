@@ -77,7 +77,7 @@ class RawText(Chunked):
                     "middle. Unpack it, or run `dist-prep encode` first."
                 )
             if item.format.access == "rows":
-                catalog.records[item.number] = TableReader(item, Reading((key,))).rows
+                catalog.records[item.number] = TableReader(item, Reading((key,))).table.rows
         self.reads_ahead = FORMATS.index(PARQUET) in catalog.formats
         # Parquet is packed about threefold. Saved cursors depend on this figure.
         sizes[catalog.formats == FORMATS.index(PARQUET)] *= 3
@@ -158,7 +158,7 @@ class RawText(Chunked):
                 # Reaching a row means decoding its row group up to there, so one pass over a
                 # large group also collects what the other lanes will want from it.
                 reader = TableReader(item, Reading((self._key,)))
-                group = reader.group_of(start)
+                group = reader.table.group_of(start)
                 for other in sorted({chunk, *(soon if len(group) > 4 * (stop - start) else ())}):
                     for same, a, b in self._spans(other, chunks):
                         if same == file and a in group and (other, file) not in self._ahead:
