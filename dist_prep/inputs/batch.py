@@ -16,7 +16,7 @@ from dist_prep.arrays import Array
 from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column, to_column
-from dist_prep.inputs.extraction import Kind, extract_fields
+from dist_prep.inputs.extraction import Extracted, Kind, extract_fields
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import as_cell, field_of, is_missing, partition_of
 from dist_prep.inputs.file_formats import CSV, format_named
@@ -121,6 +121,10 @@ class Batch(ABC):
                 record.update({n: value for n, value in partition.items() if n not in record})
         return records
 
+    def ready_for(self, keys: Sequence[str]) -> Self:
+        """The same records, for a caller that will ask for these keys in several calls."""
+        return self
+
     def fields(self, keys: Sequence[str]) -> list[list[Any]]:
         """For each key, each record's value or a Fault."""
         columns, (partition, is_csv) = self._own_fields(keys), self._setting
@@ -157,10 +161,20 @@ class LineBatch(Batch):
     data: bytes
     starts: Array
     stops: Array  # after the line's end and any blank lines
+    extracted: dict[str, Extracted] | None = None  # by key, so that the lines are scanned once
 
     def take(self, chosen: Array) -> Self:
         names = ("records", "lines", "starts", "stops")
-        return replace(self, **{name: getattr(self, name)[chosen] for name in names})
+        taken = {name: getattr(self, name)[chosen] for name in names}
+        return replace(self, extracted=None, **taken)
+
+    def ready_for(self, keys: Sequence[str]) -> Self:
+        return replace(self, extracted=dict(zip(keys, self._extract(keys), strict=True)))
+
+    def _extract(self, keys: Sequence[str]) -> list[Extracted]:
+        if self.extracted and self.extracted.keys() >= set(keys):
+            return [self.extracted[key] for key in keys]
+        return extract_fields(self.data, self.starts, self.stops, tuple(keys))
 
     def _as_bytes(self) -> bytes:
         return b"".join(self.raw()).strip()
@@ -178,7 +192,7 @@ class LineBatch(Batch):
 
     def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]:
         parsed = cache(lambda at: parse_exactly(self.data[self.starts[at] : self.stops[at]]))
-        found = extract_fields(self.data, self.starts, self.stops, tuple(keys))
+        found = self._extract(keys)
         columns = []
         for key, (kinds, texts) in zip(keys, found, strict=True):
             strings, others = kinds == Kind.STRING, kinds == Kind.OTHER
@@ -192,7 +206,7 @@ class LineBatch(Batch):
 
     def _own_columns(self, keys: Sequence[str]) -> list[Column]:
         """Whatever is not surely a string goes to the full parser, once for all keys."""
-        found, parsed = extract_fields(self.data, self.starts, self.stops, tuple(keys)), {}
+        found, parsed = self._extract(keys), {}
         columns = []
         for key, (kinds, texts) in zip(keys, found, strict=True):
             column, others = Column(texts), np.flatnonzero(kinds != Kind.STRING)

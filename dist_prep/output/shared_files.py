@@ -4,9 +4,10 @@ Prefix sums have given each run its place. Rank 0 makes the files at their full 
 writes its own runs, and then the ranks read the result back to checksum it.
 """
 
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -73,25 +74,32 @@ class HeadStart:
     ) -> None:
         """Collective."""
         self._writer, self._path = writer, TOKENS.path(work.staged(prefix))
+        self.prefix, self._has_own_folder = prefix, os.path.dirname(self._path) != work.stage
         self.unwritten: Iterator[Write] = (
             (self._path, at.tokens * dtype.itemsize, batch["tokens"])
             for run in runs
             for at, batch in run.batches()
         )
-        self._due = 0  # bytes
         on_root(work.comm, "merge", partial(_create, self._path, TOKENS.size(size, dtype)))
 
-    def write_more(self, size: int) -> None:
-        """About so many bytes, with no other rank."""
-        self._due += size
-        while self._due > 0 and (piece := next(self.unwritten, None)):
+    def write_more(self, size: int) -> int:
+        """About so many bytes, with no other rank. Returns how many it wrote."""
+        written = 0
+        while written < size and (piece := next(self.unwritten, None)):
             self._writer.write_own([piece])
-            self._due -= len(as_bytes(piece[2]))
+            written += len(as_bytes(piece[2]))
+        return written
 
     def give_up(self, comm: Communicator) -> None:
         """Collective."""
         self._writer.forget(self._path)
-        on_root(comm, "merge", partial(remove, self._path))
+        on_root(comm, "merge", self._remove)
+
+    def _remove(self) -> None:
+        remove(self._path)
+        if self._has_own_folder:
+            with suppress(OSError):  # it may hold the partition's other datasets still
+                os.rmdir(os.path.dirname(self._path))
 
 
 def _create(path: str, size: int) -> None:

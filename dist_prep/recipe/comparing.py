@@ -11,7 +11,7 @@ Test = Callable[[Any, Any], bool]
 
 def as_number(value: Any) -> Any:
     """CSV has only texts, so a text that spells a number counts as that number."""
-    if value is None or isinstance(value, int | float):
+    if value is None or isinstance(value, (int, float)):  # quicker than with a union
         return value
     if isinstance(value, Decimal):  # as a float it equals the constant that is spelled like it
         return int(value) if value == value.to_integral_value() else float(value)

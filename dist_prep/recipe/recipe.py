@@ -235,6 +235,9 @@ class Recipe:
             passed = passed if drops.replacement is None else drops.replacement
             passed, places = passed.take(still_in), places[still_in]
 
+        if self._labellers:
+            steps = *self._labellers, self._source
+            passed = passed.ready_for([name for step in steps for name in step.fields])
         labels = {}
         for labeller in self._labellers:
             found, drops = labeller.label(_fields(batch, passed, places, labeller.fields))

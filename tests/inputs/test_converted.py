@@ -17,6 +17,7 @@ from dist_prep import DistPrepError, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.formats.dataset import Dataset
 from dist_prep.inputs.readers import Reading, unpacking
+from dist_prep.inputs.readers.converting import json_line, json_lines
 from dist_prep.inputs.survey import list_inputs
 from dist_prep.jobs.verify_source import verify_source
 from tests.helpers import MISTRAL, documents, expected, jsonl, on_ranks, real_texts
@@ -231,3 +232,8 @@ def test_members_are_chosen_and_named(tmp_path, out):
         encode(path, out, tokenizer=MISTRAL, split="test")
     with pytest.raises(DistPrepError, match=r"a\.zip, in test\.jsonl:2: not JSON"):
         encode(path, f"{out}2", tokenizer=MISTRAL, split="all")
+
+
+@given(st.lists(st.dictionaries(st.text(",\n\r[a"), st.text(",\n\r]a") | st.integers())))
+def test_records_written_in_one_call_are_those_written_singly(records):
+    assert json_lines(records) == [json_line(record) for record in records]

@@ -1,5 +1,6 @@
 """The merge that begins while chunks are still being encoded."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,19 @@ def test_a_head_start_is_given_up_if_the_dataset_needs_shards(inputs, monkeypatc
     Alone().encode(inputs, "late/web", merge="serial")
     assert everything(Path("early")) == everything(Path("late"))
     assert len(list(Path("early").glob("*.bin"))) == 2
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "n % 7",
+        "'early' if n < 50 else 'late' if n > 380 else 'between'",
+        "'EN' if n < 380 else 'en'",  # the late value takes the folder's name from the early one
+        "3 if n < 380 else '3'",
+    ],
+)
+def test_partitions_have_the_bytes_of_a_merge_that_waits(inputs, ranks, expression):
+    ranks.encode(inputs, "early", partition_by=expression, **OPTIONS)
+    Alone().encode(inputs, "late", partition_by=expression, merge="serial", **OPTIONS)
+    assert everything(Path("early")) == everything(Path("late"))
+    assert sorted(os.listdir("early")) == sorted(os.listdir("late"))

@@ -35,6 +35,17 @@ def json_line(record: dict[str, Any], lines: int = 1) -> bytes:
     return data + b"\n" * lines
 
 
+def json_lines(records: list[dict[str, Any]]) -> list[bytes]:
+    """`json_line` for each. They are written in one call, as a list with line ends in between."""
+    items: list[Any] = [orjson.Fragment(b"\n")] * (2 * len(records))
+    items[::2] = records
+    try:
+        listed = orjson.dumps(items, default=str, option=orjson.OPT_NON_STR_KEYS)
+    except TypeError:
+        return list(map(json_line, records))
+    return (listed[1:-1] + b",").replace(b",\n,", b"\n").splitlines(keepends=True)[: len(records)]
+
+
 def text_record(text: bytes, lines: int = 1, **fields: Any) -> Iterator[Converted]:
     """A record with this text, which took up so many lines."""
     try:

@@ -11,9 +11,9 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.shared import SharedWriter
 from dist_prep.inputs.chunks import Chunks, split_runs
-from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.encode_chunks import ChunkEncoding
 from dist_prep.jobs.encode.finished import place_chunks
+from dist_prep.jobs.encode.partition_values import with_partitions
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.resume.parts import Parts
 from dist_prep.jobs.encode.setup import Setup
@@ -31,7 +31,7 @@ class Overlap:
 
     writer: SharedWriter
     chunks: int = 0  # in the first wave
-    head_starts: dict[Target, HeadStart] = field(default_factory=dict)
+    head_starts: dict[int, HeadStart] = field(default_factory=dict)  # by their targets' codes
 
 
 def _first_wave(chunks: Chunks, ranks: int) -> int:
@@ -46,7 +46,7 @@ def _first_wave(chunks: Chunks, ranks: int) -> int:
 
 def _places_are_known_early(work: Workspace, setup: Setup) -> bool:
     settings, options = setup.settings, setup.settings.options
-    moves_documents = settings.exchanges or settings.partitioned or options.shard_size
+    moves_documents = settings.exchanges or options.shard_size
     return not (moves_documents or options.dedup or options.max_tokens or work.serial)
 
 
@@ -63,19 +63,21 @@ def encode_with_overlap(
     first, second = split_runs(missing, edge)
     encoding.encode(first)
     with parts.only_before(edge):
+        setup = with_partitions(comm, setup, parts)
         done = place_chunks(comm, setup, plan, parts)
-    sizes = {target: done.totals.sizes[target.number] for target in setup.settings.targets}
     head_starts = {
-        target: HeadStart(work, writer, target.prefix, done.runs(comm, target), size, dtype)
-        for target, size in sizes.items()
-        if size.tokens
+        target.code: HeadStart(work, writer, target.prefix, done.runs(comm, target), size, dtype)
+        for target in setup.settings.targets
+        if (size := done.totals.sizes[target.number]).tokens
     }
-    all_tokens = sum(size.tokens for size in sizes.values())
+    due = 0  # bytes
 
     def keep_pace(tokens: int) -> None:
-        for target, head_start in head_starts.items():
-            share = sizes[target].tokens / all_tokens
-            head_start.write_more(int(_PACE * share * tokens * dtype.itemsize))
+        """One dataset after another, so that few files are open."""
+        nonlocal due
+        due += _PACE * tokens * dtype.itemsize
+        for head_start in head_starts.values():
+            due -= head_start.write_more(due)
 
     encoding.encode(second, after_batch=keep_pace)
     return Overlap(writer, edge, head_starts)

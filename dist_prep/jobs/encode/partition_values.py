@@ -2,14 +2,17 @@
 
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import on_root
+from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import UsageError
 from dist_prep.formats.partitions import MOST
+from dist_prep.jobs.encode.resume.parts import Parts
+from dist_prep.jobs.encode.setup import Setup
 
 _SLOTS = 8 * MOST
 
@@ -45,8 +48,12 @@ class ValueWatch:
         self._marked = int(np.count_nonzero(sums))
 
 
-def all_values(comm: Communicator, mine: set[bytes]) -> tuple[bytes, ...]:
-    """Collective."""
+def with_partitions(comm: Communicator, setup: Setup, parts: Parts) -> Setup:
+    """The job with the partitions, if any, of the chunks that the ranks hold. Collective."""
+    if not setup.settings.partitioned:
+        return setup
+    with Phase(comm, "encode"):
+        mine = parts.partition_values()
     gathered = comm.gather(mine)
 
     def joined() -> tuple[bytes, ...]:
@@ -54,4 +61,5 @@ def all_values(comm: Communicator, mine: set[bytes]) -> tuple[bytes, ...]:
             raise _too_many(values)
         return tuple(sorted(values))
 
-    return on_root(comm, "encode", joined)
+    settings = replace(setup.settings, partition_values=on_root(comm, "encode", joined))
+    return replace(setup, settings=settings)

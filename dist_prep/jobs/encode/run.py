@@ -10,7 +10,6 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -33,7 +32,7 @@ from dist_prep.jobs.encode.finished import Finished, place_chunks
 from dist_prep.jobs.encode.indexes import write_indexes
 from dist_prep.jobs.encode.leaks import LeakCounter
 from dist_prep.jobs.encode.overlap import Overlap, encode_with_overlap
-from dist_prep.jobs.encode.partition_values import all_values
+from dist_prep.jobs.encode.partition_values import with_partitions
 from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.publish import Encoded, publish_datasets
 from dist_prep.jobs.encode.resume.finished_job import refuse_what_is_in_the_way, written_already
@@ -147,12 +146,6 @@ def _finished(work: Workspace, setup: Setup, plan: Plan, parts: Parts) -> Finish
     return done
 
 
-def _with_partitions(comm: Communicator, setup: Setup, parts: Parts) -> Setup:
-    with Phase(comm, "encode"):
-        mine = parts.partition_values()
-    return replace(setup, settings=replace(setup.settings, partition_values=all_values(comm, mine)))
-
-
 def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     options, parts = setup.settings.options, Parts(work, setup, plan)
     missing = parts.recover()
@@ -168,8 +161,7 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
             done = encode_up_to(work.comm, setup, plan, parts, missing, finish)
         else:
             overlap = encode_with_overlap(work, setup, plan, parts, missing, writer)
-            if setup.settings.partitioned:
-                setup = _with_partitions(work.comm, setup, parts)
+            setup = with_partitions(work.comm, setup, parts)
             done = _finished(work, setup, plan, parts)
         check_outcome(work.comm, setup, plan, done.totals)
         write_indexes(work, plan, done)

@@ -102,13 +102,21 @@ def _in_whole_shards(
     return Stored(write_shards(work, phase, target.prefix, numbered, dtype, s.files))
 
 
+def _keep_usable_head_starts(
+    work: Workspace, setup: Setup, done: Finished, overlap: Overlap
+) -> None:
+    """Since it began, a dataset may have outgrown one shard, or lost its folder's name to a
+    partition whose value is spelled alike."""
+    for target in setup.settings.targets:
+        head_start, size = overlap.head_starts.get(target.code), done.totals.sizes[target.number]
+        if head_start and (needs_shards(size) or head_start.prefix != target.prefix):
+            overlap.head_starts.pop(target.code).give_up(work.comm)
+
+
 def _store(
     work: Workspace, setup: Setup, done: Finished, overlap: Overlap, target: Target
 ) -> Stored:
-    s, head_start = setup.settings, overlap.head_starts.get(target)
-    if head_start and needs_shards(done.totals.sizes[target.number]):
-        head_start.give_up(work.comm)
-        head_start = None
+    s, head_start = setup.settings, overlap.head_starts.get(target.code)
     with ExitStack() as temporaries:
         if s.exchanges:
             runs = temporaries.enter_context(_runs_reordered(work, setup, done, target))
@@ -138,6 +146,7 @@ def store_datasets(
 
     Returns them by the targets' numbers. Collective.
     """
+    _keep_usable_head_starts(work, setup, done, overlap)
     return {
         target.number: _store(work, setup, done, overlap, target)
         for target in setup.settings.targets

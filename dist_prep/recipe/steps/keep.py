@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dist_prep.arrays import Array
-from dist_prep.inputs.readers.converting import json_line
+from dist_prep.inputs.readers.converting import json_lines
 from dist_prep.options import Options
 from dist_prep.recipe.steps import Drops, Labeller, unseen_field, without_faults
 
@@ -23,7 +23,7 @@ class Keep(Labeller):
         for name, values in zip(self.fields, columns, strict=True):
             for record, value in zip(records, values, strict=True):
                 record[name] = value
-        return list(map(json_line, records)), drops
+        return json_lines(records), drops
 
     def complaint(self, counts: Array, among: str, found: Callable[[], str]) -> str | None:
         return unseen_field("--keep", self.fields, counts, among, found)

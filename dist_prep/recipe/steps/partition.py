@@ -47,7 +47,7 @@ class Partition(Labeller):
         drops, labels, evaluate = without_faults(columns), [], self._expression.evaluate
         for at, row in enumerate(zip(*columns, strict=True)):
             try:
-                if isinstance(value := evaluate(row), list | dict):
+                if isinstance(value := evaluate(row), (list, dict)):
                     raise TypeError(f"{value!r:.40} is not a single value")
                 labels.append(_spelled(value))
             except (TypeError, OverflowError) as error:
