@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from itertools import zip_longest
 
 from dist_prep.cli.flags import Parser, add_dataset, add_moved, positive
 from dist_prep.cli.terminal import inert, one_line, say
@@ -53,6 +54,18 @@ def _opening(text: str | None) -> Iterator[str]:
         yield f"  and {len(rest):,} more lines; name the record as INPUT:LINE to see them"
 
 
+def _late_difference(text: str, match: str) -> Iterator[str]:
+    """The first line that differs, unless it is among the opening ones."""
+    for number, (ours, theirs) in enumerate(zip_longest(_in_margin(text), _in_margin(match)), 1):
+        if ours == theirs:
+            continue
+        if number > _LINES_SHOWN:
+            yield f"  they first differ in line {number:,}; here is the record's, then its match's"
+            yield ours or "  (the record has ended)"
+            yield theirs or "  (its match has ended)"
+        return
+
+
 def _dropped(each: "Dropped", in_margin: Callable[[str | None], Iterator[str]]) -> Iterator[str]:
     entry = each.entry
     yield one_line(f"{entry['input']}:{entry['line']} is {entry['reason']}: {entry['cause']}")
@@ -60,6 +73,7 @@ def _dropped(each: "Dropped", in_margin: Callable[[str | None], Iterator[str]]) 
     if match := entry.get("match") or entry.get("reference"):
         yield one_line(f"  its match, {match['input']}:{match['line']}")
         yield from in_margin(each.match)
+        yield from _late_difference(each.text, each.match or "")
     if "words" in entry:
         yield one_line(f"  the words that matched: {entry['words']}")
 

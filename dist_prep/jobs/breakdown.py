@@ -1,6 +1,7 @@
 """`info --by`, and `info` on a folder of partitions: documents and tokens by a value."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -53,8 +54,13 @@ def _check_kept(dataset: Dataset, field: str) -> None:
     options = dataset.manifest and dataset.manifest.options
     kept = options.get("keep", []) if options else None
     if (kept is not None and field not in kept) or not dataset.size.field_bytes:
-        has = f"only {', '.join(map(repr, kept))}" if kept else "no field"
-        raise UsageError(f"{dataset.prefix}: keeps {has}. Encode it with --keep {field}.")
+        keeping = f"it with --keep {shlex.quote(field)}."
+        if not kept:
+            raise UsageError(f"{dataset.prefix}: keeps no field. Encode {keeping}")
+        raise UsageError(
+            f"{dataset.prefix}: keeps only {', '.join(map(repr, kept))}. Give --by a name as it "
+            f"stands here, or encode {keeping}"
+        )
 
 
 def _check_count(documents: Counter[str], field: str) -> None:

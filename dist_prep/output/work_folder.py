@@ -42,7 +42,8 @@ _OBSOLETE = ".obsolete"
 
 
 def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
-    since = f", and since it was written {'; '.join(changes)}" if changes else ""
+    differences = "; ".join(changes)
+    why = f", and this job differs from the one that wrote it: {differences}" if changes else ""
     # An input that is named from another root counts as one that is gone and one that is new.
     about_the_list = ("is a new input", "is no longer an input", "inputs differ")
     has_new = any(change.endswith("is a new input") for change in changes)
@@ -51,7 +52,7 @@ def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
     if any(change.endswith("is no longer an input") for change in changes) and not has_new:
         grown = " If it has grown by appends, pass --append, since --overwrite would drop those."
     return DistPrepError(
-        f"{path}: exists{since}. Pass --overwrite to replace it, or choose another -o.{grown}"
+        f"{path}: exists{why}. Pass --overwrite to replace it, or choose another -o.{grown}"
     )
 
 

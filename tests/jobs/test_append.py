@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 
 import pytest
@@ -158,3 +160,15 @@ def test_a_resumed_run_takes_new_shards_as_a_source_of_their_own(source, out):
     of_web = [each.spans for each in found if each.source == "web"]
     assert of_web == [old.locate(sample).spans for sample in range(1, 1 + len(of_web))]
     assert 0 < len(of_web) < 39
+
+
+def test_the_commands_that_an_append_suggests_run_as_printed(source, tmp_path, caplog):
+    def output_of_command_in(message):
+        return tool(*shlex.split(re.search("`dist-prep (.*?)`", message)[1])).stdout
+
+    encode(source, out := tmp_path / "my web", **PAIR)
+    encode(write_inputs(source, "a"), out, append=True, **SHARDED)
+    assert "my web-00000" in output_of_command_in(caplog.text)
+    with pytest.raises(DistPrepError, match="needs the options") as refused:
+        encode(write_inputs(source, "c"), out, append=True, bos=True, **SHARDED)
+    assert 'on_error = "skip"' in output_of_command_in(str(refused.value))

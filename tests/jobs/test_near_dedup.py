@@ -160,6 +160,18 @@ def test_looking_at_what_was_dropped(here):
     assert "web.sketch" in tool("verify", "out/web", cwd=".", code=1).stderr
 
 
+@pytest.mark.parametrize("line", [20, 21, 41])
+def test_show_finds_a_difference_that_the_opening_lines_hide(here, line):
+    original = [page(number, 20) for number in range(40)]
+    copy = [*original[: line - 1], "changed", *original[line:]]
+    write("a.jsonl", ["\n".join(original), "\n".join(copy)])
+    Alone().encode("a.jsonl", near_dedup=0.8)
+    shown = tool("show", "out/web", "--dropped", cwd=".").stdout
+    assert shown.count("  | changed\n") == 1
+    assert (f"first differ in line {line};" in shown) == (line > 20)
+    assert ("its match has ended" in shown) == (line > 40)
+
+
 def test_the_same_bytes_on_any_ranks_and_after_a_kill_in_each_phase(here):
     texts = crowded(1200)
     write("a.jsonl", texts)

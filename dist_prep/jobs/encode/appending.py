@@ -1,6 +1,7 @@
 """`--append`: the new inputs are encoded as a dataset of their own, whose shards join the old."""
 
 import logging
+import shlex
 from dataclasses import replace
 from functools import partial
 
@@ -21,13 +22,16 @@ from dist_prep.output.join_manifests import appended, empty_holdout
 from dist_prep.recipe.opened_files import changed_files
 
 log = logging.getLogger(__name__)
-_REPEAT_THEM = (
-    "`dist-prep info --config` prints the first run's. To change them, encode everything with "
-    "--overwrite."
-)
 _ALL_THE_SAME = (
     "To append all the same, pass --assume unchanged; or encode everything with --overwrite."
 )
+
+
+def _repeat_them(prefix: str) -> str:
+    return (
+        f"`dist-prep info {shlex.quote(prefix)} --config` prints the first run's. To change them, "
+        "encode everything with --overwrite."
+    )
 
 
 def _checked(setup: Setup, target: Target, found: Manifest | None) -> Manifest:
@@ -46,7 +50,7 @@ def _checked(setup: Setup, target: Target, found: Manifest | None) -> Manifest:
     other_options = settings_changes(was | edited, now)
     changes = other_options or settings_changes(was, now)
     if other_options or (changes and setup.settings.options.assume != "unchanged"):
-        advice = _REPEAT_THEM if other_options else _ALL_THE_SAME
+        advice = _repeat_them(target.prefix) if other_options else _ALL_THE_SAME
         raise DistPrepError(
             f"{target.prefix}: --append needs the options that made it, but "
             f"{'; '.join(changes)}. {advice}"
@@ -99,9 +103,10 @@ def joined(setup: Setup, commit: CommitByManifest, new: dict[str, Manifest]) -> 
             if not old.shards[0].suffix:
                 log.warning(
                     "%s.bin is now the shard %s-00000.bin, so Megatron's --data-path has "
-                    "changed: `dist-prep blend --format megatron` prints the new one",
+                    "changed: `dist-prep blend %s --format megatron` prints the new one",
                     target.prefix,
                     target.prefix,
+                    shlex.quote(f"data={target.prefix}:1"),
                 )
             old = commit.as_shards(target.prefix, old)
         else:
