@@ -52,12 +52,12 @@ def _filter_for(sorted_runs: Array) -> Array:
     return sieve
 
 
-def _first_not_below(table: Array, wanted: Array) -> Array:
+def _count_before(table: Array, is_before: np.ufunc, wanted: Array) -> Array:
     """As `searchsorted`, but the searches go in step, so that their waits for memory overlap."""
-    lows = np.zeros(len(wanted), np.int64)
+    counts = np.zeros(len(wanted), np.int64)
     for step in 1 << np.arange(len(table).bit_length())[::-1]:
-        lows += step * (table.take(lows + (step - 1), mode="clip") < wanted)
-    return np.minimum(lows, len(table))
+        counts += step * is_before(table.take(counts + (step - 1), mode="clip"), wanted)
+    return np.minimum(counts, len(table))
 
 
 class References(NamedTuple):
@@ -84,11 +84,11 @@ class References(NamedTuple):
         They come for some of the texts at a time.
         """
         hashes, counts = runs_of_words(texts, length, self.sieve)
-        lows = _first_not_below(self.runs, hashes)
+        lows = _count_before(self.runs, np.less, hashes)
         is_shared = self.runs[np.minimum(lows, len(self.runs) - 1)] == hashes
         owners = np.repeat(np.arange(len(texts)), counts)
         owners, lows = np.divmod(distinct((owners << 32 | lows)[is_shared]), 1 << 32)
-        sizes = self.runs.searchsorted(self.runs[lows], "right") - lows
+        sizes = _count_before(self.runs, np.less_equal, self.runs[lows]) - lows
         firsts = owners.searchsorted(np.arange(len(texts) + 1))
         for start, stop in slabs(edges(sizes)[firsts], _PAIRS_AT_ONCE):
             some = slice(firsts[start], firsts[stop])
@@ -100,11 +100,15 @@ class References(NamedTuple):
                 yield pairs >> 32, self.places[rows].astype(np.int64), self.runs[rows]
 
     def _matched_words(self, reference: int, places: Array, length: int) -> list[str]:
+        """The words in the runs at these rising `places`, each once."""
         start, stop = self.text_edges[reference : reference + 2]
         words = words_of(self.text[start:stop])
         firsts = places - self.run_edges[reference]
-        matched = distinct(ranges(firsts, np.full(len(firsts), length)))
-        return [words[at] for at in matched.tolist()]
+        after_gaps = np.flatnonzero(np.diff(firsts) > length) + 1
+        matched = []
+        for stretch in np.split(firsts, after_gaps):
+            matched += words[stretch[0] : stretch[-1] + length]
+        return matched
 
     def leaks(self, texts: Texts, length: int, overlap: float) -> dict[int, Leak]:
         """For each text that leaks any, the reference of which it has the largest share."""
