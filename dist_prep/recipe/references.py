@@ -100,15 +100,12 @@ class References(NamedTuple):
                 yield pairs >> 32, self.places[rows].astype(np.int64), self.runs[rows]
 
     def _matched_words(self, reference: int, places: Array, length: int) -> list[str]:
-        """The words in the runs at these rising `places`, each once."""
+        """The words in the runs at these `places`, each once."""
         start, stop = self.text_edges[reference : reference + 2]
         words = words_of(self.text[start:stop])
         firsts = places - self.run_edges[reference]
-        after_gaps = np.flatnonzero(np.diff(firsts) > length) + 1
-        matched = []
-        for stretch in np.split(firsts, after_gaps):
-            matched += words[stretch[0] : stretch[-1] + length]
-        return matched
+        matched = distinct(ranges(firsts, np.full(len(firsts), length)))
+        return [words[at] for at in matched.tolist()]
 
     def leaks(self, texts: Texts, length: int, overlap: float) -> dict[int, Leak]:
         """For each text that leaks any, the reference of which it has the largest share."""
