@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.items import ITEM_COST, Items, from_packets, join
 from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.ragged import edges, slabs
@@ -158,55 +157,78 @@ def _packets(items: Items, labels: Array, ranks: list[int]) -> dict[int, Array]:
     return {rank: some.packet() for rank, some in zip(ranks, groups, strict=True)}
 
 
-def reorder(
-    phase: Phase,
-    source: Iterable[Items],
-    *,
-    positions: int,
-    cost: int,
-    memory: int,
-    folder: str,
-    measure: Measure = lambda items: 0,
-    grain: int = 1,
-) -> list[Bucket]:
-    """This rank's buckets, in order; lower ranks hold lower positions. Collective.
+class Exchange:
+    """All ranks `send` items, once or several times, and then `finish`."""
 
-    `cost` estimates all ranks' items, and each bucket adds up `measure` over its own. A rank's
-    range starts at a multiple of `grain`.
-    """
-    comm: Communicator = phase.comm
-    share, route = max(-(-positions // (comm.size * grain)), 1) * grain, Route(comm.rank, comm.size)
-    mine = range(positions)[comm.rank * share : (comm.rank + 1) * share]
-    sorter = _Sorter(os.path.join(folder, "bucket"), mine, cost // comm.size, memory, measure)
-    budget, ended = round_bytes(comm.size, memory), False
+    def __init__(
+        self,
+        phase: Phase,
+        *,
+        positions: int,
+        cost: int,
+        memory: int,
+        folder: str,
+        measure: Measure = lambda items: 0,
+        grain: int = 1,
+    ) -> None:
+        """`cost` estimates all ranks' items, and each bucket adds up `measure` over its own.
 
-    def watched() -> Iterator[Items]:
-        nonlocal ended
-        yield from source
-        ended = True
+        A rank's range starts at a multiple of `grain`.
+        """
+        comm = phase.comm
+        self._phase, self._folder, self._route = phase, folder, Route(comm.rank, comm.size)
+        self._share = max(-(-positions // (comm.size * grain)), 1) * grain
+        self._budget = round_bytes(comm.size, memory)
+        mine = range(positions)[comm.rank * self._share : (comm.rank + 1) * self._share]
+        path = os.path.join(folder, "bucket")
+        self._sorter = _Sorter(path, mine, cost // comm.size, memory, measure)
 
-    with phase:
-        os.makedirs(folder, exist_ok=True)
-        for items in source if comm.size == 1 else ():
-            sorter.add(items)
-            phase.tick()
-    remaining, arrived = watched(), list[Array]()
-    while comm.size > 1:
+    def send(self, source: Iterable[Items]) -> None:
+        """Collective."""
+        phase, comm, ended = self._phase, self._phase.comm, False
+
+        def watched() -> Iterator[Items]:
+            nonlocal ended
+            yield from source
+            ended = True
+
         with phase:
-            while arrived:
-                sorter.add(from_packets(arrived.pop()))
-            items = _fill(remaining, budget)
-            outgoing = _packets(items, items.positions // share % route.width, route.row)
-        arrived = comm.exchange(outgoing, route.row_sources)
-        if route.width < comm.size:
+            os.makedirs(self._folder, exist_ok=True)
+            for items in source if comm.size == 1 else ():
+                self._sorter.add(items)
+                phase.tick()
+        remaining, arrived = watched(), list[Array]()
+        while comm.size > 1:
             with phase:
-                items = from_packets(np.concatenate(arrived))
-                outgoing = _packets(items, items.positions // share // route.width, route.column)
-            arrived = comm.exchange(outgoing, route.column)
-        if comm.reduce([ended])[0] == comm.size:
-            break
-    with phase:
-        for packet in arrived:
-            sorter.add(from_packets(packet))
-        buckets = list(sorter.finish(phase.tick))
-    return buckets
+                self._take_in(arrived)
+                outgoing = self._along_the_row(_fill(remaining, self._budget))
+            arrived = self._deliver(outgoing)
+            if comm.reduce([ended])[0] == comm.size:
+                break
+        with phase:
+            self._take_in(arrived)
+
+    def finish(self) -> list[Bucket]:
+        """This rank's buckets, in order; lower ranks hold lower positions. Collective."""
+        with self._phase:
+            buckets = list(self._sorter.finish(self._phase.tick))
+        return buckets
+
+    def _along_the_row(self, items: Items) -> dict[int, Array]:
+        return _packets(items, items.positions // self._share % self._route.width, self._route.row)
+
+    def _deliver(self, outgoing: dict[int, Array]) -> list[Array]:
+        """The packets for this rank, after one hop or two. Collective."""
+        comm, route = self._phase.comm, self._route
+        arrived = comm.exchange(outgoing, route.row_sources)
+        if route.width == comm.size:
+            return arrived
+        with self._phase:
+            items = from_packets(np.concatenate(arrived))
+            outgoing = _packets(items, items.positions // self._share // route.width, route.column)
+        return comm.exchange(outgoing, route.column)
+
+    def _take_in(self, arrived: list[Array]) -> None:
+        """Empties the list, so that a packet's memory is freed once it has spilled."""
+        while arrived:
+            self._sorter.add(from_packets(arrived.pop()))

@@ -12,7 +12,7 @@ import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.exchange import Bucket, reorder
+from dist_prep.cluster.exchange import Bucket, Exchange
 from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import Phase, on_root
@@ -175,15 +175,16 @@ def _write(work: Workspace, s: ShuffleSettings, catalog: Catalog, job: str) -> t
                 yield _lines(batch, order(batch.records + firsts[batch.input.number]))
 
     shutil.rmtree(work.spill_folder(), ignore_errors=True)  # of a try that met a damaged index
+    exchange = Exchange(
+        phase,
+        positions=total,
+        cost=likely + ITEM_COST * total,
+        memory=s.memory,
+        folder=work.spill_folder(),
+    )
     with lines_placed(comm):
-        buckets = reorder(
-            phase,
-            source(),
-            positions=total,
-            cost=likely + ITEM_COST * total,
-            memory=s.memory,
-            folder=work.spill_folder(),
-        )
+        exchange.send(source())
+    buckets = exchange.finish()
     mine = sum(bucket.count for bucket in buckets), sum(bucket.size for bucket in buckets)
     before, (records, size) = comm.exclusive_sum(mine).tolist(), comm.reduce(mine).tolist()
 

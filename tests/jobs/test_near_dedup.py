@@ -10,7 +10,7 @@ import pytest
 from dist_prep import TokenDataset
 from dist_prep.formats.texts import Texts
 from dist_prep.jobs.encode.verdicts import candidates, near_copies, slabs
-from dist_prep.jobs.encode.verdicts.bands import Bands, values_of
+from dist_prep.jobs.encode.verdicts.bands import bands_for, values_of
 from dist_prep.recipe.words import sketches_of
 from tests.helpers import MISTRAL, ROOT, faulty, refusal, sh, texts_of, tool, write
 from tests.team import Alone
@@ -52,9 +52,10 @@ def files(folder):
 
 def naive_matches(texts, similarity):
     """By line: the earliest similar one among the first four of each group."""
-    bands, groups, seen, found = Bands(similarity), {}, {}, {}
+    bands, groups, seen, found = bands_for(similarity), {}, {}, {}
     values = values_of(sketches_of(Texts.of(texts)))
-    for line, (text, keys) in enumerate(zip(texts, bands.keys(values).tolist(), strict=True), 1):
+    all_keys = bands.keys(values[:, bands.columns]).T.tolist()
+    for line, (text, keys) in enumerate(zip(texts, all_keys, strict=True), 1):
         if seen.setdefault(text, line) != line:
             found[line] = seen[text]
             continue

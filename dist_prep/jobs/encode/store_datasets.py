@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dist_prep.cluster.exchange import Bucket, reorder
+from dist_prep.cluster.exchange import Bucket, Exchange
 from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.phase import Phase
 from dist_prep.formats import documents
@@ -50,9 +50,8 @@ def _runs_reordered(
         for some in bucket.read():
             yield documents.unpack_each(some.data, some.starts).having(record=some.positions)
 
-    buckets = reorder(
+    exchange = Exchange(
         phase,
-        source(),
         positions=int(done.totals.tally.key(target.key).records),
         cost=phase.total
         + total.field_bytes
@@ -63,6 +62,8 @@ def _runs_reordered(
         folder=work.spill_folder(),
         measure=lambda some: documents.packed_extent(some.data, some.starts),
     )
+    exchange.send(source())
+    buckets = exchange.finish()
     bounds = edges(
         np.array([bucket.measured for bucket in buckets], np.int64).reshape(-1, len(Extent()))
     )

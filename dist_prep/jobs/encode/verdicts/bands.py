@@ -1,10 +1,11 @@
 """Cutting sketches into bands. Similar documents very likely agree in one whole band."""
 
-import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.ragged import steps
 from dist_prep.recipe.words import SKETCH_VALUES
 
 KEY_BITS, BAND_BITS = 49, 6  # a key ends in its band's number
@@ -16,23 +17,40 @@ def values_of(sketches: Array) -> Array:
     return np.ascontiguousarray(sketches).view("<u2").reshape(-1, SKETCH_VALUES)
 
 
+@dataclass(frozen=True)
 class Bands:
-    """As wide as they can be for `similarity`, since wider ones give fewer false candidates."""
+    """All of a sketch's bands, or some that are neighbours."""
 
-    def __init__(self, similarity: float) -> None:
-        def found(width: int) -> float:
-            return 1 - (1 - similarity**width) ** (SKETCH_VALUES // width)
+    numbers: range
+    width: int
 
-        self._width = max(n for n in range(2, SKETCH_VALUES + 1) if found(n) >= _LEAST_FOUND)
-        self.count = SKETCH_VALUES // self._width
-        self.least_equal = math.ceil(similarity * SKETCH_VALUES - 1e-9)  # values, for a match
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def columns(self) -> range:
+        """Where their values are in a sketch."""
+        return range(self.numbers.start * self.width, self.numbers.stop * self.width)
+
+    def cut(self, most: int) -> list["Bands"]:
+        return [Bands(range(*span), self.width) for span in steps(self.numbers, most)]
 
     def keys(self, values: Array) -> Array:
-        """For each sketch, a row with a key for each band."""
-        bands = values[:, : self.count * self._width].reshape(len(values), self.count, self._width)
-        hashes = np.zeros(bands.shape[:2], np.uint64)
-        for column in range(self._width):
-            hashes += bands[:, :, column]
+        """For each band, a row with each sketch's key. `values` are the sketches' `columns`."""
+        bands = values.T.reshape(len(self), self.width, len(values))
+        hashes = np.zeros((len(self), len(values)), np.uint64)
+        for column in range(self.width):
+            hashes += bands[:, column]
             hashes *= _ODD
         hashes >>= np.uint64(64 - KEY_BITS + BAND_BITS)
-        return np.asarray(hashes.view(np.int64) << BAND_BITS | np.arange(self.count))
+        return np.asarray(hashes.view(np.int64) << BAND_BITS | np.array(self.numbers)[:, None])
+
+
+def bands_for(similarity: float) -> Bands:
+    """As wide as they can be, since wider ones give fewer false candidates."""
+
+    def found(width: int) -> float:
+        return 1 - (1 - similarity**width) ** (SKETCH_VALUES // width)
+
+    width = max(n for n in range(2, SKETCH_VALUES + 1) if found(n) >= _LEAST_FOUND)
+    return Bands(range(SKETCH_VALUES // width), width)

@@ -19,7 +19,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.items import Items
-from dist_prep.jobs.encode.verdicts.bands import KEY_BITS, Bands, values_of
+from dist_prep.jobs.encode.verdicts.bands import KEY_BITS, Bands
 from dist_prep.jobs.encode.verdicts.docket import Docket, as_items, drained, rows_in
 from dist_prep.jobs.encode.verdicts.slabs import SLAB, SLAB_BITS, Shelf, Slabs, by_slab
 from dist_prep.ragged import distinct, edges, ranges
@@ -47,18 +47,18 @@ def _group_starts(sorted_keys: Array) -> Array:
 class _Members:
     """The documents of one slab, by the keys of their bands."""
 
-    def __init__(self, rows: Array, bands: Bands) -> None:
-        both = bands.keys(values_of(rows["value"])) << SLAB_BITS | np.arange(len(rows))[:, None]
-        both = np.sort(both.ravel())
+    def __init__(self, slabs: Slabs, slab: int, bands: Bands) -> None:
+        self._slab, self._orders = slab, slabs.cases[slab]["order"].copy()
+        keys = bands.keys(slabs.values(slab, bands.columns))
+        both = np.sort((keys << SLAB_BITS | np.arange(len(self._orders))).ravel())
         self._keys, self._places = both >> SLAB_BITS, both & (SLAB - 1)
-        self._orders = rows["order"].copy()
 
-    def that_may_lead(self, slab: int) -> Items:
+    def that_may_lead(self) -> Items:
         is_chosen = np.ones(len(self._keys), bool)
         is_chosen[LEADERS:] = self._keys[LEADERS:] != self._keys[:-LEADERS]
         places = self._places[is_chosen]
         members = np.empty(len(places), _MEMBER)
-        members["order"], members["address"] = self._orders[places], slab * SLAB + places
+        members["order"], members["address"] = self._orders[places], self._slab * SLAB + places
         return as_items(self._keys[is_chosen], members)
 
     def _with_leaders(self, groups: Array) -> Iterator[tuple[Array, Array, Array]]:
@@ -123,16 +123,18 @@ def _groups(bucket: Bucket) -> Iterator[Items]:
 
 
 def find_candidates(docket: Docket, slabs: Slabs, bands: Bands) -> Candidates:
-    """Fills the slabs on the way. Collective."""
-    members = (_Members(rows, bands).that_may_lead(number) for number, rows in slabs.fill())
-    buckets = docket.exchange(members, 1 << KEY_BITS, _MEMBER.itemsize, bands.count)
-    groups = chain.from_iterable(map(_groups, buckets))
-    buckets = docket.exchange(groups, slabs.addresses, _GROUP.itemsize, bands.count // 4)
+    """Collective."""
+    to_slabs = docket.start_exchange(slabs.addresses, _GROUP.itemsize, len(bands) // 4)
+    for some_bands in bands.cut(max(docket.items_that_fit(_MEMBER.itemsize), 1)):
+        members = (_Members(slabs, number, some_bands).that_may_lead() for number in slabs)
+        buckets = docket.exchange(members, 1 << KEY_BITS, _MEMBER.itemsize, len(some_bands))
+        to_slabs.send(chain.from_iterable(map(_groups, buckets)))
+    buckets = to_slabs.finish()
     found = Candidates(*(Shelf(docket, name, np.dtype("<i8")) for name in Candidates._fields))
     with docket.phase:
         for number, pieces in by_slab(drained(buckets)):
             its_groups = (rows_in(some, _GROUP) for some in pieces)
-            pairs = _Members(slabs[number], bands).pairs(its_groups)
+            pairs = _Members(slabs, number, bands).pairs(its_groups)
             found.earliest[number], found.others[number] = pairs
             docket.phase.tick()
     return found

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from dist_prep.arrays import Array, DType
-from dist_prep.cluster.exchange import Bucket, reorder
+from dist_prep.cluster.exchange import Bucket, Exchange
 from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.phase import Phase
 from dist_prep.formats.dataset import Dataset
@@ -55,6 +55,8 @@ class Docket:
         self.folder = os.path.join(work.spill_folder(), f"dedup-{os.urandom(4).hex()}")
         self._setup, self._done, self._key = setup, done, key
         self._targets, self._exchanges = setup.settings.targets_of(key), 0
+        # Two exchanges overlap, and sorting a bucket copies its rows a few times.
+        self._memory = max(setup.settings.options.memory // 2, 1 << 16)
         sizes = [done.held.sizes.of(each)[:, Per.DOCUMENT] for each in self._targets]
         self._firsts = edges(np.concatenate(sizes))
         own = [each.prefix for each in self._targets if each.prefix in setup.old]
@@ -100,21 +102,29 @@ class Docket:
                 yield rows
                 self.phase.tick()
 
+    def start_exchange(self, positions: int, bytes_each: int, items_each: int = 1) -> Exchange:
+        """For about `items_each` items of `bytes_each` for each document."""
+        self._exchanges += 1
+        return Exchange(
+            self.phase,
+            positions=positions,
+            cost=self.total * items_each * (ITEM_COST + bytes_each),
+            memory=self._memory,
+            folder=os.path.join(self.folder, str(self._exchanges)),
+        )
+
     def exchange(
         self, source: Iterable[Items], positions: int, bytes_each: int, items_each: int = 1
     ) -> list[Bucket]:
-        """For about `items_each` items of `bytes_each` for each document. Collective."""
-        self._exchanges += 1
-        # Two exchanges overlap, and sorting a bucket copies its rows a few times.
-        memory = max(self._setup.settings.options.memory // 2, 1 << 16)
-        return reorder(
-            self.phase,
-            source,
-            positions=positions,
-            cost=self.total * items_each * (ITEM_COST + bytes_each),
-            memory=memory,
-            folder=os.path.join(self.folder, str(self._exchanges)),
-        )
+        """A whole exchange. Collective."""
+        exchange = self.start_exchange(positions, bytes_each, items_each)
+        exchange.send(source)
+        return exchange.finish()
+
+    def items_that_fit(self, bytes_each: int) -> int:
+        """How many items for each document an exchange can take with little or no spilling."""
+        cost = max(self.total, 1) * (ITEM_COST + bytes_each)
+        return self._memory * self.comm.size // cost
 
     def _entry_ends(self, reason: Reason) -> Callable[[int, int], str]:
         names = [dataset.input_names() for _, dataset in self._earlier]

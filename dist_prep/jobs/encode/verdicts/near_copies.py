@@ -8,16 +8,16 @@ exchanges:
     2  by slab     the sketches arrive, and are compared with the members'
 """
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.items import Items
-from dist_prep.formats.shard_files import SKETCHES
 from dist_prep.jobs.encode.finished import Finished
 from dist_prep.jobs.encode.setup import NEAR_DUPLICATE
-from dist_prep.jobs.encode.verdicts.bands import Bands, values_of
+from dist_prep.jobs.encode.verdicts.bands import bands_for
 from dist_prep.jobs.encode.verdicts.candidates import NOBODY, find_candidates
 from dist_prep.jobs.encode.verdicts.docket import Docket, as_items, drained, rows_in, verdicts_on
 from dist_prep.jobs.encode.verdicts.slabs import SLAB, Shelf, Slabs, by_slab
@@ -26,15 +26,18 @@ from dist_prep.recipe.words import SKETCH_VALUES
 
 _AT_ONCE = 1 << 14  # sketches that are sent, or pairs that are compared
 _ASKER = np.dtype("<i8")  # a slab's number
-_LEADER = np.dtype([("address", "<i8"), ("order", "<i8"), ("value", SKETCHES.type)])
+_LEADER = np.dtype([("address", "<i8"), ("order", "<i8"), ("values", "<u2", SKETCH_VALUES)])
 _MATCH = np.dtype([("order", "<i8"), ("equal", "u1")])  # the earliest so far, and its equal values
 
 
 class _Judge:
     """Compares this rank's documents with their leaders, and remembers the matches."""
 
-    def __init__(self, docket: Docket, slabs: Slabs, bands: Bands, judged: Iterable[int]) -> None:
-        self._docket, self._slabs, self._least_equal = docket, slabs, bands.least_equal
+    def __init__(
+        self, docket: Docket, slabs: Slabs, similarity: float, judged: Iterable[int]
+    ) -> None:
+        self._docket, self._slabs = docket, slabs
+        self._least_equal = math.ceil(similarity * SKETCH_VALUES - 1e-9)  # values, for a match
         self._matches = Shelf(docket, "matches", _MATCH)
         with docket.phase:
             for number in judged:
@@ -52,24 +55,23 @@ class _Judge:
 
     def _replies(self, requests: Iterable[Items]) -> Iterator[Items]:
         for number, pieces in by_slab(requests):
-            rows = self._slabs[number]
+            orders, values = self._slabs.cases[number]["order"], self._slabs.values(number)
             for piece in pieces:
                 for start in range(0, len(piece), _AT_ONCE):
                     some = piece.take(slice(start, start + _AT_ONCE))
                     places, leaders = some.positions % SLAB, np.empty(len(some), _LEADER)
                     leaders["address"] = some.positions
-                    leaders["order"] = rows["order"][places]
-                    leaders["value"] = rows["value"][places]
+                    leaders["order"], leaders["values"] = orders[places], values[places]
                     yield as_items(rows_in(some, _ASKER) * SLAB + places, leaders)
                     self._docket.phase.tick()
 
     def _compare(self, slab: int, pairs: Array, arrivals: Iterable[Items]) -> None:
-        own, matches = values_of(self._slabs[slab]["value"]), self._matches[slab].copy()
+        own, matches = self._slabs.values(slab), self._matches[slab].copy()
         for leaders in (rows_in(some, _LEADER) for some in arrivals):
             starts = pairs.searchsorted(leaders["address"] * SLAB)
             counts = pairs.searchsorted((leaders["address"] + 1) * SLAB) - starts
             all_places = pairs[ranges(starts, counts)] % SLAB
-            whose, values = np.repeat(np.arange(len(leaders)), counts), values_of(leaders["value"])
+            whose, values = np.repeat(np.arange(len(leaders)), counts), leaders["values"]
             for start in range(0, len(whose), _AT_ONCE):
                 which, places = (each[start : start + _AT_ONCE] for each in (whose, all_places))
                 equal = (values[which] == own[places]).sum(axis=1, dtype=np.uint8)
@@ -93,7 +95,7 @@ class _Judge:
 
     def verdicts(self) -> Iterator[Array]:
         for number in self._matches:
-            rows, matches = self._slabs[number], self._matches[number]
+            rows, matches = self._slabs.cases[number], self._matches[number]
             dropped = np.flatnonzero(matches["order"] != NOBODY)
             dropped = dropped[np.argsort(rows["place"][dropped])]
             percents = np.rint(matches["equal"][dropped] / SKETCH_VALUES * 100)
@@ -104,9 +106,9 @@ class _Judge:
 
 def without_near_copies(docket: Docket, similarity: float) -> Finished:
     """Collective."""
-    bands, slabs = Bands(similarity), Slabs(docket)
-    candidates = find_candidates(docket, slabs, bands)
-    judge = _Judge(docket, slabs, bands, candidates.earliest)
+    slabs = Slabs(docket)
+    candidates = find_candidates(docket, slabs, bands_for(similarity))
+    judge = _Judge(docket, slabs, similarity, candidates.earliest)
     judge.compare_round(candidates.earliest)
     judge.compare_round(candidates.others)
     return docket.without(judge.verdicts(), NEAR_DUPLICATE)
