@@ -36,6 +36,7 @@ from dist_prep.recipe.words import words_of
 
 REFERENCES, WORDS_EACH = 50_000, 100
 PAIRS = 1000  # for each kind of text
+FEW, MANY = 2_000_000, 20_000_000  # short documents
 BINS = [0, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 1.01]
 DECON_PYTHON = CACHE / "decon" / "bin" / "python"
 
@@ -173,17 +174,34 @@ def short_documents(path, count, copies):
             )
 
 
+def note_scale(label, count, runs):
+    """`runs` are of `count` documents each."""
+    documents = count * len(runs)
+    seconds = sum(each.seconds for each in runs) / documents * 1e6
+    written = sum(each.written for each in runs) / documents
+    figures = f"{seconds:.1f} s a million; {written:,.0f} bytes written for each"
+    note(f"{count:,} {label}", f"{figures}; {peak(runs):.0f} MB")
+
+
 def near_scale():
     """--near-dedup 0.7 --memory 256M on short documents"""
-    source = WORK / "short.jsonl"
-    for copies in False, True:
-        for count in 2_000_000, 20_000_000:
-            short_documents(source, count, copies)
-            done = encode(source, "--near-dedup", 0.7, "--memory", "256M")
-            dropped = sum(json.loads((WORK / "out.json").read_text())["counts"]["skipped"].values())
-            label = f"{count:,}" + (", half of them near-copies" if copies else "")
-            each = f"{done.seconds / count * 1e6:.1f} s a million"
-            note(label, f"{done.seconds:.0f} s, {each}; {done.peak_mb:.0f} MB; {dropped:,} dropped")
+    small, large = WORK / "small.jsonl", WORK / "large.jsonl"
+
+    def job(source):
+        return encode(source, "--near-dedup", 0.7, "--memory", "256M")
+
+    for label, copies in ("distinct", False), ("of which half are near-copies", True):
+        short_documents(small, FEW, copies)
+        short_documents(large, MANY, copies)
+        # As many documents in small jobs as in the large one, on both sides of it in time.
+        before = [job(small) for _ in range(MANY // FEW // 2)]
+        whole = job(large)
+        dropped = sum(json.loads((WORK / "out.json").read_text())["counts"]["skipped"].values())
+        after = [job(small) for _ in before]
+        note_scale(label, FEW, before + after)
+        note_scale(label, MANY, [whole])
+        ratio = whole.seconds / sum(each.seconds for each in before + after)
+        note("the large job against the small ones", f"{ratio:.2f}x as long; {dropped:,} dropped")
 
 
 def real_leaks():

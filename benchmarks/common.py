@@ -56,6 +56,7 @@ class Result:
     output: str
     cpu_seconds: float  # user and system, of all the processes
     user_seconds: float
+    written: float  # bytes, to any file, whether or not they reach the disk
 
 
 def run(*command, env=None):
@@ -64,7 +65,7 @@ def run(*command, env=None):
     os.sync()
     started = time.perf_counter()
     done = subprocess.run(
-        ["time", "-f", "%M %U %S", "-o", peak, *map(str, command)],
+        ["time", "-f", "%M %U %S %O", "-o", peak, *map(str, command)],
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
@@ -73,8 +74,8 @@ def run(*command, env=None):
     seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
-    kilobytes, user, system = map(float, peak.read_text().split())
-    return Result(seconds, kilobytes * 1024 / 1e6, done.stdout, user + system, user)
+    kilobytes, user, system, blocks = map(float, peak.read_text().split())
+    return Result(seconds, kilobytes * 1024 / 1e6, done.stdout, user + system, user, blocks * 512)
 
 
 def tool(*args, ranks=2, release=False):

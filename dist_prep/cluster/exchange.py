@@ -8,6 +8,7 @@ one is split again. Only the positions decide the result, never the ranks or the
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.items import ITEM_COST, Items, from_packets, join
 from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.ragged import edges, slabs
-from dist_prep.storage.files import File, remove
+from dist_prep.storage.files import File
+from dist_prep.storage.spill_files import read_ahead, remove_in_background
 
 DIRECT_RANKS = 32  # beyond this, items take two hops so that messages stay large
 MOST_BUCKETS = 512
@@ -55,6 +57,7 @@ class Bucket:
         self.measured: Any = 0
         self.packets: list[int] = []  # their sizes in the file
         self.held: Items | None = None
+        self.following: Bucket | None = None  # likely to be read next
 
     @property
     def cost(self) -> int:
@@ -66,8 +69,15 @@ class Bucket:
         if items is None:
             with File(self.path) as file:
                 items = from_packets(file.read_array(0, sum(self.packets), np.uint8))
+        if self.following:
+            self.following.expect()
         items = items.take(np.argsort(items.positions))
         return (items.take(slice(*slab)) for slab in slabs(edges(items.sizes + 16), _SLAB))
+
+    def expect(self) -> None:
+        if self.packets:
+            with File(self.path) as file:
+                read_ahead(file, 0, sum(self.packets))
 
     def unsorted(self) -> Iterator[Items]:
         with File(self.path) as file:
@@ -75,8 +85,8 @@ class Bucket:
                 yield from_packets(file.read_array(start, size, np.uint8))
 
     def discard(self) -> None:
-        self.held = None
-        remove(self.path)
+        self.held, self.packets = None, []
+        remove_in_background(self.path)
 
 
 class _Sorter:
@@ -212,6 +222,8 @@ class Exchange:
         """This rank's buckets, in order; lower ranks hold lower positions. Collective."""
         with self._phase:
             buckets = list(self._sorter.finish(self._phase.tick))
+        for bucket, following in pairwise(buckets):
+            bucket.following = following
         return buckets
 
     def _along_the_row(self, items: Items) -> dict[int, Array]:

@@ -19,7 +19,7 @@ from dist_prep.errors import FormatError
 from dist_prep.storage.files import File
 
 MAGIC = b"DPPART\0\0"
-VERSION = 4
+VERSION = 5
 COMMIT = 0xFFFF_FFFF
 _HEADER = struct.Struct("<8sQ16s")
 _FRAME = struct.Struct("<8sQQQ")
@@ -93,7 +93,7 @@ def _damaged(file: File, at: int) -> FormatError:
     )
 
 
-def read_frame(file: File, at: int, stop: int) -> Array:
+def _read_frame(file: File, at: int, stop: int) -> Array:
     """The payload of the frame that starts here, in a chunk that ends at `stop`."""
     head = _head(file, at, stop)
     if head is None or (payload := _payload(file, at, *head)) is None:
@@ -101,9 +101,17 @@ def read_frame(file: File, at: int, stop: int) -> Array:
     return payload
 
 
-def frame_after(at: int, payload: Array) -> int:
+def _frame_after(at: int, payload: Array) -> int:
     """Where the next frame starts."""
     return at + _FRAME.size + len(payload)
+
+
+def read_frames(file: File, at: int, stop: int) -> Iterator[Array]:
+    """That frame's payload, and then the next ones'. Each is read only when it is asked for."""
+    while True:
+        payload = _read_frame(file, at, stop)
+        yield payload
+        at = _frame_after(at, payload)
 
 
 def read_stream(file: File, start: int, stop: int, stream: int) -> Iterator[Array]:
@@ -112,7 +120,7 @@ def read_stream(file: File, start: int, stop: int, stream: int) -> Iterator[Arra
         if (head := _head(file, start, stop)) is None:
             raise _damaged(file, start)
         if head[0] == stream:
-            yield read_frame(file, start, stop)
+            yield _read_frame(file, start, stop)
         start += _FRAME.size + head[1]
 
 
@@ -139,6 +147,6 @@ def sound_chunks(
         if head is None or payload is None:
             at = sound_since = _next_mark(file, at + 1)
             continue
-        at = frame_after(at, payload)
+        at = _frame_after(at, payload)
         if head[0] == COMMIT and (numbers := payload.view("<i8"))[0] >= sound_since:
             yield int(numbers[0]), at, numbers[1:]

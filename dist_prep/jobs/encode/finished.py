@@ -16,7 +16,7 @@ from dist_prep.formats.documents import Documents, Extent, join_documents
 from dist_prep.jobs.encode.counts import Totals
 from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.plan import Plan
-from dist_prep.jobs.encode.resume.parts import Held, Parts
+from dist_prep.jobs.encode.resume.parts import Detail, Held, Parts
 from dist_prep.jobs.encode.same_inputs import Contents
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.encode.verdicts import Verdicts
@@ -56,11 +56,11 @@ class Finished:
         return zip(self.inputs.tolist(), found, strict=True)
 
     def _chunk(
-        self, at: int, target: Target, frames: list[int], outline: bool
+        self, at: int, target: Target, frames: list[int], detail: Detail
     ) -> Iterator[Documents]:
         place = self.held.places[at]
         batches: Iterator[Documents] = (
-            self.parts.documents(place, frame, outline=outline) for frame in frames
+            self.parts.documents(place, frame, detail) for frame in frames
         )
         for verdicts in self.verdicts.get(target, ()):
             batches = _without(batches, verdicts.of(at)["place"])
@@ -72,13 +72,13 @@ class Finished:
             )
 
     def documents(
-        self, target: Target, start: int = 0, stop: int | None = None, *, outline: bool = False
+        self, target: Target, start: int = 0, stop: int | None = None, detail: Detail = Detail.WHOLE
     ) -> Iterator[Documents]:
         """A target's documents in some of these chunks, with their true input, line and record."""
         waiting, tokens = [], 0
         chunks = range(len(self.inputs))[start:stop]
         for at, frames in self.held.sizes.frames_of(target, chunks).items():
-            for batch in self._chunk(at, target, frames, outline):
+            for batch in self._chunk(at, target, frames, detail):
                 waiting.append(batch)
                 tokens += batch.extent.tokens + len(batch)
                 if tokens >= _JOINED_TOKENS:
@@ -93,11 +93,12 @@ class Finished:
         starts = sums_before(comm, chunks, sizes)
         is_outlined = chunks < outlined
         with_gap = np.where(is_outlined, chunks, chunks + 1)  # ends a run where the outlines end
+        details = [Detail.OUTLINE if each else Detail.WHOLE for each in is_outlined]
         return [
             Run(
                 Extent(*starts[start].tolist()),
                 Extent(*sizes[start:stop].sum(axis=0).tolist()),
-                partial(self.documents, target, start, stop, outline=bool(is_outlined[start])),
+                partial(self.documents, target, start, stop, details[start]),
             )
             for start, stop in runs_of(with_gap)
         ]

@@ -15,7 +15,7 @@ from dist_prep.inputs.chunks import split_runs
 from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.finished import Finished
 from dist_prep.jobs.encode.plan import Plan
-from dist_prep.jobs.encode.resume.parts import Parts
+from dist_prep.jobs.encode.resume.parts import Detail, Parts
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.output.shared_files import Run
 from dist_prep.ragged import edges
@@ -51,7 +51,7 @@ def _overflow(comm: Communicator, done: Finished, target: Target, budget: int) -
     overflows = (starts <= budget) & (starts + sizes[:, Per.TOKEN] > budget)
     with Phase(comm, "encode"):
         for at in np.flatnonzero(overflows).tolist():
-            batches = list(done.documents(target, at, at + 1, outline=True))
+            batches = list(done.documents(target, at, at + 1, Detail.BRIEF))
             lengths = np.concatenate([np.diff(batch.bounds()[Per.TOKEN]) for batch in batches])
             lines = np.concatenate([batch["line"] for batch in batches]) - done.lines[at]
             first_too_many = lengths.cumsum().searchsorted(budget - starts[at], "right")

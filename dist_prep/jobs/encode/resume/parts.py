@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from dist_prep.cluster.scattered import settle_holders
 from dist_prep.cluster.sharing import Tasks
 from dist_prep.formats import documents, part
 from dist_prep.formats.documents import Documents, Extent
+from dist_prep.formats.shard_files import SKETCHES
 from dist_prep.jobs.encode import identity
 from dist_prep.jobs.encode.counts import Tally
 from dist_prep.jobs.encode.destinations import Target
@@ -112,8 +114,17 @@ class Held(NamedTuple):
     places: Array  # rows of (part, start, stop)
 
 
-# A part's streams. Each outline is followed by its tokens, and each key has a stream of skips.
-_INDEX, _OUTLINES, _TOKENS, _PARTITIONS, _SKIPS = range(5)
+class Detail(Enum):
+    """How much of a batch is read. Its sketches and its tokens are most of its bytes."""
+
+    BRIEF = auto()  # neither of them
+    OUTLINE = auto()  # all but the tokens
+    WHOLE = auto()
+
+
+# A part's streams. A brief is followed by its sketches, if it has any, and then by its tokens.
+# Each key has a stream of skips.
+_INDEX, _BRIEFS, _SKETCHES, _TOKENS, _PARTITIONS, _SKIPS = range(6)
 _PLACE = 3  # numbers
 _SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
 
@@ -249,7 +260,9 @@ class Parts:
         return [task]
 
     def add_documents(self, target: Target, batch: Documents) -> None:
-        frame = self._own().add(_OUTLINES, documents.pack(batch.having(tokens=None)))
+        frame = self._own().add(_BRIEFS, documents.pack(batch.having(sketch=None, tokens=None)))
+        if self._options.near_dedup:
+            self._own().add(_SKETCHES, [np.ascontiguousarray(batch["sketch"])])
         self._own().add(_TOKENS, [np.ascontiguousarray(batch["tokens"], self._setup.recipe.dtype)])
         self._underway += [target.code, frame, *batch.extent]
         if target.partition:
@@ -300,14 +313,16 @@ class Parts:
                     self._partitions |= dict(json.loads(payload.tobytes()))
         return {self._partitions[code].encode() for code in codes.tolist()}
 
-    def documents(self, place: Array, frame: int, *, outline: bool) -> Documents:
+    def documents(self, place: Array, frame: int, detail: Detail) -> Documents:
         """This and the next two read from the chunk at one of `Held.places`."""
         number, _, stop = place.tolist()
-        payload = part.read_frame(self._file(number), frame, stop)
-        if outline:
-            return documents.unpack(payload)
-        tokens = part.read_frame(self._file(number), part.frame_after(frame, payload), stop)
-        return documents.unpack(payload).having(tokens=tokens.view(self._setup.recipe.dtype))
+        payloads = part.read_frames(self._file(number), frame, stop)
+        batch = documents.unpack(next(payloads))
+        if self._options.near_dedup and detail is not Detail.BRIEF:
+            batch = batch.having(sketch=next(payloads).view(SKETCHES.type))
+        if detail is Detail.WHOLE:
+            batch = batch.having(tokens=next(payloads).view(self._setup.recipe.dtype))
+        return batch
 
     def skips(self, place: Array, key: int) -> Iterator[Array]:
         return self._read(place, _SKIPS + key)

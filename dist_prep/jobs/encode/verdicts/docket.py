@@ -15,9 +15,10 @@ from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.phase import Phase
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.documents import Extent, Per
-from dist_prep.formats.shard_files import Sidecar
+from dist_prep.formats.shard_files import SKETCHES, Sidecar
 from dist_prep.inputs.faults import Reason
 from dist_prep.jobs.encode.finished import Finished, totals_of
+from dist_prep.jobs.encode.resume.parts import Detail
 from dist_prep.jobs.encode.setup import DUPLICATE, Setup
 from dist_prep.jobs.encode.verdicts import CASE, LINE_BITS, VERDICT, Verdicts, order_of
 from dist_prep.output.skip_list import entry_end
@@ -90,9 +91,9 @@ class Docket:
 
     def cases(self, column: Sidecar) -> Iterator[Array]:
         """The same for the documents that this rank holds, by their places."""
-        place = 0
+        place, detail = 0, Detail.OUTLINE if column is SKETCHES else Detail.BRIEF
         for target in self._targets:
-            for batch in self._done.documents(target, outline=True):
+            for batch in self._done.documents(target, detail=detail):
                 rows = np.empty(len(batch), self.row_type(column))
                 rows["place"] = np.arange(place, place + len(batch))
                 rows["order"] = order_of(batch["input"], batch["line"])

@@ -17,11 +17,13 @@ from dist_prep.jobs.encode.verdicts import CASE
 from dist_prep.jobs.encode.verdicts.bands import KEY_BITS, values_of
 from dist_prep.jobs.encode.verdicts.docket import Docket
 from dist_prep.recipe.words import SKETCH_VALUES
-from dist_prep.storage.files import File, remove
+from dist_prep.storage.files import File
+from dist_prep.storage.spill_files import read_ahead, remove_in_background
 
 SLAB_BITS = 63 - KEY_BITS  # a band's key and a place in a slab sort as one number
 SLAB = 1 << SLAB_BITS
 ROW = Docket.row_type(SKETCHES)
+_CASE = np.dtype(CASE)
 _STRIP_VALUES = 8
 _STRIP = np.dtype(f"V{2 * _STRIP_VALUES}")
 
@@ -50,13 +52,16 @@ class Shelf:
         return self._spans[slab][1]
 
     def part(self, slab: int, start: int, stop: int) -> Array:
-        size = self._kind.itemsize
-        offset = self._spans[slab][0] + start * size
+        """Some of a slab's rows. The same rows of the next slab are likely to be read next."""
+        offset, size = start * self._kind.itemsize, (stop - start) * self._kind.itemsize
         with File(self._path) as file:
-            return file.read_array(offset, (stop - start) * size, np.uint8).view(self._kind)
+            data = file.read_array(self._spans[slab][0] + offset, size, np.uint8)
+            if slab + 1 in self._spans:
+                read_ahead(file, self._spans[slab + 1][0] + offset, size)
+        return data.view(self._kind)
 
     def discard(self) -> None:
-        remove(self._path)
+        remove_in_background(self._path)
 
 
 def _in_input_order(rows: Array) -> Array:
@@ -89,14 +94,14 @@ class Slabs:
         most = math.ceil(docket.held_earlier / SLAB) + math.ceil(docket.held / SLAB)
         share = max(int(docket.comm.reduce([most], "max")[0]), 1)
         self.addresses = docket.comm.size * share * SLAB  # of all ranks
-        self.cases = Shelf(docket, "cases", np.dtype(CASE))
+        self.cases = Shelf(docket, "cases", _CASE)
         self._strips = Shelf(docket, "sketches", _STRIP)
         sources = docket.earlier_cases(SKETCHES), docket.cases(SKETCHES)
         filled = chain(*map(_in_slabs, sources))
         with docket.phase:
             os.makedirs(docket.folder, exist_ok=True)
             for number, rows in enumerate(filled, docket.comm.rank * share):
-                self.cases[number] = rows[[name for name, *_ in CASE]].astype(CASE)
+                self.cases[number] = rows[list(_CASE.names or ())].astype(_CASE)
                 self._strips[number] = values_of(rows["value"]).view(_STRIP).T.ravel()
 
     def __iter__(self) -> Iterator[int]:

@@ -1,0 +1,30 @@
+"""Keeps a rank from waiting for the disk when its temporary files have left the system's cache."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+
+from dist_prep.storage.files import File
+
+_HINT_BYTES = 128 << 10  # Linux cuts a hint down to the disk's read-ahead, which may be this small
+
+
+def read_ahead(file: File, offset: int, size: int) -> None:
+    """Have the system fetch these bytes into its cache, and do not wait for them."""
+    if sys.platform == "linux":
+        for start in range(offset, offset + size, _HINT_BYTES):
+            os.posix_fadvise(file.fd, start, _HINT_BYTES, os.POSIX_FADV_WILLNEED)
+
+
+def _remove_if_possible(path: str) -> None:
+    with suppress(OSError):  # what stays goes with its folder, when the job ends
+        os.unlink(path)
+
+
+def remove_in_background(path: str) -> None:
+    """Freeing a file's blocks can take as long as writing them. The name is free at once."""
+    doomed = f"{path}.{os.urandom(4).hex()}.removed"
+    with suppress(FileNotFoundError):
+        os.rename(path, doomed)
+        threading.Thread(target=_remove_if_possible, args=(doomed,)).start()
