@@ -1,7 +1,8 @@
 """What the shuffle moves: byte strings, each with its position in the output.
 
-As a packet, between ranks or in a spill file: the count, the positions and the sizes as native
-int64, then the data, padded to 8 bytes. Packets never outlive a run.
+As a packet, between ranks or in a spill file: two counts, the positions and the sizes as native
+int64, then the data, padded to 8 bytes. If all sizes are equal, only one is stored. Packets never
+outlive a run.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,9 +39,11 @@ class Items:
         return gather(self.data, self.starts, self.sizes)
 
     def packet(self) -> Array:
-        head, size = 8 + 16 * len(self), int(self.sizes.sum())
+        sizes = self.sizes[:1] if (self.sizes == self.sizes[:1]).all() else self.sizes
+        numbers = np.array([len(self), len(sizes)]), self.positions, sizes
+        head, size = 8 * sum(map(len, numbers)), int(self.sizes.sum())
         packet = np.empty(head + size + -size % 8, np.uint8)
-        np.concatenate([[len(self)], self.positions, self.sizes], out=packet[:head].view(np.int64))
+        np.concatenate(numbers, out=packet[:head].view(np.int64))
         gather(self.data, self.starts, self.sizes, packet[head : head + size])
         packet[head + size :] = 0
         return packet
@@ -54,14 +57,17 @@ class Items:
 
 def from_packets(packets: Array) -> Items:
     """Packets that lie back to back."""
-    columns, at = [np.zeros((3, 0), np.int64)], 0
-    while at < len(packets):
-        count = int(packets[at : at + 8].view(np.int64)[0])
-        positions, sizes = packets[at + 8 : at + 8 + 16 * count].view(np.int64).reshape(2, count)
-        bounds = edges(sizes) + (at + 8 + 16 * count)
-        columns.append(np.stack([positions, bounds[:-1], sizes]))
-        at = int(bounds[-1] + -bounds[-1] % 8)
-    positions, starts, sizes = np.concatenate(columns, axis=1)
+    numbers, at = packets.view(np.int64), 0
+    columns = [(numbers[:0],) * 3]
+    while at < len(numbers):
+        count, size_count = numbers[at : at + 2].tolist()
+        positions_at, sizes_at = at + 2, at + 2 + count
+        data_at = sizes_at + size_count
+        sizes = np.broadcast_to(numbers[sizes_at:data_at], count)
+        bounds = edges(sizes) + 8 * data_at
+        columns.append((numbers[positions_at:sizes_at], bounds[:-1], sizes))
+        at = (int(bounds[-1]) + 7) // 8
+    positions, starts, sizes = map(np.concatenate, zip(*columns, strict=True))
     return Items(positions, starts, sizes, packets)
 
 
