@@ -28,7 +28,8 @@ LEADERS = 4
 NOBODY = np.iinfo(np.int64).max  # an order after all others
 _AT_ONCE = 1 << 14  # members whose leaders are sought
 _MEMBER = np.dtype([("order", "<i8"), ("address", "<i8")])
-_GROUP = np.dtype([("key", "<i8"), ("leaders", _MEMBER, (LEADERS,))])
+# Its leaders are addresses, in input order.
+_GROUP = np.dtype([("key", "<i8"), ("first_order", "<i8"), ("leaders", "<i8", (LEADERS,))])
 
 
 class Candidates(NamedTuple):
@@ -61,28 +62,30 @@ class _Members:
         members["order"], members["address"] = self._orders[places], self._slab * SLAB + places
         return as_items(self._keys[is_chosen], members)
 
-    def _with_leaders(self, groups: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Members' places, with the orders and the addresses of leaders that come before them."""
-        groups = groups[np.unique(groups["key"], return_index=True)[1]]
-        starts = self._keys.searchsorted(groups["key"])
-        counts = self._keys.searchsorted(groups["key"], "right") - starts
-        places = self._places[ranges(starts, counts)]
-        own = self._orders[places]
-        for leaders in groups["leaders"].T:
-            orders, addresses = (np.repeat(leaders[name], counts) for name in ("order", "address"))
-            is_earlier = orders < own
-            yield places[is_earlier], orders[is_earlier], addresses[is_earlier]
+    def _of(self, groups: Array) -> tuple[Array, Array]:
+        """The places of these groups' members, and for each the number of its group."""
+        keys, numbers = np.unique(groups["key"], return_index=True)
+        starts = self._keys.searchsorted(keys)
+        counts = self._keys.searchsorted(keys, "right") - starts
+        return self._places[ranges(starts, counts)], np.repeat(numbers, counts)
 
-    def pairs(self, groups: Iterable[Array]) -> tuple[Array, Array]:
+    def pairs(self, arrivals: Iterable[Array]) -> tuple[Array, Array]:
         """As `Candidates` has them."""
         first_orders, first_pairs = np.full((2, len(self._orders)), NOBODY)
         found = []
-        for places, orders, addresses in chain.from_iterable(map(self._with_leaders, groups)):
-            pairs = addresses * SLAB + places
-            np.minimum.at(first_orders, places, orders)
-            is_first = first_orders[places] == orders
-            first_pairs[places[is_first]] = pairs[is_first]
-            found.append(distinct(pairs))
+        for groups in arrivals:
+            places, whose = self._of(groups)
+            for turn, leaders in enumerate(groups["leaders"].T):
+                # A member that meets itself has met all the leaders that come before it.
+                goes_on = leaders[whose] != self._slab * SLAB + places
+                places, whose = places[goes_on], whose[goes_on]
+                pairs = leaders[whose] * SLAB + places
+                found.append(distinct(pairs))
+                if turn == 0:
+                    orders = groups["first_order"][whose]
+                    np.minimum.at(first_orders, places, orders)
+                    is_first = first_orders[places] == orders
+                    first_pairs[places[is_first]] = pairs[is_first]
         pairs = distinct(np.concatenate(found))
         is_first = first_pairs[pairs & (SLAB - 1)] == pairs
         return pairs[is_first], pairs[~is_first]
@@ -114,11 +117,11 @@ def _groups(bucket: Bucket) -> Iterator[Items]:
     for start in range(0, len(later), _AT_ONCE):
         some = later[start : start + _AT_ONCE]
         groups = np.empty(len(some), _GROUP)
-        groups["key"] = keys[some]
+        groups["key"], groups["first_order"] = keys[some], members["order"][starts[some]]
         for number in range(LEADERS):  # in a smaller group, the first member stands in
             leaders = np.minimum(starts[some] + number, len(keys) - 1)
             leaders = np.where(keys[leaders] == keys[some], leaders, starts[some])
-            groups["leaders"][:, number] = members[leaders]
+            groups["leaders"][:, number] = members["address"][leaders]
         yield as_items(members["address"][some], groups)
 
 
