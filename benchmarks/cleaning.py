@@ -184,11 +184,12 @@ def note_scale(label, count, runs):
 
 
 def near_scale():
-    """--near-dedup 0.7 --memory 256M on short documents"""
+    """--near-dedup 0.7 --memory 256M on short documents; SCRATCH is passed as --scratch"""
     small, large = WORK / "small.jsonl", WORK / "large.jsonl"
+    scratch = ["--scratch", folder] if (folder := os.environ.get("SCRATCH")) else []
 
     def job(source):
-        return encode(source, "--near-dedup", 0.7, "--memory", "256M")
+        return encode(source, "--near-dedup", 0.7, "--memory", "256M", *scratch)
 
     for label, copies in ("distinct", False), ("of which half are near-copies", True):
         short_documents(small, FEW, copies)

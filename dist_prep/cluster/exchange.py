@@ -47,6 +47,11 @@ def round_bytes(ranks: int, memory: int) -> int:
     return min(memory // 16, max(_COMFORTABLE // 4, Route(0, ranks).width << 18))
 
 
+def room_in(memory: int) -> int:
+    """The cost of the items that a rank may hold. Joining them doubles them for a moment."""
+    return memory // 3
+
+
 class Bucket:
     """The items in one range of positions, in a file or, if all fit, in memory."""
 
@@ -94,12 +99,11 @@ class _Sorter:
 
     def __init__(self, path: str, positions: range, cost: int, memory: int, measure: Measure):
         self._positions, self._memory, self._measure = positions, memory, measure
-        count = max(-(-cost // (memory // 3)), min(cost // _COMFORTABLE, 64), 1)
+        self._room = room_in(memory)
+        count = max(-(-cost // self._room), min(cost // _COMFORTABLE, 64), 1)
         self._step = max(-(-len(positions) // min(count, MOST_BUCKETS)), 1)
         bucket_count = -(-len(positions) // self._step)
         self._buckets = [Bucket(f"{path}-{n}") for n in range(bucket_count)]
-        # Joining the waiting items doubles them for a moment.
-        self._room = memory // 3
         if cost > self._room:
             self._room = min(self._room, max(_COMFORTABLE, len(self._buckets) << 19))
         self._waiting: list[Items] = []

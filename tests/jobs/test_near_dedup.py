@@ -68,15 +68,33 @@ def naive_matches(texts, similarity):
     return found
 
 
-@pytest.mark.parametrize(("similarity", "slab_bits"), [(0.8, 14), (0.8, 4), (0.5, 6)])
-def test_verdicts_equal_a_naive_serial_pass(here, monkeypatch, similarity, slab_bits):
+@pytest.mark.parametrize(
+    ("similarity", "slab_bits", "memory"),  # the memory sets how many bands are taken at a time
+    [(0.8, 14, "256K"), (0.8, 4, "1G"), (0.5, 6, "256K"), (0.7, 8, "4M")],
+)
+def test_verdicts_equal_a_naive_serial_pass(here, monkeypatch, similarity, slab_bits, memory):
     monkeypatch.setattr(candidates, "SLAB_BITS", slab_bits)
     for module in slabs, candidates, near_copies:
         monkeypatch.setattr(module, "SLAB", 1 << slab_bits)
     texts = crowded(1500)
-    Alone().encode(write("a.jsonl", texts), near_dedup=similarity, holdout=0.3, memory="256K")
+    Alone().encode(write("a.jsonl", texts), near_dedup=similarity, holdout=0.3, memory=memory)
     found = {each["line"]: each["match"]["line"] for each in skips()}
     assert found == naive_matches(texts, similarity) and 300 < len(found) < 1400
+
+
+def test_the_keys_of_only_one_band_are_on_disk_at_a_time(here, monkeypatch):
+    count, spilled, find_groups = 3000, [], candidates._groups
+
+    def watched(bucket):
+        exchanges = Path(bucket.path).parents[1]
+        waiting = [each for each in exchanges.glob("*/bucket-*") if each.suffix != ".removed"]
+        spilled.append(sum(each.stat().st_size for each in waiting))
+        return find_groups(bucket)
+
+    monkeypatch.setattr(candidates, "_groups", watched)
+    source = write("a.jsonl", [page(number, 10) for number in range(count)])
+    Alone().encode(source, near_dedup=0.8, memory="256K")
+    assert 24 * count <= max(spilled) < 26 * count
 
 
 def test_a_drop_names_its_match_and_short_texts_need_exact_copies(ranks):

@@ -7,6 +7,9 @@ speaks for all its documents, so a million copies of one page cost a few items f
     1  by key    each slab's first members of a group meet, and the leaders are found
     2  by slab   a slab learns the leaders of its groups, and pairs them with its members
 
+The first exchange is made for a few bands at a time. So it spills the keys of one band at most, and
+those are gone before the next band's are written.
+
 A *pair* is one number: a leader's address, times SLAB, and a member's place in its slab.
 """
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from dist_prep.arrays import Array, DType
-from dist_prep.cluster.exchange import Bucket, Exchange
+from dist_prep.cluster.exchange import Bucket, Exchange, room_in
 from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.phase import Phase
 from dist_prep.formats.dataset import Dataset
@@ -123,9 +123,9 @@ class Docket:
         return exchange.finish()
 
     def items_that_fit(self, bytes_each: int) -> int:
-        """How many items for each document an exchange can take with little or no spilling."""
+        """How many items for each document an exchange can take without spilling."""
         cost = max(self.total, 1) * (ITEM_COST + bytes_each)
-        return self._memory * self.comm.size // cost
+        return room_in(self._memory) * self.comm.size // cost
 
     def _entry_ends(self, reason: Reason) -> Callable[[int, int], str]:
         names = [dataset.input_names() for _, dataset in self._earlier]
