@@ -27,6 +27,7 @@ from dist_prep.ragged import edges, steps
 from dist_prep.storage.files import File
 
 _READ_AT_ONCE = 1 << 13  # documents of an earlier dataset
+_WORTH_HOLDING = 32 << 20  # of items: a rank gains no speed from more
 
 
 def as_items(positions: Array, rows: Array) -> Items:
@@ -123,9 +124,9 @@ class Docket:
         return exchange.finish()
 
     def items_that_fit(self, bytes_each: int) -> int:
-        """How many items for each document an exchange can take without spilling."""
+        """How many items for each document an exchange can take and stay in memory."""
         cost = max(self.total, 1) * (ITEM_COST + bytes_each)
-        return room_in(self._memory) * self.comm.size // cost
+        return min(room_in(self._memory), _WORTH_HOLDING) * self.comm.size // cost
 
     def _entry_ends(self, reason: Reason) -> Callable[[int, int], str]:
         names = [dataset.input_names() for _, dataset in self._earlier]
