@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from dist_prep.storage.files import File
 
+MOST_REMOVERS = 4
+_REMOVER = "dist_prep remover"  # a thread's name
 _HINT_BYTES = 128 << 10  # Linux cuts a hint down to the disk's read-ahead, which may be this small
 
 
@@ -23,8 +25,17 @@ def _remove_if_possible(path: str) -> None:
 
 
 def remove_in_background(path: str) -> None:
-    """Freeing a file's blocks can take as long as writing them. The name is free at once."""
+    """Freeing a file's blocks can take as long as writing them. The name is free at once.
+
+    If several files are still being removed, this waits, so that they cannot fill the disk.
+    """
     doomed = f"{path}.{os.urandom(4).hex()}.removed"
-    with suppress(FileNotFoundError):
+    try:
         os.rename(path, doomed)
-        threading.Thread(target=_remove_if_possible, args=(doomed,)).start()
+    except FileNotFoundError:
+        return
+    if sum(each.name == _REMOVER for each in threading.enumerate()) < MOST_REMOVERS:
+        with suppress(RuntimeError):  # the user may be at the limit of threads
+            threading.Thread(target=_remove_if_possible, args=(doomed,), name=_REMOVER).start()
+            return
+    _remove_if_possible(doomed)

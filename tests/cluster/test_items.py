@@ -1,5 +1,6 @@
 """The packets in which items travel and spill, and the files that hold them."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from dist_prep.cluster.items import Items, from_packets
 from dist_prep.ragged import edges
-from dist_prep.storage.spill_files import remove_in_background
+from dist_prep.storage.spill_files import MOST_REMOVERS, remove_in_background
 
 POSITIONS = st.integers(0, 2**62)
 EQUALLY_LONG = st.integers(0, 20).flatmap(
@@ -48,3 +49,30 @@ def test_a_name_can_be_used_again_while_its_file_is_removed(here):
     for thread in set(threading.enumerate()) - others:
         thread.join(30)
     assert [each.name for each in Path().iterdir()] == ["bucket"]
+
+
+def test_few_files_wait_for_a_slow_disk(here, monkeypatch):
+    unlink, disk_is_ready = os.unlink, threading.Event()
+
+    def slow_unlink(path):
+        if threading.current_thread() is not threading.main_thread():
+            disk_is_ready.wait(30)
+        unlink(path)
+
+    monkeypatch.setattr(os, "unlink", slow_unlink)
+    for _ in range(20):
+        Path("bucket").touch()
+        remove_in_background(os.path.abspath("bucket"))
+    waiting = len(os.listdir())
+    disk_is_ready.set()
+    assert 0 < waiting <= MOST_REMOVERS
+
+
+def test_a_file_is_removed_when_no_thread_can_start(here, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    Path("bucket").touch()
+    remove_in_background("bucket")
+    assert not os.listdir()

@@ -8,7 +8,7 @@ speaks for all its documents, so a million copies of one page cost a few items f
     2  by slab   a slab learns the leaders of its groups, and pairs them with its members
 
 The first exchange is made for a few bands at a time. So it spills the keys of one band at most, and
-those are gone before the next band's are written.
+discards them before it writes the next band's.
 
 A *pair* is one number: a leader's address, times SLAB, and a member's place in its slab.
 """
@@ -30,6 +30,7 @@ from dist_prep.ragged import distinct, edges, ranges
 LEADERS = 4
 NOBODY = np.iinfo(np.int64).max  # an order after all others
 _AT_ONCE = 1 << 14  # members whose leaders are sought
+_SHARE_IN_GROUPS = 0.25  # of all bands; a guess, which only sizes the buckets
 _MEMBER = np.dtype([("order", "<i8"), ("address", "<i8")])
 # Its leaders are addresses, in input order.
 _GROUP = np.dtype([("key", "<i8"), ("first_order", "<i8"), ("leaders", "<i8", (LEADERS,))])
@@ -130,8 +131,9 @@ def _groups(bucket: Bucket) -> Iterator[Items]:
 
 def find_candidates(docket: Docket, slabs: Slabs, bands: Bands) -> Candidates:
     """Collective."""
-    to_slabs = docket.start_exchange(slabs.addresses, _GROUP.itemsize, len(bands) // 4)
-    for some_bands in bands.cut(max(docket.items_that_fit(_MEMBER.itemsize), 1)):
+    likely_groups = int(len(bands) * _SHARE_IN_GROUPS)  # for each document
+    to_slabs = docket.start_exchange(slabs.addresses, _GROUP.itemsize, likely_groups)
+    for some_bands in bands.cut(max(docket.most_items_each(_MEMBER.itemsize), 1)):
         members = (_Members(slabs, number, some_bands).that_may_lead() for number in slabs)
         buckets = docket.exchange(members, 1 << KEY_BITS, _MEMBER.itemsize, len(some_bands))
         to_slabs.send(chain.from_iterable(map(_groups, buckets)))

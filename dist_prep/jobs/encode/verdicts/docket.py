@@ -123,8 +123,11 @@ class Docket:
         exchange.send(source)
         return exchange.finish()
 
-    def items_that_fit(self, bytes_each: int) -> int:
-        """How many items for each document an exchange can take and stay in memory."""
+    def most_items_each(self, bytes_each: int) -> int:
+        """How many items for each document an exchange can take and stay in memory.
+
+        All ranks get the same answer, so it may decide how many exchanges they make.
+        """
         cost = max(self.total, 1) * (ITEM_COST + bytes_each)
         return min(room_in(self._memory), _WORTH_HOLDING) * self.comm.size // cost
 

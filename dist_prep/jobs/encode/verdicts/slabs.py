@@ -82,6 +82,14 @@ def _in_slabs(source: Iterable[Array]) -> Iterator[Array]:
         yield _in_input_order(np.concatenate(waiting))
 
 
+def _without_sketches(rows: Array) -> Array:
+    return rows[list(_CASE.names or ())].astype(_CASE)
+
+
+def _strip_by_strip(sketches: Array) -> Array:
+    return values_of(sketches).view(_STRIP).T.ravel()
+
+
 class Slabs:
     """The rows of a docket. Those of earlier datasets have slabs of their own.
 
@@ -101,8 +109,8 @@ class Slabs:
         with docket.phase:
             os.makedirs(docket.folder, exist_ok=True)
             for number, rows in enumerate(filled, docket.comm.rank * share):
-                self.cases[number] = rows[list(_CASE.names or ())].astype(_CASE)
-                self._strips[number] = values_of(rows["value"]).view(_STRIP).T.ravel()
+                self.cases[number] = _without_sketches(rows)
+                self._strips[number] = _strip_by_strip(rows["value"])
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.cases)
