@@ -51,15 +51,23 @@ def files(folder):
 
 
 def naive_matches(texts, similarity):
-    """By line: the earliest similar one among the first four of each group."""
+    """By line: a similar one among the first four of each group.
+
+    It is the earliest of those that the opening bands give, or else the earliest of all.
+    """
     bands, groups, seen, found = bands_for(similarity), {}, {}, {}
     values = values_of(sketches_of(Texts.of(texts)))
     all_keys = bands.keys(values[:, bands.columns]).T.tolist()
+    opening = len(bands.opening_and_rest()[0])
     for line, (text, keys) in enumerate(zip(texts, all_keys, strict=True), 1):
         if seen.setdefault(text, line) != line:
             found[line] = seen[text]
             continue
-        leaders = sorted({each for key in keys for each in groups.get(key, [])[:4]})
+        leaders = [
+            leader
+            for some in (keys[:opening], keys)
+            for leader in sorted({each for key in some for each in groups.get(key, [])[:4]})
+        ]
         similar = [n for n in leaders if np.mean(values[n - 1] == values[line - 1]) >= similarity]
         if similar:
             found[line] = similar[0]
@@ -94,7 +102,28 @@ def test_the_keys_of_only_one_band_are_on_disk_at_a_time(here, monkeypatch):
     monkeypatch.setattr(candidates, "_groups", watched)
     source = write("a.jsonl", [page(number, 10) for number in range(count)])
     Alone().encode(source, near_dedup=0.8, memory="256K")
-    assert 24 * count <= max(spilled) < 26 * count
+    assert 25 * count <= max(spilled) < 27 * count
+
+
+def test_a_near_copy_that_has_a_match_is_not_told_of_more_groups(here, monkeypatch):
+    told, find_groups = [], candidates._groups
+
+    def watched(bucket):
+        for groups in find_groups(bucket):
+            told.append(len(groups))
+            yield groups
+
+    monkeypatch.setattr(candidates, "_groups", watched)
+    pages = [page(number) for number in range(100)]
+    source = write("a.jsonl", pages + [text.upper() for text in pages])  # equal in all 16 bands
+    assert Alone().encode(source, near_dedup=0.8).skipped == {"near_duplicate": 100}
+    assert sum(told) == 2 * 100
+
+
+def test_a_similarity_of_one_leaves_no_bands_after_the_opening_one(ranks):
+    texts = [page(0), page(0).upper(), edited(page(0), random.Random(0), 9)]
+    ranks.encode(write("a.jsonl", texts), near_dedup=1)
+    assert [(each["line"], each["similarity"]) for each in skips()] == [(2, 1)]
 
 
 def test_a_drop_names_its_match_and_short_texts_need_exact_copies(ranks):

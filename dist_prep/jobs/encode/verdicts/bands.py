@@ -1,5 +1,6 @@
 """Cutting sketches into bands. Similar documents very likely agree in one whole band."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from dist_prep.recipe.words import SKETCH_VALUES
 
 KEY_BITS, BAND_BITS = 49, 6  # a key ends in its band's number
 _LEAST_FOUND = 0.9  # of the pairs that have just the wanted similarity
+_OPENING_SHARE = 1 / 8  # of the bands
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -31,6 +33,11 @@ class Bands:
     def columns(self) -> range:
         """Where their values are in a sketch."""
         return range(self.numbers.start * self.width, self.numbers.stop * self.width)
+
+    def opening_and_rest(self) -> tuple["Bands", "Bands"]:
+        """Most near-copies agree with an earlier document in one of the first few bands."""
+        count = math.ceil(len(self) * _OPENING_SHARE)
+        return Bands(self.numbers[:count], self.width), Bands(self.numbers[count:], self.width)
 
     def cut(self, most: int) -> list["Bands"]:
         return [Bands(range(*span), self.width) for span in steps(self.numbers, most)]

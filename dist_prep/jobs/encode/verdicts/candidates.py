@@ -8,12 +8,13 @@ speaks for all its documents, so a million copies of one page cost a few items f
     2  by slab   a slab learns the leaders of its groups, and pairs them with its members
 
 The first exchange is made for a few bands at a time. So it spills the keys of one band at most, and
-discards them before it writes the next band's.
+discards them before it writes the next band's. A document that has a match already may still lead a
+group, but it does not *ask* for the leaders of its own.
 
 A *pair* is one number: a leader's address, times SLAB, and a member's place in its slab.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -31,9 +32,10 @@ LEADERS = 4
 NOBODY = np.iinfo(np.int64).max  # an order after all others
 _AT_ONCE = 1 << 14  # members whose leaders are sought
 _SHARE_IN_GROUPS = 0.25  # of all bands; a guess, which only sizes the buckets
-_MEMBER = np.dtype([("order", "<i8"), ("address", "<i8")])
+_MEMBER = np.dtype([("order", "<i8"), ("address", "<i8"), ("asks", "?")])
 # Its leaders are addresses, in input order.
 _GROUP = np.dtype([("key", "<i8"), ("first_order", "<i8"), ("leaders", "<i8", (LEADERS,))])
+Undecided = Callable[[int], Array]  # for a slab, a mask of the documents that have no match yet
 
 
 class Candidates(NamedTuple):
@@ -52,8 +54,9 @@ def _group_starts(sorted_keys: Array) -> Array:
 class _Members:
     """The documents of one slab, by the keys of their bands."""
 
-    def __init__(self, slabs: Slabs, slab: int, bands: Bands) -> None:
+    def __init__(self, slabs: Slabs, slab: int, bands: Bands, undecided: Undecided) -> None:
         self._slab, self._orders = slab, slabs.cases[slab]["order"].copy()
+        self._is_undecided = undecided(slab)
         keys = bands.keys(slabs.values(slab, bands.columns))
         both = np.sort((keys << SLAB_BITS | np.arange(len(self._orders))).ravel())
         self._keys, self._places = both >> SLAB_BITS, both & (SLAB - 1)
@@ -64,14 +67,19 @@ class _Members:
         places = self._places[is_chosen]
         members = np.empty(len(places), _MEMBER)
         members["order"], members["address"] = self._orders[places], self._slab * SLAB + places
+        # The last that may lead also asks for those after it, which are not sent.
+        stands_for_more = np.append(~is_chosen[1:], False)[is_chosen]
+        members["asks"] = self._is_undecided[places] | stands_for_more
         return as_items(self._keys[is_chosen], members)
 
     def _of(self, groups: Array) -> tuple[Array, Array]:
-        """The places of these groups' members, and for each the number of its group."""
+        """The places of these groups' undecided members, and for each its group's number."""
         keys, numbers = np.unique(groups["key"], return_index=True)
         starts = self._keys.searchsorted(keys)
         counts = self._keys.searchsorted(keys, "right") - starts
-        return self._places[ranges(starts, counts)], np.repeat(numbers, counts)
+        places, whose = self._places[ranges(starts, counts)], np.repeat(numbers, counts)
+        is_undecided = self._is_undecided[places]
+        return places[is_undecided], whose[is_undecided]
 
     def pairs(self, arrivals: Iterable[Array]) -> tuple[Array, Array]:
         """As `Candidates` has them."""
@@ -107,15 +115,15 @@ def _in_groups(bucket: Bucket) -> tuple[Array, Array]:
         [rows_in(some.take(mask), _MEMBER) for some, mask in zip(pieces, masks, strict=True)]
     )
     keys = keys[in_a_group]
-    return keys, members[np.lexsort((members["order"], keys))]
+    return keys, members.take(np.lexsort((members["order"], keys)))
 
 
 def _groups(bucket: Bucket) -> Iterator[Items]:
-    """Each group's leaders, once for each slab that holds a later member."""
+    """Each group's leaders, once for each slab that holds a later member that asks."""
     keys, members = _in_groups(bucket)
     starts, slabs = _group_starts(keys), members["address"] // SLAB
-    # An earlier dataset's documents all stay.
-    later = np.flatnonzero((np.arange(len(keys)) > starts) & (members["order"] >= 0))
+    asks = members["asks"] & (members["order"] >= 0)  # an earlier dataset's documents all stay
+    later = np.flatnonzero(asks & (np.arange(len(keys)) > starts))
     is_new = (np.diff(keys[later], prepend=-1) != 0) | (np.diff(slabs[later], prepend=-1) != 0)
     later = later[is_new]
     for start in range(0, len(later), _AT_ONCE):
@@ -129,12 +137,14 @@ def _groups(bucket: Bucket) -> Iterator[Items]:
         yield as_items(members["address"][some], groups)
 
 
-def find_candidates(docket: Docket, slabs: Slabs, bands: Bands) -> Candidates:
+def find_candidates(docket: Docket, slabs: Slabs, bands: Bands, undecided: Undecided) -> Candidates:
     """Collective."""
     likely_groups = int(len(bands) * _SHARE_IN_GROUPS)  # for each document
     to_slabs = docket.start_exchange(slabs.addresses, _GROUP.itemsize, likely_groups)
     for some_bands in bands.cut(max(docket.most_items_each(_MEMBER.itemsize), 1)):
-        members = (_Members(slabs, number, some_bands).that_may_lead() for number in slabs)
+        members = (
+            _Members(slabs, number, some_bands, undecided).that_may_lead() for number in slabs
+        )
         buckets = docket.exchange(members, 1 << KEY_BITS, _MEMBER.itemsize, len(some_bands))
         to_slabs.send(chain.from_iterable(map(_groups, buckets)))
     buckets = to_slabs.finish()
@@ -142,7 +152,7 @@ def find_candidates(docket: Docket, slabs: Slabs, bands: Bands) -> Candidates:
     with docket.phase:
         for number, pieces in by_slab(drained(buckets)):
             its_groups = (rows_in(some, _GROUP) for some in pieces)
-            pairs = _Members(slabs, number, bands).pairs(its_groups)
+            pairs = _Members(slabs, number, bands, undecided).pairs(its_groups)
             found.earliest[number], found.others[number] = pairs
             docket.phase.tick()
     return found

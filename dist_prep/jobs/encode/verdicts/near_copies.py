@@ -1,8 +1,10 @@
 """`--near-dedup`. A document is dropped if an earlier one is similar to it.
 
-It is compared with its candidates in two rounds: with the earliest, and then, if that was no match,
-with all the others. Most near-copies match the first, so few sketches travel. A round has two
-exchanges:
+A few opening bands give a document its first candidates. The other bands give it more only if none
+of those matched, so a near-copy does not pay for every group that it is in.
+
+Each set of candidates is compared in two rounds: the earliest, and then, if that was no match, all
+the others. Most near-copies match the first, so few sketches travel. A round has two exchanges:
 
     1  by leader   a slab asks for the sketches of the leaders in its pairs
     2  by slab     the sketches arrive, and are compared with the members'
@@ -33,20 +35,26 @@ _MATCH = np.dtype([("order", "<i8"), ("equal", "u1")])  # the earliest so far, a
 class _Judge:
     """Compares this rank's documents with their leaders, and remembers the matches."""
 
-    def __init__(
-        self, docket: Docket, slabs: Slabs, similarity: float, judged: Iterable[int]
-    ) -> None:
+    def __init__(self, docket: Docket, slabs: Slabs, similarity: float) -> None:
         self._docket, self._slabs = docket, slabs
         self._least_equal = math.ceil(similarity * SKETCH_VALUES - 1e-9)  # values, for a match
         self._matches = Shelf(docket, "matches", _MATCH)
-        with docket.phase:
-            for number in judged:
-                self._matches[number] = np.full(SLAB, np.array((NOBODY, 0), _MATCH))
+
+    def _matches_of(self, slab: int) -> Array:
+        if slab in self._matches:
+            return self._matches[slab]
+        matches = np.zeros(SLAB, _MATCH)
+        matches["order"] = NOBODY
+        return matches
+
+    def undecided(self, slab: int) -> Array:
+        """Which of a slab's documents have no match yet."""
+        return np.asarray(self._matches_of(slab)["order"] == NOBODY)
 
     def _unmatched(self, pairs: Shelf, slab: int) -> Array:
         """A slab's pairs whose members have no match yet."""
         found = pairs[slab]
-        return np.asarray(found[self._matches[slab]["order"][found % SLAB] == NOBODY])
+        return np.asarray(found[self.undecided(slab)[found % SLAB]])
 
     def _requests(self, pairs: Shelf) -> Iterator[Items]:
         for number in pairs:
@@ -66,7 +74,7 @@ class _Judge:
                     self._docket.phase.tick()
 
     def _compare(self, slab: int, pairs: Array, arrivals: Iterable[Items]) -> None:
-        own, matches = self._slabs.values(slab), self._matches[slab].copy()
+        own, matches = self._slabs.values(slab), self._matches_of(slab).copy()
         for leaders in (rows_in(some, _LEADER) for some in arrivals):
             starts = pairs.searchsorted(leaders["address"] * SLAB)
             counts = pairs.searchsorted((leaders["address"] + 1) * SLAB) - starts
@@ -107,8 +115,9 @@ class _Judge:
 def without_near_copies(docket: Docket, similarity: float) -> Finished:
     """Collective."""
     slabs = Slabs(docket)
-    candidates = find_candidates(docket, slabs, bands_for(similarity))
-    judge = _Judge(docket, slabs, similarity, candidates.earliest)
-    judge.compare_round(candidates.earliest)
-    judge.compare_round(candidates.others)
+    judge = _Judge(docket, slabs, similarity)
+    for bands in bands_for(similarity).opening_and_rest():
+        candidates = find_candidates(docket, slabs, bands, judge.undecided)
+        judge.compare_round(candidates.earliest)
+        judge.compare_round(candidates.others)
     return docket.without(judge.verdicts(), NEAR_DUPLICATE)

@@ -40,6 +40,9 @@ class Shelf:
         """The slabs' numbers, rising."""
         return iter(sorted(self._spans))
 
+    def __contains__(self, slab: int) -> bool:
+        return slab in self._spans
+
     def __setitem__(self, slab: int, rows: Array) -> None:
         with File(self._path, "create") as file:
             start, self._end = self._end, file.write(self._end, rows.view(np.uint8))
