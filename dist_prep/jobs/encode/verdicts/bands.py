@@ -35,7 +35,7 @@ class Bands:
         return range(self.numbers.start * self.width, self.numbers.stop * self.width)
 
     def opening_and_rest(self) -> tuple["Bands", "Bands"]:
-        """Most near-copies agree with an earlier document in one of the first few bands."""
+        """The first few bands, which find most near-copies, and the others, if there are any."""
         count = math.ceil(len(self) * _OPENING_SHARE)
         return Bands(self.numbers[:count], self.width), Bands(self.numbers[count:], self.width)
 

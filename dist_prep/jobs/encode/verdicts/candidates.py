@@ -9,7 +9,7 @@ speaks for all its documents, so a million copies of one page cost a few items f
 
 The first exchange is made for a few bands at a time. So it spills the keys of one band at most, and
 discards them before it writes the next band's. A document that has a match already may still lead a
-group, but it does not *ask* for the leaders of its own.
+group, but it does not *ask* for the leaders of its own groups.
 
 A *pair* is one number: a leader's address, times SLAB, and a member's place in its slab.
 """
@@ -67,7 +67,7 @@ class _Members:
         places = self._places[is_chosen]
         members = np.empty(len(places), _MEMBER)
         members["order"], members["address"] = self._orders[places], self._slab * SLAB + places
-        # The last that may lead also asks for those after it, which are not sent.
+        # The last that may lead asks even if it has a match, for those after it are not sent.
         stands_for_more = np.append(~is_chosen[1:], False)[is_chosen]
         members["asks"] = self._is_undecided[places] | stands_for_more
         return as_items(self._keys[is_chosen], members)

@@ -51,14 +51,14 @@ class _Judge:
         """Which of a slab's documents have no match yet."""
         return np.asarray(self._matches_of(slab)["order"] == NOBODY)
 
-    def _unmatched(self, pairs: Shelf, slab: int) -> Array:
+    def _undecided_pairs(self, pairs: Shelf, slab: int) -> Array:
         """A slab's pairs whose members have no match yet."""
         found = pairs[slab]
         return np.asarray(found[self.undecided(slab)[found % SLAB]])
 
     def _requests(self, pairs: Shelf) -> Iterator[Items]:
         for number in pairs:
-            addresses = distinct(self._unmatched(pairs, number) // SLAB)
+            addresses = distinct(self._undecided_pairs(pairs, number) // SLAB)
             yield as_items(addresses, np.full(len(addresses), number, _ASKER))
 
     def _replies(self, requests: Iterable[Items]) -> Iterator[Items]:
@@ -98,7 +98,7 @@ class _Judge:
         buckets = docket.exchange(self._replies(drained(buckets)), addresses, _LEADER.itemsize)
         with docket.phase:
             for number, arrivals in by_slab(drained(buckets)):
-                self._compare(number, self._unmatched(pairs, number), arrivals)
+                self._compare(number, self._undecided_pairs(pairs, number), arrivals)
             pairs.discard()
 
     def verdicts(self) -> Iterator[Array]:
