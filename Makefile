@@ -9,7 +9,7 @@ INSTALL_APART := .venv/installer/bin/pip install -q --no-compile --upgrade --tar
 unexport PYTHONDONTWRITEBYTECODE
 CLUSTER_PACKAGES := slurm-wlm munge libpmix-dev openmpi-bin iproute2
 NEON_PACKAGES := qemu-user-static gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-RELEASE := 2e5837b
+RELEASE := 6782a44
 WEED := .cache/seaweedfs/bin/weed
 FUZZ_SECONDS ?= 600
 export PATH := $(CURDIR)/$(BIN):$(PATH)

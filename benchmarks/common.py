@@ -31,7 +31,7 @@ IN_KERNEL = {  # files, and ids on the hub
     "roberta": "FacebookAI/roberta-base",
     "pythia": "EleutherAI/pythia-70m",
     "t5": TOKENIZERS / "t5" / "spiece.model",
-    "xlmr": TOKENIZERS / "xlmr" / "sentencepiece.bpe.model",
+    "xlmr": TOKENIZERS / "xlmr" / "tokenizer.model",
     "bert": TOKENIZERS / "bert" / "tokenizer.json",
     "bert-cased": TOKENIZERS / "bert-cased" / "tokenizer.json",
     "bert-multilingual": TOKENIZERS / "bert-multilingual" / "tokenizer.json",

@@ -49,6 +49,7 @@ class Option:
     parse: Parse | None = None
     as_typed: Callable[[str], str] | None = None  # for a value from the command line alone
     repeats: bool = False  # its flag may be given again, and `parse` gets a list
+    adds_to_a_job_file: bool = False  # where other flags overrule the file's value
     step: str | None = None  # the module of `recipe.steps` that alone reads it
     needs: Sequence[str] = ()  # without one of these it has no effect
     stored_as: str | None = None  # its name in the manifest, if that is not the field's

@@ -11,7 +11,7 @@ from typing import Any
 
 from dist_prep.errors import UsageError
 from dist_prep.option_kinds import Parse
-from dist_prep.quantities import fraction, parse_size, positive_number
+from dist_prep.quantities import fraction, parse_count, parse_size, positive_number
 
 _NO_CORPUS_HAS = 1 << 62  # records
 
@@ -68,7 +68,7 @@ def integer(flag: str, value: Any) -> int:
 
 
 def count(flag: str, value: Any) -> int | None:
-    number = positive_number(flag, value)
+    number = positive_number(flag, value) if str(value).isdecimal() else parse_count(flag, value)
     return number if number < _NO_CORPUS_HAS else None
 
 

@@ -65,6 +65,7 @@ class Options:
         Effect.FILES,
         Group.FILES,
         "leave out such files; may be repeated",
+        adds_to_a_job_file=True,
         metavar="GLOB",
         parse=values.texts,
     )
@@ -142,6 +143,15 @@ class Options:
         parse=values.filled,
         step="map",
         combined=True,
+    )
+    map_depends: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Group.TEXT,
+        "a file or folder that the function's results depend on; may be repeated",
+        metavar="FILE",
+        parse=values.paths,
+        step="map",
     )
     template: str | None = option(
         None,
@@ -252,6 +262,7 @@ class Options:
         metavar="PATH",
         parse=values.paths,
         step="decontaminate",
+        adds_to_a_job_file=True,
     )
     decontaminate_key: tuple[str, ...] = option(
         (),
@@ -283,7 +294,7 @@ class Options:
         Group.RECORDS,
         "drop a document with fewer tokens, counting any BOS and EOD",
         metavar="N",
-        parse=positive_number,
+        parse=parse_count,
         step="lengths",
     )
     max_length: int | None = option(
@@ -292,7 +303,7 @@ class Options:
         Group.RECORDS,
         "drop a document with more tokens; none is cut",
         metavar="N",
-        parse=positive_number,
+        parse=parse_count,
         step="lengths",
     )
     dedup: bool = option(
@@ -313,6 +324,7 @@ class Options:
         "also drop what this dataset holds; may be repeated",
         metavar="PREFIX",
         parse=values.paths,
+        adds_to_a_job_file=True,
     )
     count: int | None = option(
         None,
@@ -352,8 +364,8 @@ class Options:
         "that token (default: the tokenizer's EOS; none for --chat)",
         metavar="TEXT",
     )
-    special_tokens: str = option(
-        "text",
+    special_tokens: str | None = option(
+        None,
         Effect.TOKENS,
         Group.TOKENS,
         "whether </s> and the like in a text stay plain text (default) or become their ids",
@@ -389,6 +401,14 @@ class Options:
         metavar="FIELD",
         parse=values.texts,
         step="keep",
+    )
+    rare_field: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Group.RECORDS,
+        "do not stop if a sample of the records lacks this field; may be repeated",
+        metavar="FIELD",
+        parse=values.texts,
     )
     partition_by: str | None = option(
         None,
@@ -472,6 +492,7 @@ class Options:
     references_hash: str | None = option(None, Effect.DOCUMENTS)  # of what --decontaminate read
     against_hash: str | None = option(None, Effect.DOCUMENTS)  # of --dedup-against's datasets
     map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")
+    map_depends_hash: str | None = option(None, Effect.DOCUMENTS)
     chat_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="chat")
     chat_date: str | None = option(None, Effect.DOCUMENTS)  # what the template takes for today
 

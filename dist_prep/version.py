@@ -1,3 +1,3 @@
 """The version of dist_prep. It has a module of its own, so that no layer imports the root."""
 
-VERSION = "0.1.0"
+VERSION = "0.4.0"

@@ -21,7 +21,9 @@ cpus=0
 for nodes in ${SLURM_JOB_CPUS_PER_NODE//,/ }; do
   [[ $nodes =~ ^([0-9]+)(\(x([0-9]+)\))?$ ]] && ((cpus += BASH_REMATCH[1] * ${BASH_REMATCH[3]:-1}))
 done
-ranks=${SLURM_NTASKS:-$((cpus ? cpus / ${SLURM_CPUS_PER_TASK:-1} : 1))}
+ranks=$((cpus ? cpus / ${SLURM_CPUS_PER_TASK:-1} : 1))
+[[ $SLURM_NTASKS_PER_NODE ]] && ranks=$((SLURM_NTASKS_PER_NODE * ${SLURM_JOB_NUM_NODES:-1}))
+ranks=${SLURM_NTASKS:-$ranks}
 
 launcher=${DIST_PREP_LAUNCHER:-mpiexec}
 [[ " $launcher" =~ \ (-n|--ntasks|--np) ]] || launcher+=" -n $ranks"

@@ -10,8 +10,8 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-def seeds_for(moments):
-    """One kill at each moment, of which `make test` runs every fourth; or as many as KILLS says."""
+def seeds_for(moments, quick=(2, 6)):
+    """One kill at each moment, of which `make test` runs the `quick`; or as many as KILLS says."""
     if "KILLS" in os.environ:
         return range(int(os.environ["KILLS"]))
-    return [seed if seed % 4 == 2 else slow(seed) for seed in range(len(moments))]
+    return [seed if seed in quick else slow(seed) for seed in range(len(moments))]

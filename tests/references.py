@@ -18,7 +18,7 @@ PATHS = {
     "smollm2": TOKENIZERS / "smollm2" / "tokenizer.json",
     "bert": TOKENIZERS / "bert" / "tokenizer.json",
     "llama3": TOKENIZERS / "llama3" / "tokenizer.model",
-    "xlmr": TOKENIZERS / "xlmr" / "sentencepiece.bpe.model",
+    "xlmr": TOKENIZERS / "xlmr" / "tokenizer.model",
     "mistral": MISTRAL,
     "t5": TOKENIZERS / "t5" / "spiece.model",
 }

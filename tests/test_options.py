@@ -28,6 +28,7 @@ CHANGES = {
     "where": ({}, "n > 3"),
     "align_keys": ({"key": ["text", "other"]}, True),
     "map": ({}, "f.py:f"),
+    "map_depends": ({"map": "f.py:f"}, "a.txt"),
     "template": ({}, "{other}"),
     "chat": (CHAT, "again"),
     "chat_template": (CHAT, "b.jinja"),
@@ -53,7 +54,8 @@ CHANGES = {
     "shard_input": ({}, "1K"),
 }
 # It takes a rank file that no preset knows. Its result is part of the tokenizer's hash.
-WITHOUT_A_PAIR = {"tiktoken_preset"}
+# --rare-field only lets a job go on.
+WITHOUT_A_PAIR = {"tiktoken_preset", "rare_field"}
 WITH_FLAGS = {name: each for name, each in DECLARED.items() if each.group}
 
 

@@ -40,7 +40,11 @@ def add_flags(parser: Parser) -> None:
     help = "write PREFIX.bin, .idx and more; may be in a bucket"
     add_output_path(start, "PREFIX", help, required=False)
     start.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="recognised by content")
-    start.add_argument("--config", metavar="FILE.toml", help="a job as a file; flags overrule it")
+    start.add_argument(
+        "--config",
+        metavar="FILE.toml",
+        help="a job as a file; flags overrule it, or add to what it leaves out",
+    )
     add_input_paths(groups[Group.FILES], required=False)
     for name, declared in DECLARED.items():
         if declared.group:
@@ -54,9 +58,9 @@ def add_flags(parser: Parser) -> None:
 def complete(options: "dict[str, Any]") -> "dict[str, Any]":
     """The flags, and what they leave open from the file of --config."""
     if path := options.pop("config", None):
-        from dist_prep.jobs.config import read_config
+        from dist_prep.jobs.config import read_config, with_flags
 
-        options = read_config(path) | options
+        options = with_flags(read_config(path), options)
     needed = {"inputs": "INPUT", "output": "-o", "tokenizer": "--tokenizer"}
     if missing := [flag for name, flag in needed.items() if not options.get(name)]:
         raise UsageError(

@@ -62,6 +62,7 @@ class Policy:
     template: bool = False
     engine: str = "auto"
     markup: bool = False  # special tokens are parsed, and the caller keeps those in data plain
+    asks_if_framed: bool = False  # the user has not said whether special tokens are text
 
 
 def _same(a: Tokens, b: Tokens) -> bool:
@@ -174,6 +175,13 @@ class Encoder:
         texts = Texts.of(texts)
         if self.policy.special_tokens == "text" and not self.policy.markup:
             self._spelled.sample(texts)
+            if self.policy.asks_if_framed and (found := self._spelled.framed(texts)):
+                raise TextError(
+                    found[0],
+                    f"this text and many near it start or end with a special token, {found[1]}, as "
+                    "rendered chats do. Pass --special-tokens parse to give such tokens their ids, "
+                    "or --special-tokens text to spell them out as plain text.",
+                )
         engine = self._fast or self.tokenizer.encode
         try:
             if self.engine != kernel.NAME:

@@ -14,6 +14,7 @@ from dist_prep.encoders.base import Tokenizer, TokenizerFiles, loading
 from dist_prep.encoders.configured import configured
 from dist_prep.encoders.hub import Locate, is_hub_id, on_hub
 from dist_prep.encoders.presets import choose_preset
+from dist_prep.encoders.renumbering import refuse_renumbered
 from dist_prep.encoders.tekken import is_tekken
 from dist_prep.errors import InputError, UsageError
 from dist_prep.formats.manifest import PUBLISHED_FORMS, TokenizerFacts
@@ -129,6 +130,8 @@ def read_tokenizer(source: TokenizerSource) -> TokenizerFiles:
     if source.preset:
         raise UsageError(f"{path}: not a tiktoken rank file. Leave out --tiktoken-preset.")
     is_model, is_file = spm_model.is_model(data), os.path.isfile(source.name)
+    if is_model and not source.alone:
+        refuse_renumbered(path, data, partial(_config, locate))
     if is_model and is_file:
         return TokenizerFiles(name, "sentencepiece", data)  # it names its own BOS and EOS
     is_json = not is_model and bool(re.search(rb'"model"\s*:\s*\{', data))

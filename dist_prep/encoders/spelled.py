@@ -1,14 +1,18 @@
 """Noticing, from a small sample, that texts spell special tokens, as rendered chats do."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import chain
+
+import numpy as np
 
 from dist_prep.formats.texts import Texts
 
 # One search for the usual shapes is far quicker than one for each of 2,000 tokens.
 _SHAPE = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 _MOST_SEARCHES = 16  # tokens that can be searched for one by one
+_LONGEST = 128  # bytes of a special token, with the spaces around it
 _ENDS = 1024  # bytes that are searched at each end of a text
 # Each batch gives this many texts until the sample is large enough, and after that just one.
 _FROM_A_BATCH, _ENOUGH = 32, 512
@@ -24,6 +28,10 @@ class SpelledSpecials:
         if self._searches_by_shape:
             odd = [text for text in self._searched_singly if not _SHAPE.fullmatch(text)]
             self._searched_singly = odd[:_MOST_SEARCHES]
+        self._by_start, self._by_end = defaultdict(list), defaultdict(list)  # by two characters
+        for text in sorted(each for each in self._specials if each.strip() == each):
+            self._by_start[text[:2]].append(text)
+            self._by_end[text[-2:]].append(text)
         self._seen: Counter[str] = Counter()
         self._texts_sampled = self._texts_with_a_token = 0
 
@@ -39,6 +47,19 @@ class SpelledSpecials:
             self._texts_sampled += 1
             if found:
                 self._texts_with_a_token += 1
+
+    def framed(self, texts: Texts) -> tuple[int, str] | None:
+        """If many of the texts start or end with a special token: one's place, and its token."""
+        filled = np.flatnonzero(texts.sizes)
+        places = filled[:: max(-(-len(filled) // _FROM_A_BATCH), 1)].tolist()
+        found = []
+        for at in places:
+            head, tail = texts.head(at, _LONGEST).lstrip(), texts.tail(at, _LONGEST).rstrip()
+            starting = (each for each in self._by_start.get(head[:2], ()) if head.startswith(each))
+            ending = (each for each in self._by_end.get(tail[-2:], ()) if tail.endswith(each))
+            if token := next(chain(starting, ending), None):
+                found.append((at, token))
+        return found[0] if len(found) >= max(_FEWEST, _SHARE * len(places)) else None
 
     def notices(self) -> list[str]:
         hits, sampled = self._texts_with_a_token, self._texts_sampled

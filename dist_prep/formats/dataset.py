@@ -30,7 +30,7 @@ from dist_prep.formats.shard_files import (
     Sidecar,
     files_for,
 )
-from dist_prep.ragged import slabs
+from dist_prep.ragged import edges, slabs, steps
 from dist_prep.storage import store
 from dist_prep.storage.open_files import (
     OpenFiles,
@@ -182,6 +182,17 @@ class Dataset:
         lines = self.sidecar(FIELDS, shard, int(bounds[0]), int(bounds[-1]))
         return {"field_sizes": np.diff(bounds).astype("<u4"), "fields": lines}
 
+    def field_edges(self, start: int, stop: int) -> Array:
+        """The edges of one or more documents, in bytes of their kept fields."""
+        found = overlaps(self.document_edges, start, stop)
+        return edges(np.concatenate([np.diff(self._field_edges(*each)) for each in found]))
+
+    def slabs(self, wanted: range) -> Iterator[tuple[int, int]]:
+        """Cut some documents into runs whose tokens and kept fields are few enough to hold."""
+        for first, end in steps(wanted, SLAB_DOCUMENTS):
+            sizes = self.bounds(first, end) + self.field_edges(first, end)
+            yield from ((first + a, first + b) for a, b in slabs(sizes, SLAB_TOKENS))
+
     def fields(self, start: int, stop: int) -> list[dict[str, Any]]:
         """What --keep stored for some documents."""
         if FIELDS not in self.files:
@@ -299,6 +310,12 @@ class Dataset:
         shards = {name: self.shards[name] for name in self._names[start:stop]}
         return origins.regions(self.source_of(group)[0], shards, self.dtype, self.files, start)
 
+    def checksum_of(self, region: origins.Region, group: int) -> str | None:
+        """What the manifest has for one of a group's regions."""
+        if not region.file or not self.manifest:
+            return self.source_of(group)[1]
+        return self.manifest.shards[region.shard].checksum(region.file.name)
+
     def document_at(self, token: int) -> int:
         shard = bisect_right(self.token_edges, token) - 1
         return self.document_edges[shard] + self.pair(shard).document_at(
@@ -325,7 +342,8 @@ class Dataset:
                 tokens = pair.token_bounds(int(sequences[0]), int(sequences[-1]))
                 sequences, number = sequences - sequences[0], self.document_edges[shard] + first
                 found = self.origins_of(number, number + len(sequences) - 1)
-                for a, b in slabs(tokens[sequences], SLAB_TOKENS):
+                fields = self._field_edges(shard, first, first + len(sequences) - 1)
+                for a, b in slabs(tokens[sequences] + fields, SLAB_TOKENS):
                     bounds = tokens[sequences[a] : sequences[b] + 1]
                     columns = {
                         "sequences": np.diff(sequences[a : b + 1]),

@@ -1,7 +1,7 @@
 """What `PREFIX.run.json` records of each input, so that a later run can know it again."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -18,6 +18,11 @@ class InputRecord:
     mtime_ns: int | None = None
     checksum: str | None = None  # see `inputs.checksums`
     opening: str | None = None  # the hash of its first record
+    recorded_root: str | None = None  # `root` as it was, if the project has been moved since
+
+    @property
+    def recorded_path(self) -> str:
+        return replace(self, root=self.recorded_root or self.root).path
 
     @property
     def path(self) -> str:
@@ -33,14 +38,15 @@ def _column(values: object, count: int) -> list[Any]:
 
 def read_input_records(prefix: str, manifest: Manifest) -> list[InputRecord]:
     run, count = read_run(prefix), len(manifest.inputs)
-    moved, roots = mover(run, prefix), list[str | None]()
+    moved, roots, as_recorded = mover(run, prefix), list[str | None](), list[str | None]()
     try:
         for root, many in run["roots"]:
             first = manifest.inputs[min(len(roots), count - 1)].name
             roots += [moved(str(root), "/" + first) if root else None] * many
+            as_recorded += [root and str(root)] * many
     except (LookupError, TypeError, ValueError):
-        roots = []
-    columns = roots, run.get("mtimes_ns"), run.get("checksums"), run.get("openings")
+        roots = as_recorded = []
+    columns = roots, run.get("mtimes_ns"), run.get("checksums"), run.get("openings"), as_recorded
     return list(map(InputRecord, manifest.inputs, *(_column(each, count) for each in columns)))
 
 
@@ -52,3 +58,8 @@ def as_run_facts(records: list[InputRecord]) -> dict[str, Any]:
         "checksums": [each.checksum for each in records],
         "openings": [each.opening for each in records],
     }
+
+
+def read_hive_texts(prefix: str) -> tuple[str, ...]:
+    """The columns of Hive's folders whose digits were text when the dataset was made."""
+    return tuple(read_run(prefix).get("hive_texts", ()))

@@ -20,6 +20,7 @@ from dist_prep.formats.moving import mover
 from dist_prep.formats.stored_json import build, dump, stated
 from dist_prep.formats.stored_options import ALWAYS_STORED, STORED, options_from
 from dist_prep.options import Options
+from dist_prep.revisions import FIRST
 from dist_prep.storage import store
 
 FORMAT = "dist_prep"
@@ -47,6 +48,7 @@ _COMBINED_OPTIONS: dict[str, Any] = {
     "sample_seed": int | None,
     "sentences": str | None,
     "partition": str,
+    "revisions": dict[str, int],
 }
 _MARKS = (b'"format": "dist_prep"', b'"format":"dist_prep"', b'"idx_checksum"')  # any one will do
 # `same_as` for the datasets and loader states that do not record it: GPT-2's tokenizer.json.
@@ -153,6 +155,12 @@ class Generation:
 
 
 @dataclass(frozen=True)
+class SkipList:
+    size: int
+    checksum: str  # its CRC-32
+
+
+@dataclass(frozen=True)
 class Manifest:
     dtype: str
     documents: int
@@ -166,6 +174,7 @@ class Manifest:
     inputs: list[InputFacts]
     generations: tuple[Generation, ...] = ()  # the earlier ones
     field_bytes: int = 0
+    skip_list: SkipList | None = None  # before release 0.4, None even if there is a list
 
     @property
     def size(self) -> Extent:
@@ -193,7 +202,7 @@ class Manifest:
         endings = [".json", ".run.json"]
         if not self.shards[0].origins_checksum:
             endings.append(".src")
-        if with_skips and self.counts.skipped and not self.is_held_out:
+        if with_skips and (self.skip_list or (self.counts.skipped and not self.is_held_out)):
             endings.append(SKIPPED)
         return endings + [shard.suffix + each for shard in self.shards for each in shard.endings]
 
@@ -206,7 +215,7 @@ class Manifest:
         if generations > len(self.generations):
             return self
         *before, last = self.generations[:generations]
-        rest = {"inputs": self.inputs[: last.inputs], "counts": last.counts}
+        rest = {"inputs": self.inputs[: last.inputs], "counts": last.counts, "skip_list": None}
         return self.holding(self.shards[: last.shards], generations=tuple(before), **rest)
 
     @property
@@ -315,3 +324,18 @@ def read_run(prefix: str) -> dict[str, Any]:
     return dict(
         facts | {name: moved(facts[name]) for name in ("tokenizer", "merges") if facts.get(name)}
     )
+
+
+def recorded_options(prefix: str, manifest: Manifest) -> dict[str, Any] | None:
+    """A manifest's `options`, with the revision of chats even if its release stored none.
+
+    Release 2e5837b had wrong masks, and counts as revision 0. It is known by this: the next release
+    recorded a checksum for each input, unless the job stopped early.
+    """
+    options = manifest.options
+    if not options or not options.get("chat") or "revisions" in options:
+        return options
+    checksums = read_run(prefix).get("checksums")
+    stopped_early = options["count"] or options.get("max_tokens")
+    is_first_revision = isinstance(checksums, list) and (stopped_early or all(checksums))
+    return options | {"revisions": {"chats": FIRST if is_first_revision else 0}}

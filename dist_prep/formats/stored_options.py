@@ -5,6 +5,7 @@ from typing import Any
 
 from dist_prep.option_kinds import Effect
 from dist_prep.options import DECLARED, DEFAULTS, Options
+from dist_prep.revisions import FIRST, RULES, revisions_of
 
 Record = dict[str, Any]
 # The fields that a manifest stores as they are, by their names there.
@@ -72,12 +73,18 @@ def record_of(options: Options, key: str, side: str = "train") -> Record:
         "sentences": options.lang if options.split_sentences else None,
         "aligned_with": first if options.align_keys else None,
         "holdout_key": first if several and options.holdout and not options.align_keys else None,
+        "revisions": revisions_of(options) or None,
     }
     return {
         name: values[name]
         for name in dict.fromkeys([*ALWAYS_STORED, *_STORED_NEXT, *values])
         if name in ALWAYS_STORED or values[name] != stored_default(name)
     }
+
+
+def all_revisions(record: Record) -> dict[str, int]:
+    """For every set of rules, whether the job used it or not."""
+    return {**dict.fromkeys(RULES, FIRST), **record.get("revisions", {})}
 
 
 def options_from(record: Mapping[str, Any]) -> Options:

@@ -109,7 +109,9 @@ class Batch(ABC):
     def _setting(self) -> Setting:
         if self.members:
             return setting_of(self.members[-1])
-        return Setting(partition_of(self.input.path), self.input.format is CSV)
+        return Setting(
+            partition_of(self.input.path, self.input.hive_texts), self.input.format is CSV
+        )
 
     def values(self) -> list[Any]:
         """Each record whole, or a Fault."""

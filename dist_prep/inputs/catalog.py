@@ -29,6 +29,7 @@ class Input:
     format: Format
     records: int  # -1 until it is indexed or counted
     index_place: int  # which of `index_paths` holds its index
+    hive_texts: tuple[str, ...] = ()  # as in `Reading`
 
     def check_unchanged(self, file: Readable | None = None) -> None:
         now = file.status() if file else store.find(self.path)
@@ -78,6 +79,11 @@ class Catalog:
 
     def __iter__(self) -> Iterator[Input]:
         return (self[number] for number in range(len(self)))
+
+    def hive_paths(self) -> list[str]:
+        """The paths that may lie in Hive's folders."""
+        has_any = "=" in self.root or b"=" in self._names
+        return [item.path for item in self] if has_any else []
 
     def name(self, number: int) -> str:
         """The path below the root, the same in every locale."""

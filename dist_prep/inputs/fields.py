@@ -1,7 +1,7 @@
 """Reaching a field of a record, and the fields that a record has by where and how it is stored."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
@@ -39,14 +39,27 @@ def as_cell(value: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def partition_of(path: str) -> dict[str, Any]:
-    """The fields that Hive's folders give each record of a file, as in `lang=en/year=2024/`."""
+def partition_of(path: str, texts: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The fields that Hive's folders give each record of a file, as in `lang=en/year=2024/`.
+
+    Digits are a number, except in the columns that `texts` names.
+    """
     fields = dict[str, Any]()
     for folder in takewhile(lambda name: "=" in name[1:], reversed(path.split("/")[:-1])):
         name, _, value = map(unquote, folder.partition("="))
-        typed = int(value) if _INTEGER.fullmatch(value) else as_cell(value)
+        typed = int(value) if _INTEGER.fullmatch(value) and name not in texts else as_cell(value)
         fields.setdefault(name, None if value == _HIVE_NULL else typed)
     return fields
+
+
+def mixed_columns(paths: Iterable[str]) -> tuple[str, ...]:
+    """The Hive columns with both numbers and words. A column has one type, so they are text."""
+    numbers, words = set[str](), set[str]()
+    for folder in {path.rpartition("/")[0] for path in paths if "=" in path}:
+        for name, value in partition_of(folder + "/").items():
+            if value is not None:
+                (numbers if type(value) is int else words).add(name)
+    return tuple(sorted(numbers & words))
 
 
 def _plainly(name: str) -> str:

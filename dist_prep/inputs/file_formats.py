@@ -71,6 +71,10 @@ def format_named(path: str) -> tuple[str, Format | None]:
     return (stem, found) if found else (bare, None if bare == path else JSONL)
 
 
+def is_only_compressed(endings: str) -> bool:
+    return bool(_COMPRESSED_NAME.fullmatch(endings))
+
+
 def _json(line: bytes) -> object:
     with suppress(ValueError, RecursionError):
         return json.loads(line)

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import UsageError
-from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
+from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.partitioned import Partition
-from dist_prep.ragged import steps
+from dist_prep.formats.shard_files import FIELD_ENDS, FIELDS, INDEX
+from dist_prep.jobs.verify import check_files
 
 MOST_VALUES = 100_000
+_LONGEST_VALUE, _START_SHOWN = 300, 60  # characters
 Rows = list[dict[str, Any]]
 
 
@@ -71,17 +74,27 @@ def _check_count(documents: Counter[str], field: str) -> None:
         )
 
 
+def _as_key(value: Any) -> str:
+    """As JSON. A long value is cut short and ends in its hash, so that the table stays small."""
+    spelled = json.dumps(value, sort_keys=True)
+    if len(spelled) <= _LONGEST_VALUE:
+        return spelled
+    start = (value if isinstance(value, str) else spelled)[:_START_SHOWN]
+    return json.dumps(f"{start}... {xxhash.xxh3_64_hexdigest(spelled.encode())}")
+
+
 def by_field(comm: Communicator, datasets: Sequence[Dataset], field: str) -> Rows:
     """Collective."""
     documents, tokens = Counter[str](), Counter[str]()  # by the value as JSON
+    check_files(comm, datasets, (INDEX, FIELDS, FIELD_ENDS))
     with Phase(comm, "info", sum(each.size.documents for each in datasets)) as phase:
         for dataset in datasets:
             _check_kept(dataset, field)
             mine = comm.share(dataset.size.documents)
-            for start, stop in steps(mine, SLAB_DOCUMENTS):
+            for start, stop in dataset.slabs(mine):
                 lengths = np.diff(dataset.bounds(start, stop)).tolist()
                 for fields, length in zip(dataset.fields(start, stop), lengths, strict=True):
-                    documents[value := json.dumps(fields.get(field), sort_keys=True)] += 1
+                    documents[value := _as_key(fields.get(field))] += 1
                     tokens[value] += length
                 _check_count(documents, field)
                 phase.tick(stop - start)

@@ -124,3 +124,14 @@ def read_config(path: str) -> dict[str, Any]:
     if tokenizer and (os.path.exists(placed(tokenizer)) or tokenizer.endswith(_MODEL_ENDINGS)):
         keywords["tokenizer"] = placed(tokenizer)
     return with_paths(keywords, placed)
+
+
+def with_flags(keywords: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A job file's keywords, and the flags beside it. A further benchmark joins the others."""
+    found = {**keywords, **flags}
+    for name in keywords.keys() & flags.keys() & DECLARED.keys():
+        if DECLARED[name].adds_to_a_job_file:
+            listed = option_values.texts(name, keywords[name])
+            known = set(map(absolute_input, listed))
+            found[name] = [*listed, *(e for e in flags[name] if absolute_input(e) not in known)]
+    return found

@@ -2,10 +2,10 @@
 
 Decoding every document would be slow. So the tokens are first replaced by their bytes, without any
 spaces, since decoders add and drop those. Only a document that has the string in that form is
-decoded, and its text decides.
+decoded, and its text decides. If the tokenizer changes texts, the string is changed likewise.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from dist_prep.encoders.token_bytes import token_bytes
 from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, SLAB_TOKENS, Dataset
 from dist_prep.formats.partitioned import prefixes_at
+from dist_prep.jobs.verify import DocumentCheck
 from dist_prep.ragged import Speller, slabs, steps
 from dist_prep.recipe.decoding import Decoder, unknown_ids
 from dist_prep.recipe.recorded import tokenizer_files
@@ -43,18 +44,26 @@ def _squeezed(text: str) -> bytes:
     return text.replace(" ", "").encode("utf-8", "surrogatepass")
 
 
+def _wanted(decoder: Decoder, text: str) -> list[str]:
+    """The text as it is given, and as the documents would hold it if that differs."""
+    stored = decoder.as_stored(text.encode("utf-8", "replace").decode()).strip(" ")
+    return [text] if stored in ("", text.strip(" ")) else [text, stored]
+
+
 class _Search:
     """For the datasets of one tokenizer and one choice of marks."""
 
     def __init__(self, dataset: Dataset, files: TokenizerFiles, text: str) -> None:
-        self._decoder, self._text, self._needle = Decoder(dataset, files), text, _squeezed(text)
+        self._decoder = Decoder(dataset, files)
+        self._texts = _wanted(self._decoder, text)
+        self._needles = set(map(_squeezed, self._texts))
         pieces = [bytes(each) for each in token_bytes(files, self._decoder.tokenizer)[0].views()]
         spellers = (  # WordPiece marks the pieces that go on with a word
             Speller([each.removeprefix(mark).replace(b" ", b"") for each in pieces])
             for mark in (b"", b"##")
         )
         self._speller = None
-        if self._needle and _FROM_DECODERS.isdisjoint(text):
+        if all(self._needles) and _FROM_DECODERS.isdisjoint("".join(self._texts)):
             self._speller = next((each for each in spellers if self._holds(each, dataset)), None)
 
     def _holds(self, speller: Speller, dataset: Dataset) -> bool:
@@ -67,14 +76,16 @@ class _Search:
                 return False
         return True
 
-    def _candidates(self, tokens: Array, bounds: Array) -> Iterator[int]:
+    def _candidates(self, tokens: Array, bounds: Array) -> Iterable[int]:
         if not self._speller:
-            yield from range(len(bounds) - 1)
-            return
-        (spelled, ends), start = self._speller(tokens, bounds), 0
-        while (at := spelled.find(self._needle, start, ends[-1])) >= 0:
-            yield (document := int(ends.searchsorted(at, "right")))
-            start = int(ends[document])
+            return range(len(bounds) - 1)
+        (spelled, ends), found = self._speller(tokens, bounds), set()
+        for needle in self._needles:
+            start = 0
+            while (at := spelled.find(needle, start, ends[-1])) >= 0:
+                found.add(document := int(ends.searchsorted(at, "right")))
+                start = int(ends[document])
+        return sorted(found)
 
     def matches(self, dataset: Dataset, mine: range, tick: Tick) -> Iterator[tuple[int, str]]:
         """Each document's number, and the text around its first match."""
@@ -85,8 +96,9 @@ class _Search:
                 bounds = all_bounds[start : stop + 1] - all_bounds[start]
                 for number in self._candidates(tokens, bounds):
                     text = self._decoder.text(tokens[bounds[number] : bounds[number + 1]])
-                    if (at := text.find(self._text)) >= 0:
-                        around = text[max(at - _AROUND, 0) : at + len(self._text) + _AROUND]
+                    if wanted := next((each for each in self._texts if each in text), None):
+                        at = text.find(wanted)
+                        around = text[max(at - _AROUND, 0) : at + len(wanted) + _AROUND]
                         yield first + start + number, around
                 tick(tokens.nbytes)
 
@@ -103,7 +115,9 @@ def _share(comm: Communicator, dataset: Dataset) -> range:
 
 def _found(dataset: Dataset, matches: Iterator[tuple[int, str]]) -> Iterator[Found]:
     paths = dataset.input_paths(None) if dataset.origins() else None
+    check = DocumentCheck(dataset)
     for number, snippet in matches:
+        check(number)
         item, line = dataset.origins_of(number, number + 1)[0].tolist()
         path, line = (paths[item], line) if paths else (None, None)
         yield Found(

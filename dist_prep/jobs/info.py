@@ -10,8 +10,11 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
 from dist_prep.formats.manifest import Manifest, holdout_of, read_run
+from dist_prep.formats.shard_files import INDEX, MASK
+from dist_prep.formats.skip_list_check import check_skip_list
 from dist_prep.formats.stored_options import with_defaults
 from dist_prep.jobs.config import keywords_of
+from dist_prep.jobs.verify import check_files
 from dist_prep.output.skip_list import entries_in
 from dist_prep.ragged import steps
 
@@ -63,6 +66,8 @@ def _flags(manifest: Manifest, run: dict[str, Any]) -> dict[str, Any]:
 
 def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
     """What `info --json` prints, on rank 0. Collective."""
+    check_files(comm, [dataset], (None, INDEX, MASK))
+    on_root(comm, "info", lambda: check_skip_list(dataset.prefix, dataset.manifest))
     names, lengths = dataset.input_names(), Counter[int]()
     by_input = np.zeros((2, len(names)), np.int64)
     with Phase(comm, "info", 32 * dataset.size.documents) as phase:

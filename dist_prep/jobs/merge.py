@@ -16,7 +16,12 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset, narrowed, overlaps
 from dist_prep.formats.documents import Documents, Extent, Per
-from dist_prep.formats.input_records import InputRecord, as_run_facts, read_input_records
+from dist_prep.formats.input_records import (
+    InputRecord,
+    as_run_facts,
+    read_hive_texts,
+    read_input_records,
+)
 from dist_prep.formats.manifest import (
     Counts,
     InputFacts,
@@ -25,16 +30,19 @@ from dist_prep.formats.manifest import (
     other_tokenizer,
     read_manifest,
     read_run,
+    recorded_options,
 )
 from dist_prep.formats.moving import mover
 from dist_prep.formats.partitioned import head_of, of_one_key, open_partitions
 from dist_prep.formats.shard_files import FIELDS, HASHES, MASK, SKETCHES, files_for
+from dist_prep.formats.skip_list_check import check_skip_list
 from dist_prep.formats.stored_options import Record
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.files.token_splits import TokenSplits, among_others
 from dist_prep.jobs.merge_repeats import refuse_repeats
 from dist_prep.jobs.paths import SHARD_BYTES, as_output
 from dist_prep.jobs.verify import check_blocks
+from dist_prep.option_kinds import flag_of
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
 from dist_prep.output.commit_by_rename import commit_by_rename
 from dist_prep.output.join_manifests import total_counts
@@ -178,6 +186,7 @@ def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
         head = head_of(dataset.prefix, dataset.manifest)
         if dataset.origins() and head not in carried:
             carried.add(head)
+            check_skip_list(dataset.prefix, dataset.manifest)
             old_names = enumerate(dataset.input_names(), first)
             yield from carried_over(
                 head, {old: inputs.records[n].facts.name for n, old in old_names}
@@ -200,13 +209,19 @@ def _counts(datasets: list[Dataset]) -> Counts:
     return replace(total, skipped=dict(sorted(total.skipped.items())))
 
 
+def _of_a_merge(record: Record) -> Record:
+    found = {name: value for name, value in record.items() if name not in _NOT_OF_A_MERGE}
+    revisions = found.pop("revisions", {})
+    revisions = {
+        name: n for name, n in revisions.items() if name not in map(flag_of, _NOT_OF_A_MERGE)
+    }
+    return found | {"revisions": revisions} if revisions else found
+
+
 def _options(datasets: list[Dataset]) -> Record | None:
     """The stored options of the merged dataset: None unless all the datasets have the same."""
-    records = (each.manifest.options if each.manifest else None for each in datasets)
-    first, *others = (
-        record and {name: value for name, value in record.items() if name not in _NOT_OF_A_MERGE}
-        for record in records
-    )
+    records = (recorded_options(d.prefix, d.manifest) if d.manifest else None for d in datasets)
+    first, *others = (record and _of_a_merge(record) for record in records)
     return first if all(each == first for each in others) else None
 
 
@@ -281,15 +296,15 @@ class _Joined:
 
 def _for_looking_back(datasets: list[Dataset]) -> dict[str, Any]:
     """What `show --dropped` and `verify --source` need from the datasets' runs."""
-    references, against, later_maps = {}, dict[str, str](), set[str]()
+    references, against, hive_texts = {}, dict[str, str](), set[str]()
     for dataset in reversed(datasets):  # of two with one name, the first counts
         moved = mover(run := read_run(dataset.prefix), dataset.prefix)
         for each in run.get("findings", {}).get("references", ()):
             references[each["name"]] = {"name": each["name"], "path": moved(each["path"])}
         against |= {name: moved(path, ".json") for name, path in run.get("against", {}).items()}
-        later_maps.update(run.get("later_maps", ()))
+        hive_texts.update(read_hive_texts(dataset.prefix))
     findings = {"references": list(references.values())} if references else None
-    facts = {"findings": findings, "against": against, "later_maps": sorted(later_maps)}
+    facts = {"findings": findings, "against": against, "hive_texts": sorted(hive_texts)}
     return {name: value for name, value in facts.items() if value}
 
 
@@ -366,6 +381,7 @@ def run_merge(
             shards=stored.shards,
             origins_checksum=stored.origins_checksum,
             inputs=inputs.facts,
+            skip_list=skip_list,
         )
         run = _run_facts(datasets, inputs, manifest, job)
         if commit:
@@ -380,7 +396,7 @@ def run_merge(
             # New checksums must not vouch for old damage.
             check_blocks(comm, [each for each in datasets if each.manifest], ids=False)
             stored = write()
-            stage_skip_list(work, output, _skip_lists(datasets, inputs))
+            skip_list = stage_skip_list(work, output, _skip_lists(datasets, inputs))
             on_root(comm, "publish", publish)
     return MergeSummary(
         joined.size, {**comm.seconds, "total": time.monotonic() - started}, complete

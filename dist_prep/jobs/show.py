@@ -9,6 +9,7 @@ from dist_prep.encoders.base import Tokenizer, TokenizerFiles
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.errors import UsageError
 from dist_prep.formats.dataset import Dataset
+from dist_prep.jobs.verify import DocumentCheck
 from dist_prep.recipe.decoding import unknown_ids
 
 
@@ -48,12 +49,14 @@ def show(
     dataset: Dataset, numbers: list[int], files: TokenizerFiles | None, data_root: str | None
 ) -> Iterator[Shown]:
     tokenizer, paths = files and open_tokenizer(files, True), dataset.input_paths(data_root)
+    check = DocumentCheck(dataset)
     for number in numbers:
         if not 0 <= number < dataset.size.documents:
             last = dataset.size.documents - 1
             raise UsageError(
                 f"{dataset.prefix}: has no document {number}; they run from 0 to {last}."
             )
+        check(number)
         ids, (item, line) = (
             dataset.document(number).tolist(),
             dataset.origins_of(number, number + 1)[0],

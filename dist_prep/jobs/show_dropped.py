@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,11 +13,12 @@ from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.manifest import SKIPPED, InputFacts, read_run
 from dist_prep.formats.moving import mover
 from dist_prep.formats.partitioned import head_of
+from dist_prep.formats.skip_list_check import check_skip_list
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import field_of
 from dist_prep.inputs.file_formats import format_named
 from dist_prep.inputs.readers import Reading
-from dist_prep.jobs.source_records import at_lines, members_choice
+from dist_prep.jobs.source_records import as_recorded, at_lines
 from dist_prep.options import Options
 from dist_prep.output.skip_list import entries_in
 from dist_prep.recipe.steps.decontaminate import benchmark_reading
@@ -56,9 +56,9 @@ def _input_record(dataset: Dataset, where: Entry, data_root: str | None) -> str:
     return _record(
         dataset.input_paths(data_root)[number],
         manifest.inputs[number],
-        replace(reading, choice=members_choice(options)),
+        as_recorded(reading, dataset),
         where["line"],
-        options.keys[0],
+        (manifest.options or {}).get("key", options.keys[0]),
     )
 
 
@@ -88,10 +88,15 @@ def _with_texts(dataset: Dataset, entry: Entry, data_root: str | None) -> Droppe
     return Dropped(entry, text, _match(dataset, entry, data_root))
 
 
+def _checked_head(dataset: Dataset) -> str:
+    check_skip_list(dataset.prefix, dataset.manifest)
+    return head_of(dataset.prefix, dataset.manifest)
+
+
 def first_dropped(
     dataset: Dataset, reason: str, count: int, data_root: str | None
 ) -> Iterator[Dropped]:
-    head = head_of(dataset.prefix, dataset.manifest)
+    head = _checked_head(dataset)
     entries = (each for each in entries_in(head) if reason in ("any", each["reason"]))
     if not (chosen := list(islice(entries, count))):
         kind = "" if reason == "any" else f" for the reason {reason}"
@@ -104,7 +109,7 @@ def dropped_at(dataset: Dataset, place: str, data_root: str | None) -> Dropped:
     item, _, line = place.rpartition(":")
     paths = map(os.path.abspath, dataset.input_paths(data_root))
     name = dict(zip(paths, dataset.input_names(), strict=True)).get(os.path.abspath(item), item)
-    head = head_of(dataset.prefix, dataset.manifest)
+    head = _checked_head(dataset)
     for entry in entries_in(head):
         if (entry["input"], str(entry["line"])) == (name, line):
             return _with_texts(dataset, entry, data_root)

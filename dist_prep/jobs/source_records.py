@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.cluster.phase import Tick
 from dist_prep.errors import DistPrepError
+from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.input_records import read_hive_texts
 from dist_prep.formats.manifest import InputFacts
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
@@ -18,14 +21,15 @@ from dist_prep.storage import store
 from dist_prep.storage.paths import absolute
 
 
-def members_choice(options: Options) -> Choice:
-    return Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
+def as_recorded(reading: Reading, dataset: Dataset) -> Reading:
+    """With the choice among archives' members, and the types of Hive's columns, that it had."""
+    options = (dataset.manifest and dataset.manifest.made_with) or Options()
+    choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
+    return replace(reading, choice=choice, hive_texts=read_hive_texts(dataset.prefix))
 
 
-def at_lines(
-    path: str, facts: InputFacts | None, reading: Reading, lines: list[int], tick: Tick
-) -> Iterator[Batch]:
-    """Batches that hold the records at these lines, and perhaps others."""
+def surveyed(path: str, facts: InputFacts | None, reading: Reading) -> Catalog:
+    """Of one file, which must be the input that has these facts."""
     if not store.is_file(path):
         raise DistPrepError(f"{path}: this input is gone. If it has moved, pass --data-root.")
     catalog = Catalog([(absolute(path), store.stat(path))])
@@ -33,5 +37,13 @@ def at_lines(
     stamp = catalog[0].stamp
     if facts and (stamp.size, stamp.stored_sample) != (facts.size, facts.sample):
         raise DistPrepError(f"{path}: has changed since it was encoded.")
+    return catalog
+
+
+def at_lines(
+    path: str, facts: InputFacts | None, reading: Reading, lines: list[int], tick: Tick
+) -> Iterator[Batch]:
+    """Batches that hold the records at these lines, and perhaps others."""
+    catalog = surveyed(path, facts, reading)
     ensure_indexes(OneProcess(), catalog, reading.index_dir)
     return reading.open(catalog[0]).near(lines, tick)

@@ -16,6 +16,8 @@ from dist_prep.jobs.config import keywords_of, with_paths
 from dist_prep.jobs.encode.settings import prefixes_for
 from dist_prep.options import Options
 
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
 
 def _from_manifest(dataset: Dataset, manifest: Manifest, run: dict[str, Any]) -> dict[str, Any]:
     """For a dataset whose run recorded no job. It is that of the dataset's own key."""
@@ -40,6 +42,16 @@ def _output(prefix: str, manifest: Manifest, keywords: dict[str, Any]) -> str:
     naming = {name: keywords.get(name) for name in ("key", "chosen", "rejected")}
     suffix = prefixes_for("", Options.of(**naming)).get((manifest.options or {})["key"], "")
     return prefix.removesuffix("_valid" if manifest.is_held_out else "").removesuffix(suffix)
+
+
+def _escaped(toml: str, prefix: str) -> str:
+    """Characters that could steer a terminal stand only inside strings, where TOML has escapes."""
+    if line := re.search(".*[\ud800-\udfff].*", toml):
+        raise DistPrepError(
+            f"{prefix}: its job has a name that is not UTF-8, which TOML cannot hold: "
+            f"{line[0].strip()!a:.200}. `dist-prep info --json` prints the options as they are."
+        )
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", toml)
 
 
 def config_of(dataset: Dataset) -> str:
@@ -76,4 +88,5 @@ def config_of(dataset: Dataset) -> str:
         "output": output,
         "tokenizer": run.get("tokenizer") or "",
     }
-    return "".join(f"# {note}\n" for note in notes) + tomli_w.dumps(first | keywords).rstrip()
+    comments = "".join(f"# {note}\n" for note in notes)
+    return comments + _escaped(tomli_w.dumps(first | keywords).rstrip(), dataset.prefix)

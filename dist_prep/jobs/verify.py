@@ -1,6 +1,8 @@
-"""The verify job: a dataset's structure, id range and checksums."""
+"""The verify job: a dataset's structure, id range and checksums. Other jobs check a part."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Container, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -9,12 +11,15 @@ from dist_prep.cluster.phase import Phase
 from dist_prep.errors import FormatError, damaged
 from dist_prep.formats import origins
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset, overlaps
+from dist_prep.formats.documents import Extent
 from dist_prep.formats.origins import BLOCK, ORIGIN, Region
-from dist_prep.formats.shard_files import TOKENS
-from dist_prep.ragged import steps
+from dist_prep.formats.shard_files import FIELD_ENDS, FIELDS, MASK, TOKENS, ShardFile
+from dist_prep.formats.skip_list_check import check_skip_list
+from dist_prep.ragged import edges, steps
 from dist_prep.storage import store
 
 _LISTED = 5  # damaged stretches named in the message
+_NOT_THE_MANIFESTS = "its checksum is not the manifest's"
 
 
 def _documents(dataset: Dataset, region: Region, start: int, stop: int) -> str:
@@ -37,6 +42,77 @@ def _check_ids(dataset: Dataset, region: Region, block: int, data: memoryview) -
             region.path,
             f"document {dataset.document_at(token)} holds the id {tokens[at]}, which no token has",
         )
+
+
+def check_files(
+    comm: Communicator, datasets: Sequence[Dataset], files: Container[ShardFile | None]
+) -> None:
+    """Compare some files with the manifests. None stands for the origins. Collective."""
+    wanted = [
+        (dataset.checksum_of(region, group), region)
+        for dataset in datasets
+        for group in (dataset.groups if dataset.origins() else ())
+        for region in dataset.regions(group)
+        if region.file in files
+    ]
+    bounds = edges([len(region.blocks) for _, region in wanted]).tolist()
+    sums, mine = [0] * len(wanted), comm.share(bounds[-1])
+    with Phase(comm, "verify", sum(region.size for _, region in wanted)) as phase:
+        for number, start, stop in overlaps(bounds, mine.start, mine.stop):
+            region = wanted[number][1]
+            for _, block, data in origins.read_blocks([region], region.blocks[start:stop]):
+                sums[number] += origins.checksum(data, block)
+                phase.tick(len(data))
+    totals = comm.add_up(sums) if sums else []
+    with phase:
+        for (checksum, region), total in zip(wanted, totals, strict=True):
+            if comm.rank == 0 and f"{total:016x}" != checksum:
+                raise damaged(region.path, _NOT_THE_MANIFESTS)
+
+
+class DocumentCheck:
+    """Checks what `show` and `find` print of single documents, and reads little more than that."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._regions = dataset, cache(dataset.regions)
+        self._check_block, self._check_whole = cache(self._block), cache(self._whole)
+
+    def _block(self, group: int, region: Region, block: int) -> None:
+        stored = self._dataset.origins(group)
+        assert stored
+        for _, _, data in origins.read_blocks([region], region.blocks[block : block + 1]):
+            if origins.checksum(data, block) != stored.checksum(region.first + block):
+                source = self._dataset.source_of(group)[0]
+                raise damaged(region.path, f"a block's checksum is not the one in {source}")
+
+    def _whole(self, group: int, region: Region) -> None:
+        blocks = origins.read_blocks([region], region.blocks)
+        total = sum(origins.checksum(data, block) for _, block, data in blocks) % 2**64
+        if f"{total:016x}" != self._dataset.checksum_of(region, group):
+            raise damaged(region.path, _NOT_THE_MANIFESTS)
+
+    def __call__(self, document: int) -> None:
+        dataset = self._dataset
+        shard = bisect_right(dataset.document_edges, document) - 1
+        group = bisect_right(dataset.group_edges, shard) - 1
+        if not dataset.origins(group):
+            return
+        first, stop = (at - dataset.token_edges[shard] for at in dataset.span(document))
+        origin = document - dataset.document_edges[dataset.group_edges[group]]
+        spans: dict[ShardFile | None, list[int]] = {
+            file: [file.size(Extent(tokens=at), dataset.dtype) for at in (first, stop)]
+            for file in (TOKENS, MASK)
+        }
+        spans[None] = [origin * ORIGIN.itemsize, (origin + 1) * ORIGIN.itemsize]
+        for region in self._regions(group):
+            if region.file and region.shard != shard:
+                continue
+            if region.file in (FIELDS, FIELD_ENDS):  # these have no checksums for their blocks
+                self._check_whole(group, region)
+            elif region.file in spans:
+                start, end = spans[region.file]
+                for block in range(start // BLOCK, -(-end // BLOCK)):
+                    self._check_block(group, region, block)
 
 
 def check_blocks(comm: Communicator, datasets: Sequence[Dataset], *, ids: bool) -> None:
@@ -75,16 +151,16 @@ def check_blocks(comm: Communicator, datasets: Sequence[Dataset], *, ids: bool) 
 
 def _judge(dataset: Dataset, group: int, totals: list[int], blocks: list[tuple[int, int]]) -> None:
     """The data, `.src` and the manifest are three witnesses: blame the one that disagrees."""
-    if not (manifest := dataset.manifest):
+    if not dataset.manifest:
         return
-    regions, (source, of_origins) = dataset.regions(group), dataset.source_of(group)
+    regions, source = dataset.regions(group), dataset.source_of(group)[0]
     wrong = []
     for each, total in zip(regions, totals, strict=True):
-        listed = manifest.shards[each.shard].checksum(each.file.name) if each.file else of_origins
+        listed = dataset.checksum_of(each, group)
         if not each.file or each.file.in_blocks:
             wrong.append(f"{total:016x}" != listed)
         elif f"{total:016x}" != listed:
-            raise damaged(each.path, "its checksum is not the manifest's")
+            raise damaged(each.path, _NOT_THE_MANIFESTS)
     foreign = "its checksums are not the data's; is it from another run?"
     if not blocks and any(wrong):
         raise damaged(dataset.prefix + ".json", foreign)
@@ -127,3 +203,5 @@ def run_verify(comm: Communicator, dataset: Dataset) -> None:
             dataset.origins_of(start, stop)
             phase.tick()
         dataset.check_counts()
+        if comm.rank == 0:
+            check_skip_list(dataset.prefix, dataset.manifest)

@@ -12,7 +12,7 @@ from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.documents import Documents
 from dist_prep.inputs.file_formats import FORMATS
 from dist_prep.inputs.readers import NO_LIMIT
-from dist_prep.jobs.source_records import at_lines, members_choice
+from dist_prep.jobs.source_records import as_recorded, at_lines
 from dist_prep.recipe.recorded import recorded_recipe, tokenizer_files
 from dist_prep.recipe.steps import reading_for
 
@@ -26,6 +26,14 @@ def _is_stored(dataset: Dataset, number: int, made: Documents) -> bool:
     (stored,) = dataset.batches(number, number + 1)
     names = {"tokens", "mask", "fields"} & stored.columns.keys()
     return all(np.array_equal(made[name], stored[name]) for name in names)
+
+
+def _advice(dataset: Dataset, map: str | None) -> str:
+    first = "Check that --map is the function that made it. " if map else ""
+    return (
+        f"{first}Compare the versions of the library and of dist_prep with those in "
+        f"{dataset.prefix}.run.json, and encode again."
+    )
 
 
 def verify_source(
@@ -53,7 +61,7 @@ def verify_source(
         if options.where_files:  # the stored documents have passed, and the lists may be gone
             options = replace(options, where=None)
         recipe = recorded_recipe(dataset, files, options)
-        reading = replace(reading_for(options, recipe.steps), choice=members_choice(options))
+        reading = as_recorded(reading_for(options, recipe.steps), dataset)
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
             item, line = dataset.origins_of(number, number + 1)[0].tolist()
@@ -72,8 +80,7 @@ def verify_source(
                     if not _is_stored(dataset, number, made.take(np.array([at]))):
                         raise DistPrepError(
                             f"document {number} is not what {recipe.encoder.engine} gives for "
-                            f"{paths[item]}:{line}. Compare the library's version with the "
-                            f"one in {dataset.prefix}.run.json, and encode again."
+                            f"{paths[item]}:{line}. {_advice(dataset, map)}"
                         )
                     checked += 1
             if left:

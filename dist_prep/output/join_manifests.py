@@ -34,4 +34,5 @@ def appended(old: Manifest, more: Manifest) -> Manifest:
         counts=total_counts([old.counts, more.counts]),
         inputs=old.inputs + more.inputs,
         generations=generations,
+        skip_list=more.skip_list,  # which starts with the old one
     )

@@ -10,8 +10,10 @@ from contextlib import suppress
 from dist_prep.errors import DistPrepError
 from dist_prep.formats import jsonl_index, origins, receipt, shuffle_mark
 from dist_prep.formats.manifest import SKIPPED, Manifest, is_manifest, read_manifest, read_run
+from dist_prep.formats.partitioned import head_in_partitions
 from dist_prep.formats.partitions import Partitions, read_partitions, record_path
 from dist_prep.formats.shard_files import SHARD_FILES
+from dist_prep.formats.skip_list_check import is_as_written
 from dist_prep.storage import store
 
 Sizes = dict[str, int]  # by path
@@ -64,9 +66,10 @@ def _listed_files(prefix: str, manifest: Manifest) -> Sizes:
             path = file.path(prefix + shard.suffix)
             if path in found and found[path] != file.size(shard.size, manifest.token_type):
                 del found[path]
-    for path, start in (prefix + ".src", origins.MAGIC), (prefix + SKIPPED, b'{"input": '):
-        if path in found and not _starts_with(path, start):
-            del found[path]
+    if (path := prefix + ".src") in found and not _starts_with(path, origins.MAGIC):
+        del found[path]
+    if (path := prefix + SKIPPED) in found and not is_as_written(path, manifest):
+        del found[path]
     return found
 
 
@@ -87,7 +90,12 @@ def _dataset_files(prefix: str) -> Sizes:
 def _partitions_files(folder: str, record: Partitions) -> Sizes:
     found = sizes_of(os.path.join(folder, name) for name in record.own_files)
     for entry in record.datasets:
-        found |= _dataset_files(os.path.join(folder, entry.prefix))
+        found |= _dataset_files(prefix := os.path.join(folder, entry.prefix))
+        skip_list = head_in_partitions(prefix) + SKIPPED
+        if entry.split == "train" and skip_list in found and prefix + ".json" in found:
+            with suppress(DistPrepError):
+                if (manifest := read_manifest(prefix)) and not is_as_written(skip_list, manifest):
+                    del found[skip_list]
     return found
 
 

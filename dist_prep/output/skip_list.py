@@ -3,19 +3,21 @@
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from json.encoder import encode_basestring_ascii as quoted
+from operator import xor
 from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
+from isal import isal_zlib
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import sums_before
 from dist_prep.cluster.shared import write_shared
 from dist_prep.errors import damaged
-from dist_prep.formats.manifest import SKIPPED
+from dist_prep.formats.manifest import SKIPPED, SkipList
 from dist_prep.inputs.readers.unpacking import InOrder, blocks_of
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store
@@ -83,13 +85,29 @@ def carried_over(prefix: str, new_names: Mapping[str, str] | None = None) -> Ite
         yield json.dumps(entry).encode() + b"\n"
 
 
+def _write_first(path: str, blocks: Iterable[bytes]) -> tuple[int, int]:
+    """Returns their size and their CRC."""
+    crc = 0
+
+    def summed() -> Iterator[bytes]:
+        nonlocal crc
+        for block in blocks:
+            crc = isal_zlib.crc32(block, crc)
+            yield block
+
+    return write_stream(path, summed()), crc
+
+
 def stage_skip_list(
     work: Workspace, prefix: str, earlier: Iterable[bytes], mine: Entries = NO_ENTRIES
-) -> None:
-    """Stage `earlier` from rank 0, then all ranks' entries, if there are any. Collective."""
+) -> SkipList | None:
+    """Stage `earlier` from rank 0, then all ranks' entries, if there are any. Collective.
+
+    The checksum is added up from the pieces, as that of an input is: see `inputs.checksums`.
+    """
     comm, path = work.comm, work.staged(prefix + SKIPPED)
-    base = on_root(comm, "merge", lambda: write_stream(path, earlier))
-    sizes = np.zeros((len(mine.numbers), 1), np.int64)
+    base, crc_of_earlier = on_root(comm, "merge", lambda: _write_first(path, earlier))
+    sizes, share = np.zeros((len(mine.numbers), 1), np.int64), 0
     with SpooledTemporaryFile(_IN_MEMORY, dir=work.stage) as spool:
         with Phase(comm, "merge") as phase:
             for at in range(len(sizes)):
@@ -97,13 +115,22 @@ def stage_skip_list(
                 phase.tick()
             spool.seek(0)
         starts = base + sums_before(comm, mine.numbers, sizes)[:, 0]
+        total = base + int(comm.reduce([sizes.sum()])[0])
 
         def pieces() -> Iterator[Write]:
+            nonlocal share
             for start, size in zip(starts.tolist(), sizes[:, 0].tolist(), strict=True):
-                for done in range(0, size, _IN_MEMORY):
-                    yield path, start + done, spool.read(min(size - done, _IN_MEMORY))
+                for at in range(start, start + size, _IN_MEMORY):
+                    data = spool.read(min(start + size - at, _IN_MEMORY))
+                    share ^= isal_zlib.crc32_combine(
+                        isal_zlib.crc32(data), 0, total - at - len(data)
+                    )
+                    yield path, at, data
 
-        if has_entries := comm.reduce([sizes.sum()])[0]:
+        if total > base:
             write_shared(phase, pieces(), serial=work.serial or work.remote)
-    if not has_entries and not base:
+    if not total:
         on_root(comm, "merge", lambda: remove(path))
+        return None
+    crc = reduce(xor, comm.gather(share), isal_zlib.crc32_combine(crc_of_earlier, 0, total - base))
+    return SkipList(total, f"{comm.broadcast(crc):08x}")

@@ -25,6 +25,7 @@ from dist_prep.recipe.chat.messages import (
     Conversation,
     as_messages,
     conversation_of,
+    fields_beside,
     from_json_text,
     function_of,
 )
@@ -152,6 +153,8 @@ class ChatAnswers:
 
     def __init__(self, prompt: str | None, keys: Sequence[str], chat: Chat, guarded: bool) -> None:
         self._prompt, self._keys, self._chat, self._guarded = prompt, keys, chat, guarded
+        beside = fields_beside([*keys, *filter(None, [prompt])])
+        self._nested = {field: name for field, name in beside.items() if field != name}
 
     def _whole(self, values: list[Any]) -> tuple[list[list[Any]], int]:
         """Each key's whole conversation, and how many of its messages are the prompt."""
@@ -184,6 +187,9 @@ class ChatAnswers:
                 return [replace(value, remedy=remedy) if is_missing(value) else value] * len(
                     self._keys
                 )
+        for field, name in self._nested.items():
+            if not isinstance(value := field_of(record, field), Fault | None):
+                record = record | {name: value}
         try:
             wholes, context = self._whole(values)
             conversations = [conversation_of(each, record, context) for each in wholes]

@@ -25,6 +25,10 @@ class Decoder:
         outer = Marks.of(facts.bos, facts.eod) if facts else Marks()
         self._marks = outer.outside(recorded_template(dataset, files.source))
 
+    def as_stored(self, text: str) -> str:
+        """What is left of a text after it has been encoded: it may lose its case, for example."""
+        return self.tokenizer.decode(self.tokenizer.encode([text])[0].tolist())
+
     def text(self, tokens: Array) -> str:
         """Of one document, without the marks that were put around it."""
         (start,), (stop,) = self._marks.bodies(np.array([0, len(tokens)]), tokens.take)

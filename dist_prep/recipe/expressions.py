@@ -75,6 +75,10 @@ class Expression:
     def files_hash(self) -> str | None:
         return " ".join(each.hash for each in self.files) or None
 
+    @property
+    def notes(self) -> list[str]:
+        return [f"lines() loaded {len(each):,} lines from {each.path}" for each in self.files]
+
     def _path(self, node: ast.expr) -> str | None:
         match node:
             case ast.Name(name) | ast.Call(ast.Name("field"), [ast.Constant(str(name))], []):

@@ -1,20 +1,22 @@
 """The files that a `--map` function reads, such as a blocklist. Its results depend on them.
 
-An audit hook sees what Python opens while the function is loaded or runs. It cannot see what a
-library opens from C.
+An audit hook sees what Python opens while the function is loaded or runs. A file that a library
+opens from C counts only if the function's code or `--map-depends` names it.
 """
 
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import xxhash
 
+from dist_prep.errors import UsageError
 from dist_prep.recipe.functions import INSTALLED, Function
+from dist_prep.storage import store
 
 MOST_FILES = 1000  # a function may open a file for each record
 _MOST_HASHED = 256 << 20  # a larger file is known by its size and mtime
@@ -27,10 +29,32 @@ _NOT_THE_USERS = (
     "/sys/",
     os.path.dirname(os.path.dirname(__file__)) + "/",
 )
-_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect"])
+_EVENTS = frozenset(["open", "os.listdir", "os.scandir"])
 
 States = dict[str, str]  # by path, which is relative if the function opened it so
 _watching: list["OpenedFiles"] = []
+
+
+def _hash_of(path: str) -> str:
+    hasher = xxhash.xxh3_64()
+    with open(path, "rb") as file:
+        while data := file.read(1 << 20):
+            hasher.update(data)
+    return hasher.hexdigest()
+
+
+def contents_hash(paths: Iterable[str]) -> str:
+    """Of some files, and of all the files in some folders, wherever they lie."""
+    hashes = []
+    for path in paths:
+        if os.path.isdir(path):
+            names = (name for name in store.files_under(path) if "__pycache__" not in name)
+            hashes += [f"{name} {_hash_of(os.path.join(path, name))}" for name in sorted(names)]
+        elif os.path.isfile(path):
+            hashes.append(_hash_of(path))
+        else:
+            raise UsageError(f"{path}: --map-depends finds no such file or folder. Check the path.")
+    return xxhash.xxh3_64_hexdigest(ascii(hashes).encode())
 
 
 def state_of(path: str) -> str:
@@ -41,11 +65,7 @@ def state_of(path: str) -> str:
         found = os.stat(path)
         if not os.path.isfile(path) or found.st_size > _MOST_HASHED:
             return f"file {found.st_size} {found.st_mtime_ns}"
-        hasher = xxhash.xxh3_64()
-        with open(path, "rb") as file:
-            while data := file.read(1 << 20):
-                hasher.update(data)
-        return "file " + hasher.hexdigest()
+        return "file " + _hash_of(path)
     except OSError:
         return "missing"
 

@@ -100,6 +100,7 @@ class Outcome:
     destinations: Array  # each record's side of the holdout, which is the same under all keys
     counts: list[int]  # what the steps count, one step after another
     partitions: list[bytes] | None  # each record's, as JSON
+    mapped: Batch | None  # all the records that --map was given, as it left them
 
     @property
     def unaligned(self) -> int:
@@ -224,7 +225,7 @@ class Recipe:
     def apply(self, batch: Batch, *, skip_errors: bool) -> Outcome:
         """Raises InputError at the first bad record, unless those are to be skipped."""
         fates, counts = Fates(len(batch)), list[int]()
-        passed, places = batch, np.arange(len(batch))
+        passed, places, mapped = batch, np.arange(len(batch)), None
         for step in self._record_steps:
             drops = step.sift(passed)
             fates.drop(drops, places)
@@ -232,7 +233,8 @@ class Recipe:
             still_in = fates.kept[places]
             if fates.faults and not skip_errors:  # only an earlier bad record could come first
                 still_in &= places < min(fates.faults)
-            passed = passed if drops.replacement is None else drops.replacement
+            if drops.replacement is not None:
+                passed = mapped = drops.replacement
             passed, places = passed.take(still_in), places[still_in]
 
         if self._labellers:
@@ -271,7 +273,8 @@ class Recipe:
         if "fields" in labels:
             outcomes = [_with_fields(each, labels["fields"].tolist()) for each in outcomes]
         partitions = labels["partition"].tolist() if "partition" in labels else None
-        return Outcome(outcomes, _spread(destinations, places, len(batch)), counts, partitions)
+        destinations = _spread(destinations, places, len(batch))
+        return Outcome(outcomes, destinations, counts, partitions, mapped)
 
     def _sift_texts(
         self, step: TextStep, texts: list[Composed], keys: list[Fates], places: Array

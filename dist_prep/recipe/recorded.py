@@ -17,7 +17,6 @@ from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import chat_identity
 from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
-from dist_prep.recipe.steps import make_steps
 
 log = logging.getLogger(__name__)
 
@@ -95,14 +94,10 @@ def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -
     holds is never imported.
     """
     assert dataset.manifest and dataset.manifest.tokenizer
-    facts, steps = dataset.manifest.tokenizer, make_steps(options)
-    given = next(filter(None, (step.identity().get("map_hash") for step in steps)), None)
-    if given not in (options.map_hash, *read_run(dataset.prefix).get("later_maps", ())):
+    facts = dataset.manifest.tokenizer
+    if options.is_set("map") != bool(options.map_hash):
         how = f"the function {options.map_hash}" if options.map_hash else "no --map"
-        but = ", which this is not" if given else ""
-        raise UsageError(
-            f"{dataset.prefix}: was made with {how}{but}. Pass the same --map as then."
-        )
+        raise UsageError(f"{dataset.prefix}: was made with {how}. Pass the same --map as then.")
     chat = read_run(dataset.prefix).get("chat") if options.chat else None
     if options.chat_hash != (chat and chat_identity(chat)):
         raise UsageError(f"{dataset.prefix}.run.json: lacks the chat template. Restore it.")
@@ -118,7 +113,6 @@ def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -
         Marks.of(facts.bos, facts.eod),
         dataset.dtype,
         options,
-        steps,
         sentence_model=sentences.read_model(options.lang) if options.split_sentences else None,
         chat=chat,
     )

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import xxhash
+
 from dist_prep.errors import DistPrepError, require
 
 _WINDOW = 1_000_000  # Megatron splits this many characters at a time
@@ -41,3 +43,10 @@ def splitter(model: Any, keep_newlines: bool) -> Callable[[str | list[str]], lis
         return [sentence for window in windows for sentence in tokenize(window)]
 
     return split
+
+
+def model_hash(model: Any) -> str:
+    """The model is a download of its own, so NLTK's version does not tell which it is."""
+    tables = model.abbrev_types, model.collocations, model.sent_starters
+    contexts = ((word, flags) for word, flags in model.ortho_context.items() if flags)
+    return xxhash.xxh3_64_hexdigest(ascii([*map(sorted, tables), sorted(contexts)]).encode())

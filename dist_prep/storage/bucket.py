@@ -40,20 +40,32 @@ def get_range(store: Any, key: str, start: int, stop: int) -> tuple[bytes, Statu
     return bytes(found.bytes()), status
 
 
+def _certificates(path: str) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise DistPrepError(
+            f"{path}: {error.strerror}. Check ca_bundle or AWS_CA_BUNDLE."
+        ) from None
+
+
 class Bucket(Server):
     def __init__(self, root: str) -> None:
         self._stores = require("obstore.store", "cloud", f"{root}: using a URL")
         self._root, self._settings = root, s3_settings(root) if root.startswith("s3:") else {}
+        self._ca_bundle = self._settings.pop("ca_bundle", None)
         self._has_conditions = os.environ.get(_NO_CONDITIONS) != "disabled"
         self.store = self._connected(NO_RETRIES)
 
     def _connected(self, retries: object) -> Any:
         # Giving any option hides those in the environment.
         allows_http = any(is_on(f"{each}_ALLOW_HTTP") for each in ("AWS", "AZURE", "GOOGLE"))
-        options = {
+        options: dict[str, Any] = {
             "timeout": timedelta(seconds=timeout()),
             "allow_http": allows_http or self._settings.get("endpoint", "").startswith("http:"),
         }
+        if self._ca_bundle:
+            options["root_certificate"] = _certificates(self._ca_bundle)
         return self._stores.from_url(
             self._root, retry_config=retries, client_options=options, **self._settings
         )
@@ -105,19 +117,24 @@ class Bucket(Server):
         self.store.put(key, data, mode=mode if self._has_conditions else "overwrite")
 
     def check_conditions(self, key: str) -> None:
-        """Try to replace a version of `key` that does not exist. The server must refuse."""
+        """Write `key`, and try to replace a version that it never had. The server must refuse.
+
+        The key must exist, since some servers accept any condition on a missing one.
+        """
         if not self._has_conditions or not self._root.startswith("s3:"):
             return
         from obstore import exceptions
 
+        self.put(key, b"")
         try:
             self.store.put(key, b"", mode={"e_tag": '"0"'})
-            self.store.delete(key)
         except (exceptions.PreconditionError, FileNotFoundError):
             return
         except exceptions.BaseError as error:
             if not re.search(r"501 Not Implemented|\b(NotImplemented|InvalidArgument)", str(error)):
                 raise
+        finally:
+            self.delete(key)
         raise DistPrepError(
             f"{self._root}: the server lacks conditional writes, so two jobs on one output could "
             f"undo each other. If you run only one at a time, set {_NO_CONDITIONS}=disabled."
@@ -129,8 +146,7 @@ class Bucket(Server):
         if scheme != "s3":
             return
         boto3 = require("boto3", "cloud", f"{self._root}: removing unfinished uploads")
-        endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
-        client = boto3.client("s3", endpoint_url=endpoint)
+        client = boto3.client("s3", endpoint_url=self._settings.get("endpoint"))
         pages = client.get_paginator("list_multipart_uploads")
         try:
             start = os.path.commonprefix(list(keys))  # noqa: RUF071 (S3 compares characters)

@@ -94,5 +94,9 @@ def test_a_refusal_says_what_differs(corpus, out):
 
 
 def test_many_texts_that_spell_special_tokens(tmp_path, out, caplog):
-    encode(write_jsonl(tmp_path / "a.jsonl", ["<s>a chat</s>"] * 200), out, tokenizer=MISTRAL)
+    encode(
+        write_jsonl(tmp_path / "a.jsonl", ["A <s> tag and its </s> strike text out."] * 200),
+        out,
+        tokenizer=MISTRAL,
+    )
     assert "--special-tokens parse" in caplog.text

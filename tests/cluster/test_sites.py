@@ -141,3 +141,14 @@ def test_check(tmp_path):
     ):
         assert words in report
     assert names(tmp_path) == []
+
+
+@pytest.mark.parametrize("script", ["index", "shuffle", "encode"])
+@pytest.mark.parametrize(
+    ("asked", "ranks"),
+    [({}, 1024), ({"SLURM_NTASKS_PER_NODE": "40"}, 320), ({"SLURM_NTASKS": "7"}, 7)],
+)
+def test_the_slurm_scripts_start_the_ranks_that_were_asked_for(script, asked, ranks):
+    job = {"SLURM_JOB_CPUS_PER_NODE": "128(x8)", "SLURM_JOB_NUM_NODES": "8"}
+    env = job | asked | {"DIST_PREP_LAUNCHER": "echo launch"}
+    assert f"-n {ranks} dist-prep" in sh("bash", f"slurm/{script}.sbatch", "in", env=env).stdout

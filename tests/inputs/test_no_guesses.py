@@ -12,6 +12,7 @@ from glob import glob
 import pytest
 
 from tests.helpers import SMOLLM2, documents, refusal, texts_of, write
+from tests.team import Alone
 
 BOOKS = {"metadata.jsonl": [{"text": "a title"}], "a.txt": "A book. " * 99, "b.txt": "More. " * 99}
 
@@ -42,7 +43,7 @@ def test_a_shells_star_leaves_out_what_the_folder_does(ranks):
     [
         BOOKS,
         {"metadata.jsonl": ["a title"], "a.md": "A page. " * 99},
-        {"wet.paths.gz": gzip.compress(b"a.wet\n"), "a.wet": "WARC/1.0\r\n" * 99},
+        {"list.gz": gzip.compress(b'{"text": "a.wet"}\n'), "a.wet": "WARC/1.0\r\n" * 99},
     ],
     ids=["txt", "md", "wet"],
 )
@@ -140,3 +141,55 @@ def test_a_layout_that_needs_its_siblings_is_refused_in_a_tar(ranks, name, text)
         archive.add("d")
     with refusal("d.tar", "Unpack it"):
         ranks.encode("d.tar")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "A_Winter_Journey.txt The_Last_Train_Home.txt test-pilot.txt The_Turing_Test.txt",
+        "cooking.jsonl dev-tools.jsonl test_cases.jsonl training_manuals.jsonl",
+        "software_testing.jsonl weight_training.jsonl train_schedules/a.jsonl news/a.jsonl",
+        "train_de.jsonl train_en.jsonl",
+    ],
+)
+@pytest.mark.parametrize("packed", [False, True], ids=["folder", "tar"])
+def test_a_splits_word_in_a_title_or_a_topic_stops_nothing(here, files, packed):
+    paths = lay_out({name: name if ".txt" in name else [name] for name in files.split()})
+    with tarfile.open("d.tar", "w") as archive:
+        archive.add("d")
+    assert Alone().encode("d.tar" if packed else "d").records == len(paths)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "web.jsonl test.jsonl",
+        "web.jsonl gsm8k_test.jsonl",
+        "web.jsonl test_data.jsonl",
+        "web.jsonl mmlu_test_en.jsonl.gz",
+        "web.txt ptb.test.txt",
+        "web/a.jsonl test/a.jsonl",
+        "train_en.jsonl test_en.jsonl",
+        "train_german.jsonl test_german.jsonl",
+        "train/a.md test/a.md",
+    ],
+)
+def test_likely_held_out_data_stops_the_job_and_the_advice_counts_the_files(here, files):
+    lay_out({name: [name] for name in files.split()})
+    with refusal("(1 of the 2 files)", "--split all", "(all 2)"):
+        Alone().encode("d", include="*.md" if ".md" in files else ())
+
+
+def test_a_programs_files_are_all_read(ranks):
+    files = "__init__.py _core.py _vendor/six.py eval.py test/test_app.py train.py validation.py"
+    lay_out({name: name for name in [*files.split(), "__pycache__/a.py", ".venv/a.py"]})
+    ranks.encode("d", include="*.py", text_unit="file")
+    assert texts_of() == files.split()
+
+
+@pytest.mark.parametrize("name", ["wet.paths.gz", "files.gz"])
+def test_a_compressed_list_is_not_the_data(here, name):
+    page = "WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: 4\r\n\r\npage\r\n\r\n"
+    lay_out({"a.warc.wet": page, name: gzip.compress(b"crawl-data/a.warc.wet.gz\n")})
+    Alone().encode("d")
+    assert texts_of() == ["page"]

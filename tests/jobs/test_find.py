@@ -36,8 +36,11 @@ def test_it_equals_a_search_of_the_texts(here, name):
         start = rng.randrange(len(joined))
         text = joined[start : start + rng.choice([1, 2, 3, 7, 40])]
         found = find.run_find(OneProcess(), ["web"], text)
-        assert [each.document for each in found] == [n for n, t in enumerate(decoded) if text in t]
-        assert all(text in each.snippet for each in found)
+        forms = find._wanted(search(dataset, files, text)._decoder, text)
+        assert forms[0] == text
+        holding = [n for n, each in enumerate(decoded) if any(form in each for form in forms)]
+        assert [each.document for each in found] == holding
+        assert all(any(form in each.snippet for form in forms) for each in found)
 
     check()
 

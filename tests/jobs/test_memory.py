@@ -91,3 +91,25 @@ def test_a_reader_that_is_dropped_midway_is_freed_without_the_collector(here, na
         gc.enable()
     gc.collect()
     assert not left - our_objects()
+
+
+MEASURED = """
+import atexit
+from dist_prep.cli.main import main
+atexit.register(lambda: print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]))
+main()
+"""
+
+
+def test_memory_does_not_follow_the_kept_fields(here):
+    with open("a.jsonl", "w") as file:
+        for n in range(38_000):
+            print(json.dumps({"text": f"text {n}", "f": f"{n:05}" * 1000}), file=file)
+    job = ["encode", "a.jsonl", "-o", "web", "--tokenizer", MISTRAL, "--keep", "f", "--shuffle"]
+    for command in (
+        [*job, "--memory", "32M"],
+        ["export", "web", "--format", "hf", "-o", "hf"],
+        ["info", "web", "--by", "f"],
+    ):
+        printed = sh(sys.executable, "-c", MEASURED, *command, "-j", 1, cwd=here).stdout
+        assert 1024 * int(printed.split()[-1]) < (32 + 200) * MB, command[0]

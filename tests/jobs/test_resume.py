@@ -48,7 +48,7 @@ MOMENTS = {
 }
 
 
-@pytest.mark.parametrize("seed", seeds_for(MOMENTS))
+@pytest.mark.parametrize("seed", seeds_for(MOMENTS, quick=(1, 2, 3)))  # 2 kills `shuffle`
 def test_killed_at_a_random_moment(tmp_path, seed):
     rng, phase = random.Random(seed), list(MOMENTS)[seed % 5]
     source = write_jsonl(tmp_path / "in" / "data.jsonl", real_texts(1500))

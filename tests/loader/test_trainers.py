@@ -32,7 +32,6 @@ def samples(output):
     return {key: sorted(ids) for key, ids in found.items()}
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_a_run_on_two_processes_resumes_on_one_in_each_trainer(tmp_path):
     for seed, (name, count) in enumerate({"a": 200, "b": 200, "a_valid": 10, "chat": 20}.items()):

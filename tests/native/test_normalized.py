@@ -10,7 +10,7 @@ from tests.native.fuzzing import BITS, differing, random_texts, rounds
 
 FILES = {
     "t5": "t5/spiece.model",
-    "xlmr": "xlmr/sentencepiece.bpe.model",
+    "xlmr": "xlmr/tokenizer.model",
     "bert": "bert/tokenizer.json",
     "bert-cased": "bert-cased/tokenizer.json",
     "bert-multilingual": "bert-multilingual/tokenizer.json",

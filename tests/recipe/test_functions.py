@@ -1,6 +1,8 @@
 """A changed `--map` function must not reuse old work."""
 
 import functools
+import re
+import threading
 
 import pytest
 
@@ -41,12 +43,24 @@ def with_cached_property(least):
     return with_property(least, functools.cached_property)
 
 
-@pytest.mark.parametrize(
-    "make",
-    [with_constant, with_cached_helper, with_static_method, with_property, with_cached_property],
-)
-def test_a_change_is_seen(make, monkeypatch):
-    monkeypatch.setattr("pickle.dumps", lambda *_: b"")  # as if all were importable by name
+def with_attribute(least):
+    class Keep:
+        def __init__(self):
+            self.least, self.lock = least, threading.Lock()
+
+        def __call__(self, record):
+            return self.least
+
+    return Keep()
+
+
+def with_pattern(least):
+    pattern = re.compile("a" * least)
+    return lambda record: pattern.search(record)
+
+
+@pytest.mark.parametrize("make", [each for name, each in vars().items() if name[:5] == "with_"])
+def test_a_change_is_seen(make):
     first, again, other = (function_identity(make(least)) for least in (1, 1, 2))
     assert first == again != other
 

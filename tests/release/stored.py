@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -115,12 +116,14 @@ def stable_files(folder, prefix=""):
 
 
 def as_version_1(data):
+    data = re.sub(rb',\n *"skip_list": \{[^}]*\}', b"", data)
     return data.replace(b'"dist_prep",\n "version": 2,', b'"dist_prep",\n "version": 1,', 1)
 
 
 def large_hashes(name, folder):
     write_text(folder / "in", 2000, compressed=False)  # zlib's bytes differ between versions
-    encode(folder / "in", folder / "web", tokenizer=MISTRAL, on_error="skip", **LARGE[name])
+    options = {"on_error": "skip", "special_tokens": "text", **LARGE[name]}
+    encode(folder / "in", folder / "web", tokenizer=MISTRAL, **options)
     files = stable_files(folder, "web").items()
     return {file: hashlib.sha256(data).hexdigest()[:16] for file, data in files}
 

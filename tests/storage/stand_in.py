@@ -31,7 +31,7 @@ class Request(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(handle):
+def serving(handle, tls=None):
     """Calls `handle(request)` for each request. Gives the port."""
 
     def do(request):
@@ -40,6 +40,8 @@ def serving(handle):
 
     methods = {f"do_{name}": do for name in ("GET", "HEAD", "PUT", "POST", "DELETE")}
     with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (Request,), methods)) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield server.server_port

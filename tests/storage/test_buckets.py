@@ -199,7 +199,6 @@ def test_the_second_of_two_commits_is_refused(bucket):
         writing.commit(bucket / "web.json", b"second", None, "")
 
 
-@pytest.mark.slow
 def test_merge_and_export(bucket, source, tmp_path):
     parts = [str(tmp_path / "local/a"), bucket / "b/web"]
     encode(source / "a.jsonl", parts[0], tokenizer=MISTRAL, on_error="skip")

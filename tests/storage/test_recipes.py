@@ -8,7 +8,6 @@ import pytest
 from tests.helpers import MISTRAL, follow_page, real_texts
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_recipes(tmp_path, bucket):
     (tmp_path / "crawl").mkdir()

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+import ssl
 import sys
 from collections import Counter
 from contextlib import ExitStack
@@ -11,7 +13,7 @@ import pytest
 
 from dist_prep.storage import bucket as buckets
 from dist_prep.storage import store, writing
-from tests.helpers import jsonl, refusal, texts_of, write
+from tests.helpers import jsonl, refusal, sh, texts_of, write
 from tests.storage.stand_in import serving
 from tests.team import Alone
 
@@ -190,3 +192,53 @@ def test_an_append_to_a_pair_needs_no_copy_by_the_server(between, bucket, here):
     between(lambda r: "x-amz-copy-source" in r.headers and not r.s3_error(400, "EntityTooLarge"))
     Alone().encode(write("b.jsonl", ["b"]), bucket / "web", append=True)
     assert texts_of(bucket / "web") == ["a", "b"]
+
+
+def test_a_profiles_services_section_gives_the_endpoint(bucket, here, set_environment, monkeypatch):
+    bucket.put("a.jsonl", jsonl(["a"]))
+    address = os.environ["AWS_ENDPOINT_URL"]
+    for name in "AWS_ENDPOINT", "AWS_ENDPOINT_URL":
+        monkeypatch.delenv(name)
+    with serving(lambda request: request.s3_error(404, "NoSuchBucket")) as other:
+        profile = f"[default]\nendpoint_url = http://127.0.0.1:{other}\nservices = mine\n"
+        write("config", f"{profile}[services mine]\ns3 =\n  endpoint_url = {address}\n")
+        set_environment(AWS_CONFIG_FILE=here / "config")
+        assert store.read(bucket / "a.jsonl") == jsonl(["a"])
+
+
+def test_a_profiles_ca_bundle_is_trusted(bucket, s3_port, here, set_environment):
+    bucket.put("a.jsonl", jsonl(["a"]))
+    sh(
+        *["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"],
+        *["-keyout", "key", "-out", "ca"],
+        *["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:false"],
+        cwd=here,
+    )
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("ca", "key")
+    write("config", f"[default]\nca_bundle = {here}/ca\n")
+    with serving(lambda request: request.pass_on(s3_port), tls) as port:
+        address = f"https://127.0.0.1:{port}"
+        set_environment(
+            AWS_ENDPOINT=address, AWS_ENDPOINT_URL=address, AWS_CONFIG_FILE=here / "config"
+        )
+        assert store.read(bucket / "a.jsonl") == jsonl(["a"])
+
+
+def test_a_plain_endpoint_names_the_variable_that_allows_it(bucket, set_environment):
+    set_environment(AWS_ALLOW_HTTP="")
+    with refusal("AWS_ALLOW_HTTP=true"):
+        store.read(bucket / "a.jsonl")
+
+
+def test_a_server_that_takes_any_condition_on_a_missing_key_is_sound(between, bucket, here):
+    written = set()
+
+    def as_older_minio(request):
+        if request.command == "PUT":
+            if request.path not in written:
+                del request.headers["if-match"]
+            written.add(request.path)
+
+    between(as_older_minio)
+    Alone().encode(write("a.jsonl", ["a"]), bucket / "web")
+    assert texts_of(bucket / "web") == ["a"]

@@ -13,12 +13,14 @@ from dist_prep.inputs.file_formats import (
     COMPRESSIONS,
     CSV,
     HEAD_BYTES,
+    JSONL,
     PACKINGS,
     PARQUET,
     TEXT,
     content_format,
     format_named,
     format_of,
+    is_only_compressed,
 )
 from dist_prep.inputs.files.names import is_side_file, why_not_data
 from dist_prep.storage import store
@@ -30,6 +32,7 @@ _OUR_ENDINGS = re.compile(
     r"(-\d{5,}(-[0-9a-f]{8})?)?(?P<file>\.)"
     r"(bin|idx|src|mask|hash|sketch|fields\.(jsonl|ends)|json|run\.json|skipped\.jsonl)$"
 )
+_JSON_LINE = re.compile(rb"(?m)^\s*(\{\s*\"|\[\s*(\{|$))")
 _ABOUT_THE_DATA = re.compile(r"_|readme|licen[cs]e|changelog|dataset_", re.I)
 
 
@@ -57,12 +60,18 @@ def is_text_data(path: str) -> bool | None:
     if name.lower().endswith(".json"):
         head = store.read(path, 64)
         return not head.startswith(_MANIFEST) and not is_meta(path, head)
-    if format_named(name)[1]:
+    stem, named = format_named(name)
+    if named and not is_only_compressed(name[len(stem) :]):
         return True
     head = store.read(path, 64)
-    if head.removeprefix(BOM).startswith(b"{") or format_of(head) in (*COMPRESSIONS, PARQUET):
-        return True
-    return None
+    if format_of(head) in COMPRESSIONS:  # the name does not say what is inside
+        head = _unpacked_head(path)
+        is_data = not head or format_of(head) is not JSONL or bool(_JSON_LINE.search(head))
+    else:
+        is_data = (
+            bool(named) or head.removeprefix(BOM).startswith(b"{") or format_of(head) is PARQUET
+        )
+    return True if is_data else None
 
 
 def is_ours(path: str) -> bool:

@@ -34,11 +34,13 @@ def refuse_twins(root: str, paths: Sequence[str], choice: Choice) -> None:
         stem, named = format_named(path)
         other = stems.setdefault(stem, path) if named else path
         if other != path and not choice.takes_both(other[len(root) :], path[len(root) :]):
-            example = shlex.quote(_exclusion(root, (other, path), paths))
+            example = _exclusion(root, (other, path), paths)
+            left = sum(not Choice(exclude=(example,)).rejects(each[len(root) :]) for each in paths)
             both = "by naming each in --include" if choice.include else "with --include '*'"
             raise InputError(
                 f"{other} and {path} may hold the same records. Leave one out, as with "
-                f"--exclude {example}, or take both {both}."
+                f"--exclude {shlex.quote(example)}, which takes {left:,} of the {len(paths):,} "
+                f"files; or take both {both}."
             )
 
 

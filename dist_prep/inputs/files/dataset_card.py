@@ -171,7 +171,7 @@ class Cards:
         chosen = [config for config in covering if config.is_default] or covering
         is_plain = bool(chosen) and (chosen[0].is_default or len(covering) == len(listed_by))
         if not is_plain and not self._choice.include:
-            raise _several_configs(folder, [config for config, _ in listed_by.values()])
+            raise _several_configs(folder, [config for config, _ in listed_by.values()], below)
         if is_whole and not self._choice.include and not self._choice.exclude:
             self._refuse_missing(folder, chosen[0], set(below.values()))
         speaking = chosen[:1] if is_plain and chosen[0].is_default else chosen
@@ -203,12 +203,13 @@ class Cards:
                     )
 
 
-def _several_configs(folder: str, configs: Sequence[Config]) -> InputError:
+def _several_configs(folder: str, configs: Sequence[Config], below: dict[str, str]) -> InputError:
     likely = next((each for each in configs if each.is_default), configs[0])
     patterns = dict.fromkeys(each for some in likely.patterns.values() for each in some)
-    flags = " ".join(f"--include {shlex.quote(each)}" for each in list(patterns)[:4])
+    flags = " ".join(f"--include {shlex.quote(each)}" for each in patterns)
+    taken = sum(map(Choice(include=tuple(patterns)).includes, below.values()))
     return InputError(
         f"{folder}: its README lists {len(configs)} configurations, such as {configs[0].name} and "
-        f"{configs[1].name}, which may hold the same records. Choose, as in {flags}, or take "
-        "them all with --include '*'."
+        f"{configs[1].name}, which may hold the same records. Choose, as in {flags}, which takes "
+        f"{taken:,} of the {len(below):,} files; or take them all with --include '*'."
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from dist_prep.inputs.files.split_names import USUAL_SPLITS, is_of_split
+from dist_prep.inputs.files.split_names import USUAL_SPLITS, is_of_split, is_program
 
 _NOT_DATA = {
     "hidden": r"\..*|__MACOSX|__pycache__",
@@ -20,6 +20,7 @@ _NOT_DATA = {
         r"(readme|license|licence|copying|notice|changelog|(md5|sha\d+)sums?)(\.txt)?"
         r"|_(success|metadata|common_metadata|spark_metadata|delta_log|change_data)"
         r"|_(committed|started)_.*|(dataset_infos?|dataset_dict|index)\.json|.*\.dist_prep"
+        r"|(warc|wat|wet|segment)\.paths(\.gz)?"
         r"|.*\.(md|py|lock|crc|md5|sha256|info)"
     ),
     "indexes or tokens": r".*\.(idx|bin|src|mask|hash|sketch|fields\.ends|npy)",
@@ -122,8 +123,14 @@ class Choice:
         return wanted == "all" or USUAL_SPLITS.get(wanted, wanted) == USUAL_SPLITS.get(name, name)
 
     def enters(self, folder: str) -> bool:
-        """Whether a pattern of --include spells out a folder's name."""
-        return any(folder in each.split("/") for each in self.include)
+        """Whether --include asks for a folder that is usually left out, such as `_internal`.
+
+        Tables keep their old files in such folders, but a program keeps a part of itself there.
+        """
+        if any(folder in each.split("/") for each in self.include):
+            return True
+        asks_for_programs = bool(self.include) and all(map(is_program, self.include))
+        return asks_for_programs and why_not_folder(folder) == UNDERSCORED
 
 
 ALL_FILES = Choice()

@@ -2,37 +2,62 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from dist_prep.errors import InputError
 from dist_prep.inputs.files.names import Choice
-from dist_prep.inputs.files.split_names import extends_a_split, further_words, naming_part, split_of
+from dist_prep.inputs.files.split_names import (
+    VARIANTS,
+    LikelySplits,
+    extends_a_split,
+    further_words,
+    naming_part,
+    split_of,
+)
 
 
-def several_splits(folder: str, splits: Sequence[str]) -> InputError:
+def _taking(split: str, counts: Mapping[str | None, int] | None) -> tuple[str, str]:
+    """What one split takes, and what all do. An archive's members cannot be counted beforehand."""
+    if not counts:
+        return "", ""
+    total = sum(counts.values())
+    return f" ({counts[split]:,} of the {total:,} files)", f" (all {total:,})"
+
+
+def several_splits(
+    folder: str, splits: Sequence[str], counts: Mapping[str | None, int] | None = None
+) -> InputError:
     likely = next((name for name in splits if name.startswith("train")), splits[0])
+    one, every = _taking(likely, counts)
     return InputError(
         f"{folder}: holds the splits {', '.join(splits)}. Pass --split {shlex.quote(likely)} for "
-        "one of them, or --split all to mix them."
+        f"one of them{one}, or --split all to mix them{every}."
     )
 
 
-def refuse_mixed_splits(folder: str, examples: Mapping[str | None, str]) -> None:
-    """`examples` has a file of each split that was found, and under None one of no split."""
+def refuse_mixed_splits(
+    folder: str, examples: Mapping[str | None, str], counts: Mapping[str | None, int] | None = None
+) -> None:
+    """`examples` has a file of each split that was found, and under None one of no split.
+
+    `counts` has the number of files that --split would take for each, and the rest under None.
+    """
     named = sorted(filter(None, examples))
     if len(named) > 1:
-        raise several_splits(folder, named)
+        raise several_splits(folder, named, counts)
     if not named or None not in examples:
         return
+    one, every = _taking(named[0], counts)
     if named[0].startswith("train"):
         raise InputError(
             f"{folder}: holds {examples[named[0]]}, which is named like training data, beside "
             f"{examples[None]}, which is not. Pass --split {shlex.quote(named[0])} for the "
-            "training data alone, or --split all to mix them."
+            f"training data alone{one}, or --split all to mix them{every}."
         )
     raise InputError(
-        f"{folder}: holds {examples[named[0]]}, which is named like held-out data, beside "
-        f"{examples[None]}. Leave it out with --exclude, or pass --split all to mix them."
+        f"{folder}: holds {examples[named[0]]}, which is named like held-out data{one}, beside "
+        f"{examples[None]}. Leave it out with --exclude, or pass --split all to mix them{every}."
     )
 
 
@@ -49,6 +74,7 @@ class Splits:
         self._labels = {path: label for path, label in labels.items() if path not in from_cards}
         self._from_cards, self._choice = from_cards, choice
         self._card_names = {name for names in from_cards.values() for name in names}
+        self._likely = LikelySplits(self._labels.values())
 
     @property
     def names(self) -> list[str]:
@@ -66,18 +92,21 @@ class Splits:
         """For a job without --split. `one_folder` is false if the user named several inputs."""
         examples: dict[str | None, str] = {}
         for path, label in self._labels.items():
-            examples.setdefault(split_of(label), path)
+            examples.setdefault(self._likely.of(label), path)
         if examples.keys() == {"train", None} and not one_folder:
             examples = self._training_data_beside_others() or {"train": examples["train"]}
         for path, names in self._from_cards.items():
             if None not in examples or list(names) != ["train"]:  # a card leaves no doubt of it
                 examples |= {name: path for name in names if name not in examples}
-        refuse_mixed_splits(where, examples)
+        if len(examples) > 1:
+            counts = Counter(map(split_of, self._labels.values()))
+            counts.update(names[0] for names in self._from_cards.values())
+            refuse_mixed_splits(where, examples, counts)
 
     def _folder_of_split(self, path: str) -> tuple[str, str] | None:
         """The folder that holds the name which gives a file its split, and that name."""
         label = self._labels[path]
-        if (at := naming_part(label)) is None:
+        if not self._likely.of(label) or (at := naming_part(label)) is None:
             return None
         parts = label.split("/")
         return "/".join(parts[:at]), parts[at]
@@ -105,7 +134,7 @@ class Splits:
             if path not in self._labels or not (place := self._folder_of_split(path)):
                 continue
             (folder, name), own = place, os.path.basename(path)
-            if split_of(own) not in (None, split_of(name)) and not further_words(own):
+            if LikelySplits().of(own) not in (None, split_of(name)) and not further_words(own):
                 raise InputError(
                     f"{path}: its name says one split, and the folder {name} another. Name that "
                     "folder itself as the input, or take the file with --include '*'."
@@ -113,14 +142,17 @@ class Splits:
             (longer if further_words(name) else plain).setdefault(folder, name)
             other = longer.get(folder, name)
             both_extend = extends_a_split(name) and extends_a_split(other)
-            if both_extend and further_words(name) != further_words(other):
-                raise _may_be_its_own_split(where, name, other)
+            differing = set(further_words(name)) ^ set(further_words(other))
+            if both_extend and differing & VARIANTS:
+                raise _may_be_its_own_split(where, name, other, taken)
         for folder in sorted(longer.keys() & plain.keys()):
-            raise _may_be_its_own_split(where, longer[folder], plain[folder])
+            raise _may_be_its_own_split(where, longer[folder], plain[folder], taken)
 
 
-def _may_be_its_own_split(where: str, name: str, other: str) -> InputError:
+def _may_be_its_own_split(where: str, name: str, other: str, taken: Sequence[str]) -> InputError:
+    left = sum(not Choice(exclude=(name,)).rejects(path) for path in taken)
     return InputError(
         f"{where}: holds {name} beside {other}, and it may be a split of its own. Leave it out "
-        f"with --exclude {shlex.quote(name)}, or take both with --include '*'."
+        f"with --exclude {shlex.quote(name)} (which takes {left:,} of the {len(taken):,} files), "
+        "or take both with --include '*'."
     )

@@ -8,7 +8,7 @@ from functools import cache
 
 from dist_prep.formats import receipt
 from dist_prep.formats.manifest import read_manifest
-from dist_prep.inputs.files.split_names import split_of
+from dist_prep.inputs.files.split_names import LikelySplits
 from dist_prep.storage import store
 from dist_prep.storage.paths import common_folder
 
@@ -69,7 +69,7 @@ class TokenSplits:
 
 def among_others(paths: Sequence[str], labels: Sequence[str]) -> str | None:
     """A path of held-out data, if the paths with these labels are not all of one split."""
-    examples = dict(zip(map(split_of, labels), paths, strict=True))
+    examples = dict(zip(map(LikelySplits(labels).of, labels), paths, strict=True))
     held_out = (path for split, path in examples.items() if split != "train")
     return next(held_out) if len(examples) > 1 else None
 

@@ -320,7 +320,8 @@ class Finder:
         if parts[-1].startswith("_") and store.is_folder(os.path.join(root, *parts)):
             return None if self._choice.enters(parts[-1]) else why_not_folder(parts[-1])
         why = why_not_entered(parts[-1])  # whether other files are data is for `accept` to say
-        if why == "hidden" and not store.is_folder(path) and self._choice.names("/".join(parts)):
+        is_a_file = not store.is_folder(os.path.join(root, *parts)) if why else False
+        if is_a_file and self._choice.names("/".join(parts)):
             return None
         return why
 

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -54,9 +54,15 @@ class Reading:
     temporary_bytes: int = NO_LIMIT  # the most that a member of an archive may take on disk
     batch_bytes: int = BATCH_BYTES
     quoting: str | None = None  # "on" or "off"; by default, a CSV file must make it clear
+    hive_texts: tuple[str, ...] = ()  # the columns of Hive's folders whose digits are text
+
+    def sees(self, field: str) -> bool:
+        """Whether a record's field of this name can make a difference."""
+        return self.whole or field in self.keys
 
     def open(self, item: "Input", limit: int = NO_LIMIT) -> Reader:
         """A reader that stops before record `limit`."""
+        item = replace(item, hive_texts=self.hive_texts)
         return cast(Reader, resolve(item.format.reader)(item, self, limit))
 
 

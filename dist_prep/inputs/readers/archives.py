@@ -17,12 +17,13 @@ from dist_prep.errors import InputError, require
 from dist_prep.inputs.batch import Member
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault
+from dist_prep.inputs.fields import mixed_columns, partition_of
 from dist_prep.inputs.file_formats import JSONL, TEXT, ZIP, Format, content_format, format_named
 from dist_prep.inputs.files.conflicts import outweighed
 from dist_prep.inputs.files.dataset_card import BY_NAME, configs_in
 from dist_prep.inputs.files.layouts import DATASETS_CACHE, marked_layout
 from dist_prep.inputs.files.names import is_side_file, why_not_data, why_not_folder
-from dist_prep.inputs.files.split_names import split_of
+from dist_prep.inputs.files.split_names import LikelySplits, split_of
 from dist_prep.inputs.files.splits import refuse_mixed_splits
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.converting import Converted, convert, json_line
@@ -60,6 +61,8 @@ class _Members:
         self._first: dict[object, str] = {}  # an example of each kind of member
         self._left_out, self._example = 0, ""
         self._splits: dict[str | None, str] = {}  # an example of each
+        self._columns: dict[str, str] = {}  # of Hive's folders, each with its first member
+        self._likely = LikelySplits()
         self._taken = self._displaced = 0  # bytes
         self._largest_displaced = 0, ""
 
@@ -78,6 +81,17 @@ class _Members:
             )
         if named and len(self._stems) < _MOST_STEMS:
             self._stems[stem] = name
+
+    def _refuse_mixed_column(self, name: str) -> None:
+        """A Hive column has one type, and that of the earlier members cannot be changed now."""
+        for column, value in partition_of(name).items():
+            if value is not None and self._reading.sees(column):
+                first = self._columns.setdefault(column, name)
+                if column in mixed_columns([first, name]):
+                    raise InputError(
+                        f"{self._path}: the folders of {first} and {name} give {column} both "
+                        "numbers and words. Unpack it, and name its folder."
+                    )
 
     def _displace(self, name: str, size: int) -> bool:
         """Count a member that may be data and is not read. Returns that it is not wanted."""
@@ -129,9 +143,11 @@ class _Members:
                 "--exclude GLOB, since --include also matches a folder above the archive",
             )
         if not choice.split:
-            self._splits.setdefault(split, name)
+            self._likely.add(name)
+            self._splits.setdefault(self._likely.of(name), name)
             refuse_mixed_splits(self._path, self._splits)
         self._refuse_twin(name)
+        self._refuse_mixed_column(name)
         self._taken += size
         return True
 

@@ -10,6 +10,7 @@ from dist_prep.formats.manifest import Manifest, holdout_of
 from dist_prep.formats.partitioned import prefixes_at
 from dist_prep.formats.shard_files import HASHES, SKETCHES
 from dist_prep.jobs.encode.settings import EncodeSettings
+from dist_prep.options import Options
 from dist_prep.output.notes import digest
 from dist_prep.storage.paths import common_folder, real
 
@@ -18,6 +19,10 @@ class Other(NamedTuple):
     name: str  # relative to the common folder of them all
     prefix: str
     manifest: Manifest
+
+
+def _rendering(options: Options) -> tuple[str | None, str | None]:
+    return options.chat_hash, options.chat_arg
 
 
 def _manifest(dataset: Dataset, settings: EncodeSettings) -> Manifest:
@@ -44,6 +49,13 @@ def _manifest(dataset: Dataset, settings: EncodeSettings) -> Manifest:
         raise DistPrepError(
             f"{prefix}: cannot be compared with, since only one of the two jobs has pairs or "
             "--align-keys, whose texts are hashed together. Encode both alike."
+        )
+    theirs = manifest.made_with
+    if theirs and not options.near_dedup and _rendering(theirs) != _rendering(options):
+        raise DistPrepError(
+            f"{prefix}: was made with another chat template or --chat-arg, or only one of the two "
+            "jobs has chats. --dedup compares the rendered texts, so it would miss the copies. "
+            "Encode both with the same template; or both with --near-dedup, which ignores it."
         )
     return manifest
 

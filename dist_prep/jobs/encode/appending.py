@@ -9,17 +9,19 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.input_records import read_input_records
-from dist_prep.formats.manifest import Manifest, read_manifest, read_run
+from dist_prep.formats.input_records import InputRecord, read_input_records
+from dist_prep.formats.manifest import SKIPPED, Manifest, read_manifest, read_run
+from dist_prep.formats.skip_list_check import check_skip_list
 from dist_prep.jobs.encode import identity
 from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.new_inputs import sort_inputs
-from dist_prep.jobs.encode.resume.explain_changes import settings_changes
+from dist_prep.jobs.encode.resume.explain_changes import other_rules, settings_changes
+from dist_prep.jobs.encode.resume.map_versions import change_since
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.jobs.paths import SHARD_BYTES
-from dist_prep.output.commit_by_manifest import CommitByManifest
+from dist_prep.output.commit_by_manifest import CommitByManifest, first_shard_names
 from dist_prep.output.join_manifests import appended, empty_holdout
-from dist_prep.recipe.opened_files import changed_files
+from dist_prep.output.work_folder import Workspace
 
 log = logging.getLogger(__name__)
 _ALL_THE_SAME = (
@@ -44,8 +46,9 @@ def _checked(setup: Setup, target: Target, found: Manifest | None) -> Manifest:
     facts = setup.recipe.encoder.facts
     if facts.is_same_tokenizer(found.tokenizer):
         facts = replace(facts, sha256=found.tokenizer.sha256)
-    was = identity.describe(found.tokenizer, found.options, found.dtype)
     now = identity.for_append(setup, target, facts)
+    was = identity.describe(found.tokenizer, found.options, found.dtype)
+    was |= identity.rules_of(setup.settings.record_of(target))  # these are compared below
     edited = {name: now[name] for name in identity.OF_THE_USERS_FILES if was[name] and now[name]}
     other_options = settings_changes(was | edited, now)
     changes = other_options or settings_changes(was, now)
@@ -54,6 +57,11 @@ def _checked(setup: Setup, target: Target, found: Manifest | None) -> Manifest:
         raise DistPrepError(
             f"{target.prefix}: --append needs the options that made it, but "
             f"{'; '.join(changes)}. {advice}"
+        )
+    if changes := other_rules(setup, target.prefix, found):
+        raise DistPrepError(
+            f"{target.prefix}: --append would mix documents that were made by different rules: "
+            f"{'; '.join(changes)}. Encode everything again with --overwrite."
         )
     return found
 
@@ -67,12 +75,27 @@ def _old_datasets(setup: Setup) -> dict[str, Manifest]:
         found = read_manifest(target.prefix)
         if found or target.side == "train":  # a holdout may have been empty so far
             old[target.prefix] = _checked(setup, target, found)
-    changes = changed_files(read_run(s.main).get("map_files", {}))
-    if changes and s.options.assume != "unchanged":
-        raise DistPrepError(
-            f"{s.main}: --append needs the function that made it, but {changes[0]}. {_ALL_THE_SAME}"
-        )
     return old
+
+
+def _refuse_another_map(setup: Setup, inputs: list[InputRecord]) -> None:
+    s = setup.settings
+    if s.options.assume != "unchanged" and (
+        change := change_since(setup, read_run(s.main), inputs)
+    ):
+        raise DistPrepError(
+            f"{s.main}: --append needs the function that made it, but {change}. {_ALL_THE_SAME}"
+        )
+
+
+def check_room_to_append(work: Workspace, setup: Setup) -> None:
+    """Refuse all that could stop the commit, while the old pair still has its name. Rank 0 only."""
+    for prefix, manifest in setup.old.items():
+        check_skip_list(prefix, manifest)
+        work.ownership.check(first_shard_names(prefix, manifest).values())
+    names = [each + ending for each in setup.settings.datasets for ending in (".json", ".run.json")]
+    work.ownership.look()
+    work.ownership.check(names + [each + SKIPPED for each in setup.settings.prefixes.values()])
 
 
 def for_append(comm: Communicator, setup: Setup) -> Setup:
@@ -81,7 +104,9 @@ def for_append(comm: Communicator, setup: Setup) -> Setup:
     if not (old := on_root(comm, "prepare", partial(_old_datasets, setup))):
         return setup
     records = on_root(comm, "prepare", partial(read_input_records, s.main, old[s.main]))
+    setup = setup.with_hive_types(each.recorded_path for each in records)
     inputs = sort_inputs(comm, setup, records)
+    on_root(comm, "prepare", partial(_refuse_another_map, setup, inputs.old))
     catalog = setup.catalog.only(inputs.new)
     if not s.from_stdin:
         catalog = catalog.named_apart_from({each.facts.name for each in records})
@@ -94,9 +119,12 @@ def for_append(comm: Communicator, setup: Setup) -> Setup:
     )
 
 
-def joined(setup: Setup, commit: CommitByManifest, new: dict[str, Manifest]) -> dict[str, Manifest]:
+def joined(
+    work: Workspace, setup: Setup, commit: CommitByManifest, new: dict[str, Manifest]
+) -> dict[str, Manifest]:
     """The manifests for old and new together. Rank 0 only."""
     s, manifests = setup.settings, {}
+    check_room_to_append(work, setup)  # a file may have appeared since the start
     for target in s.targets:
         more = new[target.prefix]
         if old := setup.old.get(target.prefix):

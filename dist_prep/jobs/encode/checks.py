@@ -1,23 +1,34 @@
-"""What can be judged only once all the input has been read."""
+"""The checks of a job that take all ranks: of the datasets that it reads, and of its outcome."""
 
 import json
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError
+from dist_prep.formats.dataset import Dataset
+from dist_prep.formats.shard_files import HASHES, SKETCHES
 from dist_prep.jobs.encode.counts import KeyTally, Totals
 from dist_prep.jobs.encode.plan import Plan
 from dist_prep.jobs.encode.setup import DUPLICATE, Setup
+from dist_prep.jobs.encode.unseen_fields import fields_found
+from dist_prep.jobs.verify import check_files
 
 log = logging.getLogger(__name__)
-_RECORDS_LOOKED_AT, _FIELDS_SHOWN = 100, 40
+
+
+def check_earlier_datasets(comm: Communicator, setup: Setup) -> None:
+    """A search for copies trusts their hashes and sketches, and names their origins. Collective."""
+    options = setup.settings.options
+    if not options.dedup or not (setup.against or setup.old):
+        return
+    earlier = [(each.prefix, each.manifest) for each in setup.against] + list(setup.old.items())
+    datasets = on_root(comm, "verify", lambda: [Dataset(*each) for each in earlier])
+    check_files(comm, datasets, (None, HASHES, SKETCHES) if options.near_dedup else (None, HASHES))
 
 
 def check_outcome(comm: Communicator, setup: Setup, plan: Plan, totals: Totals) -> None:
@@ -26,28 +37,10 @@ def check_outcome(comm: Communicator, setup: Setup, plan: Plan, totals: Totals) 
     on_root(comm, "encode", partial(_judge, setup, totals))
 
 
-def _field_names(value: object, path: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            if isinstance(inner, dict):
-                yield from _field_names(inner, f"{path}{name}.")
-            else:
-                yield path + name
-
-
-def _fields_found(setup: Setup) -> str:
-    """Those of the first records."""
-    readers = map(replace(setup.reading, whole=True).open, setup.catalog)
-    batches = (batch for reader in readers for batch in reader.piece(0, 1, 0, lambda _: None))
-    records = islice((record for batch in batches for record in batch.values()), _RECORDS_LOOKED_AT)
-    names = dict.fromkeys(name for record in records for name in _field_names(record))
-    return ", ".join(islice(names, _FIELDS_SHOWN))
-
-
 def complaints(setup: Setup, counts: Array, among: str) -> Iterator[str]:
     """What the steps have to say about their `counts` over the records that `among` names."""
     for step, own in setup.recipe.counts_by_step(counts):
-        if complaint := step.complaint(own, among, partial(_fields_found, setup)):
+        if complaint := step.complaint(own, among, partial(fields_found, setup)):
             yield complaint
 
 
@@ -86,7 +79,7 @@ def _nothing_usable(setup: Setup, key: str, tally: KeyTally, held_out: int) -> I
 
 def _judge(setup: Setup, totals: Totals) -> None:
     s, tally = setup.settings, totals.tally
-    for notice in setup.recipe.encoder.notices():
+    for notice in () if s.options.special_tokens else setup.recipe.encoder.notices():
         log.warning("%s", notice)
     if tally.records and (complaint := next(complaints(setup, tally.of_steps, "record"), None)):
         raise InputError(complaint)

@@ -23,8 +23,9 @@ from dist_prep.jobs.encode.destinations import Target, by_target
 from dist_prep.jobs.encode.indexes import index_entries
 from dist_prep.jobs.encode.partition_values import ValueWatch
 from dist_prep.jobs.encode.plan import Plan
-from dist_prep.jobs.encode.resume.map_files import MapNotes
+from dist_prep.jobs.encode.resume.map_versions import MapNotes
 from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.unseen_fields import MappedFieldWatch
 from dist_prep.output.skip_list import Skip, entry_end
 from dist_prep.output.work_folder import Workspace
 from dist_prep.recipe.recipe import Outcome
@@ -84,8 +85,9 @@ class ChunkEncoding:
         """`missing` are the runs of chunks of all the waves, for the progress."""
         self._work, self._setup, self._plan, self._sink = work, setup, plan, sink
         self._phase = Phase(work.comm, "encode", plan.chunks.size_of(missing))
-        self._reader, self._map_notes = plan.reader(), MapNotes(work, setup)
-        self._watch, self._is_checking = ValueWatch(), False
+        self._reader, self._map_notes = plan.reader(), MapNotes(work, setup, plan.chunks)
+        self._watch, self._fields = ValueWatch(), MappedFieldWatch(setup, plan.awaited_fields)
+        self._is_checking = False
 
     def encode(
         self,
@@ -124,6 +126,8 @@ class ChunkEncoding:
                 batch = batch.take(batch.lines - batch.start.lines <= lines)
             outcome = setup.recipe.apply(batch, skip_errors=skip_errors)
             _store(setup, batch, outcome, tally, sink, self._watch)
+            self._map_notes.see(outcome.mapped)
+            self._fields.see(outcome)
             if plan.indexes[batch.input.number]:
                 sink.add_index_entries(index_entries(batch))
             tokens = sum(len(key.documents["tokens"]) for key in outcome.keys)
@@ -131,5 +135,5 @@ class ChunkEncoding:
             after_batch(tokens)
         if plan.reads_all:
             tally.checksum = self._reader.checksum(chunk, phase.tick)
-        self._map_notes.update()
+        self._map_notes.before_finishing(chunk)
         sink.commit(chunk, tally)

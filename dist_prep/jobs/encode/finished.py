@@ -23,7 +23,7 @@ from dist_prep.jobs.encode.verdicts import Verdicts
 from dist_prep.output.shared_files import Run
 from dist_prep.output.skip_list import Entries, Skip, skip_lines
 
-_JOINED_TOKENS = 1 << 18  # the documents of small chunks are written together
+_JOINED_SIZE = 1 << 18  # in tokens and bytes of fields: small chunks are written together
 _SKIPS_AT_ONCE = 4096  # of which one chunk may have hundreds of thousands
 
 
@@ -75,15 +75,15 @@ class Finished:
         self, target: Target, start: int = 0, stop: int | None = None, detail: Detail = Detail.WHOLE
     ) -> Iterator[Documents]:
         """A target's documents in some of these chunks, with their true input, line and record."""
-        waiting, tokens = [], 0
+        waiting, size = [], 0
         chunks = range(len(self.inputs))[start:stop]
         for at, frames in self.held.sizes.frames_of(target, chunks).items():
             for batch in self._chunk(at, target, frames, detail):
                 waiting.append(batch)
-                tokens += batch.extent.tokens + len(batch)
-                if tokens >= _JOINED_TOKENS:
+                size += sum(batch.extent)
+                if size >= _JOINED_SIZE:
                     yield join_documents(waiting)
-                    waiting, tokens = [], 0
+                    waiting, size = [], 0
         if waiting:
             yield join_documents(waiting)
 

@@ -9,15 +9,17 @@ from typing import Any
 
 from dist_prep import version
 from dist_prep.formats.manifest import TokenizerFacts
-from dist_prep.formats.stored_options import Record, record_of, with_defaults
+from dist_prep.formats.stored_options import Record, all_revisions, record_of, with_defaults
 from dist_prep.jobs.encode.destinations import Target
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.option_kinds import Effect, flag_of
 from dist_prep.options import DEFAULTS
 from dist_prep.output.notes import digest
 from dist_prep.recipe import sentences
+from dist_prep.revisions import FIRST
 
 Described = dict[str, Any]  # each setting's value, by what a message calls it
+SENTENCE_MODEL = "the hash of NLTK's sentence model"
 # What a message calls a stored value, if that is not a flag of the same name.
 _CALLED = {
     "seed": "the shuffle's seed",
@@ -31,13 +33,22 @@ _CALLED = {
     "partition_files": "the hash of what lines() reads in --partition-by",
     "references_hash": "the hash of what --decontaminate reads",
     "against_hash": "the hash of the datasets of --dedup-against",
+    "map_depends_hash": "the hash of the files of --map-depends",
     "members": "the choice among archives' members",
 }
 # These are hashes of code or lists that users go on editing. An append takes their word for them.
 OF_THE_USERS_FILES = (
     "--map",
-    *map(_CALLED.__getitem__, ["where_files", "references_hash", "against_hash"]),
+    *(
+        _CALLED[name]
+        for name in ("map_depends_hash", "where_files", "references_hash", "against_hash")
+    ),
 )
+
+
+def rules_of(record: Record) -> Described:
+    revisions = all_revisions(record).items()
+    return {f"the revision of dist_prep's rules for {name}": each for name, each in revisions}
 
 
 def describe(facts: TokenizerFacts, record: Record, dtype: str) -> Described:
@@ -48,12 +59,13 @@ def describe(facts: TokenizerFacts, record: Record, dtype: str) -> Described:
         **{
             _CALLED.get(name, flag_of(name)): value
             for name, value in with_defaults(record).items()
-            if name != "partition"
+            if name not in ("partition", "revisions")
         },
         "the BOS id": facts.bos,
         "the EOD id": facts.eod,
         "--special-tokens": facts.special_tokens,
         "the use of the tokenizer's template": facts.template,
+        **rules_of(record),
     }
 
 
@@ -65,7 +77,8 @@ def _described(setup: Setup, *effects: Effect) -> Described:
     s = setup.settings
     others = {flag_of(name): value for name, value in s.options.unrecorded(*effects).items()}
     documents = for_append(setup, s.targets[0], setup.recipe.encoder.facts)
-    return documents | others | {"the list of keys": list(s.options.keys)}
+    others |= {"the list of keys": list(s.options.keys), SENTENCE_MODEL: setup.sentence_model_hash}
+    return documents | others
 
 
 def for_job(setup: Setup) -> Described:
@@ -81,13 +94,23 @@ def for_chunks(setup: Setup) -> Described:
     encoder = setup.recipe.encoder
     splitter = sentences.version() if setup.settings.options.split_sentences else None
     tools = [version.VERSION, encoder.engine, encoder.tokenizer.library, splitter]
-    return _described(setup, Effect.CHUNKS) | {"the engine": tools}
+    return _described(setup, Effect.CHUNKS) | {
+        "the engine": tools,
+        "the list of Hive columns whose numbers are text": list(setup.reading.hive_texts),
+    }
 
 
 def chunk_key(setup: Setup) -> bytes:
     shape = setup.tally_shape
     layout = shape.counters, [reason.label for reason in shape.reasons], setup.settings.exchanges
-    return digest(for_chunks(setup), setup.recipe.encoder.facts.identity, layout, setup.map_epoch)
+    return digest(for_chunks(setup), setup.recipe.encoder.facts.identity, layout, setup.map_version)
+
+
+def _as_in_the_key(record: Record) -> Record:
+    """A first revision counts the same, whether it is stored or not."""
+    later = {name: each for name, each in all_revisions(record).items() if each != FIRST}
+    others = {name: value for name, value in record.items() if name != "revisions"}
+    return others | {"revisions": later} if later else others
 
 
 def job_key(setup: Setup, mtimes: list[int] | None = None) -> str:
@@ -101,7 +124,7 @@ def job_key(setup: Setup, mtimes: list[int] | None = None) -> str:
     documents = (
         setup.catalog.digest(mtimes),
         recipe.encoder.facts.identity,
-        [record_of(options, key) for key in options.keys],
+        [_as_in_the_key(record_of(options, key)) for key in options.keys],
         (recipe.dtype.name, others.pop("keep_empty"), others.pop("max_record_size")),
     )
     values = [documents, others.pop("on_error"), others.pop("shard_size")]

@@ -18,7 +18,7 @@ from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.file_formats import format_named
 from dist_prep.jobs.encode.resume.explain_changes import State, input_changes
-from dist_prep.jobs.encode.same_inputs import changed_inputs
+from dist_prep.jobs.encode.same_inputs import changed_inputs, changes_by_name
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.storage import store
 from dist_prep.storage.paths import is_absolute, is_url
@@ -192,6 +192,14 @@ def sort_inputs(comm: Communicator, setup: Setup, records: list[InputRecord]) ->
                 raise _has_changed(s.main, [f"{item.path} has other contents"])
             if s.options.assume != "new" and not _is_namesake_of_named(item, old, named):
                 raise _may_repeat(item, old)
+    today = {place: catalog[number].path for number, place in pairs.items()}
+
+    def refuse_other_fields() -> None:
+        paths = ((old, today.get(place, old.recorded_path)) for place, old in enumerate(records))
+        if change := next(changes_by_name(setup, paths), None):
+            raise _has_changed(s.main, [change])
+
+    on_root(comm, "prepare", refuse_other_fields)
     new = [number for number in range(len(catalog)) if number not in pairs]
     if new and s.options.assume != "new":
         _refuse_lookalikes(comm, setup, held, new, named)

@@ -16,6 +16,7 @@ from dist_prep.inputs.counting import count_all, count_first
 from dist_prep.inputs.readers import LARGE_BATCH_BYTES, Reading
 from dist_prep.inputs.survey import refuse_faults
 from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.unseen_fields import look_for_fields
 from dist_prep.options import Options
 from dist_prep.permutation import Permutation
 
@@ -46,6 +47,7 @@ class Plan:
     # Each input's first record, if --count picks by a position that depends on all the inputs.
     firsts: Array | None
     indexing: bool  # whether JSONL indexes are made on the way
+    awaited_fields: list[str]  # those that the inputs seem to lack, but --map may add
 
     @cached_property
     def keys(self) -> Array:
@@ -104,4 +106,5 @@ def make_plan(comm: Communicator, setup: Setup) -> Plan:
     whole = options.count is None and options.max_tokens is None
     indexing = whole and not (options.shard_input or catalog.remote or s.from_stdin)
     chunks = chunks_of(catalog, sizes, options.shard_input if s.direct else None)
-    return Plan(catalog, reading, chunks, options, limits, firsts, indexing)
+    awaited = look_for_fields(comm, setup, chunks) if options.count is None else []
+    return Plan(catalog, reading, chunks, options, limits, firsts, indexing, awaited)

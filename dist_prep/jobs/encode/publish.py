@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dist_prep.formats.input_records import as_run_facts
-from dist_prep.formats.manifest import SKIPPED, Manifest, read_run
+from dist_prep.formats.manifest import SKIPPED, Manifest, SkipList, read_run
 from dist_prep.formats.partitions import Entry, Partitions, record_path
 from dist_prep.jobs.config import absolute_input
 from dist_prep.jobs.encode import identity
 from dist_prep.jobs.encode.appending import joined
 from dist_prep.jobs.encode.checks import findings
 from dist_prep.jobs.encode.counts import Totals
-from dist_prep.jobs.encode.resume.map_files import files_read
+from dist_prep.jobs.encode.resume.map_versions import map_facts
 from dist_prep.jobs.encode.same_inputs import Contents, input_records
 from dist_prep.jobs.encode.setup import Setup
 from dist_prep.output.commit_by_manifest import CommitByManifest
@@ -35,6 +35,7 @@ class Encoded(NamedTuple):
     stored: Mapping[int, Stored]  # by target
     contents: Mapping[int, Contents]  # by input, on rank 0
     findings: dict[str, Any]  # besides those of the steps
+    skip_lists: Mapping[int, SkipList | None]  # by key
 
 
 def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
@@ -53,6 +54,7 @@ def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
             shards=stored.shards,
             origins_checksum=stored.origins_checksum,
             inputs=inputs,
+            skip_list=encoded.skip_lists.get(target.key) if target.side == "train" else None,
         )
     return manifests
 
@@ -76,14 +78,14 @@ def _run_facts(work: Workspace, setup: Setup, encoded: Encoded) -> dict[str, Any
         facts["config"] = {"inputs": list(map(absolute_input, s.inputs)), **s.keywords}
     if setup.recipe.chat:
         facts["chat"] = setup.recipe.chat
-    if setup.old and s.options.map_hash:  # the manifest names only the first run's function
-        facts["later_maps"] = sorted({*read_run(s.main).get("later_maps", ()), s.options.map_hash})
+    if setup.reading.hive_texts:
+        facts["hive_texts"] = setup.reading.hive_texts
     earlier_run = read_run(s.main) if setup.old else {}
     if setup.against:  # for `show`, which looks up a dropped record's match
         others = {each.name: each.prefix for each in setup.against}
         facts["against"] = earlier_run.get("against", {}) | others
-    if setup.opened:
-        facts["map_files"] = earlier_run.get("map_files", {}) | files_read(work)
+    if setup.map:
+        facts |= map_facts(work, setup, earlier_run)
     return facts
 
 
@@ -115,7 +117,7 @@ def publish_datasets(
     setup, s = encoded.setup, encoded.setup.settings
     manifests, run = _manifests(setup, encoded), _run_facts(work, setup, encoded)
     if commit and setup.old:
-        manifests = joined(setup, commit, manifests)
+        manifests = joined(work, setup, commit, manifests)
     for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:
         if not s.partitioned:
             log.warning("--holdout took no document, so %s is not written", prefix)

@@ -20,13 +20,14 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.manifest import Manifest
+from dist_prep.formats.manifest import Manifest, SkipList
 from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
 from dist_prep.jobs.encode.appending import for_append
-from dist_prep.jobs.encode.checks import check_outcome
+from dist_prep.jobs.encode.checks import check_earlier_datasets, check_outcome
 from dist_prep.jobs.encode.counts import Totals
+from dist_prep.jobs.encode.disk_space import disk_needed
 from dist_prep.jobs.encode.encode_chunks import ChunkEncoding
 from dist_prep.jobs.encode.finished import Finished, place_chunks
 from dist_prep.jobs.encode.indexes import write_indexes
@@ -37,7 +38,7 @@ from dist_prep.jobs.encode.plan import Plan, make_plan
 from dist_prep.jobs.encode.publish import Encoded, publish_datasets
 from dist_prep.jobs.encode.resume.finished_job import refuse_what_is_in_the_way, written_already
 from dist_prep.jobs.encode.resume.finished_shards import DirectShards
-from dist_prep.jobs.encode.resume.map_files import with_epoch
+from dist_prep.jobs.encode.resume.map_versions import with_map_version
 from dist_prep.jobs.encode.resume.note import expect_new_input
 from dist_prep.jobs.encode.resume.parts import Parts, discard_parts
 from dist_prep.jobs.encode.same_inputs import from_all_ranks
@@ -58,7 +59,6 @@ from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.signed import signed
 
 log = logging.getLogger(__name__)
-_TOKENS_PER_BYTE = 0.3  # of text, roughly
 
 
 def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
@@ -81,7 +81,8 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
             on_root(comm, "clean", work.settle_unchanged)
         else:
             on_root(comm, "prepare", partial(refuse_what_is_in_the_way, work, setup))
-            setup = with_epoch(work, setup)
+            check_earlier_datasets(comm, setup)
+            setup = with_map_version(work, setup)
         manifests = found or with_sound_indexes(comm, partial(_write, work, setup, commit))
         seconds = {**comm.seconds, "total": time.monotonic() - started}
         discard_parts(work)
@@ -131,9 +132,10 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     ChunkEncoding(work, setup, plan, shards, missing).encode(missing)
     totals, found = shards.collect()
     check_outcome(work.comm, setup, plan, totals)
-    leaks = _stage_skip_lists(work, setup, totals, shards.skips)
+    leaks, lists = _stage_skip_lists(work, setup, totals, shards.skips)
     stored = {target: Stored(some) for target, some in found.items()}
-    return Encoded(setup, totals, stored, from_all_ranks(work.comm, shards.contents()), leaks)
+    contents = from_all_ranks(work.comm, shards.contents())
+    return Encoded(setup, totals, stored, contents, leaks, lists)
 
 
 def _finished(work: Workspace, setup: Setup, plan: Plan, parts: Parts) -> Finished:
@@ -166,36 +168,33 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
         check_outcome(work.comm, setup, plan, done.totals)
         write_indexes(work, plan, done)
         stored = store_datasets(work, setup, done, overlap)
-    leaks = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
+    leaks, lists = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
     parts.close()
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}
-    return Encoded(setup, done.totals, stored, contents, leaks)
+    return Encoded(setup, done.totals, stored, contents, leaks, lists)
 
 
 def _stage_skip_lists(
     work: Workspace, setup: Setup, totals: Totals, entries_of: Callable[[int], Entries]
-) -> dict[str, Any]:
-    """One for each key, which after an append starts with the old one. Gives what they tell of
-    leaks. Collective."""
-    leaks = LeakCounter()
+) -> tuple[dict[str, Any], dict[int, SkipList | None]]:
+    """One for each key, which after an append starts with the old one. Collective.
+
+    Returns what they tell of leaks, and by key what the manifests are to say of them.
+    """
+    leaks, lists = LeakCounter(), {}
     for key, prefix in enumerate(setup.settings.prefixes.values()):
         if setup.old or totals.tally.key(key).listed:
             earlier = carried_over(prefix) if setup.old else ()
-            stage_skip_list(work, prefix, earlier, leaks.watching(entries_of(key)))
-    return leaks.findings(work.comm)
+            lists[key] = stage_skip_list(work, prefix, earlier, leaks.watching(entries_of(key)))
+    return leaks.findings(work.comm), lists
 
 
 def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, noun: str) -> None:
     """Say what the run will do, now that `left` of its `count` pieces remain. Collective."""
-    s = setup.settings
     with Phase(work.comm, "prepare"):
         if work.comm.rank:
             return
         setup.announce()
         if kept := count - left:
             log.info("resuming: kept %d of %d %s (%.0f%%)", kept, count, noun, 100 * kept / count)
-        tokens = plan.chunks.weights.sum() * _TOKENS_PER_BYTE
-        size = int(min(tokens, s.options.max_tokens or tokens) * setup.recipe.dtype.itemsize)
-        in_parts = 0 if s.direct else size * left // count
-        in_exchange = size if s.exchanges else 0
-        work.warn_if_short(size, in_parts + in_exchange)
+        work.warn_if_short(*disk_needed(setup, plan, left / count))

@@ -2,20 +2,24 @@
 
 The same path, size, mtime and sampled hash are taken as proof. If the path or the mtime differs,
 the file is read again and its checksum decides. Where no checksum was recorded, only the user can
-say, with `--assume unchanged`.
+say, with `--assume unchanged`. Its name must also give it the same format, and its folders the
+same fields.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.input_records import InputRecord
+from dist_prep.formats.input_records import InputRecord, read_hive_texts
 from dist_prep.formats.jsonl_index import is_hashed_whole
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
+from dist_prep.inputs.fields import partition_of
+from dist_prep.inputs.readers import Reading
 from dist_prep.jobs.encode.setup import Setup
 
 
@@ -79,6 +83,20 @@ def _needs_the_users_word(path: str, old: InputRecord) -> DistPrepError:
     )
 
 
+def _folder_fields(path: str, texts: tuple[str, ...], reading: Reading) -> str:
+    fields = partition_of(path, texts).items()
+    return json.dumps({name: value for name, value in fields if reading.sees(name)})
+
+
+def changes_by_name(setup: Setup, pairs: Iterable[tuple[InputRecord, str]]) -> Iterator[str]:
+    """For old inputs with their paths of today: what those paths change about their records."""
+    texts_then, reading = read_hive_texts(setup.settings.main), setup.reading
+    for old, path in pairs:
+        then = _folder_fields(old.recorded_path, texts_then, reading)
+        if then != (now := _folder_fields(path, reading.hive_texts, reading)):
+            yield f"the folders of {path} gave it the fields {then}, and now give {now}"
+
+
 def changed_inputs(comm: Communicator, setup: Setup, pairs: Mapping[int, InputRecord]) -> list[int]:
     """Those inputs, by number, that differ from the records that they are paired with. Collective.
 
@@ -100,8 +118,8 @@ def changed_inputs(comm: Communicator, setup: Setup, pairs: Mapping[int, InputRe
                 raise _needs_the_users_word(item.path, old)
         return doubtful
 
-    numbers = on_root(comm, "prepare", to_read)
-    if not numbers:
-        return []
+    renamed = [n for n, old in pairs.items() if catalog[n].format.name != old.facts.format]
+    if renamed or not (numbers := on_root(comm, "prepare", to_read)):
+        return renamed
     now = _checksums(comm, setup, catalog.only(numbers))
     return [n for n, checksum in zip(numbers, now, strict=True) if checksum != pairs[n].checksum]

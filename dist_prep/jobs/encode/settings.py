@@ -40,7 +40,8 @@ def policy_for(options: Options) -> Policy:
         bos=options.bos,
         eod=wants_eod and not options.no_eod,
         eod_token=options.eod_token,
-        special_tokens=options.special_tokens,
+        special_tokens=options.special_tokens or "text",
+        asks_if_framed=options.special_tokens is None,
         engine=options.engine,
         markup=bool(options.chat),
     )

@@ -1,8 +1,10 @@
 """What a run has in hand before it touches its output: its inputs, and the recipe for them."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Self
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.host_memory import on_each_host
@@ -13,6 +15,7 @@ from dist_prep.formats.input_records import InputRecord
 from dist_prep.formats.manifest import Manifest
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.fields import mixed_columns
 from dist_prep.inputs.file_formats import TAR, TEXT, ZIP
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs, members_chosen
@@ -25,9 +28,9 @@ from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import DATE, chat_identity
 from dist_prep.recipe.chat.messages import as_messages
 from dist_prep.recipe.marks import Marks
-from dist_prep.recipe.opened_files import OpenedFiles
 from dist_prep.recipe.recipe import Recipe
 from dist_prep.recipe.steps import Loaded, RecordStep, Step, TextSource, make_steps, reading_for
+from dist_prep.recipe.steps.map import Map
 from dist_prep.recipe.steps.text import Text
 
 log = logging.getLogger(__name__)
@@ -46,16 +49,22 @@ class Setup:
     against: list[Other]
     old: dict[str, Manifest] = field(default_factory=dict)  # what an append adds to, by prefix
     old_inputs: list[InputRecord] = field(default_factory=list)  # and what that was made from
-    map_epoch: str = ""  # see `resume.map_files`
+    map_version: str = ""  # see `resume.map_versions`
+    sentence_model_hash: str | None = None
 
     def first_shard(self, prefix: str) -> int:
         """The number of the first shard that this run writes for a dataset."""
         return self.old[prefix].shards[-1].number + 1 if prefix in self.old else 0
 
     @property
-    def opened(self) -> OpenedFiles | None:
-        """The outside files that the recipe reads."""
-        return next((step.opened for step in self.recipe.steps if step.opened), None)
+    def map(self) -> Map | None:
+        return next((step for step in self.recipe.steps if isinstance(step, Map)), None)
+
+    def with_hive_types(self, other_paths: Iterable[str] = ()) -> Self:
+        """A column's type follows from all of the job's inputs, and from any that it adds to."""
+        mixed = mixed_columns([*self.catalog.hive_paths(), *other_paths])
+        texts = tuple(filter(self.reading.sees, mixed))
+        return replace(self, reading=replace(self.reading, hive_texts=texts))
 
     @cached_property
     def tally_shape(self) -> Shape:
@@ -70,6 +79,8 @@ class Setup:
         marks = {"in front of": encoder.bos, "after": encoder.eod}
         added = [f"{mark[0]} (id {mark[1]}) {where}" for where, mark in marks.items() if mark]
         log.info("adding %s each document", " and ".join(added) or "nothing to")
+        for note in (note for step in self.recipe.steps for note in step.notes()):
+            log.info("%s", note)
         before, after = encoder.template
         if before or after:
             log.info(
@@ -119,7 +130,6 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
     with Phase(comm, "load"):
         steps = make_steps(options)
     _load_steps(comm, steps)
-    against = on_root(comm, "load", partial(open_others, s))
     reading = reading_for(options, steps)
     catalog = list_inputs(
         comm,
@@ -144,7 +154,7 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
         log.warning("--text-unit has no effect, since no input is plain text")
     files = on_root(comm, "load", partial(read_tokenizer, s.tokenizer))
     identities = on_root(comm, "load", lambda: [step.identity() for step in steps])
-    s = s.having(members=members_chosen(catalog, reading), against_hash=others_hash(against))
+    s = s.having(members=members_chosen(catalog, reading))
     for identity in identities:
         s = s.having(**identity)
     model = chat = None
@@ -153,9 +163,13 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
     if options.chat:
         chat = on_root(comm, "load", partial(read_chat_setup, s.tokenizer, options.chat_template))
         s = s.having(chat_hash=chat_identity(chat), chat_date=DATE)
+    against = on_root(comm, "load", partial(open_others, s))
+    s = s.having(against_hash=others_hash(against))
     with Phase(comm, "load"):
         encoder = Encoder(files, s.policy, check=False)
         marks = Marks.of(encoder.facts.bos, encoder.facts.eod)
         dtype = token_type(options.dtype, encoder.facts.vocab_size)
         recipe = Recipe(encoder, marks, dtype, s.options, steps, sentence_model=model, chat=chat)
-    return Setup(s, catalog, reading, recipe, against)
+    model_hash = on_root(comm, "load", lambda: sentences.model_hash(model)) if model else None
+    setup = Setup(s, catalog, reading, recipe, against, sentence_model_hash=model_hash)
+    return setup.with_hive_types()

@@ -7,8 +7,7 @@ from typing import Any
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
-from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
-from dist_prep.ragged import steps
+from dist_prep.formats.dataset import Dataset
 
 # Arrow's type for a field that has only values of these kinds, or null. Any other becomes JSON.
 _TYPES = {"string": {"str"}, "bool": {"bool"}, "int64": {"int"}, "double": {"int", "float"}}
@@ -26,7 +25,7 @@ def field_types(comm: Communicator, datasets: Sequence[Dataset]) -> dict[str, st
     with Phase(comm, "plan") as phase:
         for dataset in (each for each in datasets if each.size.field_bytes):
             share = comm.share(dataset.size.documents)
-            for start, stop in steps(share, SLAB_DOCUMENTS):
+            for start, stop in dataset.slabs(share):
                 for fields in dataset.fields(start, stop):
                     for name, value in fields.items():
                         mine[name].add(_kind(value))

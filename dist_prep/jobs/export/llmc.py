@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from itertools import chain
 
+import numpy as np
+
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.formats import flat
@@ -12,6 +14,8 @@ from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_stream
 
 _NANOGPT_VALIDATION = 10_485_760
+_NANOGPT_ROW = 2048  # the longest that it cuts a document to
+_NANOGPT_LEAST_MEAN = 384  # its largest batch of 49,152 tokens has room for 128 documents
 _FILE_TOKENS = 10**8
 
 
@@ -45,6 +49,21 @@ class Llmc(Trainer):
         write_stream(os.path.join(folder, name), chain([header], self._tokens(number, tick)))
         return 0, self._span(number)
 
+    def _what_nanogpt_does(self) -> Iterator[str]:
+        """From the lengths of the first documents."""
+        _, lengths = next(self.stream.lengths(0, self.stream.count))
+        used = np.minimum(lengths[lengths > 0], _NANOGPT_ROW)
+        if lost := 1 - used.sum() / lengths.sum():
+            yield (
+                f"modded-nanogpt trains on at most the first {_NANOGPT_ROW:,} tokens of each "
+                f"document, which leaves out {lost:.0%} of these tokens or more"
+            )
+        if used.mean() < _NANOGPT_LEAST_MEAN:
+            yield (
+                f"modded-nanogpt fails if a batch's documents have under {_NANOGPT_LEAST_MEAN} "
+                f"tokens on average, and these have {used.mean():,.0f}"
+            )
+
     def validation_notes(self) -> Iterator[str]:
         if self.stream.size <= _NANOGPT_VALIDATION:
             yield f"modded-nanogpt needs {_NANOGPT_VALIDATION:,} validation tokens"
@@ -59,7 +78,8 @@ class Llmc(Trainer):
             } | needs
         elif self.request.role == "train":
             needs = {"two training files (pass --shards 2)": len(sizes) > 1} | needs
-        yield "the reader leaves out less than one global batch at each file's end"
+        yield "llm.c leaves out less than one global batch at each file's end"
+        yield from self._what_nanogpt_does()
         if lacking := [need for need, met in needs.items() if not met]:
             yield f"modded-nanogpt cannot train on this: it needs {', and '.join(lacking)}"
         if self.stream.dtype.itemsize > 2:

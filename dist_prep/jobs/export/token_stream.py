@@ -11,7 +11,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick
 from dist_prep.errors import DistPrepError
 from dist_prep.formats.dataset import SLAB_DOCUMENTS, SLAB_TOKENS, Dataset, narrowed
-from dist_prep.ragged import edges, slabs
+from dist_prep.ragged import edges
 from dist_prep.recipe.marks import Marks
 
 
@@ -59,15 +59,14 @@ class TokenStream:
 
     def fields(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
         """The kept fields of the documents that are not empty."""
-        for first, lengths in self.lengths(start, stop):
-            yield from compress(self.dataset.fields(first, first + len(lengths)), lengths.tolist())
+        for first, end in self.dataset.slabs(range(start, stop)):
+            lengths = np.diff(self.dataset.bounds(first, end))
+            yield from compress(self.dataset.fields(first, end), lengths.tolist())
 
     def _slabs(self, start: int, stop: int) -> Iterator[Array]:
         """The edges of the documents that are not empty."""
-        for first in range(start, stop, SLAB_DOCUMENTS):
-            everything = self.dataset.bounds(first, min(first + SLAB_DOCUMENTS, stop))
-            for a, b in slabs(everything, SLAB_TOKENS):
-                yield np.unique(everything[a : b + 1])
+        for first, end in self.dataset.slabs(range(start, stop)):
+            yield np.unique(self.dataset.bounds(first, end))
 
     def masks(self, start: int, stop: int) -> Iterator[Array]:
         """A byte for each token of `documents`, for a trainer that changes only their ends.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from dist_prep.errors import InputError
 from dist_prep.inputs.files.names import Choice
-from dist_prep.inputs.files.split_names import split_of
+from dist_prep.inputs.files.split_names import LikelySplits, split_of
 from dist_prep.inputs.files.splits import refuse_mixed_splits
 from dist_prep.inputs.files.token_splits import is_accessory_list
 from dist_prep.storage.paths import common_folder
@@ -32,7 +32,8 @@ def of_split(path: str, files: Sequence[str], label: Label, split: str | None) -
     if len(files) > 1 and is_unmarked and (is_accessory_list(path) or asks_for_a_side):
         labels[files[-1]] = "valid"  # as LLaMA2-Accessory reads its lists
     if split is None:
-        refuse_mixed_splits(path, {split_of(each): file for file, each in labels.items()})
+        likely = LikelySplits(labels.values())
+        refuse_mixed_splits(path, {likely.of(each): file for file, each in labels.items()})
         return list(files)
     takes = Choice(split).takes_split
     if chosen := [file for file in files if takes(labels[file])]:

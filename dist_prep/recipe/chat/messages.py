@@ -4,6 +4,7 @@ Each function raises ValueError, with a message for the user, if the record has 
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ Message = dict[str, Any]
 Messages = list[Message]
 
 # The fields of a record that belong to its conversation, beside the messages.
-BESIDE_THE_MESSAGES = ("tools", "system", "chat_template_kwargs")
+_BESIDE_THE_MESSAGES = ("tools", "system", "chat_template_kwargs")
 REASONING = ("reasoning_content", "thinking", "reasoning")
 _ROLES = {"human": "user", "observation": "tool", "function": "tool"} | dict.fromkeys(
     ("gpt", "chatgpt", "bot", "bing", "bard"), "assistant"
@@ -25,6 +26,15 @@ class Conversation:
     messages: Messages
     trained: list[bool]  # for each message; only an assistant's can be
     arguments: dict[str, Any]  # for the template: any tools, and the record's own keywords
+
+
+def fields_beside(keys: Sequence[str]) -> dict[str, str]:
+    """The fields that belong to the messages under some keys, each with its own last name.
+
+    For `x.m` they are `system` and so on, and then `x.system` and so on, which count for more.
+    """
+    holders = dict.fromkeys(["", *(key[: key.rfind(".") + 1] for key in keys)])
+    return {holder + name: name for holder in holders for name in _BESIDE_THE_MESSAGES}
 
 
 def from_json_text(value: Any) -> Any:

@@ -29,7 +29,6 @@ from dist_prep.inputs.faults import MISSING_KEY, Fault, Reason
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.readers import Reading
 from dist_prep.options import Options
-from dist_prep.recipe.opened_files import OpenedFiles
 
 
 class Match(NamedTuple):
@@ -90,11 +89,11 @@ class Tools:
 class Step:
     reasons: Sequence[Reason] = ()
     fields: Sequence[str] = ()  # those of a record that it reads
+    names_fields_by: str | None = None  # its flag, if it counts the records that have each field
     reads_whole_records = False
     reads_json_shapes = False  # as in `Reading`
     runs_in_python = False  # on each record, which is slow
     counters = 0  # how many numbers its drops count
-    opened: OpenedFiles | None = None  # the outside files that its results depend on
 
     def __init__(self, options: Options) -> None:
         """Raises UsageError if the step's options make no sense."""
@@ -110,12 +109,17 @@ class Step:
         """The values of any options that follow from what it has loaded, such as a hash."""
         return {}
 
+    def notes(self) -> Sequence[str]:
+        """What the job is to say when it starts."""
+        return ()
+
     def complaint(self, counts: Array, among: str, found: Callable[[], str]) -> str | None:
         """What is wrong, given its counts over the records that `among` names.
 
         `found` lists the fields that the first records have.
         """
-        return None
+        flag = self.names_fields_by
+        return flag and unseen_field(flag, self.fields, counts, among, found)
 
     def findings(self, counts: Array) -> dict[str, Any]:
         """What the job's summary is to say, given the step's counts over all records."""

@@ -11,7 +11,7 @@ from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.faults import NOT_TEXT, Fault, Reason
 from dist_prep.options import Options
 from dist_prep.recipe.functions import function_identity, load_function
-from dist_prep.recipe.opened_files import OpenedFiles
+from dist_prep.recipe.opened_files import OpenedFiles, contents_hash
 from dist_prep.recipe.special import Marked, Special
 from dist_prep.recipe.steps import Drops, RecordStep
 
@@ -28,13 +28,16 @@ class Map(RecordStep):
         self._key = options.keys[0]  # of a result that is not a record
         changes_texts = options.masked or options.split_sentences or options.is_set("template")
         self._gives_whole_texts = not changes_texts
-        self.opened = OpenedFiles()
+        self._depends, self.opened = options.map_depends, OpenedFiles()
         with self.opened.watching():
-            self._function = load_function(options.map)
-        self._watched = self.opened.watched(self._function)
+            self.function = load_function(options.map)
+        self._watched = self.opened.watched(self.function)
 
     def identity(self) -> dict[str, Any]:
-        return {"map_hash": function_identity(self._function)}
+        return {
+            "map_hash": function_identity(self.function),
+            "map_depends_hash": contents_hash(self._depends) if self._depends else None,
+        }
 
     def _joined(self, value: Any) -> Any:
         """A list that has a `Special` becomes one text."""

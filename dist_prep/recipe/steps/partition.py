@@ -3,16 +3,15 @@
 import datetime
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from dist_prep.arrays import Array
 from dist_prep.inputs.faults import Fault
 from dist_prep.options import Options
 from dist_prep.recipe.expressions import Expression
-from dist_prep.recipe.steps import Drops, Labeller, unseen_field, without_faults
+from dist_prep.recipe.steps import Drops, Labeller, without_faults
 from dist_prep.recipe.steps.where import WRONG_TYPE
 
 
@@ -32,6 +31,7 @@ class Partition(Labeller):
 
     name = "partition"
     reasons = (WRONG_TYPE,)
+    names_fields_by = "--partition-by"
 
     def __init__(self, options: Options) -> None:
         self._expression = Expression(
@@ -39,6 +39,9 @@ class Partition(Labeller):
         )
         self.fields = self._expression.fields
         self.counters = len(self.fields)
+
+    def notes(self) -> Sequence[str]:
+        return self._expression.notes
 
     def identity(self) -> dict[str, Any]:
         return {"partition_files": self._expression.files_hash}
@@ -50,14 +53,11 @@ class Partition(Labeller):
                 if isinstance(value := evaluate(row), (list, dict)):
                     raise TypeError(f"{value!r:.40} is not a single value")
                 labels.append(_spelled(value))
-            except (TypeError, OverflowError) as error:
+            except (TypeError, OverflowError, RecursionError) as error:
                 cause = f"--partition-by cannot place this record: {error}"
                 drops.faults.setdefault(at, Fault(WRONG_TYPE, cause, "Change the expression"))
                 labels.append(b"null")
         return labels, drops
-
-    def complaint(self, counts: Array, among: str, found: Callable[[], str]) -> str | None:
-        return unseen_field("--partition-by", self.fields, counts, among, found)
 
 
 STEP = Partition

@@ -12,7 +12,7 @@ from dist_prep.inputs.column import to_column
 from dist_prep.options import Options
 from dist_prep.recipe.answers import ChatAnswers, PlainAnswers, with_one_prompt
 from dist_prep.recipe.chat.mask import CHAT_REJECTED, MASK_UNKNOWN, NOTHING_TO_TRAIN_ON, Chat
-from dist_prep.recipe.chat.messages import BESIDE_THE_MESSAGES
+from dist_prep.recipe.chat.messages import fields_beside
 from dist_prep.recipe.special import Marked
 from dist_prep.recipe.steps import Composed, TextSource, Tools
 from dist_prep.recipe.templates import Templated, template_parts
@@ -28,7 +28,7 @@ class Text(TextSource):
         if options.prompt:
             self.fields = [*self.fields, options.prompt]
         if options.chat:
-            self.fields = [*self.fields, *BESIDE_THE_MESSAGES]
+            self.fields = [*self.fields, *fields_beside(self.fields)]
             self.runs_in_python = self.reads_json_shapes = True
         if options.masked:
             self.reasons = CHAT_REJECTED, MASK_UNKNOWN, NOTHING_TO_TRAIN_ON

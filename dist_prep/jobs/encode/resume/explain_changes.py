@@ -7,7 +7,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.manifest import InputFacts, read_manifest, read_run
+from dist_prep.formats.manifest import (
+    InputFacts,
+    Manifest,
+    read_manifest,
+    read_run,
+    recorded_options,
+)
 from dist_prep.formats.partitioned import open_partitions
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.jobs.encode import identity
@@ -44,6 +50,14 @@ def _shown(value: object) -> str:
 def settings_changes(old: Described, new: Described) -> list[str]:
     differing = (name for name in old if old[name] != new.get(name))
     return [f"{name} was {_shown(old[name])}, and is {_shown(new.get(name))}" for name in differing]
+
+
+def other_rules(setup: Setup, prefix: str, manifest: Manifest) -> list[str]:
+    """How the rules and the models that made a dataset differ from this run's."""
+    then = identity.rules_of(recorded_options(prefix, manifest) or {})
+    if model := read_run(prefix).get("settings", {}).get(identity.SENTENCE_MODEL):
+        then[identity.SENTENCE_MODEL] = model
+    return settings_changes(then, identity.for_job(setup))
 
 
 def _as_time(mtime_ns: int) -> str:
@@ -93,9 +107,9 @@ def changes_since(setup: Setup) -> list[str]:
         manifest, run = read_manifest(main), read_run(main)
     except DistPrepError:
         return []
-    if not (manifest and manifest.tokenizer and manifest.options):
+    if not (manifest and manifest.tokenizer and (record := recorded_options(main, manifest))):
         return []
-    old = identity.describe(manifest.tokenizer, manifest.options, manifest.dtype)
+    old = identity.describe(manifest.tokenizer, record, manifest.dtype)
     changes = settings_changes(run.get("settings", {}) | old, identity.for_job(setup))
     if "mtimes_ns" in run:
         changes += input_changes(
