@@ -11,6 +11,7 @@ from benchmarks import (
     families,
     inputs,
     large,
+    leaks,
     loading,
     scaling,
     shuffling,
@@ -22,6 +23,7 @@ from benchmarks.common import ROOT, ROUNDS, WORK
 MODULES = (
     large,
     cleaning,
+    leaks,
     speed,
     families,
     inputs,

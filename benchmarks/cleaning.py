@@ -1,13 +1,14 @@
 """Near-duplicates and leaks: what is found, and at what cost."""
 
-import gzip
 import json
 import os
 import random
+import re
 import shutil
+import zlib
 from functools import partial
 from itertools import islice
-from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import orjson
@@ -32,6 +33,8 @@ from benchmarks.common import (
     write_texts,
 )
 from benchmarks.large import GPT2
+from dist_prep import native
+from dist_prep.recipe.word_table import word_table
 from dist_prep.recipe.words import words_of
 
 REFERENCES, WORDS_EACH = 50_000, 100
@@ -106,7 +109,12 @@ def cleaning_peers():
 
 
 def jaccard(*texts):
-    lists = (words_of(text.encode()) for text in texts)
+    table = word_table(with_operators=True)
+    folded = (
+        native.c.fold_without_links(table, normalize("NFKC", text).replace("://", "//").encode())
+        for text in texts
+    )
+    lists = (re.findall(r"[0-9a-z\x80-\U0010ffff]+|\S", text) for text in folded)
     first, second = ({tuple(each[n : n + 5]) for n in range(len(each) - 4)} for each in lists)
     return len(first & second) / len(first | second)
 
@@ -205,24 +213,37 @@ def near_scale():
         note("the large job against the small ones", f"{ratio:.2f}x as long; {dropped:,} dropped")
 
 
-def real_leaks():
-    """with REFERENCES, a folder of benchmarks that has gsm8k-test.jsonl.gz"""
-    if not (folder := os.environ.get("REFERENCES")):
-        return note("not run", "set REFERENCES")
-    encode(LARGE, "--decontaminate", folder, tokenizer=GPT2)
-    note("records of the large corpus that are dropped", len(skipped()))
-    with gzip.open(Path(folder, "gsm8k-test.jsonl.gz")) as file:
-        questions = [json.loads(line)["question"].split() for line in file]
-    changed = [["changed" if n % 10 == 9 else w for n, w in enumerate(each)] for each in questions]
-    for label, some in ("verbatim", questions), ("with every tenth word changed", changed):
-        pages = zip(records(), some, strict=False)
-        texts = [
-            f"{page['text'][:500]} {' '.join(words)} {page['text'][500:1000]}"
-            for page, words in pages
-        ]
-        write_texts(source := WORK / "planted.jsonl", [*texts, "One that stays."])
-        encode(source, "--decontaminate", folder)
-        note(f"GSM8K questions found, {label}", f"{len(skipped()):,} of {len(texts):,}")
+def near_families():
+    """boilerplate; and a million near-copies and a chain of a million, on 1, 3 and 8 ranks"""
+    rng, source = random.Random(0), WORK / "family.jsonl"
+
+    def words(count):
+        return [f"w{rng.randrange(10**6)}" for _ in range(count)]
+
+    def copies(count):
+        page = " ".join(words(60))
+        return (f"{page} n{number}" for number in range(count))
+
+    def chain(count):
+        book = words(60 + count)
+        return (" ".join(book[number : number + 60]) for number in range(count))
+
+    shared = words(344)
+    write_texts(source, [" ".join(shared + words(60)) for _ in range(500)])
+    encode(source, "--near-dedup", 0.8)
+    note("of 500 records with a similarity of 0.74", f"{len(skipped())} are dropped")
+    for make in copies, chain:
+        for count in 250_000, 1_000_000:
+            write_texts(source, make(count))
+            job = partial(encode, source, "--near-dedup", 0.8, "--memory", "256M")
+            note_scale(f"records, {make.__name__}", count, [job()])
+        outputs = set()
+        for ranks in 1, 3, 8:
+            job(ranks=ranks)
+            files = (WORK / f"out.{ending}" for ending in ("bin", "sketch", "skipped.jsonl"))
+            outputs.add(tuple(zlib.crc32(each.read_bytes()) for each in files))
+        kept = json.loads((WORK / "out.json").read_text())["documents"]
+        note("on 1, 3 and 8 ranks", f"{len(outputs)} different output; {kept:,} records are kept")
 
 
-BENCHMARKS = [large_options, large_keep, cleaning_peers, near_curve, near_scale, real_leaks]
+BENCHMARKS = [large_options, large_keep, cleaning_peers, near_curve, near_scale, near_families]

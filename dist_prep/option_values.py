@@ -26,10 +26,11 @@ def filled(flag: str, value: Any) -> Any:
     return value
 
 
-def _enclosed(expression: str) -> str:
+def expression(flag: str, value: str) -> str:
+    """With one spelling, whatever its spaces and quotation marks."""
     with suppress(SyntaxError, ValueError, RecursionError):
-        return f"({ast.unparse(ast.parse(expression.strip(), mode='eval'))})"
-    raise UsageError(f"--where {expression!r} is not an expression. Write it as in Python.")
+        return ast.unparse(ast.parse(value.strip(), mode="eval"))
+    raise UsageError(f"{flag} {value!r} is not an expression. Write it as in Python.")
 
 
 def all_of(flag: str, value: str | Sequence[str]) -> str | None:
@@ -37,7 +38,7 @@ def all_of(flag: str, value: str | Sequence[str]) -> str | None:
     expressions = [filled(flag, each) for each in texts(flag, value)]
     if len(expressions) == 1:
         return str(expressions[0])
-    return " and ".join(map(_enclosed, expressions)) or None
+    return " and ".join(f"({expression(flag, each)})" for each in expressions) or None
 
 
 def path(flag: str, value: "os.PathLike[str] | str") -> str:

@@ -313,9 +313,18 @@ class Options:
         None,
         Effect.DOCUMENTS,
         Group.CLEANING,
-        "also drop a record that is this similar to an earlier one, such as 0.8",
+        "also drop a record that is this similar to one that is kept, such as 0.8",
         metavar="SIMILARITY",
         parse=values.between(0.3, 1, float),
+    )
+    dedup_by: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Group.CLEANING,
+        "compare this expression's value in place of the text, such as url",
+        metavar="EXPR",
+        parse=values.expression,
+        step="dedup_by",
     )
     dedup_against: tuple[str, ...] = option(
         (),
@@ -489,6 +498,7 @@ class Options:
     members: str | None = option(None, Effect.DOCUMENTS)  # how archives' members were chosen
     where_files: str | None = option(None, Effect.DOCUMENTS)  # the hashes of what lines() read
     partition_files: str | None = option(None, Effect.DOCUMENTS)
+    dedup_by_files: str | None = option(None, Effect.DOCUMENTS)
     references_hash: str | None = option(None, Effect.DOCUMENTS)  # of what --decontaminate read
     against_hash: str | None = option(None, Effect.DOCUMENTS)  # of --dedup-against's datasets
     map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")
@@ -513,7 +523,7 @@ class Options:
             parsed.setdefault("train_on", "assistant")
         if "chosen" in parsed:
             parsed["align_keys"] = True
-        if parsed.get("near_dedup") or parsed.get("dedup_against"):
+        if any(map(parsed.get, ("near_dedup", "dedup_by", "dedup_against"))):
             parsed["dedup"] = True
         options = cls(**parsed)
         if problem := next(contradictions(options), None):

@@ -25,6 +25,7 @@ CHANGES = {
     "include": ({"inputs": "two"}, "a.jsonl"),
     "exclude": ({"inputs": "two"}, "a.jsonl"),
     "data_root": ({"inputs": "files.json", "data_root": "."}, "two"),
+    "dedup_by": ({"dedup": True}, "n"),
     "where": ({}, "n > 3"),
     "align_keys": ({"key": ["text", "other"]}, True),
     "map": ({}, "f.py:f"),

@@ -83,16 +83,19 @@ def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
 def _leaks(findings: "dict[str, Any]", counted: str) -> Iterator[str]:
     files = sorted(findings.get("references", ()), key=lambda each: -each["dropped"])
     for number, each in enumerate(files[:_FILES_SHOWN]):
-        texts = f"{each['texts']:,} texts used"
-        if each["left_out"]:
-            texts += f"; {each['left_out']:,} more are too short"
-        line = f"{each['dropped']:,} {counted} for {one_line(each['name'])} ({texts})"
+        items = f"{each.get('items', 0):,} items"
+        if never := each.get("never_match"):
+            items += f", of which {never:,} can never match"
+        line = f"{each['dropped']:,} {counted} for {one_line(each['name'])} ({items})"
         yield row("" if number else "leaks", line)
     if rest := files[_FILES_SHOWN:]:
-        dropped = sum(each["dropped"] for each in rest)
-        yield row("", f"{dropped:,} {counted} for {len(rest):,} more files; --json lists them")
-    if items := findings.get("most_matched"):
-        most = (f"{each['input']}:{each['line']} ({each['dropped']:,})" for each in items)
+        dropped, never = (sum(e.get(name, 0) for e in rest) for name in ("dropped", "never_match"))
+        more = f", of whose items {never:,} can never match" if never else ""
+        yield row(
+            "", f"{dropped:,} {counted} for {len(rest):,} more benchmarks{more}; --json lists them"
+        )
+    if matched := findings.get("most_matched"):
+        most = (f"{each['input']}:{each['line']} ({each['dropped']:,})" for each in matched)
         yield row("most often", one_line(", ".join(most)))
 
 

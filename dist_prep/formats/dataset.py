@@ -25,10 +25,10 @@ from dist_prep.formats.shard_files import (
     FIELD_ENDS,
     FIELDS,
     MASK,
-    SHARD_FILES,
     Fields,
     Sidecar,
     files_for,
+    files_of,
 )
 from dist_prep.ragged import edges, slabs, steps
 from dist_prep.storage import store
@@ -113,8 +113,7 @@ class Dataset:
             self.dtype, self.shards = pair.dtype, {prefix: pair.size}
         self._names = list(self.shards)
         listed = manifest.shards if manifest else []
-        in_all = (file for file in SHARD_FILES if all(each.checksum(file.name) for each in listed))
-        self.files = list(in_all) if listed else files_for()
+        self.files = files_of(manifest) if manifest else files_for()
         own = [n for n, shard in enumerate(listed) if shard.origins_checksum]
         self.group_edges = [*sorted({0, *own}), len(self.shards)]  # a group has one `.src`
         self._stamps: dict[int, str] = {}

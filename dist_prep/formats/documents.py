@@ -57,7 +57,7 @@ COLUMNS = {
     "record": (Per.DOCUMENT, "<i8"),
     "mask": (Per.TOKEN, "u1"),  # 1 where a token is trained on
     "hash": (Per.DOCUMENT, "V16"),  # of the text
-    "sketch": (Per.DOCUMENT, "V256"),  # of its words; see recipe/words.py
+    "sketch": (Per.DOCUMENT, "V512"),  # of its words; see recipe/sketches.py
     "field_sizes": (Per.DOCUMENT, "<u4"),
     "fields": (Per.FIELD_BYTE, "u1"),  # a line of JSON for each document
 }

@@ -161,6 +161,12 @@ class SkipList:
 
 
 @dataclass(frozen=True)
+class Sketches:
+    version: int
+    layout: str  # which parts a record has, such as "texts" or "pairs"
+
+
+@dataclass(frozen=True)
 class Manifest:
     dtype: str
     documents: int
@@ -175,6 +181,8 @@ class Manifest:
     generations: tuple[Generation, ...] = ()  # the earlier ones
     field_bytes: int = 0
     skip_list: SkipList | None = None  # before release 0.4, None even if there is a list
+    compared_by: str | None = None  # what the hashes and sketches are of, if not of the texts
+    sketches: Sketches | None = None  # None if there are none, or they are of version 1
 
     @property
     def size(self) -> Extent:

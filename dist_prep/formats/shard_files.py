@@ -10,7 +10,7 @@ from dist_prep.arrays import Array, Bytes, DType
 from dist_prep.errors import check_version, damaged
 from dist_prep.formats import megatron
 from dist_prep.formats.documents import COLUMNS, Documents, Extent
-from dist_prep.formats.manifest import SHARD_ENDINGS
+from dist_prep.formats.manifest import SHARD_ENDINGS, Manifest
 from dist_prep.formats.megatron import Pair
 from dist_prep.storage.readable import Readable
 
@@ -19,11 +19,12 @@ class ShardFile(ABC):
     name: str  # the manifest has its checksum as NAME_checksum
     column: str  # a shard has this file if its documents have this column
 
+    version = 1
     in_blocks = True  # whether `.src` has a checksum for each of its blocks
 
     def __reduce__(self) -> tuple[Any, ...]:
         """There is one object for each file, on every rank."""
-        return _named, (self.name,)
+        return _named, (self.name, self.version)
 
     def path(self, shard: str) -> str:
         return shard + SHARD_ENDINGS[self.name]
@@ -84,13 +85,13 @@ class _Index(ShardFile):
 class Sidecar(ShardFile):
     """A column as it is, after 16 bytes: a magic, and a version as a little-endian uint64."""
 
-    def __init__(self, name: str, magic: bytes, *, in_blocks: bool) -> None:
+    def __init__(self, name: str, magic: bytes, *, in_blocks: bool, version: int = 1) -> None:
         self.name = self.column = name
-        self._magic, self.in_blocks = magic, in_blocks
+        self._magic, self.in_blocks, self.version = magic, in_blocks, version
         self._per, self.type = COLUMNS[name][0], np.dtype(COLUMNS[name][1])
 
     def header(self, size: Extent, dtype: DType) -> bytes:
-        return self._magic + (1).to_bytes(8, "little")
+        return self._magic + self.version.to_bytes(8, "little")
 
     def size(self, size: Extent, dtype: DType) -> int:
         return 16 + size[self._per] * self.type.itemsize
@@ -108,7 +109,7 @@ class Sidecar(ShardFile):
         head = file.read(0, 16)
         if not head.startswith(self._magic) or file.size != self.size(size, self.type):
             raise damaged(file.path, "it does not fit the manifest; is it from another run?")
-        check_version(file.path, int.from_bytes(head[8:], "little"), 1)
+        check_version(file.path, int.from_bytes(head[8:], "little"), self.version)
         return file
 
     def read(self, file: Readable, start: int, stop: int) -> Array:
@@ -160,13 +161,22 @@ TOKENS, INDEX = _Tokens(), _Index()
 MASK = Sidecar("mask", b"DPMASK\0\0", in_blocks=True)
 # Outside the blocks, so that release 0.1 reads a deduplicated dataset's `.src`.
 HASHES = Sidecar("hash", b"DPHASH\0\0", in_blocks=False)
-SKETCHES = Sidecar("sketch", b"DPSKETCH", in_blocks=False)
+SKETCHES = Sidecar("sketch", b"DPSKETCH", in_blocks=False, version=2)
+SKETCHES_V1 = Sidecar("sketch", b"DPSKETCH", in_blocks=False)  # only ever checked or copied
+SKETCHES_V1.type = np.dtype("V256")
 FIELDS, FIELD_ENDS = Fields(), _FieldEnds()
 SHARD_FILES = (TOKENS, INDEX, MASK, HASHES, SKETCHES, FIELDS, FIELD_ENDS)
 
 
-def _named(name: str) -> ShardFile:
-    return next(file for file in SHARD_FILES if file.name == name)
+def _named(name: str, version: int) -> ShardFile:
+    return next(f for f in (*SHARD_FILES, SKETCHES_V1) if (f.name, f.version) == (name, version))
+
+
+def files_of(manifest: Manifest) -> list[ShardFile]:
+    """Those that all of its shards have."""
+    sketches = SKETCHES if manifest.sketches else SKETCHES_V1
+    files = (sketches if file is SKETCHES else file for file in SHARD_FILES)
+    return [file for file in files if all(each.checksum(file.name) for each in manifest.shards)]
 
 
 def files_for(**columns: object) -> list[ShardFile]:

@@ -7,7 +7,7 @@ from typing import overload
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.ragged import edges
+from dist_prep.ragged import edges, gather
 
 
 class Texts(Sequence[str]):
@@ -61,6 +61,11 @@ class Texts(Sequence[str]):
     def tail(self, at: int, size: int) -> str:
         stop = self.stops[at]
         return str(self.data[max(stop - size, self.starts[at]) : stop].data, "utf-8", "ignore")
+
+    def back_to_back(self) -> "Texts":
+        """The same texts, in a buffer that holds nothing else."""
+        bounds = edges(self.sizes)
+        return Texts(gather(self.data, self.starts, self.sizes), bounds[:-1], bounds[1:])
 
     def followed_by(self, others: "Texts") -> "Texts":
         base = len(self.data)

@@ -24,7 +24,7 @@ _PATHS = {
     "output",
     *(name for name, each in DECLARED.items() if each.parse in _PATH_CHECKS),
 }
-_TEXT_CHECKS = (None, option_values.filled, option_values.path)
+_TEXT_CHECKS = (None, option_values.filled, option_values.path, option_values.expression)
 _MODEL_ENDINGS = (".json", ".model", ".txt", ".tiktoken")
 
 
@@ -45,7 +45,9 @@ def with_paths(keywords: Mapping[str, Any], change: Callable[[str], str]) -> dic
 
 
 def _uses_lines(keywords: Mapping[str, Any]) -> bool:
-    return any("lines" in str(keywords.get(name, "")) for name in ("where", "partition_by"))
+    return any(
+        "lines" in str(keywords.get(name, "")) for name in ("where", "partition_by", "dedup_by")
+    )
 
 
 def _as_file(function: str, folder: str) -> str:

@@ -34,7 +34,16 @@ from dist_prep.formats.manifest import (
 )
 from dist_prep.formats.moving import mover
 from dist_prep.formats.partitioned import head_of, of_one_key, open_partitions
-from dist_prep.formats.shard_files import FIELDS, HASHES, MASK, SKETCHES, files_for
+from dist_prep.formats.shard_files import (
+    FIELDS,
+    HASHES,
+    MASK,
+    SHARD_FILES,
+    SKETCHES,
+    SKETCHES_V1,
+    Sidecar,
+    files_for,
+)
 from dist_prep.formats.skip_list_check import check_skip_list
 from dist_prep.formats.stored_options import Record
 from dist_prep.inputs.files.names import Choice
@@ -59,7 +68,10 @@ from dist_prep.storage.paths import common_folder, is_absolute, real
 
 log = logging.getLogger(__name__)
 # One dataset may repeat texts of another, so the merged one is not deduplicated.
-_NOT_OF_A_MERGE = ("dedup", "near_dedup", "partition", "partition_by", "partition_files")
+_NOT_OF_A_MERGE = (
+    *("dedup", "near_dedup", "dedup_by", "dedup_by_files"),
+    *("partition", "partition_by", "partition_files"),
+)
 _NO_FIELDS = b"{}\n"
 
 
@@ -225,6 +237,16 @@ def _options(datasets: list[Dataset]) -> Record | None:
     return first if all(each == first for each in others) else None
 
 
+def _alike_in_all(datasets: list[Dataset]) -> list[Sidecar]:
+    """Their hashes and their sketches, where all were made from the same and by the same rules."""
+    manifests = [each.manifest for each in datasets if each.manifest]
+    if len({each.compared_by for each in manifests}) > 1:
+        return []
+    has_one_layout = len({each.sketches for each in manifests}) == 1
+    kinds = [HASHES, SKETCHES, SKETCHES_V1] if has_one_layout else [HASHES]
+    return [kind for kind in kinds if all(kind in each.files for each in datasets)]
+
+
 class _Joined:
     """The documents of several datasets as one run, which the ranks share evenly by tokens."""
 
@@ -236,9 +258,10 @@ class _Joined:
         self.size = self._starts[-1]
         is_narrow = all(np.can_cast(each.dtype, "<u2") for each in datasets)
         self.dtype = np.dtype("<u2" if is_narrow else "<i4")
-        self._in_all = [f for f in (HASHES, SKETCHES) if all(f in each.files for each in datasets)]
-        in_all = {file.column: True for file in self._in_all}
-        self.files = files_for(mask=any(d.masked for d in datasets), fields=self._keeps, **in_all)
+        self._in_all = _alike_in_all(datasets)
+        others = files_for(mask=any(d.masked for d in datasets), fields=self._keeps)
+        by_name = {file.name: file for file in (*others, *self._in_all)}
+        self.files = [by_name[file.name] for file in SHARD_FILES if file.name in by_name]
 
     def _as_merged(self, dataset: Dataset, size: Extent) -> Extent:
         """If any dataset keeps fields, the documents of the others get a line with none."""
@@ -372,6 +395,7 @@ def run_merge(
         return Stored(write_shards(work, phase, output, batches, dtype, files))
 
     def publish() -> None:
+        first = datasets[0].manifest
         manifest = Manifest(
             joined.dtype.name,
             **joined.size._asdict(),
@@ -382,6 +406,8 @@ def run_merge(
             origins_checksum=stored.origins_checksum,
             inputs=inputs.facts,
             skip_list=skip_list,
+            compared_by=first.compared_by if first and HASHES in joined.files else None,
+            sketches=first.sketches if first and SKETCHES in joined.files else None,
         )
         run = _run_facts(datasets, inputs, manifest, job)
         if commit:

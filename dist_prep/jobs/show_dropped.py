@@ -16,12 +16,13 @@ from dist_prep.formats.partitioned import head_of
 from dist_prep.formats.skip_list_check import check_skip_list
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import field_of
-from dist_prep.inputs.file_formats import format_named
 from dist_prep.inputs.readers import Reading
 from dist_prep.jobs.source_records import as_recorded, at_lines
 from dist_prep.options import Options
 from dist_prep.output.skip_list import entries_in
-from dist_prep.recipe.steps.decontaminate import benchmark_reading
+from dist_prep.recipe.leaks.files import read_items
+from dist_prep.recipe.leaks.nested import as_text
+from dist_prep.storage import store
 
 Entry = dict[str, Any]
 
@@ -62,15 +63,35 @@ def _input_record(dataset: Dataset, where: Entry, data_root: str | None) -> str:
     )
 
 
+def _benchmark_path(run: dict[str, Any], name: str) -> str:
+    """Of a file, or of a member as ARCHIVE/MEMBER. Its benchmark may be its folder."""
+    paths = {each["name"]: each["path"] for each in run.get("findings", {}).get("references", ())}
+    folder, last = os.path.split(name)
+    return str(paths.get(name) or os.path.join(paths.get(folder or ".", folder), last))
+
+
+def _benchmark_item(dataset: Dataset, reference: Entry) -> str:
+    run, options = read_run(dataset.prefix), dataset.manifest and dataset.manifest.made_with
+    moved, file = mover(run, dataset.prefix), _benchmark_path(run, reference["input"])
+    member = ""
+    while not store.is_file(moved(file)) and file != os.path.dirname(file):
+        file, member = os.path.dirname(file), f"/{os.path.basename(file)}{member}"
+    try:
+        found = dict(read_items(moved(file), quoting=options.quoting if options else None))
+    except (DistPrepError, OSError):
+        found = {}
+    for item in found.get(moved(file) + member, ()):
+        path = as_text(item.path)
+        if item.line == reference["line"] and reference.get("item", path) == path:
+            return json.dumps(item.value, ensure_ascii=False)
+    return f"({reference['input']} is gone, or has changed)"
+
+
 def _match(dataset: Dataset, entry: Entry, data_root: str | None) -> str | None:
     run = read_run(dataset.prefix)
     moved = mover(run, dataset.prefix)
     if reference := entry.get("reference"):
-        files = run.get("findings", {}).get("references", ())
-        path = next((each["path"] for each in files if each["name"] == reference["input"]), "")
-        options = dataset.manifest and dataset.manifest.made_with
-        reading = benchmark_reading(format_named(path)[1], options.quoting if options else None)
-        return _record(moved(path) or reference["input"], None, reading, reference["line"], "")
+        return _benchmark_item(dataset, reference)
     if not (match := entry.get("match")):
         return None
     if "dataset" not in match:

@@ -78,7 +78,9 @@ def config_of(dataset: Dataset) -> str:
     notes = [f"The job that made {name!a}, with dist_prep {version!a}."]
     if manifest.generations:
         keywords["inputs"] = dataset.input_paths(None)
-        notes.append("It was appended to. One run gives the same documents, placed otherwise.")
+        notes.append("It was appended to. One run places the documents otherwise.")
+        if manifest.sketches:
+            notes.append("Of some near-copies, one run may also keep other ones.")
     if keywords.get("map") == "":
         notes.append("Its map function's file is not known. Fill in map as FILE.py:FUNCTION.")
     if run.get("preset"):

@@ -57,7 +57,7 @@ def verify_source(
     checked, count = 0, min(SAMPLE, manifest.documents)
     with Phase(comm, "source") as phase:
         options = replace(made_with, map=map, index_dir=index_dir, max_record_size=NO_LIMIT)
-        options = replace(options, partition_by=None)
+        options = replace(options, partition_by=None, dedup_by=None, near_dedup=None)
         if options.where_files:  # the stored documents have passed, and the lists may be gone
             options = replace(options, where=None)
         recipe = recorded_recipe(dataset, files, options)

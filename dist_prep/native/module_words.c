@@ -1,7 +1,7 @@
-/* words.h as Python sees it. Each function takes the table of characters first. */
+/* words.h and sketch.h as Python sees them. The table of characters comes first. */
 #include "buffers.h"
 
-#include "words.h"
+#include "sketch.h"
 
 /* Returns -1 with an exception set. The Words must be released in either case. */
 static int prepare(Words *w, const Py_buffer *table, const Slices *texts, int others_fit) {
@@ -28,7 +28,7 @@ static const u8 *text_at(const Slices *texts, Py_ssize_t i, size_t *size) {
     return (const u8 *)texts->data.buf + start;
 }
 
-static PyObject *py_fold_text(PyObject *self, PyObject *args) {
+static PyObject *py_fold_without_links(PyObject *self, PyObject *args) {
     struct {
         Py_buffer table, text;
     } given = {0};
@@ -43,7 +43,7 @@ static PyObject *py_fold_text(PyObject *self, PyObject *args) {
         result = PyErr_NoMemory();
     } else {
         const u8 *text = given.text.buf;
-        const size_t size = vector->fold_text(w.table, text, text + given.text.len, w.folded);
+        const size_t size = fold_without_links(&w, text, given.text.len);
         result = PyUnicode_DecodeUTF8((const char *)w.folded, size, NULL);
     }
     words_release(&w);
@@ -51,7 +51,7 @@ static PyObject *py_fold_text(PyObject *self, PyObject *args) {
     return result;
 }
 
-static PyObject *py_sketches(PyObject *self, PyObject *args) {
+static PyObject *py_needs_nfkc(PyObject *self, PyObject *args) {
     struct {
         Py_buffer table;
         Slices texts;
@@ -63,14 +63,41 @@ static PyObject *py_sketches(PyObject *self, PyObject *args) {
         return NULL;
     }
     const Py_ssize_t count = count_of(&texts->starts);
-    const int fits = (size_t)given.out.len == count * SKETCH_VALUES * sizeof(uint16_t);
+    const int fits = total_size(texts) >= 0 && given.table.len == CODE_POINTS * sizeof(u32) &&
+                     given.out.len == count;
+    for (Py_ssize_t i = 0; i < count && fits; i++) {
+        size_t size;
+        const u8 *text = text_at(texts, i, &size);
+        ((u8 *)given.out.buf)[i] = needs_nfkc(given.table.buf, text, size);
+    }
+    RELEASE(given);
+    return fits ? Py_NewRef(Py_None) : wrong_size();
+}
+
+/* The texts are the parts of the first record, then those of the second, and so on. */
+static PyObject *py_sketches(PyObject *self, PyObject *args) {
+    struct {
+        Py_buffer table;
+        Slices texts;
+        Py_buffer out;
+    } given = {0};
+    Slices *texts = &given.texts;
+    int parts, first_answer;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*iiw*", &given.table, &texts->data, &texts->starts,
+                          &texts->stops, &parts, &first_answer, &given.out)) {
+        return NULL;
+    }
+    const Py_ssize_t count = given.out.len / sizeof(Sketch);
+    const int fits = 0 < parts && parts <= MOST_PARTS && count * parts == count_of(&texts->starts);
     Words w = {0};
     const int failed = prepare(&w, &given.table, texts, fits);
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < count && !failed; i++) {
-        size_t size;
-        const u8 *text = text_at(texts, i, &size);
-        make_sketch(&w, text, size, (uint16_t *)given.out.buf + i * SKETCH_VALUES);
+        Part record[MOST_PARTS];
+        for (int n = 0; n < parts; n++) {
+            record[n].text = text_at(texts, i * parts + n, &record[n].size);
+        }
+        make_sketch(&w, record, parts, first_answer, (Sketch *)given.out.buf + i);
     }
     Py_END_ALLOW_THREADS
     words_release(&w);
@@ -78,35 +105,74 @@ static PyObject *py_sketches(PyObject *self, PyObject *args) {
     return failed ? NULL : Py_NewRef(Py_None);
 }
 
-/* The texts' runs that pass the filter go to `out`, back to back, and their counts to `counts`. */
+/* Row by row, for two arrays of the fine halves of sketches. */
+static PyObject *py_similarities(PyObject *self, PyObject *args) {
+    struct {
+        Py_buffer ours, theirs, out;
+    } given = {0};
+    int parts;
+    if (!PyArg_ParseTuple(args, "y*y*iw*", &given.ours, &given.theirs, &parts, &given.out)) {
+        return NULL;
+    }
+    const Py_ssize_t count = given.out.len / sizeof(float);
+    const int fits = 0 < parts && parts <= MOST_PARTS && given.ours.len == given.theirs.len &&
+                     count_of(&given.ours) == count * FINE_WORDS;
+    const u64 *ours = given.ours.buf, *theirs = given.theirs.buf;
+    for (Py_ssize_t i = 0; i < count && fits; i++) {
+        ((float *)given.out.buf)[i] =
+            similarity(ours + i * FINE_WORDS, theirs + i * FINE_WORDS, parts);
+    }
+    RELEASE(given);
+    return fits ? Py_NewRef(Py_None) : wrong_size();
+}
+
+/* One length of runs that are sought, and where those that pass its filter go. */
+typedef struct {
+    Py_buffer filter, out, counts;
+} Sought;
+
+static int has_room(const Sought *sought, Py_ssize_t length, const Slices *texts) {
+    const Py_ssize_t count = count_of(&texts->starts);
+    return !length ||
+           (length > 0 && count_of(&sought->filter) > 1 && count_of(&sought->counts) == count &&
+            count_of(&sought->out) >= total_size(texts) / 2 + count);
+}
+
+/* For two lengths, of which the second may be 0 for none: the texts' runs that pass its filter go
+ * to `out`, back to back, and their counts to `counts`. The table must not keep operators. */
 static PyObject *py_word_runs(PyObject *self, PyObject *args) {
     struct {
         Py_buffer table;
         Slices texts;
-        Py_buffer filter, out, counts;
+        Sought sought[2];
     } given = {0};
     Slices *texts = &given.texts;
-    Py_ssize_t length;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*ny*w*w*", &given.table, &texts->data, &texts->starts,
-                          &texts->stops, &length, &given.filter, &given.out, &given.counts)) {
+    Sought *sought = given.sought;
+    Py_ssize_t lengths[2] = {0};
+    if (!PyArg_ParseTuple(args, "y*y*y*y*ny*w*w*|ny*w*w*", &given.table, &texts->data,
+                          &texts->starts, &texts->stops, lengths, &sought[0].filter, &sought[0].out,
+                          &sought[0].counts, lengths + 1, &sought[1].filter, &sought[1].out,
+                          &sought[1].counts)) {
         return NULL;
     }
-    const Py_ssize_t count = count_of(&texts->starts);
-    const Py_ssize_t filter_words = count_of(&given.filter);
-    const int fits = length > 0 && filter_words > 1 && count_of(&given.counts) == count &&
-                     count_of(&given.out) >= total_size(texts) / 2 + count;
+    const int fits = has_room(sought, lengths[0], texts) && has_room(sought + 1, lengths[1], texts);
     Words w = {0};
     const int failed = prepare(&w, &given.table, texts, fits);
-    int64_t *counts = given.counts.buf;
-    u64 *to = given.out.buf;
+    u64 *to[2] = {sought[0].out.buf, sought[1].out.buf};
     Py_BEGIN_ALLOW_THREADS
-    for (Py_ssize_t i = 0; i < count && !failed; i++) {
+    for (Py_ssize_t i = 0; i < count_of(&texts->starts) && !failed; i++) {
         size_t size;
         const u8 *text = text_at(texts, i, &size);
-        const size_t runs = hash_runs(&w, text, size, length);
-        const int bits = 63 - __builtin_clzll(filter_words);
-        counts[i] = pass_filter(w.hashes, runs, given.filter.buf, bits, to);
-        to += counts[i];
+        const size_t folded = fold_without_links(&w, text, size);
+        const size_t words = vector->hash_words(w.folded, folded, w.hashes);
+        assert(words <= size / 2 + 1);
+        for (int n = 0; n < 2 && lengths[n]; n++) {
+            const size_t runs = hash_runs(w.hashes, words, lengths[n], to[n]);
+            const int bits = 63 - __builtin_clzll(count_of(&sought[n].filter));
+            const size_t passed = pass_filter(to[n], runs, sought[n].filter.buf, bits, to[n]);
+            ((int64_t *)sought[n].counts.buf)[i] = passed;
+            to[n] += passed;
+        }
     }
     Py_END_ALLOW_THREADS
     words_release(&w);
@@ -114,7 +180,9 @@ static PyObject *py_word_runs(PyObject *self, PyObject *args) {
     return failed ? NULL : Py_NewRef(Py_None);
 }
 
-PyMethodDef word_functions[] = {METHOD("fold_text", py_fold_text),
+PyMethodDef word_functions[] = {METHOD("fold_without_links", py_fold_without_links),
+                                METHOD("needs_nfkc", py_needs_nfkc),
                                 METHOD("sketches", py_sketches),
+                                METHOD("similarities", py_similarities),
                                 METHOD("word_runs", py_word_runs),
                                 {0}};

@@ -325,7 +325,6 @@ typedef struct {
     /* See words.h. The first returns a size, and pads the result with spaces. */
     size_t (*fold_text)(const u32 *table, const u8 *at, const u8 *end, u8 *folded);
     size_t (*hash_words)(const u8 *folded, size_t size, u64 *hashes);
-    void (*least_values)(const u32 *runs, size_t count, const u32 *multipliers, u32 *least);
 } Vector;
 
 extern const Vector *vector;

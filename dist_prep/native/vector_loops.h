@@ -16,7 +16,7 @@ TARGET INLINE V NAMED(load)(const u8 *at) {
 #define STRING_OF(name) STRING_(name)
 static const Vector NAMED(loops) = {STRING_OF(PATH),  NAMED(read_string), NAMED(pattern_cuts),
                                     NAMED(pair_cuts), NAMED(emit),        NAMED(merge_batch),
-                                    NAMED(fold_text), NAMED(hash_words),  NAMED(least_values)};
+                                    NAMED(fold_text), NAMED(hash_words)};
 #undef PATH
 #undef TARGET
 #undef SIZE

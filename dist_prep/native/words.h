@@ -1,32 +1,37 @@
 /* A text as a stream of words, for finding near-duplicates and leaks.
  *
- *   text --fold_text--> small letters and digits between spaces --hash_words--> a hash for each
- * word
+ *   fold_text    leaves small letters, digits and any operators, with spaces for all else
+ *   hash_words   gives a hash for each word; an operator is a word by itself
  *
- * Sketches are stored, so no number here may ever change. recipe/word_table.py makes the table.
+ * recipe/word_table.py makes the tables. A change to any number here changes the stored sketches.
  */
 #pragma once
 #include "native.h"
 
-#define SKETCH_VALUES 128
-#define SKETCH_RUN 5 /* words */
-
-/* An entry of the table is the character that stands for another, and these marks. 0 is none. */
-enum { CODE = 0x1fffff, STARTS_WORD = 1 << 21, ENDS_WORD = 1 << 22, DOUBLED = 1 << 23 };
+/* An entry of a table is the character that stands for another, and these marks. 0 is none. */
+enum {
+    CODE = 0x1fffff,
+    STARTS_WORD = 1 << 21,
+    ENDS_WORD = 1 << 22,
+    DOUBLED = 1 << 23,
+    NEEDS_NFKC = 1 << 24, /* the table is right only once the text has been normalized */
+};
 
 /* Room for the work on a text of up to `size` bytes. */
 typedef struct {
     const u32 *table;
     u8 *folded;  /* 2 x size + 2 x PADDING */
-    u64 *hashes; /* size / 2 + 1 */
+    u64 *hashes; /* size + 1 */
 } Words;
 
 int words_prepare(Words *, const u32 *table, size_t size); /* -1 if memory runs out */
 void words_release(Words *);
-/* Leaves a hash for each run of `length` words in `hashes`, and returns their count. */
-size_t hash_runs(Words *, const u8 *text, size_t size, size_t length);
-/* All zeros for a text with no run. */
-void make_sketch(Words *, const u8 *text, size_t size, uint16_t *sketch);
+int needs_nfkc(const u32 *table, const u8 *text, size_t size);
+/* Folds a text into `folded`, and returns its size there. Links count as gaps. */
+size_t fold_without_links(Words *, const u8 *text, size_t size);
+/* From the hashes of `count` words to those of their runs of `length`. Returns how many there are.
+ * `runs` may be `words` itself. */
+size_t hash_runs(const u64 *words, size_t count, size_t length, u64 *runs);
 /* Copies the hashes whose four bits are set in a filter of 2^bits words. Returns their count. */
 size_t pass_filter(const u64 *hashes, size_t count, const u64 *filter, int bits, u64 *to);
 

@@ -1,15 +1,29 @@
-/* From a text to its words' hashes, and from its runs of words to a sketch. */
+/* From a text to its words' hashes. */
+
+TARGET INLINE V NAMED(between)(V bytes, u8 first, u8 last) {
+    return (V)((V)(bytes - first) <= (u8)(last - first));
+}
+
+TARGET INLINE V NAMED(operators)(V bytes) {
+    return NAMED(between)(bytes, '%', '&') | NAMED(between)(bytes, '(', '+') | (V)(bytes == '-') |
+           (V)(bytes == '/') | NAMED(between)(bytes, '<', '>') | (V)(bytes == '[') |
+           NAMED(between)(bytes, ']', '^') | NAMED(between)(bytes, '{', '~');
+}
 
 /* Blocks of ASCII go at once. They get the same as from the table, which a test checks. */
 TARGET static size_t NAMED(fold_text)(const u32 *table, const u8 *at, const u8 *end, u8 *folded) {
+    const int keeps_operators = (table['+'] & CODE) == '+';
     u8 *to = folded;
     while (at < end) {
         if (end - at >= SIZE) {
             const V bytes = NAMED(load)(at);
             const V lower = bytes | 32;
-            const V letters = (V)((V)(lower - 'a') < 26);
-            const V digits = (V)((V)(bytes - '0') < 10);
-            const V block = (lower & letters) | (bytes & digits) | (' ' & ~(letters | digits));
+            const V letters = NAMED(between)(lower, 'a', 'z');
+            V kept = NAMED(between)(bytes, '0', '9');
+            if (keeps_operators) {
+                kept |= NAMED(operators)(bytes);
+            }
+            const V block = (lower & letters) | (bytes & kept) | (' ' & ~(letters | kept));
             const u32 beyond_ascii = NAMED(bits)((V)(bytes >= 128));
             memcpy(to, &block, SIZE);
             if (LIKELY(!beyond_ascii)) {
@@ -29,46 +43,33 @@ TARGET static size_t NAMED(fold_text)(const u32 *table, const u8 *at, const u8 *
 }
 
 TARGET static size_t NAMED(hash_words)(const u8 *folded, size_t size, u64 *hashes) {
-    const u32 whole_block = (u32)((1ull << SIZE) - 1);
     size_t count = 0;
-    u32 after_a_space = 1;
-    const u8 *open = NULL; /* a word that began in an earlier window */
+    u32 last_was_letter = 0, last_was_operator = 0; /* the byte before this block */
+    const u8 *open = NULL;                          /* a word that began in an earlier window */
     for (const u8 *window = folded; window <= folded + size; window += WINDOW) {
-        Edge edges[WINDOW + 8]; /* where words start and end, in turn */
-        Edge *last = edges;
+        Edge starts[WINDOW + 8], ends[WINDOW + 8];
+        Edge *last_start = starts, *last_end = ends;
         for (Edge at = 0; at < WINDOW && window + at <= folded + size; at += SIZE) {
-            const u32 spaces = NAMED(bits)((V)(NAMED(load)(window + at) == ' '));
-            const u32 changes = (spaces ^ (spaces << 1 | after_a_space)) & whole_block;
-            last = NAMED(put_edges)(last, at, changes);
-            after_a_space = spaces >> (SIZE - 1);
+            const V bytes = NAMED(load)(window + at);
+            const u32 letters = NAMED(bits)(NAMED(between)(bytes, 'a', 'z') |
+                                            NAMED(between)(bytes, '0', '9') | (V)(bytes >= 128));
+            const u32 operators = NAMED(bits)((V)(bytes != ' ')) & ~letters;
+            const u32 after_letters = letters << 1 | last_was_letter;
+            const u32 after_operators = operators << 1 | last_was_operator;
+            last_start = NAMED(put_edges)(last_start, at, operators | (letters & ~after_letters));
+            last_end = NAMED(put_edges)(last_end, at, after_operators | (after_letters & ~letters));
+            last_was_letter = letters >> (SIZE - 1);
+            last_was_operator = operators >> (SIZE - 1);
         }
-        const Edge *edge = edges;
-        if (open && edge < last) {
-            hashes[count++] = word_hash(open, window + *edge++ - open);
+        const Edge *start = starts, *end = ends;
+        if (open && end < last_end) {
+            hashes[count++] = word_hash(open, window + *end++ - open);
             open = NULL;
         }
-        for (; edge + 1 < last; edge += 2) {
-            hashes[count++] = word_hash(window + edge[0], edge[1] - edge[0]);
+        for (; end < last_end; start++, end++) {
+            hashes[count++] = word_hash(window + *start, *end - *start);
         }
-        open = edge < last ? window + *edge : open;
+        open = start < last_start ? window + *start : open;
     }
     return count;
-}
-
-/* Each lane orders the runs in its own way, and keeps the least. The compiler makes vectors of the
- * inner loop, whose lanes all stay in registers. */
-TARGET static void NAMED(least_values)(const u32 *runs, size_t count, const u32 *multipliers,
-                                       u32 *least) {
-    for (int first = 0; first < SKETCH_VALUES; first += SIZE) {
-        u32 lanes[SIZE];
-        memset(lanes, 0xff, sizeof lanes);
-        for (size_t n = 0; n < count; n++) {
-#pragma GCC unroll 4
-            for (int lane = 0; lane < SIZE; lane++) {
-                const u32 value = runs[n] * multipliers[first + lane];
-                lanes[lane] = value < lanes[lane] ? value : lanes[lane];
-            }
-        }
-        memcpy(least + first, lanes, sizeof lanes);
-    }
 }

@@ -12,7 +12,7 @@ from dist_prep.formats import jsonl_index, origins, receipt, shuffle_mark
 from dist_prep.formats.manifest import SKIPPED, Manifest, is_manifest, read_manifest, read_run
 from dist_prep.formats.partitioned import head_in_partitions
 from dist_prep.formats.partitions import Partitions, read_partitions, record_path
-from dist_prep.formats.shard_files import SHARD_FILES
+from dist_prep.formats.shard_files import files_of
 from dist_prep.formats.skip_list_check import is_as_written
 from dist_prep.storage import store
 
@@ -61,8 +61,8 @@ def _starts_with(path: str, start: bytes) -> bool:
 def _listed_files(prefix: str, manifest: Manifest) -> Sizes:
     """Without any file that is not as we wrote it: another may have taken its name since."""
     found = sizes_of(prefix + ending for ending in manifest.endings(with_skips=True))
-    for shard in manifest.shards:
-        for file in SHARD_FILES:
+    for file in files_of(manifest):
+        for shard in manifest.shards:
             path = file.path(prefix + shard.suffix)
             if path in found and found[path] != file.size(shard.size, manifest.token_type):
                 del found[path]

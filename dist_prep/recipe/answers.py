@@ -16,37 +16,51 @@ import numpy as np
 from dist_prep.encoders.markup import Spans
 from dist_prep.formats.documents import Documents, Per
 from dist_prep.inputs.batch import Batch
-from dist_prep.inputs.column import to_column
+from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import NOT_TEXT, Fault
 from dist_prep.inputs.fields import field_of, is_missing, texts_in
 from dist_prep.recipe.chat.mask import NOTHING_TO_TRAIN_ON, Chat, Rendered
 from dist_prep.recipe.chat.messages import (
-    REASONING,
     Conversation,
     as_messages,
     conversation_of,
     fields_beside,
     from_json_text,
-    function_of,
+    values_of,
 )
 from dist_prep.recipe.steps import Composed, Drops
 from dist_prep.recipe.templates import rows_of_text
 
+_PART_OF_ROLE = {"system": 0, "developer": 0, "assistant": 2}  # any other role asks
 _SAME = Fault(NOTHING_TO_TRAIN_ON, "both answers of the pair are the same", "Remove it")
 _EMPTY = Fault(NOTHING_TO_TRAIN_ON, "an answer is empty", "Remove it")
 
 
-def _own_words(result: Rendered | Fault) -> str:
-    """What the two sides of a conversation say, without its system message and its tools."""
+def _by_role(result: Rendered | Fault) -> tuple[str, str, str]:
+    """A conversation's system message, what is asked, and what is answered."""
+    if isinstance(result, Fault):
+        return "", "", ""
+    if not result.messages:
+        start = result.trained[0][0] if result.trained else len(result.text)
+        return "", result.text[:start], result.text[start:]
+    said: tuple[list[str], ...] = [], [], []
+    for message in result.messages:
+        said[_PART_OF_ROLE.get(message["role"], 1)].extend(values_of(message))
+    system, asked, answered = map("\n".join, said)
+    return system, asked, answered
+
+
+def _searched(result: Rendered | Fault) -> str:
+    """Its values in their order, without the escapes with which a template prints some."""
     if isinstance(result, Fault):
         return ""
-    said: list[str] = []
-    for message in result.messages:
-        if message["role"] not in ("system", "developer"):
-            calls = list(map(function_of, message.get("tool_calls") or ()))
-            reasoning = next(filter(None, map(message.get, REASONING)), None)
-            said += texts_in([reasoning, message.get("content"), calls])
-    return "\n".join(said) if result.messages else result.text
+    said = (each for message in result.messages for each in values_of(message))
+    return "\n".join([*texts_in(result.tools), *said]) if result.messages else result.text
+
+
+def _parts(results: Sequence[Rendered | Fault]) -> list[Column]:
+    rows = list(map(_by_role, results))
+    return [to_column([row[part] for row in rows]) for part in range(3)]
 
 
 def _composed(results: Sequence[Rendered | Fault], *, guarded: bool) -> Composed:
@@ -66,7 +80,8 @@ def _composed(results: Sequence[Rendered | Fault], *, guarded: bool) -> Composed
         Drops(counts=[lost_reasoning]),
         guards,
         trained,
-        own_words=lambda: to_column(list(map(_own_words, results))),
+        parts=lambda: _parts(results),
+        searched=lambda: to_column(list(map(_searched, results))),
     )
 
 
@@ -175,7 +190,11 @@ class ChatAnswers:
 
     def _rendered(self, conversation: Conversation) -> Rendered | Fault:
         found = self._chat.rendered(conversation)
-        return found if isinstance(found, Fault) else found._replace(messages=conversation.messages)
+        if isinstance(found, Fault):
+            return found
+        return found._replace(
+            messages=conversation.messages, tools=conversation.arguments.get("tools")
+        )
 
     def _record(self, record: Any) -> list[Rendered | Fault]:
         values = [field_of(record, key) for key in (*self._keys, self._prompt) if key]

@@ -10,7 +10,6 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from dist_prep.arrays import Array, DType
 from dist_prep.encoders import kernel
@@ -23,6 +22,7 @@ from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
 from dist_prep.inputs.fields import is_missing
 from dist_prep.options import Options
 from dist_prep.recipe.marks import Marks
+from dist_prep.recipe.sketches import hashes_of, layout_of, sketches_of
 from dist_prep.recipe.steps import (
     Composed,
     DocumentStep,
@@ -37,7 +37,7 @@ from dist_prep.recipe.steps import (
     make_steps,
 )
 from dist_prep.recipe.tokenizing import Tokenizing
-from dist_prep.recipe.words import require_words, sketches_of
+from dist_prep.recipe.words import require_words
 
 SIDES = ("train", "valid")  # a record's destination is a place in this
 OTHER_KEY = Reason("other_key")  # under --align-keys, the record gave nothing under another key
@@ -148,21 +148,10 @@ def _held_out(columns: Sequence[Column], share: float) -> Array:
     return held_out
 
 
-def _hashes(columns: Sequence[Column]) -> Array:
-    """For each record, a hash of its text; or of its texts, if there are several columns."""
-    hashes = [list(map(xxhash.xxh3_128_digest, column.joined())) for column in columns]
-    if len(columns) > 1:
-        hashes = [[xxhash.xxh3_128_digest(b"".join(each)) for each in zip(*hashes, strict=True)]]
-    return np.frombuffer(b"".join(hashes[0]), "V16")
-
-
-def _sketches(texts: Sequence[Composed]) -> Array:
-    """For each record, a sketch of its own words under all of these keys."""
-    first, *others = ((text.own_words() if text.own_words else text.column).whole for text in texts)
-    if others:
-        rows = zip(*(each.views() for each in (first, *others)), strict=True)
-        first = Texts.packed(list(map(b"\n".join, rows)))
-    return sketches_of(first)
+def _parts(texts: Sequence[Composed]) -> list[Column]:
+    """Of a record that has these texts. The two sides of a pair differ only in their last part."""
+    first, *others = (text.parts() if text.parts else [text.column] for text in texts)
+    return [*first, *(parts[-1] for parts in others)]
 
 
 class Recipe:
@@ -256,8 +245,13 @@ class Recipe:
             _refuse_faults(batch, keys)
         for text_step in self._text_steps:
             counts += self._sift_texts(text_step, texts, keys, places)
+        compared = (
+            Column(Texts.packed(labels["compared"][places].tolist()))
+            if "compared" in labels
+            else None
+        )
         try:
-            outcomes = self._documents(texts, keys, places)
+            outcomes = self._documents(texts, keys, places, compared)
         except TextError as error:
             raise passed.error(error.at, str(error)) from None
         if not skip_errors:
@@ -282,15 +276,32 @@ class Recipe:
         """Gives the step's counts. A record that is dropped already shows it no text."""
         counts = np.zeros(step.counters, np.int64)
         for text, fates in zip(texts, keys, strict=True):
-            column = text.column.emptied(~fates.kept[places])
-            drops = step.sift(column, (texts[0] if self._options.align_keys else text).column)
-            chosen = {reason: mask & (column.sizes > 0) for reason, mask in drops.chosen.items()}
+            deciding = (texts[0] if self._options.align_keys else text).column
+            drops = step.sift(text, fates.kept[places], deciding)
+            chosen = {why: mask & (text.column.sizes > 0) for why, mask in drops.chosen.items()}
             fates.drop(replace(drops, chosen=chosen), places)
             counts += np.array(drops.counts, np.int64)
         return list(counts.tolist())
 
+    def _fingerprints(
+        self, texts: list[Composed], compared: Column | None, kept: Array
+    ) -> dict[str, Array]:
+        """The columns by which copies are found. `compared` has the values of --dedup-by."""
+        if compared is None:
+            found = {"hash": hashes_of([text.column for text in texts])}
+        else:
+            found = {"hash": hashes_of([compared]).copy()}
+            found["hash"][compared.sizes == 0] = b""
+        if self._options.near_dedup:
+            parts = [
+                each.whole[kept] for each in (_parts(texts) if compared is None else [compared])
+            ]
+            sketches = sketches_of(parts, layout_of(self._options))
+            found["sketch"] = _spread(sketches, np.flatnonzero(kept), len(kept))
+        return found
+
     def _documents(
-        self, texts: list[Composed], keys: list[Fates], places: Array
+        self, texts: list[Composed], keys: list[Fates], places: Array, compared: Column | None
     ) -> list[KeyOutcome]:
         """`texts` are those of the records at `places`."""
         options, tokenized = self._options, []
@@ -309,9 +320,7 @@ class Recipe:
             # Aligned keys share their record's fate, so they are hashed together.
             together = texts if options.align_keys else [texts[key]]
             if options.dedup:
-                own["hash"] = _hashes([text.column for text in together])
-            if options.near_dedup:
-                own["sketch"] = _sketches(together)
+                own |= self._fingerprints(together, compared, fates.kept[places])
             widened = {name: _spread(each, places, len(fates.kept)) for name, each in own.items()}
             sizes = _spread(column.sizes, places, len(fates.kept))
             outcomes.append(KeyOutcome(documents.having(**widened), fates, column.repaired, sizes))

@@ -74,4 +74,4 @@ class Templated:
                 spans = [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=False) if a < b]
                 if any(overlap(found.span(), spans) for found in self._specials.finditer(text)):
                     guards[at] = spans
-        return [Composed(to_column(texts), guards=guards, own_words=lambda: to_column(rows))]
+        return [Composed(to_column(texts), guards=guards, parts=lambda: [to_column(rows)])]

@@ -1,7 +1,7 @@
 """What each character is to a word: a letter, a gap, nothing, or a word by itself.
 
-Stored sketches follow from this table. So it is spelled out here, it owes nothing to Python's
-version of Unicode, and it must never change. A character that is not named is a letter.
+Stored sketches follow from these tables, so they are spelled out here, and a change needs a new
+version of the sketches. A character that is not named is a letter.
 """
 
 from functools import cache
@@ -11,7 +11,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.native.tables import CODE_POINTS
 
-_STARTS_WORD, _ENDS_WORD, _DOUBLED = 1 << 21, 1 << 22, 1 << 23  # as in native/words.h
+_STARTS_WORD, _ENDS_WORD, _DOUBLED, _NEEDS_NFKC = (1 << n for n in range(21, 25))  # see words.h
 
 # Each of these is a list of ranges of code points, with both ends included.
 _GAPS = """
@@ -24,6 +24,16 @@ _INVISIBLE = "AD 200C-200F 202A-202E 2060-2069 FE00-FE0F FEFF E0000-E0FFF"
 _WORD_EACH = "2E80-2FDF 3005-3007 3041-30FF 3400-4DBF 4E00-9FFF F900-FAFF FF66-FF9F 20000-3FFFF"
 # Thai, Lao, Burmese and Khmer have letters but no spaces. A third of the letters end a word.
 _UNSPACED = "E01-EFF 1000-109F 1780-17FF"
+_OPERATORS = "%&()*+-/<=>[]^{|}~"
+_OTHER_OPERATORS = "AC B1 D7 F7 2200-22FF"
+_HYPHENS_AND_MINUS = [0x2010, 0x2011, 0x2212]
+# NFKC changes none of these in a way that the tables would see, and none joins the one before it.
+_AS_GOOD_AS_NFKC = """
+    0-A7 A9 AB-AE B0-B1 B5-B7 BB BF-131 134-13E 141-148 14A-1C3 1CD-1F0 1F4-2AF 2B9-2D7 386 388-3CE
+    400-482 48A-556 561-586 5D0-5EA 60C 61B 61F 621-64A 660-669 900-93B 93D-950 960-97F 1E00-1E99
+    1E9E-1EFF 2000-2016 2018-2032 20AC 2190-222B 2231-2328 2500-29FF 3000-3029 3041-3096 30A1-30FE
+    3400-9FFF AC00-D7A3 FE00-FE0F FEFF FF01-FF5E FFFD 1F300-1FAFF 20000-2A6DF
+"""
 # Capitals, by how far on their small letters are.
 _CAPITALS = {
     32: "41-5A C0-D6 D8-DE 391-3A1 3A3-3AB 410-42F",
@@ -51,8 +61,8 @@ def _ranges(spelled: str) -> list[slice]:
 
 
 @cache
-def word_table() -> Array:
-    """By code point: the character that stands for it, and marks; 0 if nothing does."""
+def word_table(*, with_operators: bool) -> Array:
+    """By code point: the character that stands for it, or 0 if nothing does; and its marks."""
     table = np.arange(CODE_POINTS, dtype=np.uint32)
     for distance, spelled in _CAPITALS.items():
         for some in _ranges(spelled):
@@ -71,5 +81,14 @@ def word_table() -> Array:
         table[some] = ord(" ")
     for some in _ranges(_INVISIBLE):
         table[some] = 0
+    if with_operators:
+        operators = [ord(each) for each in _OPERATORS]
+        table[operators] = operators  # the C knows that each of these is a word
+        for some in _ranges(_OTHER_OPERATORS):
+            table[some] = np.arange(some.start, some.stop) | _STARTS_WORD | _ENDS_WORD
+        table[_HYPHENS_AND_MINUS] = ord("-")
     table[_FULL_WIDTH_ASCII] = table[ord("!") : ord("~") + 1]
+    table |= np.uint32(_NEEDS_NFKC)
+    for some in _ranges(_AS_GOOD_AS_NFKC):
+        table[some] ^= np.uint32(_NEEDS_NFKC)
     return table

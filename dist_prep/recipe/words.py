@@ -1,15 +1,21 @@
-"""Texts as words, without their case, punctuation and spacing. The work is done in C."""
+"""Texts as words, without their case, punctuation and spacing. The work is done in C.
+
+These are the words by which leaks are found. A link is not among them, and neither is a symbol.
+"""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from dist_prep import native
 from dist_prep.arrays import Array, Bytes
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.documents import COLUMNS
 from dist_prep.formats.texts import Texts
+from dist_prep.ragged import distinct
 from dist_prep.recipe.word_table import word_table
 
-SKETCH_VALUES = 128  # each is a uint16
 _LETS_ALL_PASS = np.full(2, 2**64 - 1, np.uint64)
 
 
@@ -21,26 +27,48 @@ def require_words(flag: str) -> None:
         )
 
 
-def words_of(text: Bytes, most: int | None = None) -> list[str]:
-    """Its words, or only the first few. All that `split` takes for a space is a gap here too."""
-    return native.c.fold_text(word_table(), text).split(maxsplit=most or -1)[:most]
+def _needing_nfkc(texts: Texts, table: Array) -> Array:
+    needs_it = np.empty(len(texts), bool)
+    native.c.needs_nfkc(table, texts.data, texts.starts, texts.stops, needs_it)
+    return np.flatnonzero(needs_it)
 
 
-def sketches_of(texts: Texts) -> Array:
-    """The share of equal values in two sketches estimates the similarity of their 5-word runs.
+def normalized(texts: Texts, table: Array) -> Texts:
+    """In NFKC, wherever that could change their words. Only a few lines of few texts need it."""
+    if not len(places := _needing_nfkc(texts, table)):
+        return texts
+    some = texts[places].back_to_back()
+    cuts = distinct(np.append(some.edges, np.flatnonzero(some.data == ord("\n"))))
+    lines = Texts(some.data, cuts[:-1], cuts[1:])
+    odd = _needing_nfkc(lines, table)
+    changed = Texts.of([unicodedata.normalize("NFKC", line) for line in lines[odd]])
+    lines = lines.replacing(odd, changed).back_to_back()
+    bounds = lines.edges[cuts.searchsorted(some.edges)]
+    return texts.replacing(places, Texts(lines.data, bounds[:-1], bounds[1:]))
 
-    A text of under 5 words gets zeros.
-    """
-    found = np.empty((len(texts), SKETCH_VALUES), "<u2")
-    native.c.sketches(word_table(), texts.data, texts.starts, texts.stops, found)
-    return found.view(COLUMNS["sketch"][1]).ravel()
+
+def for_words(texts: Texts) -> Texts:
+    """The functions below take texts that have been through this."""
+    return normalized(texts, word_table(with_operators=False))
 
 
-def runs_of_words(texts: Texts, length: int, sieve: Array = _LETS_ALL_PASS) -> tuple[Array, Array]:
-    """The hashes of the runs of `length` words that pass a filter, and their count in each text."""
-    hashes = np.empty(int(texts.sizes.sum()) // 2 + len(texts), np.uint64)
-    counts = np.empty(len(texts), np.int64)
-    native.c.word_runs(
-        word_table(), texts.data, texts.starts, texts.stops, length, sieve, hashes, counts
-    )
-    return hashes[: counts.sum()], counts
+def words_of(text: Bytes) -> list[str]:
+    """All that `split` takes for a space is a gap here too."""
+    return native.c.fold_without_links(word_table(with_operators=False), text).split()
+
+
+class Sought(NamedTuple):
+    """The runs of `length` words whose hashes pass a filter."""
+
+    length: int
+    filter: Array = _LETS_ALL_PASS
+
+
+def runs_of_words(texts: Texts, sought: Sequence[Sought]) -> list[tuple[Array, Array]]:
+    """For one or two kinds of run, in one pass: their hashes, and their count in each text."""
+    room = int(texts.sizes.sum()) // 2 + len(texts)
+    found = [(np.empty(room, np.uint64), np.empty(len(texts), np.int64)) for _ in sought]
+    arguments = (each for kind, out in zip(sought, found, strict=True) for each in (*kind, *out))
+    table = word_table(with_operators=False)
+    native.c.word_runs(table, texts.data, texts.starts, texts.stops, *arguments)
+    return [(hashes[: counts.sum()], counts) for hashes, counts in found]

@@ -2,16 +2,15 @@
 
 import json
 import random
+from itertools import combinations
 from pathlib import Path
 
-import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dist_prep import TokenDataset
-from dist_prep.formats.texts import Texts
-from dist_prep.jobs.encode.verdicts import candidates, near_copies, slabs
-from dist_prep.jobs.encode.verdicts.bands import bands_for, values_of
-from dist_prep.recipe.words import sketches_of
+from dist_prep.jobs.encode.verdicts import blocks, candidates, near_copies
 from tests.helpers import MISTRAL, ROOT, faulty, refusal, sh, texts_of, tool, write
 from tests.team import Alone
 
@@ -50,44 +49,81 @@ def files(folder):
     }
 
 
-def naive_matches(texts, similarity):
-    """By line: a similar one among the first four of each group.
-
-    It is the earliest of those that the opening bands give, or else the earliest of all.
-    """
-    bands, groups, seen, found = bands_for(similarity), {}, {}, {}
-    values = values_of(sketches_of(Texts.of(texts)))
-    all_keys = bands.keys(values[:, bands.columns]).T.tolist()
-    opening = len(bands.opening_and_rest()[0])
-    for line, (text, keys) in enumerate(zip(texts, all_keys, strict=True), 1):
-        if seen.setdefault(text, line) != line:
-            found[line] = seen[text]
-            continue
-        leaders = [
-            leader
-            for some in (keys[:opening], keys)
-            for leader in sorted({each for key in some for each in groups.get(key, [])[:4]})
-        ]
-        similar = [n for n in leaders if np.mean(values[n - 1] == values[line - 1]) >= similarity]
-        if similar:
-            found[line] = similar[0]
-        for key in keys:
-            groups.setdefault(key, []).append(line)
-    return found
+def shingles(text):
+    words = text.lower().split()
+    return {tuple(words[n : n + 5]) for n in range(len(words) - 4)}
 
 
-@pytest.mark.parametrize(
-    ("similarity", "slab_bits", "memory"),  # the memory sets how many bands are taken at a time
-    [(0.8, 14, "256K"), (0.8, 4, "1G"), (0.5, 6, "256K"), (0.7, 8, "4M")],
-)
-def test_verdicts_equal_a_naive_serial_pass(here, monkeypatch, similarity, slab_bits, memory):
-    monkeypatch.setattr(candidates, "SLAB_BITS", slab_bits)
-    for module in slabs, candidates, near_copies:
-        monkeypatch.setattr(module, "SLAB", 1 << slab_bits)
-    texts = crowded(1500)
-    Alone().encode(write("a.jsonl", texts), near_dedup=similarity, holdout=0.3, memory=memory)
-    found = {each["line"]: each["match"]["line"] for each in skips()}
-    assert found == naive_matches(texts, similarity) and 300 < len(found) < 1400
+def similarity_of(ours, theirs):
+    return len(ours & theirs) / len(ours | theirs)
+
+
+def chain(count, seed=0):
+    words = page(seed, 200 + 3 * count).split()
+    return [" ".join(words[3 * n : 3 * n + 200]) for n in range(count)]
+
+
+@pytest.mark.parametrize("similarity", [0.6, 0.8])
+@settings(max_examples=3)
+@given(seed=st.integers(0, 2**32))
+def test_the_rule_holds_by_exact_similarities(tmp_path_factory, similarity, seed):
+    """Every drop has a kept match, and hardly any kept record has one. Sketches err a little."""
+    folder, texts = tmp_path_factory.mktemp("near"), crowded(400, seed) + chain(300, seed)
+    Alone().encode(write(folder / "a.jsonl", texts), folder / "web", near_dedup=similarity)
+    sets = list(map(shingles, texts))
+    matches = {each["line"] - 1: each["match"]["line"] - 1 for each in skips(folder / "web")}
+    for dropped, match in matches.items():
+        assert match not in matches and similarity_of(sets[dropped], sets[match]) > similarity - 0.1
+    kept = [each for n, each in enumerate(sets) if n not in matches]
+    assert max(similarity_of(*pair) for pair in combinations(kept, 2)) < similarity + 0.1
+    assert all(texts.index(text) == n for n, text in enumerate(texts) if n not in matches)
+
+
+@pytest.mark.parametrize(("block_bits", "memory"), [(4, "1G"), (6, "256K")])
+def test_verdicts_depend_on_neither_blocks_nor_memory(here, monkeypatch, block_bits, memory):
+    source = write("a.jsonl", crowded(1000) + chain(200))
+    Alone().encode(source, "usual", near_dedup=0.7)
+    for module in blocks, candidates:
+        monkeypatch.setattr(module, "BLOCK_BITS", block_bits)
+    for module in blocks, candidates, near_copies:
+        monkeypatch.setattr(module, "BLOCK", 1 << block_bits)
+    Alone().encode(source, near_dedup=0.7, memory=memory)
+    assert skips() == skips("usual") and 300 < len(skips()) < 1150
+
+
+def test_shared_boilerplate_drops_few(here):
+    texts = [f"{page(0, 344)} {page(n, 60)}" for n in range(1, 501)]
+    assert round(similarity_of(*map(shingles, texts[:2])), 2) == 0.74
+    assert Alone().encode(write("a.jsonl", texts), near_dedup=0.8).documents > 475
+
+
+def test_conversations_are_compared_part_by_part(here):
+    def talk(asked, answer):
+        turns = {"user": asked, "assistant": answer}
+        return {"m": [{"role": role, "content": text} for role, text in turns.items()]}
+
+    passage, essay = page(0, 300), page(1, 300)
+    talks = [
+        talk(f"{passage} Who?", "He"),
+        talk(f"{passage} Where?", "He"),  # after a short answer, what is asked must be equal
+        talk(f"{passage} WHO", "he."),
+        talk(f"{passage} Why?", essay),
+        talk(f"{passage} Why so?", essay + " So."),
+        talk(f"{passage} Why?", page(2, 30)),
+        talk(page(3, 10), essay),
+    ]
+    template = write("a.jinja", TEMPLATE)
+    Alone().encode(write("a.jsonl", talks), chat="m", chat_template=template, near_dedup=0.8)
+    assert [(each["line"], each["match"]["line"]) for each in skips()] == [(3, 1), (5, 4)]
+
+
+def test_a_value_in_place_of_the_text(ranks):
+    urls = ["a.org", "b.org", "a.org", None, None, "", ""]
+    write("a.jsonl", [{"text": page(n // 2), "url": url} for n, url in enumerate(urls)])
+    ranks.encode("a.jsonl", dedup_by="url")
+    assert [(each["line"], each["match"]["line"]) for each in skips()] == [(3, 1)]
+    with refusal("--dedup-by"):
+        ranks.encode("a.jsonl", "other", dedup_against="out/web")
 
 
 def test_the_keys_of_only_one_band_are_on_disk_at_a_time(here, monkeypatch):
@@ -117,7 +153,7 @@ def test_a_near_copy_that_has_a_match_is_not_told_of_more_groups(here, monkeypat
     pages = [page(number) for number in range(100)]
     source = write("a.jsonl", pages + [text.upper() for text in pages])  # equal in all 16 bands
     assert Alone().encode(source, near_dedup=0.8).skipped == {"near_duplicate": 100}
-    assert sum(told) == 2 * 100
+    assert told == [2 * 100, 14 * 100, 2 * 100]  # the originals alone ask for the later bands
 
 
 def test_a_similarity_of_one_leaves_no_bands_after_the_opening_one(ranks):
@@ -185,9 +221,9 @@ def test_what_cannot_be_compared_with_is_refused(here):
     job, source = Alone(), write("a.jsonl", [page(0)])
     job.encode(source, "plain")
     job.encode(source, "exact", dedup=True)
-    with refusal("plain: has no .hash file", "--dedup"):
+    with refusal("plain: ", "has no .hash file", "--dedup"):
         job.encode(source, dedup_against="plain")
-    with refusal("exact: has no .sketch file", "--near-dedup 0.8"):
+    with refusal("exact: ", "has no .sketch file", "--near-dedup"):
         job.encode(source, dedup_against="exact", near_dedup=0.8)
     with refusal("own output", "--append"):
         job.encode(source, "exact", dedup_against="exact", overwrite=True)
@@ -221,7 +257,7 @@ def test_show_finds_a_difference_that_the_opening_lines_hide(here, line):
 
 
 def test_the_same_bytes_on_any_ranks_and_after_a_kill_in_each_phase(here):
-    texts = crowded(1200)
+    texts = crowded(1000) + chain(100)
     write("a.jsonl", texts)
     write("bench.jsonl", texts[5:9])
     flags = ["--near-dedup", 0.8, "--decontaminate", "bench.jsonl", "--shuffle", "--holdout", 0.1]
@@ -229,7 +265,7 @@ def test_the_same_bytes_on_any_ranks_and_after_a_kill_in_each_phase(here):
     for count in 1, 8:
         tool("encode", "a.jsonl", "-o", f"on{count}/web", *flags, ranks=count, cwd=".")
     job = ["encode", "a.jsonl", "-o", "on3/web"]
-    places = "candidates:_groups", "candidates:_Members.pairs", "near_copies:_Judge._compare"
+    places = "candidates:_groups", "candidates:_Members.pairs", "near_copies:_Round._compare"
     places = [f"dist_prep.jobs.encode.verdicts.{place}" for place in places]
     for place in ["dist_prep.cluster.host_memory:_pass_on", *places]:
         command = faulty({"at": place, "do": "kill all 0"}, *job, *flags, ranks=3)

@@ -3,7 +3,7 @@
  * The input is the table of words, the texts' bytes and their bounds. The output is their sketches.
  */
 #include "driver.h"
-#include "words.h"
+#include "sketch.h"
 
 int main(void) {
     choose_vector(0);
@@ -15,10 +15,11 @@ int main(void) {
         abort();
     }
     for (size_t n = 0; n < texts.count; n++) {
-        uint16_t sketch[SKETCH_VALUES];
+        Sketch sketch;
         const int64_t start = texts.bounds[n];
-        make_sketch(&words, texts.data + start, texts.bounds[n + 1] - start, sketch);
-        fwrite(sketch, sizeof sketch, 1, stdout);
+        const Part text = {texts.data + start, texts.bounds[n + 1] - start};
+        make_sketch(&words, &text, 1, 0, &sketch);
+        fwrite(&sketch, sizeof sketch, 1, stdout);
     }
     return 0;
 }

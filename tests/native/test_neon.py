@@ -14,8 +14,9 @@ from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokeni
 from dist_prep.formats.texts import Texts
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.json_values import parse
+from dist_prep.recipe.sketches import sketches_of
 from dist_prep.recipe.word_table import word_table
-from dist_prep.recipe.words import sketches_of
+from dist_prep.recipe.words import normalized
 from tests.helpers import ROOT, real_texts, sh
 from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of, random_texts
 from tests.native.test_extractor import random_lines
@@ -87,5 +88,7 @@ def test_same_texts_and_tokens(driver, lines, name):
 
 def test_same_sketches(tmp_path):
     texts = Texts.packed([text.encode() for text in [*real_texts(300), *random_texts(0, 2000)]])
-    found = output_of(built("sketch_driver", tmp_path), word_table(), texts.data, texts.edges)
-    assert found == sketches_of(texts).tobytes() and any(found)
+    table = word_table(with_operators=True)
+    texts = Texts.of(list(normalized(texts, table)))
+    found = output_of(built("sketch_driver", tmp_path), table, texts.data, texts.edges)
+    assert found == sketches_of([texts]).tobytes() and any(found)

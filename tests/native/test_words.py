@@ -2,22 +2,32 @@
 
 import random
 import re
+import unicodedata
 
 import numpy as np
 import pytest
 
 from dist_prep import native
 from dist_prep.formats.texts import Texts
+from dist_prep.recipe.sketches import SKETCH, TEXT, similarities, sketches_of
 from dist_prep.recipe.word_table import word_table
-from dist_prep.recipe.words import runs_of_words, sketches_of, words_of
+from dist_prep.recipe.words import Sought, runs_of_words, words_of
 from tests.native.fuzzing import BITS, random_texts, rounds
 
 MORE = [*"ẞςΣİıกขคงＡ１٣\u200b\ufeff_", "word ", "x" * 15, "y" * 33, "𠀀"]
 
 
+def runs_of(texts, length):
+    return runs_of_words(Texts.of(texts), [Sought(length)])[0]
+
+
+def sketched(*texts):
+    return sketches_of([Texts.of(texts)])
+
+
 def naive_words(text):
     folded = []
-    for entry in word_table()[list(map(ord, text))].tolist():
+    for entry in word_table(with_operators=False)[list(map(ord, text))].tolist():
         code, starts, ends, doubled = entry & 0x1FFFFF, *(entry >> n & 1 for n in (21, 22, 23))
         folded.append(" " * starts + (chr(code) if code else "") * (1 + doubled) + " " * ends)
     return re.findall("[^ ]+", "".join(folded))
@@ -31,27 +41,27 @@ def test_random_texts(either_path):
         runs = [
             [tuple(each[n : n + length]) for n in range(len(each) - length + 1)] for each in words
         ]
-        hashes, counts = runs_of_words(Texts.of(texts), length)
+        hashes, counts = runs_of(texts, length)
         assert counts.tolist() == list(map(len, runs))
         pairs = set(zip(hashes.tolist(), (run for some in runs for run in some), strict=True))
         assert len(pairs) == len(dict(pairs)) == len({run for _, run in pairs})
-        plain = Texts.of([" ".join(each) for each in words])
-        assert sketches_of(Texts.of(texts)).tobytes() == sketches_of(plain).tobytes()
+        spaced = (" " + text.replace(" ", ",  ") for text in texts)
+        assert sketched(*texts).tobytes() == sketched(*spaced).tobytes()
 
 
 def test_words_across_the_edges_of_windows(either_path):
     words = [*(f"w{n}" for n in range(1500)), "x" * 9000, "end"]
-    alone = runs_of_words(Texts.of(words), 1)[0]
+    alone = runs_of(words, 1)[0]
     for shift in range(8):
-        together = runs_of_words(Texts.of([" " * shift + " ".join(words)]), 1)[0]
+        together = runs_of([" " * shift + " ".join(words)], 1)[0]
         assert together.tolist() == alone.tolist()
 
 
 def test_every_path_gives_the_same_sketches():
-    texts, found = Texts.of(random_texts(0, bits=[*BITS, *MORE])), []
+    texts, found = random_texts(0, bits=[*BITS, *MORE]), []
     for portable in True, False:
         native.c.vector_path(portable)
-        found.append(sketches_of(texts).tobytes())
+        found.append(sketched(*texts).tobytes())
     assert found[0] == found[1]
 
 
@@ -69,6 +79,7 @@ def test_blocks_of_ascii_follow_the_table(either_path):
             "strasse strasse été οδοσ οδοσ мир łódź việt",
         ),
         ("中文abc，ＡＢ１。soft\xadhyphen 🙂", "中 文 abc ab1 softhyphen"),
+        ("See https://example.org/a_b?c=d for more", "see for more"),
     ],
 )
 def test_case_punctuation_and_spacing_are_ignored(text, words):
@@ -81,12 +92,30 @@ def test_sketches_estimate_the_similarity_without_bias():
         words = [f"w{rng.getrandbits(40)}" for _ in range(rng.choice([12, 60, 400]))]
         shift = rng.randrange(len(words) // 3)
         first, second = words[shift:], words[: len(words) - shift]
-        values = sketches_of(Texts.of([" ".join(first), " ".join(second)])).view("<u2")
+        fine = sketched(" ".join(first), " ".join(second)).view(SKETCH)["fine"]
         true = max(len(words) - 2 * shift - 4, 0) / (len(words) - 4)
-        errors.append(np.mean(values[:128] == values[128:]) - true)
-    assert abs(np.mean(errors)) < 0.01 and np.std(errors) < 0.045
+        errors.append(similarities(fine[:1], fine[1:], TEXT)[0] - true)
+    assert abs(np.mean(errors)) < 0.01 and np.std(errors) < 0.02
 
 
 def test_under_five_words_give_no_sketch():
-    four, five = sketches_of(Texts.of(["a b c d", "a b c d e"]))
+    four, five = sketched("a b c d", "a b c d e")
     assert not any(four.tobytes()) and any(five.tobytes())
+
+
+def test_operators_count_in_a_sketch_and_punctuation_does_not():
+    plus, spaced, minus = sketched(
+        "if (a+b) return c;", 'If ( "a" + b ), return c.', "if (a-b) return c;"
+    )
+    assert plus.tobytes() == spaced.tobytes() != minus.tobytes()
+
+
+def test_every_character_gives_the_sketch_of_its_normal_forms():
+    characters = [
+        chr(n) for n in range(0x30000) if unicodedata.category(chr(n)) not in ("Cs", "Cn")
+    ]
+    texts = [f"one two a{each}b か{each} ᄀ{each} three" for each in characters]
+    given = sketched(*texts)
+    for form in "NFKC", "NFD":
+        normal = sketched(*(unicodedata.normalize(form, text) for text in texts))
+        assert [characters[n] for n in np.flatnonzero(given != normal)] == []

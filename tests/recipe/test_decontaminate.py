@@ -1,63 +1,15 @@
 """--decontaminate."""
 
 import gzip
-import random
-import re
+import json
 
 import pyarrow
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pyarrow import parquet
 
-from dist_prep.formats.texts import Texts
-from dist_prep.recipe.references import References
 from tests.helpers import MISTRAL, jsonl, refusal, texts_of, tool, write
 from tests.jobs.test_near_dedup import TEMPLATE, page, skips
 from tests.team import Alone
-
-WORDS = ["the", "cat", "sat", "on", "mat", "été", "мир", "a", "b", "7", "42", "x1"]
-GAPS = [" ", "  ", "\n", ", ", "-", "_", " (", "!\t", "\u2014", "\xa0"]
-
-
-def naive_share(reference, record, length):
-    """The share of the reference's words that match, or 0 if they tell too little."""
-    wanted, words = (re.findall(r"[^\W_]+", text.lower()) for text in (reference, record))
-    runs = {tuple(words[n : n + length]) for n in range(len(words) - length + 1)}
-    starts = [n for n in range(len(wanted)) if tuple(wanted[n : n + length]) in runs]
-    matched = {n + more for n in starts for more in range(length)}
-    telling = {wanted[n] for n in matched if len(wanted[n]) > 1 and not wanted[n].isdigit()}
-    return len(matched) / len(wanted) if len(telling) >= 4 else 0
-
-
-@settings(max_examples=150)
-@given(
-    st.integers(0, 2**32), st.sampled_from([1, 3, 4, 8, 13]), st.sampled_from([0, 0.3, 0.5, 0.9])
-)
-def test_leaks_equal_a_naive_implementation(seed, length, overlap):
-    rng = random.Random(seed)
-
-    def spelled(words):
-        cases = [str.lower, str.upper, str.title]
-        return "".join(rng.choice(cases)(word) + rng.choice(GAPS) for word in words)
-
-    def record():
-        words = []
-        for some in rng.choices([*items, rng.choices(WORDS, k=30)], k=rng.randrange(4)):
-            words += some[
-                rng.randrange(len(some) // 2 + 1) : rng.randint(len(some) // 2, len(some))
-            ]
-        return spelled(words)
-
-    items = [rng.choices(WORDS, k=rng.randint(length, 30)) for _ in range(rng.randint(1, 6))]
-    references, records = list(map(spelled, items)), [record() for _ in range(20)]
-    wanted = {}
-    for at, text in enumerate(records):
-        shares = [naive_share(each, text, length) for each in references]
-        if max(shares) > overlap:
-            wanted[at] = shares.index(max(shares)), max(shares)
-    found = References.of(Texts.of(references), length).leaks(Texts.of(records), length, overlap)
-    assert {at: leak[:2] for at, leak in found.items()} == wanted
 
 
 def test_benchmarks_of_any_format_split_and_depth(ranks):
@@ -76,8 +28,8 @@ def test_benchmarks_of_any_format_split_and_depth(ranks):
     first = skips()[0]
     assert (first["input"], first["line"], first["words"]) == ("a.jsonl", 2, items[0])
     assert first["reference"] == {"input": "bench/one/test.jsonl.gz", "line": 2}
-    files = [(each["dropped"], each["left_out"]) for each in summary.findings["references"]]
-    assert files == [(2, 1), (1, 1), (1, 0), (2, 0)]
+    files = [(each["dropped"], each["never_match"]) for each in summary.findings["references"]]
+    assert sorted(files) == [(1, 0), (1, 0), (2, 0), (2, 1)]
     assert summary.findings["most_matched"][0] == first["reference"] | {"dropped": 2}
 
 
@@ -127,3 +79,47 @@ def test_looking_before_and_after(here):
     shown = tool("show", "web", "a.jsonl:2", cwd=".").stdout
     assert "| Quote: " in shown and '| {"question": ' in shown
     tool("verify", "web", "--source", cwd=".")
+
+
+QUESTIONS = [page(n, 9) for n in range(3)]
+NESTED = {"version": 1, "data": [{"qas": [{"question": each} for each in QUESTIONS]}]}
+ROWS = "".join(f"{each},yes,no,A\n" for each in QUESTIONS)
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        ({"test.csv": ROWS}, {}),
+        ({"test.csv": f"A benchmark\nquestion,a,b,key\n{ROWS}"}, {"decontaminate_key": "question"}),
+        ({f"{n}.json": json.dumps({"problem": q}, indent=2) for n, q in enumerate(QUESTIONS)}, {}),
+        ({"all.json": json.dumps(NESTED, indent=1)}, {}),
+        ({"all.json": json.dumps(NESTED)}, {"decontaminate_key": "data.qas.question"}),
+        ({"test.questions": "\n".join(QUESTIONS), "run.py": "import os"}, {}),
+    ],
+)
+def test_benchmarks_as_they_are_downloaded(here, files, options):
+    for name, text in files.items():
+        write(f"bench/{name}", text)
+    source = write("a.jsonl", [page(9), *QUESTIONS])
+    summary = Alone().encode(source, decontaminate="bench", **options)
+    assert texts_of() == [page(9)] and len(summary.findings["references"]) == 1
+    assert len({json.dumps(each["reference"]) for each in skips()}) == 3
+
+
+def test_a_file_that_cannot_be_read_stops_the_job(here):
+    write("bench/a.jsonl", QUESTIONS)
+    write("bench/b.pkl", b"\x80\x04\x95\0\0")
+    with refusal("b.pkl", "cannot read it"):
+        Alone().encode(write("a.jsonl", ["text"]), decontaminate="bench")
+
+
+def test_code_in_a_tool_call_is_searched_as_it_was_written(here):
+    code = "\n".join(f"\tvalue{n} = other{n}" for n in range(9))
+    call = {"function": {"name": "run", "arguments": json.dumps({"code": code})}}
+    answers = [{"content": "", "tool_calls": [call]}, {"content": "No."}]
+    asked = {"role": "user", "content": "Go on."}
+    write("a.jsonl", [{"m": [asked, {"role": "assistant", **each}]} for each in answers])
+    template = write("a.jinja", TEMPLATE.replace("</s>", "{{ m.tool_calls or '' }}</s>"))
+    references = write("b.jsonl", [code])
+    Alone().encode("a.jsonl", chat="m", chat_template=template, decontaminate=references)
+    assert [each["line"] for each in skips()] == [1]

@@ -10,7 +10,7 @@ from dist_prep import IndexedJSONL, TokenDataset, encode
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.receipt import Receipt, read_receipt
 from dist_prep.inputs import indexing
-from tests.helpers import MISTRAL, ROOT, documents, processor, stored, tool, write_jsonl
+from tests.helpers import MISTRAL, ROOT, documents, processor, refusal, stored, tool, write_jsonl
 from tests.loading import loader, take
 from tests.release.stored import as_version_1
 
@@ -76,10 +76,12 @@ def test_partitions_and_kept_fields_v1(cleaned):
     assert "null/data" in tool("info", cleaned / "parts").stdout
 
 
-def test_sketches_v1_still_match_their_texts(cleaned):
+def test_sketches_v1_open_but_are_not_compared(cleaned):
     lines = (cleaned / "data.jsonl").read_text().splitlines()
     texts = [json.loads(line)["text"].upper() + "!" for line in lines]
     source = write_jsonl(cleaned / "again.jsonl", [*texts, "A text that is not among them."])
     old = [cleaned / "parts" / folder / "data" for folder in ("en", "de", "null")]
-    summary = encode(source, cleaned / "new", tokenizer=MISTRAL, near_dedup=0.9, dedup_against=old)
-    assert (summary.records, summary.documents) == (4, 1)
+    with refusal("version 1", "--near-dedup"):
+        encode(source, cleaned / "new", tokenizer=MISTRAL, near_dedup=0.9, dedup_against=old)
+    with refusal("holds these texts already"):  # its hashes still serve
+        encode(cleaned / "data.jsonl", cleaned / "new", tokenizer=MISTRAL, dedup_against=old)

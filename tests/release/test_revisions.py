@@ -32,6 +32,7 @@ JOBS = {
     "lengths": {"min_length": 40, "max_length": 90},
     "--dedup": {"dedup": True},
     "--near-dedup": {"near_dedup": 0.7},
+    "--dedup-by": {"dedup_by": "meta"},
     "--keep": {"keep": ["n", "meta", "meta.score"]},
     "--partition-by": {"partition_by": "meta.lang"},
     "--holdout": {"holdout": 0.3},
@@ -58,6 +59,9 @@ PINS = {
     ("--holdout", 1): "63000ae0e4f8",
     ("--shuffle", 1): "473b9c26c050",
     ("budgets", 1): "fe495c3a84f0",
+    ("--decontaminate", 2): "07343a560b74",
+    ("--dedup-by", 1): "1626416cf79f",
+    ("--near-dedup", 2): "dbca20d02f81",
 }
 
 

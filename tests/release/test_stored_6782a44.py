@@ -10,7 +10,8 @@ from tests.helpers import MISTRAL, documents, refusal, texts_of, tool, write
 from tests.release.stored_6782a44 import CHAT, FIXTURE, JOBS, LOADERS, next_rows, open_loader
 from tests.team import Alone
 
-UNCHANGED = list(JOBS)
+REVISED = {"sketched": "--near-dedup", "clean": "--decontaminate"}
+UNCHANGED = [name for name in JOBS if name not in REVISED]
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +22,13 @@ def _release(here):
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_a_rerun_is_already_complete(name):
     assert Alone().encode("a.jsonl", name, **JOBS[name]).already_complete
+
+
+@pytest.mark.parametrize("name", REVISED)
+def test_a_dataset_of_older_rules_is_not_complete(name):
+    for more in {}, {"append": True}:
+        with refusal(REVISED[name]):
+            Alone().encode(["a.jsonl", "b.jsonl"][len(more)], name, **JOBS[name], **more)
 
 
 @pytest.mark.parametrize("name", ["chats", "mapped", "fields", "pairs"])

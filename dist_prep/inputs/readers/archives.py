@@ -163,7 +163,7 @@ class _Members:
         where, ended = f"{self._path}, in {name}", True
         yield Member(name)
         if found.access == "rows" or found is ZIP:
-            converted = _from_a_copy(found, blocks, where, self._reading)
+            converted = from_a_copy(found, blocks, where, self._reading)
         else:
             converted = convert(found, head, blocks, where, self._reading)
         for each in converted:
@@ -183,7 +183,7 @@ class _Members:
             log.info(message, self._path, self._left_out, self._example)
 
 
-def _from_a_copy(
+def from_a_copy(
     found: Format, blocks: Iterator[bytes], name: str, reading: Reading
 ) -> Iterator[Converted]:
     """These formats are read from their end, so such a member goes through a temporary file."""
@@ -250,7 +250,7 @@ def convert_tar(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterato
 
 def convert_zip(file: Any, path: str, reading: Reading) -> Iterator[Converted]:
     if not isinstance(file, InOrder):
-        yield from _from_a_copy(ZIP, file, path, reading)
+        yield from from_a_copy(ZIP, file, path, reading)
         return
     members = _Members(path, reading)
     with zipfile.ZipFile(file) as archive:

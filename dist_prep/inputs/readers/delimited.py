@@ -52,7 +52,7 @@ def _header(opening: list[str], path: str, keys: Sequence[str]) -> tuple[int, st
     return at, max(among, key=lambda each: len(_names("".join(opening[at : at + 1]), each)))
 
 
-def _is_quoted(opening: list[str], delimiter: str) -> bool:
+def is_quoted(opening: list[str], delimiter: str) -> bool:
     """Many TSV files know no quoting: their quotation marks are text."""
     try:
         list(_rows(opening, delimiter, True))
@@ -189,7 +189,7 @@ def convert(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Co
     if at:
         log.info("%s: left out the %d line(s) above its header", path, at)
     spaced = delimiter != "\t" and delimiter + " " in header  # as in `id, text`
-    quoted = reading.quoting == "on" if reading.quoting else _is_quoted(first_rows, delimiter)
+    quoted = reading.quoting == "on" if reading.quoting else is_quoted(first_rows, delimiter)
     in_doubt = quoted and not reading.quoting and delimiter == "\t" and '"' not in header
     yield b"\n" * (at + 1)
     try:

@@ -83,6 +83,7 @@ def encode(
     partition_by: str | None = None,
     lines_dir: StrPath | None = None,
     map_depends: StrPath | Sequence[StrPath] = (),
+    dedup_by: str | None = None,
     rare_field: str | Sequence[str] = (),
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.

@@ -16,7 +16,7 @@ _TOKENS_PER_BYTE = 0.3  # of text
 _USUAL_RECORD = 4000  # bytes, if the input does not tell
 _SAMPLED, _SAMPLED_BYTES = 256, 32 << 10  # at most so many records, of about so many bytes
 # What a search for copies spills for each document, as measured.
-_FOR_DEDUP, _FOR_NEAR_DEDUP = 60, 310
+_FOR_DEDUP, _FOR_NEAR_DEDUP = 60, 570
 
 
 def _record_sizes(setup: Setup) -> tuple[float, float]:

@@ -47,7 +47,7 @@ class Finished:
     lines: Array  # the lines of that input before it,
     records: Array  # and the records of all inputs before it
     size: int  # of all ranks' chunks, on disk
-    verdicts: dict[Target, list[Verdicts]] = field(default_factory=dict)  # pass by pass
+    verdicts: dict[Target, Verdicts] = field(default_factory=dict)
 
     def contents(self) -> Iterator[tuple[int, Contents]]:
         """What these chunks tell of their inputs."""
@@ -62,7 +62,7 @@ class Finished:
         batches: Iterator[Documents] = (
             self.parts.documents(place, frame, detail) for frame in frames
         )
-        for verdicts in self.verdicts.get(target, ()):
+        if verdicts := self.verdicts.get(target):
             batches = _without(batches, verdicts.of(at)["place"])
         for batch in batches:
             yield batch.having(
@@ -106,7 +106,7 @@ class Finished:
     def skips(self, setup: Setup, key: int) -> Entries:
         """This rank's share of one key's skipped records: the bad ones, and those of verdicts."""
         listed, name = self.held.tallies.key(key).listed, setup.settings.options.keys[key]
-        verdicts = [v for target, some in self.verdicts.items() if target.key == key for v in some]
+        verdicts = [each for target, each in self.verdicts.items() if target.key == key]
 
         def bad(at: int) -> Iterator[Skip]:
             for payload in self.parts.skips(self.held.places[at], key):

@@ -54,6 +54,8 @@ def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
             shards=stored.shards,
             origins_checksum=stored.origins_checksum,
             inputs=inputs,
+            compared_by=setup.settings.compared_by,
+            sketches=setup.settings.sketches,
             skip_list=encoded.skip_lists.get(target.key) if target.side == "train" else None,
         )
     return manifests

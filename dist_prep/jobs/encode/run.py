@@ -47,9 +47,7 @@ from dist_prep.jobs.encode.setup import Setup, set_up
 from dist_prep.jobs.encode.store_datasets import store_datasets
 from dist_prep.jobs.encode.summary import Summary, summary_of
 from dist_prep.jobs.encode.token_budget import encode_up_to
-from dist_prep.jobs.encode.verdicts.docket import Docket
-from dist_prep.jobs.encode.verdicts.exact_copies import without_exact_copies
-from dist_prep.jobs.encode.verdicts.near_copies import without_near_copies
+from dist_prep.jobs.encode.verdicts.copies import without_copies
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
 from dist_prep.output.records import manifests_of
 from dist_prep.output.room import refuse_existing
@@ -142,9 +140,7 @@ def _finished(work: Workspace, setup: Setup, plan: Plan, parts: Parts) -> Finish
     """The chunks that are done, less the documents that the verdicts drop."""
     done = place_chunks(work.comm, setup, plan, parts)
     for key in range(len(setup.settings.prefixes) if setup.settings.options.dedup else 0):
-        done = without_exact_copies(Docket(work, setup, done, key, "dedup"))
-        if similarity := setup.settings.options.near_dedup:
-            done = without_near_copies(Docket(work, setup, done, key, "near-dedup"), similarity)
+        done = without_copies(work, setup, done, key)
     return done
 
 

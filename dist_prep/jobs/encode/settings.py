@@ -10,12 +10,14 @@ from typing import Any, Self
 from dist_prep.encoders.encoder import Policy
 from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError
+from dist_prep.formats.manifest import Sketches
 from dist_prep.formats.partitions import HEAD
-from dist_prep.formats.shard_files import ShardFile, files_for
+from dist_prep.formats.shard_files import SKETCHES, ShardFile, files_for
 from dist_prep.formats.stored_options import Record, record_of
 from dist_prep.jobs.encode.destinations import Target, in_partitions, targets_for
 from dist_prep.jobs.paths import SHARD_BYTES, as_folder, as_root
 from dist_prep.options import Options
+from dist_prep.recipe.sketches import layout_of
 from dist_prep.storage.store import store_of
 
 
@@ -112,6 +114,15 @@ class EncodeSettings:
             sketch=options.near_dedup,
             fields=options.is_set("keep"),
         )
+
+    @property
+    def compared_by(self) -> str | None:
+        return self.record_of(self.targets[0]).get("dedup_by")
+
+    @property
+    def sketches(self) -> Sketches | None:
+        layout = layout_of(self.options).name
+        return Sketches(SKETCHES.version, layout) if self.options.near_dedup else None
 
     @cached_property
     def targets(self) -> list[Target]:

@@ -47,6 +47,7 @@ class Rendered(NamedTuple):
     guards: Spans  # where the data spells a special token
     lost_reasoning: bool = False  # a trained turn had some, and the template prints none
     messages: Sequence[dict[str, Any]] = ()  # that it was made from
+    tools: Any = None  # and the tools that it offers
 
 
 class _Skeleton(NamedTuple):

@@ -4,8 +4,10 @@ Each function raises ValueError, with a message for the user, if the record has 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 Message = dict[str, Any]
@@ -185,3 +187,25 @@ def with_arguments_as(message: Message, *, text: bool) -> Message:
 
 def says_something(message: Message) -> bool:
     return bool(message.get("content", "").strip() or message.get("tool_calls"))
+
+
+def _values_in(value: Any) -> Iterator[str]:
+    """Also its numbers, and the values of JSON that it keeps as text."""
+    waiting = [value]
+    while waiting:
+        with suppress(ValueError, RecursionError):
+            value = waiting.pop()
+            value = from_json_text(value)
+        if isinstance(value, dict | list):
+            waiting += reversed(value.values() if isinstance(value, dict) else value)
+        elif value is not None:
+            yield str(value)
+
+
+def values_of(message: Message) -> Iterator[str]:
+    """What a message says: its reasoning, its content and its calls."""
+    yield from islice(filter(None, map(message.get, REASONING)), 1)
+    content = message.get("content")
+    yield from [content or ""] if message["role"] in PLAIN_ROLES else _values_in(content)
+    for call in map(function_of, message.get("tool_calls") or ()):
+        yield from _values_in([call.get("name"), call.get("arguments")])

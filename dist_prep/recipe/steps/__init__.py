@@ -74,7 +74,9 @@ class Composed:
     guards: dict[int, Spans] = field(default_factory=dict)  # where special tokens stay text
     trained: dict[int, Spans] | None = None
     parsed: Sequence[int] = ()  # the records whose special tokens are parsed, if not all are
-    own_words: Callable[[], Column] | None = None  # if the text has a template's words too
+    # If the text has a template's words too: what is compared, part by part; and what is searched.
+    parts: Callable[[], list[Column]] | None = None
+    searched: Callable[[], Column] | None = None
 
 
 @dataclass(frozen=True)
@@ -182,8 +184,11 @@ class TextSource(Step, ABC):
 
 class TextStep(Step, ABC):
     @abstractmethod
-    def sift(self, texts: Column, deciding: Column) -> Drops:
-        """`deciding` is the first of several aligned keys, and otherwise the same as `texts`."""
+    def sift(self, text: Composed, kept: Array, deciding: Column) -> Drops:
+        """`kept` is a mask of the records that are still in.
+
+        `deciding` has the texts of the first of several aligned keys, and otherwise the same.
+        """
 
 
 class DocumentStep(Step, ABC):

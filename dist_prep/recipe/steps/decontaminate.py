@@ -1,49 +1,53 @@
-"""`--decontaminate`: drops the records that hold much of a benchmark's text."""
+"""`--decontaminate`: drops the records that hold an item of a benchmark."""
 
 import json
-from collections.abc import Iterable, Iterator
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from dist_prep.arrays import Array
-from dist_prep.cluster.comm import OneProcess
 from dist_prep.errors import InputError, UsageError
 from dist_prep.formats.texts import Texts
-from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column
-from dist_prep.inputs.faults import Fault, Reason
-from dist_prep.inputs.fields import field_of, texts_in
-from dist_prep.inputs.file_formats import TEXT, Format
-from dist_prep.inputs.files.names import Choice
-from dist_prep.inputs.readers import Reading
-from dist_prep.inputs.survey import list_inputs
+from dist_prep.inputs.faults import Reason
+from dist_prep.inputs.fields import texts_in
 from dist_prep.options import Options
 from dist_prep.ragged import edges
-from dist_prep.recipe.references import TELLING_WORDS, References, has_telling_words
-from dist_prep.recipe.steps import Drops, Loaded, Match, TextStep
-from dist_prep.recipe.words import require_words, words_of
+from dist_prep.recipe.leaks.files import Item, benchmark_files, read_items
+from dist_prep.recipe.leaks.nested import as_text, texts_under
+from dist_prep.recipe.leaks.references import References, prepare
+from dist_prep.recipe.leaks.runs import RunTable
+from dist_prep.recipe.leaks.search import Leak, LeakSearch
+from dist_prep.recipe.steps import Composed, Drops, Loaded, Match, TextStep
+from dist_prep.recipe.words import require_words
+from dist_prep.storage.paths import common_folder
 
 CONTAMINATED = Reason("contaminated", flag="--decontaminate")
-EVERY_FILE = Choice("all", ("*",))  # of any split and kind, since one that is left out could leak
+_BARE_LINK = re.compile(r"\s*www\.\S+\s*")
 
 
-def benchmark_reading(kind: Format | None, quoting: str | None) -> Reading:
-    """In a plain text file, each line is a record."""
-    unit = "line" if kind is TEXT else None
-    return Reading((), text_unit=unit, choice=EVERY_FILE, whole=True, quoting=quoting)
+class _Benchmark(NamedTuple):
+    """One file, or a folder's files of one item each."""
+
+    given: str  # the path that the user named
+    path: str
+    items: list[tuple[str, Item]]  # each with its file's path
 
 
-class _File(NamedTuple):
+class _Summary(NamedTuple):
     name: str  # relative to the files' common root
     path: str
-    texts: int
-    left_out: int  # texts that could never match
+    items: int
+    never_match: int
 
 
 class Decontaminate(TextStep):
-    """It counts the drops for each reference file."""
+    """It counts the drops for each benchmark."""
 
     reasons = (CONTAMINATED,)
 
@@ -53,95 +57,123 @@ class Decontaminate(TextStep):
         self._length, self._overlap = options.ngram, options.overlap
         self._quoting = options.quoting
 
-    def _records(self, item: Input) -> Iterator[tuple[int, Any]]:
-        """Each with its line."""
-        reading = benchmark_reading(item.format, self._quoting)
-        for batch in reading.open(item).piece(0, 1, 0, lambda _: None):
-            records = batch.values()
-            for at, record in enumerate(records):
-                if isinstance(record, Fault):
-                    raise batch.error(at, record.message(others_are_sound=False))
-            yield from zip(batch.lines.tolist(), records, strict=True)
+    def _benchmarks(self) -> Iterator[_Benchmark]:
+        """A file that is named twice is read once."""
+        read = set[str]()
+        for given in self._paths:
+            single_items = defaultdict[str, list[tuple[str, Item]]](list)
+            for path in (each for each in benchmark_files(given) if each not in read):
+                read.add(path)
+                for file, items in read_items(path, self._keys, self._quoting):
+                    if len(items) == 1:
+                        single_items[os.path.dirname(file)].append((file, items[0]))
+                    else:
+                        yield _Benchmark(given, file, [(file, item) for item in items])
+            for folder, some in single_items.items():
+                yield _Benchmark(given, folder if len(some) > 1 else some[0][0], some)
 
-    def _texts_of(self, record: Any, unused_keys: set[str]) -> Iterable[str]:
-        """Takes the keys that give a text out of `unused_keys`."""
-        if not self._keys:
-            return dict.fromkeys(texts_in(record))
-        by_key = {key: list(texts_in(field_of(record, key))) for key in self._keys}
-        unused_keys.difference_update(key for key, texts in by_key.items() if texts)
-        return dict.fromkeys(texts_in(by_key))
+    def _texts_of(self, benchmark: _Benchmark, unused_keys: set[str]) -> list[list[str]]:
+        """For each item. Takes the keys that give a text out of `unused_keys`."""
+        found = []
+        for _, item in benchmark.items:
+            by_key = {key: texts_under(key, item.path, item.value) for key in self._keys}
+            unused_keys.difference_update(key for key, texts in by_key.items() if texts)
+            texts = texts_in(by_key if self._keys else item.value)
+            found.append([text for text in texts if not _BARE_LINK.fullmatch(text)])
+        if self._keys and found and not any(found):
+            raise self._nothing_usable(benchmark.path)
+        return found
 
-    def _unused(self, key: str, first: Input) -> UsageError:
-        _, record = next(self._records(first))
+    def _unused(self, key: str, first: _Benchmark) -> UsageError:
+        record = first.items[0][1].value if first.items else None
         found = ", ".join(map(str, record)) if isinstance(record, dict) else "none"
         return UsageError(
-            f"--decontaminate-key {key}: no record of the benchmarks has a text there (the first "
-            f"record of {first.path} has {found}). Mend it, or leave it out."
+            f"--decontaminate-key {key}: no item of the benchmarks has a text there (the first "
+            f"item of {first.path} has {found}). Mend it, or leave it out."
         )
 
-    def _can_match(self, text: bytes) -> bool:
-        first = words_of(text, self._length) if len(text) >= self._length else []
-        if len(first) < self._length:
-            return False
-        return has_telling_words(first) or has_telling_words(set(words_of(text)))
-
-    def _nothing_usable(self, item: Input) -> InputError:
+    def _nothing_usable(self, path: str) -> InputError:
         under = f" under {', '.join(self._keys)}" if self._keys else ""
         return InputError(
-            f"{item.path}: --decontaminate finds no usable text{under}. A text needs "
-            f"{self._length} words, and {TELLING_WORDS} different ones that are neither numbers "
-            "nor single letters. Check --decontaminate-key and --ngram, or leave this file out."
+            f"{path}: --decontaminate finds no usable text{under}. An item needs a question of 8 "
+            "words or several options, with 4 different words that are neither numbers nor single "
+            "letters. Check --decontaminate-key, or leave this benchmark out."
         )
 
     def load(self) -> Loaded:
-        catalog = list_inputs(OneProcess(), self._paths, reading=Reading((), choice=EVERY_FILE))
-        files, texts, lines = list[_File](), list[bytes](), list[int]()
-        unused_keys = set(self._keys)
-        for item in catalog:
-            before, seen = len(texts), 0
-            for line, record in self._records(item):
-                for text in self._texts_of(record, unused_keys):
-                    seen += 1
-                    if self._can_match(data := text.encode("utf-8", "replace")):
-                        texts.append(data)
-                        lines.append(line)
-            if not (usable := len(texts) - before):
-                raise self._nothing_usable(item)
-            files.append(_File(catalog.name(item.number), item.path, usable, seen - usable))
+        benchmarks, unused_keys = list(self._benchmarks()), set(self._keys)
+        texts = [self._texts_of(each, unused_keys) for each in benchmarks]
         if unused_keys:
-            raise self._unused(min(unused_keys), catalog[0])
-        packed = Texts.packed(texts)
-        del texts  # the table needs the memory
-        references = References.of(packed, self._length)
-        hasher = xxhash.xxh3_64(json.dumps([[(f.name, f.texts) for f in files], lines]).encode())
-        hasher.update(references.text.data)
-        hasher.update(references.text_edges.data)
-        return Loaded((files, hasher.hexdigest()), [np.array(lines, np.int64), *references])
+            raise self._unused(min(unused_keys), benchmarks[0])
+        files = {file for each in benchmarks for file, _ in each.items} or {benchmarks[0].path}
+        root = os.path.join(common_folder(map(os.path.dirname, files)), "")
+        places = Texts.of(
+            [
+                json.dumps([file.removeprefix(root), item.line, as_text(item.path)])
+                for each in benchmarks
+                for file, item in each.items
+            ]
+        )
+        hasher = xxhash.xxh3_64(json.dumps([list(map(len, some)) for some in texts]).encode())
+        benchmarks = [each._replace(items=[]) for each in benchmarks]  # the table needs the memory
+        prepared, summaries, usable = prepare(texts, self._length), [], set[str]()
+        for benchmark, start, items in zip(
+            benchmarks, edges(list(map(len, texts))), texts, strict=False
+        ):
+            can_match = sum(prepared.can_match[start : start + len(items)])
+            usable.update([benchmark.given] if can_match else ())
+            name = benchmark.path.removeprefix(root) if len(benchmark.path) >= len(root) else "."
+            summaries.append(_Summary(name, benchmark.path, len(items), len(items) - can_match))
+        for benchmark in (each for each in benchmarks if each.given not in usable):
+            raise self._nothing_usable(benchmark.given)
+        arrays = [
+            places.data,
+            places.edges,
+            *prepared.runs,
+            *prepared.anchors,
+            *prepared.references,
+        ]
+        for array in places.data, *prepared.references:
+            hasher.update(array.data)
+        hasher.update(json.dumps(prepared.phrases).encode())
+        return Loaded((summaries, prepared.phrases, hasher.hexdigest()), arrays)
 
     def take(self, loaded: Loaded) -> None:
-        self._files: list[_File]
-        self._files, self._hash = loaded.facts
-        self._lines, self._references = loaded.arrays[0], References(*loaded.arrays[1:])
-        self._file_edges = edges([file.texts for file in self._files])
-        self.counters = len(self._files)
+        self._summaries: list[_Summary]
+        self._summaries, phrases, self._hash = loaded.facts
+        data, bounds, *arrays = loaded.arrays
+        self._places = Texts(data, bounds[:-1], bounds[1:])  # of each item, as JSON
+        runs, anchors, references = RunTable(*arrays[:3]), RunTable(*arrays[3:6]), arrays[6:]
+        self._search = LeakSearch(
+            References(*references), runs, phrases, anchors, self._length, self._overlap
+        )
+        self._item_edges = edges([each.items for each in self._summaries])
+        self.counters = len(self._summaries)
 
     def identity(self) -> dict[str, Any]:
         return {"references_hash": self._hash}
 
-    def sift(self, texts: Column, deciding: Column) -> Drops:
-        matches, counts = {}, [0] * len(self._files)
-        for at, leak in self._references.leaks(texts.whole, self._length, self._overlap).items():
-            file = int(self._file_edges.searchsorted(leak.reference, "right")) - 1
-            name, line = self._files[file].name, int(self._lines[leak.reference])
-            cause = f"it has {leak.share:.0%} of the words of a text in {name}:{line}"
-            details = {"reference": {"input": name, "line": line}, "words": leak.words}
-            matches[at] = Match(CONTAMINATED, cause, details)
-            counts[file] += 1
-        return Drops(matches=matches, counts=counts)
+    def _match(self, leak: Leak) -> Match:
+        name, line, path = json.loads(self._places[leak.item])
+        reference, where = {"input": name, "line": line}, f"{name}:{line}"
+        if path.strip("[0123456789]"):  # in a plain list, its number says all
+            reference["item"], where = path, f"{where}, at {path}"
+        what = (
+            "the question and other texts" if leak.share is None else f"{leak.share:.0%} of a text"
+        )
+        details = {"reference": reference, "words": leak.words}
+        return Match(CONTAMINATED, f"it has {what} of the item in {where}", details)
+
+    def sift(self, text: Composed, kept: Array, deciding: Column) -> Drops:
+        searched = text.searched() if text.searched else text.column
+        leaks = self._search.leaks(searched.emptied(~kept).whole)
+        benchmarks = self._item_edges.searchsorted([leak.item for leak in leaks.values()], "right")
+        counts = np.bincount(benchmarks - 1, minlength=self.counters).tolist()
+        return Drops(matches={at: self._match(leak) for at, leak in leaks.items()}, counts=counts)
 
     def findings(self, counts: Array) -> dict[str, Any]:
-        files = zip(self._files, counts.tolist(), strict=True)
-        return {"references": [file._asdict() | {"dropped": count} for file, count in files]}
+        found = zip(self._summaries, counts.tolist(), strict=True)
+        return {"references": [each._asdict() | {"dropped": count} for each, count in found]}
 
 
 STEP = Decontaminate

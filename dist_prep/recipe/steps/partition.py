@@ -3,6 +3,7 @@
 import datetime
 import json
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -16,7 +17,7 @@ from dist_prep.recipe.steps.where import WRONG_TYPE
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _spelled(value: Any) -> bytes:
+def spelled(value: Any) -> bytes:
     """Values that are equal under --where, such as 3 and 3.0, get one spelling."""
     if isinstance(value, datetime.date):
         value = value.isoformat()
@@ -26,38 +27,49 @@ def _spelled(value: Any) -> bytes:
     return json.dumps(value).encode()
 
 
-class Partition(Labeller):
+class ByExpression(Labeller):
     """It counts, for each field that it names, the records that have that field."""
 
-    name = "partition"
     reasons = (WRONG_TYPE,)
-    names_fields_by = "--partition-by"
 
-    def __init__(self, options: Options) -> None:
-        self._expression = Expression(
-            options.partition_by or "", "--partition-by", options.lines_dir
-        )
-        self.fields = self._expression.fields
+    def __init__(self, expression: str, options: Options) -> None:
+        self.expression = Expression(expression, str(self.names_fields_by), options.lines_dir)
+        self.fields = self.expression.fields
         self.counters = len(self.fields)
 
     def notes(self) -> Sequence[str]:
-        return self._expression.notes
+        return self.expression.notes
 
-    def identity(self) -> dict[str, Any]:
-        return {"partition_files": self._expression.files_hash}
+    @abstractmethod
+    def _label_of(self, value: Any) -> bytes:
+        """Raises TypeError for a value that has none."""
 
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
-        drops, labels, evaluate = without_faults(columns), [], self._expression.evaluate
+        drops, labels, evaluate = without_faults(columns), [], self.expression.evaluate
         for at, row in enumerate(zip(*columns, strict=True)):
             try:
-                if isinstance(value := evaluate(row), (list, dict)):
-                    raise TypeError(f"{value!r:.40} is not a single value")
-                labels.append(_spelled(value))
+                labels.append(self._label_of(evaluate(row)))
             except (TypeError, OverflowError, RecursionError) as error:
-                cause = f"--partition-by cannot place this record: {error}"
+                cause = f"{self.names_fields_by} cannot place this record: {error}"
                 drops.faults.setdefault(at, Fault(WRONG_TYPE, cause, "Change the expression"))
                 labels.append(b"null")
         return labels, drops
+
+
+class Partition(ByExpression):
+    name = "partition"
+    names_fields_by = "--partition-by"
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options.partition_by or "", options)
+
+    def identity(self) -> dict[str, Any]:
+        return {"partition_files": self.expression.files_hash}
+
+    def _label_of(self, value: Any) -> bytes:
+        if isinstance(value, (list, dict)):
+            raise TypeError(f"{value!r:.40} is not a single value")
+        return spelled(value)
 
 
 STEP = Partition

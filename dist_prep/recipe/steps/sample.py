@@ -2,10 +2,11 @@
 
 import xxhash
 
+from dist_prep.arrays import Array
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import Reason
 from dist_prep.options import Options
-from dist_prep.recipe.steps import Drops, TextStep
+from dist_prep.recipe.steps import Composed, Drops, TextStep
 
 NOT_SAMPLED = Reason("sample", flag="--sample")
 
@@ -17,7 +18,7 @@ class Sample(TextStep):
         self._share = options.sample or 1.0
         self._seed = xxhash.xxh3_64_intdigest(f"sample {options.seed}".encode())
 
-    def sift(self, texts: Column, deciding: Column) -> Drops:
+    def sift(self, text: Composed, kept: Array, deciding: Column) -> Drops:
         return Drops({NOT_SAMPLED: ~deciding.within_share(self._share, self._seed)})
 
 

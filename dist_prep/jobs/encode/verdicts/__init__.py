@@ -1,7 +1,7 @@
-"""Passes over all ranks' documents that name records to drop, each with its reason and its match.
+"""The search over all ranks' documents that names the copies to drop, each with its match.
 
-A pass spills its verdicts to a file on the rank that holds the documents. `Finished` then leaves
-those documents out as it reads them, and lists them among the skipped records.
+The verdicts wait in a file on the rank that holds the documents. `Finished` then leaves those
+documents out as it reads them, and lists them among the skipped records.
 
 A document is known by its *order*, a number that rises with its input and line. The inputs of
 earlier datasets count back from -1, so their documents come first.
@@ -19,8 +19,11 @@ from dist_prep.storage.files import File
 
 LINE_BITS = 40  # of an order
 # A document that may be dropped. Its size is its extent, but for the count of documents.
-CASE = [("place", "<i8"), ("order", "<i8"), ("size", "<i4", (len(Extent()) - 1,))]
-VERDICT = np.dtype([*CASE, ("match", "<i8"), ("percent", "u1")])  # an order, and how alike they are
+DOCUMENT = [("place", "<i8"), ("order", "<i8"), ("size", "<i4", (len(Extent()) - 1,))]
+VERDICT = np.dtype(
+    [*DOCUMENT, ("match", "<i8"), ("percent", "u1")]
+)  # an order, and how alike they are
+SAME_TEXT = 255  # stands for the percentage of an exact copy
 _AT_ONCE = 4096
 
 
@@ -30,7 +33,7 @@ def order_of(inputs: Array, lines: Array) -> Array:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """One pass's, on one rank's documents of one target. Places count from a chunk's start."""
+    """Those on one rank's documents of one target. Places count from a chunk's start."""
 
     entry_end: Callable[[int, int], str]  # from the match and the percentage
     file: File

@@ -7,16 +7,12 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.ragged import steps
-from dist_prep.recipe.words import SKETCH_VALUES
+from dist_prep.recipe.sketches import BAND_VALUES
 
 KEY_BITS, BAND_BITS = 49, 6  # a key ends in its band's number
 _LEAST_FOUND = 0.9  # of the pairs that have just the wanted similarity
 _OPENING_SHARE = 1 / 8  # of the bands
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
-def values_of(sketches: Array) -> Array:
-    return np.ascontiguousarray(sketches).view("<u2").reshape(-1, SKETCH_VALUES)
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ def bands_for(similarity: float) -> Bands:
     """As wide as they can be, since wider ones give fewer false candidates."""
 
     def found(width: int) -> float:
-        return 1 - (1 - similarity**width) ** (SKETCH_VALUES // width)
+        return 1 - (1 - similarity**width) ** (BAND_VALUES // width)
 
-    width = max(n for n in range(2, SKETCH_VALUES + 1) if found(n) >= _LEAST_FOUND)
-    return Bands(range(SKETCH_VALUES // width), width)
+    width = max(n for n in range(2, BAND_VALUES + 1) if found(n) >= _LEAST_FOUND)
+    return Bands(range(BAND_VALUES // width), width)

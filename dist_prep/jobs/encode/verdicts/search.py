@@ -1,4 +1,4 @@
-"""What every pass needs: the documents to judge, the exchange, and a place for its verdicts."""
+"""What a search for copies needs: the documents, the exchange, and a place for its verdicts."""
 
 import json
 import os
@@ -16,11 +16,17 @@ from dist_prep.cluster.phase import Phase
 from dist_prep.formats.dataset import Dataset
 from dist_prep.formats.documents import Extent, Per
 from dist_prep.formats.shard_files import SKETCHES, Sidecar
-from dist_prep.inputs.faults import Reason
 from dist_prep.jobs.encode.finished import Finished, totals_of
 from dist_prep.jobs.encode.resume.parts import Detail
-from dist_prep.jobs.encode.setup import DUPLICATE, Setup
-from dist_prep.jobs.encode.verdicts import CASE, LINE_BITS, VERDICT, Verdicts, order_of
+from dist_prep.jobs.encode.setup import DUPLICATE, NEAR_DUPLICATE, Setup
+from dist_prep.jobs.encode.verdicts import (
+    DOCUMENT,
+    LINE_BITS,
+    SAME_TEXT,
+    VERDICT,
+    Verdicts,
+    order_of,
+)
 from dist_prep.output.skip_list import entry_end
 from dist_prep.output.work_folder import Workspace
 from dist_prep.ragged import edges, steps
@@ -28,6 +34,7 @@ from dist_prep.storage.files import File
 
 _READ_AT_ONCE = 1 << 13  # documents of an earlier dataset
 _WORTH_HOLDING = 32 << 20  # of items: a rank gains no speed from more
+SCRAMBLED_BITS = 62
 
 
 def as_items(positions: Array, rows: Array) -> Items:
@@ -46,39 +53,62 @@ def drained(buckets: Iterable[Bucket]) -> Iterator[Items]:
         bucket.discard()
 
 
-class Docket:
+def in_pieces(bucket: Bucket, kind: DType) -> Iterator[Array]:
+    """Its rows in any order. One position may have more of them than fit in memory."""
+    return (rows_in(some, kind) for some in (bucket.unsorted if bucket.packets else bucket.read)())
+
+
+def scrambled(orders: Array, seed: int = 0) -> Array:
+    """Numbers of SCRAMBLED_BITS that look random. Different orders get different ones."""
+    mask = np.uint64((1 << SCRAMBLED_BITS) - 1)
+    numbers = orders.astype(np.uint64) + np.uint64(seed)
+    for odd in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:
+        numbers = numbers * np.uint64(odd) & mask
+        numbers ^= numbers >> np.uint64(31)
+    return np.asarray(numbers.view(np.int64))
+
+
+def verdicts_on(documents: Array, matches: Array, percents: Array | int) -> Array:
+    found = np.empty(len(documents), VERDICT)
+    for name, *_ in DOCUMENT:
+        found[name] = documents[name]
+    found["match"], found["percent"] = matches, percents
+    return found
+
+
+class Search:
     """One key's documents, on all its targets, since equal texts may have other destinations.
 
-    The places of this rank's documents run through one target's chunks, and then the next's.
+    The places of the documents run through the ranks, then their targets, and then their chunks.
     """
 
-    def __init__(self, work: Workspace, setup: Setup, done: Finished, key: int, name: str) -> None:
-        self.comm, self.phase = work.comm, Phase(work.comm, name)
+    def __init__(self, work: Workspace, setup: Setup, done: Finished, key: int) -> None:
+        """Collective."""
+        self.comm, self.phase = work.comm, Phase(work.comm, "dedup")
         self.folder = os.path.join(work.spill_folder(), f"dedup-{os.urandom(4).hex()}")
         self._setup, self._done, self._key = setup, done, key
-        self._targets, self._exchanges = setup.settings.targets_of(key), 0
+        self._targets, self._files = setup.settings.targets_of(key), 0
         # Two exchanges overlap, and sorting a bucket copies its rows a few times.
         self._memory = max(setup.settings.options.memory // 2, 1 << 16)
-        sizes = [done.held.sizes.of(each)[:, Per.DOCUMENT] for each in self._targets]
-        self._firsts = edges(np.concatenate(sizes))
         own = [each.prefix for each in self._targets if each.prefix in setup.old]
         self._earlier = [(each.name, Dataset(each.prefix, each.manifest)) for each in setup.against]
         self._earlier += [("", Dataset(prefix, setup.old[prefix])) for prefix in own]
         bounds = edges([len(dataset.input_names()) for _, dataset in self._earlier])
         self._first_inputs: list[int] = (bounds - bounds[-1]).tolist()
-        earlier = [dataset.size.documents for _, dataset in self._earlier]
-        self.held, self.held_earlier = (
-            int(self._firsts[-1]),
-            sum(len(self.comm.share(n)) for n in earlier),
+        sizes = np.concatenate(
+            [done.held.sizes.of(each)[:, Per.DOCUMENT] for each in self._targets]
         )
-        self.total = sum(done.totals.sizes[each.number].documents for each in self._targets)
-        self.total += sum(earlier)
+        self._places_each = max(int(self.comm.reduce([sizes.sum()], "max")[0]), 1)
+        self._firsts = edges(sizes) + self.comm.rank * self._places_each
+        earlier = (len(self.comm.share(dataset.size.documents)) for _, dataset in self._earlier)
+        self.held = int(sizes.sum()) + sum(earlier)  # the documents that this rank reads
+        self.total = int(self.comm.reduce([self.held])[0])  # those that still take part
 
     @staticmethod
     def row_type(column: Sidecar) -> DType:
-        return np.dtype([*CASE, ("value", column.type)])
+        return np.dtype([*DOCUMENT, ("value", column.type)])
 
-    def earlier_cases(self, column: Sidecar) -> Iterator[Array]:
+    def earlier_documents(self, column: Sidecar) -> Iterator[Array]:
         """This rank's share of the earlier datasets' documents, with their values in a column."""
         for (_, dataset), first in zip(self._earlier, self._first_inputs, strict=False):
             mine = self.comm.share(dataset.size.documents)
@@ -90,9 +120,9 @@ class Docket:
                 yield rows
                 self.phase.tick()
 
-    def cases(self, column: Sidecar) -> Iterator[Array]:
+    def documents(self, column: Sidecar) -> Iterator[Array]:
         """The same for the documents that this rank holds, by their places."""
-        place, detail = 0, Detail.OUTLINE if column is SKETCHES else Detail.BRIEF
+        place, detail = self._firsts[0], Detail.OUTLINE if column is SKETCHES else Detail.BRIEF
         for target in self._targets:
             for batch in self._done.documents(target, detail=detail):
                 rows = np.empty(len(batch), self.row_type(column))
@@ -104,15 +134,15 @@ class Docket:
                 yield rows
                 self.phase.tick()
 
+    def new_path(self) -> str:
+        self._files += 1
+        return os.path.join(self.folder, str(self._files))
+
     def start_exchange(self, positions: int, bytes_each: int, items_each: int = 1) -> Exchange:
         """For about `items_each` items of `bytes_each` for each document."""
-        self._exchanges += 1
+        cost = self.total * items_each * (ITEM_COST + bytes_each)
         return Exchange(
-            self.phase,
-            positions=positions,
-            cost=self.total * items_each * (ITEM_COST + bytes_each),
-            memory=self._memory,
-            folder=os.path.join(self.folder, str(self._exchanges)),
+            self.phase, positions=positions, cost=cost, memory=self._memory, folder=self.new_path()
         )
 
     def exchange(
@@ -131,8 +161,14 @@ class Docket:
         cost = max(self.total, 1) * (ITEM_COST + bytes_each)
         return min(room_in(self._memory), _WORTH_HOLDING) * self.comm.size // cost
 
-    def _entry_ends(self, reason: Reason) -> Callable[[int, int], str]:
+    def by_place(self, verdicts: Iterable[Array]) -> list[Bucket]:
+        """Take verdicts to the ranks that hold their documents. Collective."""
+        items = (as_items(rows["place"], rows) for rows in verdicts)
+        return self.exchange(items, self._places_each * self.comm.size, VERDICT.itemsize)
+
+    def _entry_ends(self) -> Callable[[int, int], str]:
         names = [dataset.input_names() for _, dataset in self._earlier]
+        compared = self._setup.settings.compared_by
 
         @lru_cache(maxsize=1024)
         def input_of(item: int) -> tuple[str, str]:
@@ -148,44 +184,37 @@ class Docket:
             dataset, name = input_of(item)
             match = {"input": name, "line": line} | ({"dataset": dataset} if dataset else {})
             where = f"{name}:{line} in {dataset}" if dataset else f"{name}:{line}"
-            if reason is DUPLICATE:
-                cause, details = f"the same text as {where}", {"match": match}
-                return entry_end(reason.label, cause, json.dumps(details))
-            cause = f"about {percent}% the same as {where}"
-            return entry_end(
-                reason.label, cause, json.dumps({"match": match, "similarity": percent / 100})
-            )
+            if percent == SAME_TEXT:
+                cause = f"the same {compared or 'text'} as {where}"
+                return entry_end(DUPLICATE.label, cause, json.dumps({"match": match}))
+            details = json.dumps({"match": match, "similarity": percent / 100})
+            cause = f"about {percent}% the same {compared + ' ' if compared else ''}as {where}"
+            return entry_end(NEAR_DUPLICATE.label, cause, details)
 
         return end
 
-    def without(self, verdicts: Iterable[Array], reason: Reason) -> Finished:
-        """All that is done, less the documents of these verdicts, whose places rise. Collective."""
+    def without(self, verdicts: list[Bucket]) -> Finished:
+        """All that is done, less the documents of the verdicts from `by_place`. Collective."""
         done, chunks = self._done, len(self._done.inputs)
         lost = np.zeros((len(self._targets) * chunks, len(Extent())), np.int64)
+        exact = np.zeros(len(lost), np.int64)
         with self.phase:
-            file, end = File(os.path.join(self.folder, "verdicts"), "create"), 0
-            for rows in verdicts:
+            file, end = File(self.new_path(), "create"), 0
+            for rows in (rows_in(some, VERDICT) for some in drained(verdicts)):
                 at = self._firsts.searchsorted(rows["place"], "right") - 1
                 rows["place"] -= self._firsts[at]
                 np.add.at(lost, at, np.column_stack([np.ones(len(rows), np.int64), rows["size"]]))
+                np.add.at(exact, at[rows["percent"] == SAME_TEXT], 1)
                 end = file.write(end, rows.view(np.uint8))
                 self.phase.tick()
-        bounds, entry_ends = edges(lost[:, Per.DOCUMENT]), self._entry_ends(reason)
+        bounds, entry_ends = edges(lost[:, Per.DOCUMENT]), self._entry_ends()
         held, found, tallies = done.held, dict(done.verdicts), done.held.tallies.key(self._key)
         for number, target in enumerate(self._targets):
-            start, stop = number * chunks, (number + 1) * chunks
-            more = Verdicts(entry_ends, file, bounds[start : stop + 1])
-            found[target] = [*found.get(target, ()), more]
-            held = held._replace(sizes=held.sizes.less(target, lost[start:stop]))
-            tallies.drop(reason, lost[start:stop, Per.DOCUMENT])
-            tallies.listed += lost[start:stop, Per.DOCUMENT]
+            some = slice(number * chunks, (number + 1) * chunks)
+            found[target] = Verdicts(entry_ends, file, bounds[some.start : some.stop + 1])
+            held = held._replace(sizes=held.sizes.less(target, lost[some]))
+            tallies.drop(DUPLICATE, exact[some])
+            tallies.drop(NEAR_DUPLICATE, lost[some, Per.DOCUMENT] - exact[some])
+            tallies.listed += lost[some, Per.DOCUMENT]
         totals = totals_of(self.comm, held, self._setup.settings.targets)
         return replace(done, held=held, totals=totals, verdicts=found)
-
-
-def verdicts_on(cases: Array, matches: Array, percents: Array | int) -> Array:
-    found = np.empty(len(cases), VERDICT)
-    for name, *_ in CASE:
-        found[name] = cases[name]
-    found["match"], found["percent"] = matches, percents
-    return found

@@ -1,0 +1,258 @@
+"""What counts in the benchmarks: their texts less their template, as a table and some phrases.
+
+Each benchmark is judged alone. Its *template* is what many of its items share, such as an
+instruction, and the other words are a text's *own*. Amounts of words are counted in halves, since a
+Chinese character is half a word. docs/cleaning.md states the rules, and `search.py` applies them.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.formats.texts import Texts
+from dist_prep.ragged import distinct, edges, ranges
+from dist_prep.recipe.leaks.runs import RunTable
+from dist_prep.recipe.words import Sought, for_words, runs_of_words, words_of
+
+WORD = 2  # halves
+PART_OF_A_TEXT, WHOLE_TEXT, WHOLE_QUESTION = 20 * WORD, 13 * WORD, 8 * WORD  # for a leak
+TELLING_WORDS = 4  # so many different ones must match, or rows of digits would
+OPTIONS = 3  # so many further texts make a leak with a short question, however short they are
+ANCHOR = 3  # words of a phrase that are sought in C
+_TEMPLATE_TEXTS, _TEMPLATE_SHARE = 5, 0.005  # a run must be in so many texts, and of the items
+
+_HALF_WORD = re.compile("(?<![^ ])[\u3000-\u9fff\U00020000-\U0003ffff]")  # how one starts
+
+Benchmark = Sequence[Sequence[str]]  # each item's texts
+
+
+def amount_of(words: str) -> int:
+    """For words with single spaces between them."""
+    return WORD * len(words.split()) - len(_HALF_WORD.findall(words))
+
+
+def is_telling(word: str) -> bool:
+    """Numbers and single letters are not."""
+    return (len(word) > 1 or word >= "\u2e80") and not word.isdecimal()
+
+
+def has_telling_words(words: Sequence[str]) -> bool:
+    for some in words[: 3 * TELLING_WORDS], words:  # the first few nearly always do
+        if len(list(islice(filter(is_telling, set(some)), TELLING_WORDS))) == TELLING_WORDS:
+            return True
+    return False
+
+
+class Phrase(NamedTuple):
+    """Words that a record must have just as they stand. Each text has single spaces."""
+
+    words: str
+    item: int
+    others: tuple[str, ...] = ()  # if there are any, enough of them must stand near it
+
+
+def is_enough(lead: str, others: Sequence[str]) -> bool:
+    """Whether an item's first text and these others of its texts are a leak together."""
+    words = " ".join([lead, *others])
+    options = [each for each in others if len(each) > 1 or not each.isalpha() or is_telling(each)]
+    has_many = (
+        len(options) > OPTIONS or sum(any(map(is_telling, e.split())) for e in options) >= OPTIONS
+    )
+    is_long = amount_of(words) >= WHOLE_TEXT
+    return bool(others) and (is_long or has_many) and has_telling_words(words.split())
+
+
+class References(NamedTuple):
+    """All of it is flat arrays, which the ranks of a host share. Words are numbered through all."""
+
+    text: Array  # each different text of each benchmark, as its words with single spaces
+    text_edges: Array
+    word_edges: Array
+    own_before: Array  # for each word, the amount of own words before it
+    needed: Array  # for each text, the amount with which all its own words are a leak
+    items: Array  # for each text, an item that has it
+
+    def words(self, text: int) -> list[str]:
+        start, stop = self.text_edges[text : text + 2]
+        return str(self.text[start:stop].data, "utf-8").split()
+
+    def own_amounts(self, texts: Array) -> Array:
+        starts, stops = self.word_edges[texts], self.word_edges[texts + 1]
+        return np.asarray(self.own_before[stops] - self.own_before[starts])
+
+    def is_own(self, text: int) -> list[bool]:
+        start, stop = self.word_edges[text : text + 2]
+        return list((np.diff(self.own_before[start : stop + 1]) > 0).tolist())
+
+
+class Prepared(NamedTuple):
+    references: References
+    runs: RunTable  # to the number of the word at which a run starts
+    phrases: list[Phrase]
+    anchors: RunTable  # to a place among the phrases
+    can_match: list[bool]  # for each item, numbered through all the benchmarks
+
+
+class _Collected:
+    """The different texts of each benchmark, as words."""
+
+    def __init__(self, benchmarks: Sequence[Benchmark]) -> None:
+        self.texts: list[str] = []
+        self.items: list[list[int]] = []  # each one's texts
+        self.benchmark_edges, self.repeated = [0], list[int]()
+        for items in benchmarks:
+            self._add(items)
+            self.benchmark_edges.append(len(self.texts))
+
+    def _add(self, items: Benchmark) -> None:
+        given = Texts.packed([text.encode("utf-8", "replace") for item in items for text in item])
+        as_words = (" ".join(words_of(text)) for text in for_words(given).views())
+        numbers, first, first_item = dict[str, int](), len(self.texts), len(self.items)
+        for item in items:
+            own = dict.fromkeys(filter(None, [next(as_words) for _ in item]))
+            self.items.append([numbers.setdefault(text, first + len(numbers)) for text in own])
+        self.texts += numbers
+        counts = Counter(text for item in self.items[first_item:] for text in item)
+        least = max(len(items) // 2 + 1, _TEMPLATE_TEXTS)
+        self.repeated += [text for text, count in counts.items() if count >= least]
+
+
+def _amounts_of_words(texts: Texts) -> Array:
+    """As `amount_of` for each word, by its first two bytes."""
+    starts_word = np.append(False, texts.data[:-1] == ord(" "))[: len(texts.data)]
+    starts_word[texts.starts] = True
+    first, second = texts.data[starts_word], np.roll(texts.data, -1)[starts_word]
+    is_half = ((first >= 0xE3) & (first <= 0xE9)) | ((first == 0xF0) & (second >= 0xA0))
+    return np.asarray(WORD - is_half.astype(np.uint8))
+
+
+def _template_runs(runs: Array, texts: Array, benchmarks: Array, least: Array) -> Array:
+    """A mask of sorted runs, which lie in these texts. `least` is the bar for each benchmark."""
+    order = np.lexsort((texts, runs))
+    runs, texts, benchmarks = runs[order], texts[order], benchmarks[order]
+    starts_group = np.append(True, (runs[1:] != runs[:-1]) | (benchmarks[1:] != benchmarks[:-1]))
+    groups = starts_group.cumsum() - 1
+    different_texts = np.bincount(groups, starts_group | (np.diff(texts, prepend=-1) != 0))
+    found = np.empty(len(order), bool)
+    found[order] = different_texts[groups] >= least[benchmarks]
+    return found
+
+
+def _own_runs(
+    collected: _Collected, texts: Texts, word_edges: Array, items_each: Array, length: int
+) -> tuple[RunTable, Array]:
+    """The runs that are not template, and a mask of the words that are."""
+    ((runs, counts),) = runs_of_words(texts, [Sought(length)])
+    order = np.argsort(runs)
+    runs, places = runs[order], ranges(word_edges[:-1], counts).astype(np.uint32)[order]
+    del order
+    is_template = np.zeros(word_edges[-1], bool)
+    # Only a run that comes several times needs a closer look.
+    reach = _TEMPLATE_TEXTS - 1
+    starts = np.flatnonzero(runs[reach:] == runs[:-reach])
+    if len(common := distinct(ranges(starts, np.full(len(starts), reach + 1)))):
+        owners = word_edges.searchsorted(places[common], "right") - 1
+        benchmarks = np.searchsorted(collected.benchmark_edges, owners, "right") - 1
+        least = np.maximum(_TEMPLATE_SHARE * items_each, _TEMPLATE_TEXTS)
+        template = common[_template_runs(runs[common], owners, benchmarks, least)]
+        is_template[ranges(places[template].astype(np.int64), np.full(len(template), length))] = (
+            True
+        )
+        runs, places = np.delete(runs, template), np.delete(places, template)
+    for text in collected.repeated:
+        is_template[word_edges[text] : word_edges[text + 1]] = True
+    return RunTable.of(runs, places), is_template
+
+
+class _Rules:
+    """Works out, item by item, what a record must have of it."""
+
+    def __init__(
+        self, collected: _Collected, references: References, whole: list[int], length: int
+    ) -> None:
+        """`whole` is the amount of all words in each text."""
+        self._texts, self._references, self._length = collected.texts, references, length
+        self._own = references.own_amounts(np.arange(len(self._texts))).tolist()
+        self._whole = whole
+        self.phrases: dict[tuple[str, tuple[str, ...]], Phrase] = {}
+        self.anchors: list[str] = []  # for each phrase
+
+    def _add(self, phrase: Phrase, anchored_in: Iterable[tuple[list[str], list[bool]]]) -> bool:
+        """Its anchor is the run with the longest own words, which is likely to be rare."""
+        anchor = max(_anchors(anchored_in), default=None)
+        if anchor and (key := (phrase.words, phrase.others)) not in self.phrases:
+            self.phrases[key] = phrase
+            self.anchors.append(anchor[1])
+        return bool(anchor)
+
+    def _words(self, text: int) -> tuple[list[str], list[bool]]:
+        return self._texts[text].split(), self._references.is_own(text)
+
+    def _can_match_alone(self, text: int, item: int, needed: int) -> bool:
+        """Adds the phrases that its runs would not find."""
+        own, whole = self._own[text], self._whole[text]
+        if whole < needed:
+            return False
+        if own == whole and self._texts[text].count(" ") + 1 >= self._length:
+            return has_telling_words(self._texts[text].split())
+        words, is_own = self._words(text)
+        left, can_match = list(compress(words, is_own)), False
+        if own >= needed and has_telling_words(left):
+            can_match = self._add(Phrase(" ".join(left), item), [(left, [True] * len(left))])
+        if not can_match and has_telling_words(words):
+            can_match = self._add(Phrase(self._texts[text], item), [(words, is_own)])
+        return can_match
+
+    def _can_match_together(self, texts: list[int], item: int) -> bool:
+        """For an item whose first text is too short to match alone."""
+        is_text = (any(map(is_telling, self._texts[n].split())) for n in texts)
+        first = next(compress(texts, is_text), None)
+        if first is None or self._whole[first] >= WHOLE_QUESTION:
+            return False
+        lead, others = self._texts[first], [self._texts[n] for n in texts if n != first]
+        anchored_in = [first] if lead.count(" ") + 1 >= ANCHOR else texts
+        phrase = Phrase(lead, item, tuple(others))
+        return is_enough(lead, others) and self._add(phrase, map(self._words, anchored_in))
+
+    def can_match(self, texts: list[int], item: int) -> bool:
+        """Also sets what each of its texts needs."""
+        texts, references = [text for text in texts if self._own[text]], self._references
+        question = next((text for text in texts if self._whole[text] >= WHOLE_QUESTION), None)
+        found = self._can_match_together(texts, item)
+        for text in texts:
+            needed = WHOLE_QUESTION if text == question else WHOLE_TEXT
+            if references.items[text] < 0 or needed < references.needed[text]:
+                references.items[text], references.needed[text] = item, needed
+            found |= self._can_match_alone(text, item, needed)
+        return found
+
+
+def _anchors(texts: Iterable[tuple[list[str], list[bool]]]) -> Iterator[tuple[int, str]]:
+    """Each run of ANCHOR words, after the size of its own words."""
+    for words, is_own in texts:
+        sizes = [len(word.encode()) if own else 0 for word, own in zip(words, is_own, strict=True)]
+        for at in range(len(words) - ANCHOR + 1):
+            yield sum(sizes[at : at + ANCHOR]), " ".join(words[at : at + ANCHOR])
+
+
+def prepare(benchmarks: Sequence[Benchmark], length: int) -> Prepared:
+    """`length` is that of a run, in words."""
+    collected = _Collected(benchmarks)
+    texts = Texts.of(collected.texts)
+    counts = np.array([text.count(" ") + 1 for text in collected.texts], np.int64)
+    word_edges, items_each = edges(counts), np.array(list(map(len, benchmarks)))
+    runs, is_template = _own_runs(collected, texts, word_edges, items_each, length)
+    amounts = _amounts_of_words(texts)
+    own_before = edges(amounts * ~is_template).astype(np.int32)
+    needed, items = np.full(len(texts), WHOLE_TEXT, np.uint8), np.full(len(texts), -1)
+    references = References(texts.data, texts.edges, word_edges, own_before, needed, items)
+    rules = _Rules(collected, references, np.diff(edges(amounts)[word_edges]).tolist(), length)
+    can_match = [rules.can_match(its_texts, item) for item, its_texts in enumerate(collected.items)]
+    ((anchors, _),) = runs_of_words(Texts.of(rules.anchors), [Sought(ANCHOR)])
+    by_anchor = RunTable.of(np.sort(anchors), np.argsort(anchors))
+    return Prepared(references, runs, list(rules.phrases.values()), by_anchor, can_match)
