@@ -40,7 +40,7 @@ from dist_prep.recipe.words import words_of
 REFERENCES, WORDS_EACH = 50_000, 100
 PAIRS = 1000  # for each kind of text
 FEW, MANY = 2_000_000, 20_000_000  # short documents
-BINS = [0, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 1.01]
+BINS = [0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 1.01]
 DECON_PYTHON = CACHE / "decon" / "bin" / "python"
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.common import MISTRAL
 from dist_prep import encode
 from dist_prep.cluster.launch import connect
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders.encoder import Encoder
-from dist_prep.formats.texts import Texts
 
 source, output, shuffle = sys.argv[1], sys.argv[2], "--shuffle" in sys.argv
 comm, counts = connect(), Counter()

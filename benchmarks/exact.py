@@ -18,7 +18,8 @@ import orjson
 
 from benchmarks import exact_command
 from benchmarks.common import CORPUS, IN_KERNEL, ROOT, note
-from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.encoders.load import open_tokenizer, read_tokenizer
 from tests.helpers import batch_of_lines
 from tests.native.fuzzing import MODELS, fuzzed_tokenizer
 

@@ -26,8 +26,9 @@ from benchmarks.common import (
     tenfold,
     tool,
 )
-from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.encoders.load import open_tokenizer, read_tokenizer
 
 
 def kernel_ratio(label, texts):

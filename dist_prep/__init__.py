@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from dist_prep.jobs.builder import PackedDatasetBuilder
     from dist_prep.jobs.encode.api import encode
     from dist_prep.jobs.shuffle import shuffle
-    from dist_prep.recipe.special import Special
     from dist_prep.recipe.token_dataset import TokenDataset
+    from dist_prep.recipe.user_code.special import Special
 
 __all__ = [
     "DistPrepError",
@@ -29,7 +29,7 @@ _HOMES = {
     "DistPrepError": "errors",
     "IndexedJSONL": "inputs.indexed_jsonl",
     "PackedDatasetBuilder": "jobs.builder",
-    "Special": "recipe.special",
+    "Special": "recipe.user_code.special",
     "TokenDataset": "recipe.token_dataset",
     "encode": "jobs.encode.api",
     "shuffle": "jobs.shuffle",

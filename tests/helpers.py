@@ -17,12 +17,12 @@ import pytest
 import sentencepiece
 
 from dist_prep import DistPrepError, TokenDataset
+from dist_prep.columns.ragged import split_lines
 from dist_prep.encoders import encoder
-from dist_prep.formats.jsonl_index import Stamp
 from dist_prep.inputs.batch import line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.file_formats import JSONL
-from dist_prep.ragged import split_lines
+from dist_prep.inputs.jsonl_index import Stamp
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

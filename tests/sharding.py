@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
-from dist_prep.formats.dataset import Dataset
+from dist_prep.datasets.dataset import Dataset
 from dist_prep.storage import store
 from dist_prep.storage.paths import is_url
 from tests.helpers import MISTRAL, faulty, jsonl, real_texts, sh

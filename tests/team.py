@@ -14,7 +14,8 @@ from multiprocessing.connection import Client, Connection
 from dist_prep import DistPrepError, encode, shuffle
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.cluster.launch import connect
-from dist_prep.jobs.export import ExportSettings, run_export
+from dist_prep.jobs.export import run_export
+from dist_prep.jobs.export.settings import ExportSettings
 from dist_prep.jobs.merge import run_merge
 from tests.helpers import MISTRAL, launcher, share_tokenizers, start
 

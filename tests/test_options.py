@@ -8,14 +8,21 @@ import pytest
 
 import dist_prep
 from dist_prep import encode
-from dist_prep.option_kinds import Effect
 from dist_prep.options import DECLARED, Options
+from dist_prep.options.kinds import Effect
+from dist_prep.options.parsing import parse_options
 from tests.helpers import MISTRAL, refusal, write
 from tests.release import test_guarantees
 
 PACKAGE = Path(dist_prep.__file__).parent
 # These reach a step's option through `Options` as a whole: they declare it, pass it on or store it.
-DECLARING = {"options.py", "option_rules.py", "jobs/encode/api.py", "formats/stored_options.py"}
+DECLARING = {
+    "datasets/job_file.py",
+    "options/__init__.py",
+    "options/parsing.py",
+    "jobs/encode/api.py",
+    "datasets/stored_options.py",
+}
 CHAT = {"chat": "messages", "chat_template": "a.jinja"}
 # For each option that test_guarantees.py leaves out, two jobs that differ in it alone.
 CHANGES = {
@@ -57,13 +64,13 @@ CHANGES = {
 # It takes a rank file that no preset knows. Its result is part of the tokenizer's hash.
 # --rare-field only lets a job go on.
 WITHOUT_A_PAIR = {"tiktoken_preset", "rare_field"}
-WITH_FLAGS = {name: each for name, each in DECLARED.items() if each.group}
+WITH_FLAGS = {name: each for name, each in DECLARED.items() if each.heading}
 
 
 def test_encode_has_a_keyword_for_each_option():
     keywords = inspect.signature(encode).parameters
     assert keywords.keys() - WITH_FLAGS.keys() == {"inputs", "output", "tokenizer", "comm"}
-    assert Options.of(**{name: keywords[name].default for name in WITH_FLAGS}) == Options()
+    assert parse_options(**{name: keywords[name].default for name in WITH_FLAGS}) == Options()
 
 
 def test_only_its_step_reads_a_steps_option():

@@ -20,7 +20,12 @@ EXAMPLE = "web=out/web:0.7 code=out/code:0.3 --tokens 1T"
 
 def add_flags(parser: Parser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="NAME=PREFIX:WEIGHT", help="weights need not add up to 1")
+    add(
+        "sources",
+        nargs="+",
+        metavar="NAME=PREFIX:WEIGHT",
+        help="commas part several datasets of one source; weights need not add up to 1",
+    )
     add("--tokens", metavar="N", help="the run's length, such as 300B (default: all the sources')")
     add("--format", choices=["table", "megatron", "loader"], help="what to print (default: table)")
 
@@ -28,7 +33,7 @@ def add_flags(parser: Parser) -> None:
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.cluster.phase import on_root
     from dist_prep.jobs.blend import MANY_EPOCHS, megatron_flags, plan_blend
-    from dist_prep.quantities import parse_count
+    from dist_prep.options.quantities import parse_count
 
     def lines() -> list[str]:
         tokens = parse_count("--tokens", options["tokens"]) if "tokens" in options else None

@@ -16,8 +16,8 @@ from dist_prep.cli.flags import (
 from dist_prep.cli.report import by_reason, row, shown, timing
 from dist_prep.cli.terminal import one_line, say
 from dist_prep.errors import UsageError
-from dist_prep.option_kinds import Group
 from dist_prep.options import DECLARED
+from dist_prep.options.kinds import Heading
 from dist_prep.storage import store
 
 TYPE_CHECKING = False
@@ -35,8 +35,8 @@ _FILES_SHOWN = 10
 
 def add_flags(parser: Parser) -> None:
     parser.register("action", None, Once)  # in place of argparse's own, where the last one wins
-    groups = {group: parser.add_argument_group(group.value) for group in Group}
-    start = groups[Group.START]
+    groups = {group: parser.add_argument_group(group.value) for group in Heading}
+    start = groups[Heading.START]
     help = "write PREFIX.bin, .idx and more; may be in a bucket"
     add_output_path(start, "PREFIX", help, required=False)
     start.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="recognised by content")
@@ -45,12 +45,12 @@ def add_flags(parser: Parser) -> None:
         metavar="FILE.toml",
         help="a job as a file; flags overrule it, or add to what it leaves out",
     )
-    add_input_paths(groups[Group.FILES], required=False)
+    add_input_paths(groups[Heading.FILES], required=False)
     for name, declared in DECLARED.items():
-        if declared.group:
-            add_options(groups[declared.group], name)
-    add_ranks(groups[Group.FILES])
-    groups[Group.OUTPUT].add_argument(
+        if declared.heading:
+            add_options(groups[declared.heading], name)
+    add_ranks(groups[Heading.FILES])
+    groups[Heading.OUTPUT].add_argument(
         "--json", action="store_true", help="print the summary as JSON"
     )
 
@@ -58,7 +58,7 @@ def add_flags(parser: Parser) -> None:
 def complete(options: "dict[str, Any]") -> "dict[str, Any]":
     """The flags, and what they leave open from the file of --config."""
     if path := options.pop("config", None):
-        from dist_prep.jobs.config import read_config, with_flags
+        from dist_prep.datasets.job_file import read_config, with_flags
 
         options = with_flags(read_config(path), options)
     needed = {"inputs": "INPUT", "output": "-o", "tokenizer": "--tokenizer"}
@@ -139,18 +139,20 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
 
 
 def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
-    from dist_prep.formats.manifest import read_manifest
-    from dist_prep.formats.partitioned import folder_of_partition, head_in_partitions, is_partition
+    from dist_prep.datasets.group.opening import member_at
 
     if summary.preview:
         yield from _preview_report(summary, summary.preview)
         return
     prefixes = summary.datasets
     names = ", ".join(map(shown, prefixes))
-    if is_partition(read_manifest(prefixes[0])):
-        folder, count = folder_of_partition(prefixes[0]), len(set(map(os.path.dirname, prefixes)))
-        names = f"{shown(folder)}, with {count:,} partition{'s' if count > 1 else ''}"
-        prefixes = list(dict.fromkeys(map(head_in_partitions, prefixes)))
+    if (first := member_at(prefixes[0])).partition:
+        count = len(set(map(os.path.dirname, prefixes)))
+        names = f"{shown(first.output)}, with {count:,} partition{'s' if count > 1 else ''}"
+        in_one_folder = (
+            each for each in prefixes if each.startswith(os.path.dirname(first.prefix) + "/")
+        )
+        prefixes = list(dict.fromkeys(member_at(each).skip_list_prefix for each in in_one_folder))
     yield f"{names}: already complete" if summary.already_complete else f"wrote {names}"
     yield from _appended(summary.appended)
     yield row("records", summary.records)

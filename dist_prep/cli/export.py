@@ -12,9 +12,11 @@ if TYPE_CHECKING:
 
     from dist_prep.cluster.comm import Communicator
 
-SUMMARY = "write a dataset in another trainer's format"
+SUMMARY = "write a dataset in another trainer's format, or as text"
 EXAMPLE = "out/web --format lit -o lit/"
 _FORMATS = (
+    "jsonl",
+    "parquet",
     "hf",
     "lit",
     "accessory",
@@ -27,7 +29,7 @@ _FORMATS = (
     "mds",
 )
 _USED_BY = {
-    "tokenizer": ["nanotron"],
+    "tokenizer": ["nanotron", "jsonl", "parquet", "hf"],
     "seq_len": ["lit", "accessory", "nanotron", "olmo", "litdata", "mds"],
 }
 
@@ -50,12 +52,17 @@ def add_flags(parser: Parser) -> None:
     )
     add("--shards", type=positive, metavar="N", help="write a multiple of N training files")
     add("--eod-id", type=int, metavar="ID", help="for a dataset that does not name its EOD")
-    add("--tokenizer", metavar="FOLDER|HUB_ID", help="the name that nanotron is to load")
+    add(
+        "--tokenizer",
+        metavar="FOLDER|HUB_ID",
+        help="for text, if it has moved; or the name that nanotron is to load",
+    )
     add_ranks(parser)
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
-    from dist_prep.jobs.export import ExportSettings, run_export
+    from dist_prep.jobs.export import run_export
+    from dist_prep.jobs.export.settings import ExportSettings
 
     for name, formats in _USED_BY.items():
         if name in options and options["format"] not in formats and comm.rank == 0:

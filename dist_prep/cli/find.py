@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from dist_prep.cluster.comm import Communicator
-    from dist_prep.jobs.find import Found
+    from dist_prep.jobs.inspect.find import Found
 
 SUMMARY = "list the documents whose text holds a string"
 EXAMPLE = "out/web --text 'to be or not'"
@@ -44,7 +44,7 @@ def _lines(found: "list[Found]") -> Iterator[str]:
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
-    from dist_prep.jobs.find import run_find
+    from dist_prep.jobs.inspect.find import run_find
 
     as_json = options.pop("json", False)
     try:

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Container, Iterator
 from typing import Any
 
-from dist_prep.option_kinds import flag_of
 from dist_prep.options import DECLARED, DEFAULTS
+from dist_prep.options.kinds import flag_of
 
 Parser = argparse.ArgumentParser
 Flags = argparse._ActionsContainer  # a parser, or a group in one

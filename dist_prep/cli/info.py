@@ -11,7 +11,7 @@ from dist_prep.cli.flags import Parser, add_dataset, add_ranks
 from dist_prep.cli.report import by_reason, row, shown, table
 from dist_prep.cli.terminal import one_line
 from dist_prep.errors import UsageError, require
-from dist_prep.option_kinds import flag_of
+from dist_prep.options.kinds import flag_of
 from dist_prep.storage import store
 
 TYPE_CHECKING = False
@@ -61,42 +61,36 @@ def _by_value(rows: "list[dict[str, Any]]", heading: str) -> list[str]:
 
 
 def _of_the_whole(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str] | None:
-    """The reports that also take a folder of partitions. None if another is wanted."""
+    """The reports that also take several datasets. None if another is wanted."""
     from dist_prep.cluster.phase import on_root
-    from dist_prep.formats.dataset import Dataset
-    from dist_prep.formats.partitioned import of_one_key, open_partitions
-    from dist_prep.jobs.breakdown import by_field, by_partition
+    from dist_prep.datasets.group.opening import open_group
+    from dist_prep.jobs.inspect.breakdown import by_field, by_partition
 
-    path = options["prefix"]
-    partitions = on_root(comm, "open", lambda: open_partitions(path))
-    if not partitions and not options.keys() & {"by", "config"}:
+    group = on_root(comm, "open", lambda: open_group(options["prefix"]))
+    if group.is_one and not options.keys() & {"by", "config"}:
         return None
     if options.get("others") or "plot" in options or options.keys() >= {"by", "config"}:
         raise UsageError(
             "--by, --config and a folder each stand alone: give no more PREFIX or --plot."
         )
     if "config" in options:
-        from dist_prep.jobs.stored_config import config_of
+        from dist_prep.jobs.inspect.stored_config import config_of
 
-        prefix = partitions[0].prefix if partitions else path
-        return [on_root(comm, "open", lambda: config_of(Dataset(prefix)))]
-
-    def datasets() -> list[Dataset]:
-        return (
-            [Dataset(e.prefix) for e in of_one_key(partitions)] if partitions else [Dataset(path)]
-        )
+        return [on_root(comm, "open", lambda: config_of(group.members[0].dataset))]
 
     if field := options.get("by"):
-        rows = by_field(comm, on_root(comm, "open", datasets), field)
+        rows = by_field(
+            comm, on_root(comm, "open", lambda: [e.dataset for e in group.of_one_key()]), field
+        )
     else:
-        rows = on_root(comm, "info", lambda: by_partition(partitions or ()))
+        rows = on_root(comm, "info", lambda: by_partition(group))
     return [json.dumps(rows, indent=1)] if "json" in options else _by_value(rows, field or "value")
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.cluster.phase import on_root
-    from dist_prep.formats.dataset import Dataset
-    from dist_prep.jobs.info import run_info
+    from dist_prep.datasets.dataset import Dataset
+    from dist_prep.jobs.inspect.info import run_info
 
     if (report := _of_the_whole(comm, options)) is not None:
         return report

@@ -7,13 +7,14 @@ from typing import Any
 from dist_prep.cli.megatron_flags import BERT, HUGGING_FACE, REFUSED, SENTENCEPIECE, TYPES
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
+from dist_prep.datasets.group import names
+from dist_prep.datasets.job import TokenizerSource
 from dist_prep.encoders.encoder import Policy
-from dist_prep.encoders.load import TokenizerSource
 from dist_prep.errors import UsageError
 from dist_prep.inputs.hub import dataset_files
-from dist_prep.jobs.encode.settings import EncodeSettings, key_suffix
+from dist_prep.jobs.encode.prepare.settings import EncodeSettings
 from dist_prep.jobs.paths import as_output
-from dist_prep.options import Options
+from dist_prep.options.parsing import parse_options
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +70,10 @@ def translate(comm: Communicator, flags: dict[str, Any]) -> EncodeSettings:
     return EncodeSettings(
         inputs,
         prefix,
-        {key: f"{prefix}{key_suffix(key)}_{level}" for key in flags["json_keys"]},
+        {key: f"{names.of_key(prefix, key)}_{level}" for key in flags["json_keys"]},
         tokenizer,
         policy,
-        Options.of(
+        parse_options(
             key=flags["json_keys"],
             split_sentences=split,
             lang=flags["lang"],

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from dist_prep.cluster.comm import Communicator
-    from dist_prep.formats.dataset import Dataset
-    from dist_prep.jobs.show_dropped import Dropped
+    from dist_prep.datasets.dataset import Dataset
+    from dist_prep.jobs.inspect.show_dropped import Dropped
 
 _LINES_SHOWN = 20
 
@@ -79,7 +79,7 @@ def _dropped(each: "Dropped", in_margin: Callable[[str | None], Iterator[str]]) 
 
 
 def _documents(dataset: "Dataset", numbers: list[int], options: "dict[str, Any]") -> Iterator[str]:
-    from dist_prep.jobs.show import show
+    from dist_prep.jobs.inspect.show import show
     from dist_prep.recipe.recorded import tokenizer_files
 
     files = None
@@ -102,17 +102,18 @@ def _documents(dataset: "Dataset", numbers: list[int], options: "dict[str, Any]"
 
 
 def _lines(options: "dict[str, Any]") -> Iterator[str]:
-    from dist_prep.formats.dataset import Dataset
-    from dist_prep.formats.partitioned import prefixes_at
-    from dist_prep.jobs.show_dropped import dropped_at, first_dropped
+    from dist_prep.datasets.dataset import Dataset
+    from dist_prep.datasets.group.opening import open_group
+    from dist_prep.jobs.inspect.show_dropped import dropped_at, first_dropped
 
     wanted, data_root = options["documents"], options.get("data_root")
     if not wanted and "dropped" not in options:
         raise UsageError("name a document by its number, or pass --dropped.")
     numbers = [each for each in wanted if each.removeprefix("-").isdecimal()]
     # All the partitions in a folder have one skip list.
-    dataset = Dataset(options["prefix"] if numbers else prefixes_at(options["prefix"])[0])
+    dataset = open_group(options["prefix"]).members[0].dataset
     if numbers:
+        dataset = Dataset(options["prefix"])
         yield from _documents(dataset, list(map(int, numbers)), options)
     for place in wanted:
         if place not in numbers:

@@ -31,8 +31,8 @@ def add_flags(parser: Parser) -> None:
 def _verify(comm: "Communicator", prefix: str, how: "dict[str, Any] | None") -> list[str]:
     """`how` has the flags of --source, if that is given."""
     from dist_prep.cluster.phase import on_root
-    from dist_prep.formats.dataset import Dataset
-    from dist_prep.jobs.verify import run_verify
+    from dist_prep.datasets.dataset import Dataset
+    from dist_prep.jobs.inspect.verify import run_verify
 
     dataset = on_root(comm, "open", lambda: Dataset(prefix))
     run_verify(comm, dataset)
@@ -43,7 +43,7 @@ def _verify(comm: "Communicator", prefix: str, how: "dict[str, Any] | None") -> 
     lines = [f"{shown(prefix)}: sound ({size})", row("checked", checks)]
     if how is not None:
         from dist_prep.inputs.indexing import with_sound_indexes
-        from dist_prep.jobs.verify_source import verify_source
+        from dist_prep.jobs.inspect.verify_source import verify_source
 
         count, library = with_sound_indexes(comm, lambda: verify_source(comm, dataset, **how))
         lines.append(row("source", f"{count:,} documents equal what {library} gives"))
@@ -52,12 +52,13 @@ def _verify(comm: "Communicator", prefix: str, how: "dict[str, Any] | None") -> 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
     from dist_prep.cluster.phase import on_root
-    from dist_prep.formats.partitioned import prefixes_at
+    from dist_prep.datasets.group.opening import open_group
 
     started, path, source = time.monotonic(), options.pop("prefix"), options.pop("source", False)
     if options and not source:
         raise UsageError(f"--{next(iter(options)).replace('_', '-')} goes with --source.")
     lines = []
-    for prefix in on_root(comm, "open", lambda: prefixes_at(path)):
+    group = on_root(comm, "open", lambda: open_group(path))
+    for prefix in [path] if group.is_one else [each.prefix for each in group.members]:
         lines += _verify(comm, prefix, options if source else None)
     return [*lines, timing({**comm.seconds, "total": time.monotonic() - started})]

@@ -16,13 +16,13 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.items import ITEM_COST, Items, from_packets, join
 from dist_prep.cluster.phase import Phase, Tick
-from dist_prep.ragged import edges, slabs
+from dist_prep.columns.ragged import edges, spans_up_to
 from dist_prep.storage.files import File
 from dist_prep.storage.spill_files import read_ahead, remove_in_background
 
 DIRECT_RANKS = 32  # beyond this, items take two hops so that messages stay large
 MOST_BUCKETS = 512
-_SLAB = 1 << 20
+_AT_ONCE = 1 << 20
 _COMFORTABLE = 16 << 20  # larger buffers only add cache misses and page faults
 Measure = Callable[[Items], Any]  # gives something that adds up
 
@@ -69,7 +69,7 @@ class Bucket:
         return self.size + ITEM_COST * self.count
 
     def read(self) -> Iterator[Items]:
-        """Its items in order, a slab at a time."""
+        """Its items in order, a span at a time."""
         items = self.held
         if items is None:
             with File(self.path) as file:
@@ -77,7 +77,7 @@ class Bucket:
         if self.following:
             self.following.expect()
         items = items.take(np.argsort(items.positions))
-        return (items.take(slice(*slab)) for slab in slabs(edges(items.sizes + 16), _SLAB))
+        return (items.take(slice(*span)) for span in spans_up_to(edges(items.sizes + 16), _AT_ONCE))
 
     def expect(self) -> None:
         if self.packets:

@@ -11,7 +11,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
-from dist_prep.ragged import edges
+from dist_prep.columns.ragged import edges
 from dist_prep.storage.files import File
 
 _ALIGNMENT = 64

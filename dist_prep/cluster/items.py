@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.ragged import edges, gather
+from dist_prep.columns.ragged import edges, gather
 
 ITEM_COST = 80  # bytes of memory for an item's numbers while it is sorted
 

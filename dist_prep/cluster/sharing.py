@@ -14,7 +14,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator, wait
 from dist_prep.cluster.phase import Phase
-from dist_prep.ragged import edges
+from dist_prep.columns.ragged import edges
 
 LEAST_GAIN_SECONDS = 0.15  # a handover that saves less is not worth the wait for a beat
 

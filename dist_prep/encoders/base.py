@@ -11,9 +11,9 @@ from itertools import chain
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.texts import Texts
+from dist_prep.datasets.manifest import TokenizerFacts
 from dist_prep.errors import DistPrepError, InputError, UsageError
-from dist_prep.formats.manifest import TokenizerFacts
-from dist_prep.formats.texts import Texts
 
 Tokens = tuple[Array, Array]  # all texts' ids back to back, and each text's count as int64
 Engine = Callable[[Sequence[str]], Tokens]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dist_prep.arrays import DType
+from dist_prep.columns.texts import Texts
+from dist_prep.datasets.manifest import Template, TokenizerFacts
 from dist_prep.encoders import kernel
 from dist_prep.encoders.base import (
     Engine,
@@ -18,9 +20,7 @@ from dist_prep.encoders.base import (
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.encoders.spelled import SpelledSpecials
 from dist_prep.errors import DistPrepError, UsageError
-from dist_prep.formats.manifest import Template, TokenizerFacts
 from dist_prep.formats.megatron import NARROW_VOCAB
-from dist_prep.formats.texts import Texts
 
 PROBES = [
     "",
@@ -76,6 +76,14 @@ def token_type(choice: str, vocab_size: int) -> DType:
         )
     narrow = choice == "uint16" or (choice == "auto" and vocab_size < NARROW_VOCAB)
     return np.dtype("<u2" if narrow else "<i4")
+
+
+class UnclearMark(UsageError):
+    """The tokenizer does not settle the BOS or the EOD. Each caller has its own way forward."""
+
+    def __init__(self, problem: str, ways: str = "") -> None:
+        super().__init__(f"{problem}. {ways}" if ways else problem)
+        self.problem = problem
 
 
 class EngineDiffers(DistPrepError):
@@ -134,14 +142,12 @@ class Encoder:
                 f"has several candidates for {role}" if spellings else f"names no {role} token"
             )
             kind = "candidates" if spellings else "special tokens"
-            raise UsageError(f"{self.files.source}: {problem} ({kind}: {known}). {ways}")
+            raise UnclearMark(f"{self.files.source}: {problem} ({kind}: {known})", ways)
         number = self.tokenizer.token_id(spellings[0])
         if number is None:
             known = ", ".join(list(self.tokenizer.specials)[:8]) or "none"
-            raise UsageError(
-                f"{self.files.source}: has no token {spellings[0]!r} for {role} "
-                f"(special tokens: {known}). {ways}"
-            )
+            problem = f"has no token {spellings[0]!r} for {role} (special tokens: {known})"
+            raise UnclearMark(f"{self.files.source}: {problem}", ways)
         return spellings[0], number
 
     @property

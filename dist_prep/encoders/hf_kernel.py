@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges, gather
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders import patterns
 from dist_prep.encoders.base import Unsupported
 from dist_prep.encoders.kernel import (
@@ -23,8 +25,6 @@ from dist_prep.encoders.kernel import (
 )
 from dist_prep.encoders.patterns import Class, Splitting, Step
 from dist_prep.encoders.vocabularies import BYTE_CHARS
-from dist_prep.formats.texts import Texts
-from dist_prep.ragged import edges, gather
 
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}

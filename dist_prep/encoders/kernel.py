@@ -11,12 +11,12 @@ import numpy as np
 
 from dist_prep import native
 from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges, gather
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders.base import Engine, Tokens, Unsupported
 from dist_prep.encoders.characters import Characters, Oracle
 from dist_prep.encoders.patterns import Class, Splitting
-from dist_prep.formats.texts import Texts
 from dist_prep.native.tables import CODE_POINTS, CUT_TABLES_SIZE, Tables
-from dist_prep.ragged import edges, gather
 
 SPACE_MARK = "\u2581"  # in a model over characters, a plain space stands for it
 NAME = "C kernel"

@@ -5,10 +5,12 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.datasets.manifest import PUBLISHED_FORMS, TokenizerFacts
 from dist_prep.encoders import spm_model, vocabularies
 from dist_prep.encoders.base import Tokenizer, TokenizerFiles, loading
 from dist_prep.encoders.configured import configured
@@ -17,7 +19,6 @@ from dist_prep.encoders.presets import choose_preset
 from dist_prep.encoders.renumbering import refuse_renumbered
 from dist_prep.encoders.tekken import is_tekken
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.manifest import PUBLISHED_FORMS, TokenizerFacts
 
 # In a model folder, the first of these is the tokenizer. tokenizer.json leads, because it alone
 # has the added tokens and the model's own numbering.
@@ -35,17 +36,6 @@ _KINDS = (
     "a SentencePiece model, tokenizer.json, tekken.json, vocab.json and merges, vocab.txt, or "
     "tiktoken ranks"
 )
-
-
-@dataclass(frozen=True)
-class TokenizerSource:
-    """What the user said about the tokenizer."""
-
-    name: str  # a file, a folder, or a hub id with or without @REVISION
-    preset: str | None = None
-    merges: str | None = None  # for a vocab.json, if not the merges.txt beside it
-    lowercase: bool | None = None  # for a vocab.txt, if its files are not to decide
-    alone: bool = False  # without what a model's other files add, as older datasets may have it
 
 
 def _in_folder(folder: str) -> Locate:

@@ -11,12 +11,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges, gather
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders.base import Tokens
 from dist_prep.encoders.encoder import Encoder
 from dist_prep.encoders.kernel import SPACE_MARK
 from dist_prep.encoders.token_bytes import token_bytes
-from dist_prep.formats.texts import Texts
-from dist_prep.ragged import edges, gather
 
 Spans = list[tuple[int, int]]  # in characters
 _LONE = "\U0010fffd"  # no merge crosses this

@@ -9,6 +9,7 @@ import numpy as np
 import tiktoken
 
 from dist_prep.arrays import Array
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders import kernel, patterns
 from dist_prep.encoders.base import (
     Engine,
@@ -23,7 +24,6 @@ from dist_prep.encoders.kernel import Added, Kernel
 from dist_prep.encoders.patterns import Splitting
 from dist_prep.encoders.presets import PRESETS, Rules
 from dist_prep.encoders.tekken import read_tekken
-from dist_prep.formats.texts import Texts
 
 
 def read_ranks(files: TokenizerFiles) -> tuple[Rules, list[bytes], list[int]]:

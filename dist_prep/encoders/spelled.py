@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
 
 # One search for the usual shapes is far quicker than one for each of 2,000 tokens.
 _SHAPE = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")

@@ -8,6 +8,7 @@ import numpy as np
 import sentencepiece
 
 from dist_prep.arrays import Array
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders import kernel, unigram
 from dist_prep.encoders.base import (
     Engine,
@@ -19,7 +20,6 @@ from dist_prep.encoders.base import (
 )
 from dist_prep.encoders.kernel import SPACE_MARK, Added, Kernel, Prefix
 from dist_prep.encoders.spm_model import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, read_model
-from dist_prep.formats.texts import Texts
 
 
 class SentencePiece(Tokenizer):

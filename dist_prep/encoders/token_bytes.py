@@ -4,10 +4,10 @@ import re
 
 import orjson
 
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders.base import Tokenizer, TokenizerFiles
 from dist_prep.encoders.kernel import SPACE_MARK
 from dist_prep.encoders.vocabularies import BYTE_CHARS
-from dist_prep.formats.texts import Texts
 
 
 def _piece(spelling: str) -> bytes:

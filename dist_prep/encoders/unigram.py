@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders import spm_model
 from dist_prep.encoders.base import Unsupported
 from dist_prep.encoders.kernel import (
@@ -15,7 +16,6 @@ from dist_prep.encoders.kernel import (
     Normalizer,
 )
 from dist_prep.encoders.spm_model import BYTE, NORMAL, UNKNOWN, USER_DEFINED
-from dist_prep.formats.texts import Texts
 
 _UNKNOWN_PENALTY = np.float32(10)
 _UNKNOWN_SPELLING = b"\xff"  # as unigram.c has it

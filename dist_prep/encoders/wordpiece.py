@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders.base import Unsupported
 from dist_prep.encoders.kernel import (
     GIVE_UP,
@@ -21,7 +22,6 @@ from dist_prep.encoders.kernel import (
     Normalizer,
     require_kernel,
 )
-from dist_prep.formats.texts import Texts
 from dist_prep.native.tables import CODE_POINTS
 
 _BLOCK = 128

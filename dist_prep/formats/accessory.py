@@ -11,7 +11,7 @@ import numpy as np
 
 from dist_prep.arrays import Array, Bytes
 from dist_prep.errors import FormatError
-from dist_prep.formats import receipt
+from dist_prep.storage import receipt
 from dist_prep.storage.files import write_file
 
 

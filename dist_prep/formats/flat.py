@@ -32,10 +32,10 @@ def datatrove_metadata(tokenizer: str, dtype: DType, tokens: int) -> bytes:
     return f"{tokenizer}|{dtype.itemsize}\n{tokens}\n{figures} {prefix}T".encode()
 
 
-def write_olmo_sidecar(path: str, names: list[str], slabs: Iterable[Array]) -> None:
+def write_olmo_sidecar(path: str, names: list[str], spans: Iterable[Array]) -> None:
     """Rows of (start, end, id, source, line), as gzipped CSV with no header or time stamp.
 
-    The source is a number in `names`. One format call a slab is faster than the csv module.
+    The source is a number in `names`. One format call a span is faster than the csv module.
     """
 
     @cache
@@ -46,7 +46,7 @@ def write_olmo_sidecar(path: str, names: list[str], slabs: Iterable[Array]) -> N
     def parts() -> Iterable[Bytes]:
         packed = io.BytesIO()
         with gzip.GzipFile("", "wb", 1, packed, mtime=0) as file:
-            for rows in slabs:
+            for rows in spans:
                 values = rows.ravel().tolist()
                 values[3::5] = map(quoted, values[3::5])
                 text = "%d,%d,%d,%s,%d\r\n" * len(rows) % tuple(values)

@@ -17,9 +17,9 @@ from functools import cached_property
 import numpy as np
 
 from dist_prep.arrays import Array, Bytes, DType
+from dist_prep.columns.documents import Documents, Extent
+from dist_prep.columns.ragged import edges
 from dist_prep.errors import FormatError, check_version, damaged
-from dist_prep.formats.documents import Documents, Extent
-from dist_prep.ragged import edges
 from dist_prep.storage.open_files import open_lightly
 from dist_prep.storage.paths import is_url
 

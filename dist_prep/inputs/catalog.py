@@ -10,11 +10,11 @@ import xxhash
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Phase
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.manifest import InputFacts
 from dist_prep.errors import InputError, changed_meanwhile
-from dist_prep.formats.jsonl_index import Stamp
-from dist_prep.formats.manifest import InputFacts
 from dist_prep.inputs.file_formats import FORMATS, Format
-from dist_prep.ragged import edges
+from dist_prep.inputs.jsonl_index import Stamp
 from dist_prep.storage import store
 from dist_prep.storage.paths import common_folder
 from dist_prep.storage.readable import Readable
@@ -137,10 +137,9 @@ class Catalog:
             found._edges = edges(list(map(len, names)))
         return found
 
-    def digest(self, mtimes: Sequence[int] | None = None) -> str:
-        """Changes when any input does. With `mtimes`, it is what it would be if they had those."""
-        times = self.mtimes if mtimes is None else np.array(mtimes, np.int64)
+    def digest(self) -> str:
+        """Changes when any input does."""
         hasher = xxhash.xxh3_128(self._names)
-        for column in (self._edges, self.sizes, times, self.samples):
+        for column in (self._edges, self.sizes, self.mtimes, self.samples):
             hasher.update(column.data)
         return hasher.hexdigest()

@@ -14,10 +14,10 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.cluster.sharing import Tasks
+from dist_prep.columns.ragged import edges
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.readers import NO_LIMIT, Reader, Reading
-from dist_prep.ragged import edges
 
 SMALLEST, USUAL, LARGE = 1 << 16, 1 << 20, 1 << 22  # bytes of text in a chunk
 _FEW, _MANY = 24, 256  # chunks grow once an input has _FEW; for shards, past USUAL at _MANY

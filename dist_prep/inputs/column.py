@@ -12,10 +12,10 @@ import numpy as np
 import xxhash
 
 from dist_prep.arrays import Array
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.ragged import edges, gather
+from dist_prep.columns.texts import Texts
 from dist_prep.inputs.faults import NOT_TEXT, Fault
 from dist_prep.inputs.json_values import TYPE_NAMES
-from dist_prep.ragged import edges, gather
 
 Text = str | list[str]  # a list is one document of several sequences
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -5,11 +5,11 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
+from dist_prep.columns.ragged import edges
 from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.indexing import ensure_indexes
 from dist_prep.inputs.readers import Reading
-from dist_prep.ragged import edges
 
 
 def _count(

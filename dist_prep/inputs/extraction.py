@@ -8,7 +8,7 @@ import numpy as np
 
 from dist_prep import native
 from dist_prep.arrays import Array
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
 
 
 class Kind(IntEnum):

@@ -11,7 +11,7 @@ from dist_prep.inputs.faults import MISSING_KEY, NOT_TEXT, Fault, missing_key, u
 from dist_prep.inputs.json_values import TYPE_NAMES, parse_exactly
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _SPELLED = {"true": True, "false": False, "1": True, "0": False}
 _ABSENT = object()
 _SEQUENCES = list, tuple
@@ -48,7 +48,7 @@ def partition_of(path: str, texts: tuple[str, ...] = ()) -> dict[str, Any]:
     for folder in takewhile(lambda name: "=" in name[1:], reversed(path.split("/")[:-1])):
         name, _, value = map(unquote, folder.partition("="))
         typed = int(value) if _INTEGER.fullmatch(value) and name not in texts else as_cell(value)
-        fields.setdefault(name, None if value == _HIVE_NULL else typed)
+        fields.setdefault(name, None if value == HIVE_NULL else typed)
     return fields
 
 

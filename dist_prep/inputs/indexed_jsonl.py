@@ -9,19 +9,19 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator, OneProcess
 from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import on_root
+from dist_prep.columns.ragged import spans_up_to
+from dist_prep.datasets.dataset import position
 from dist_prep.errors import InputError
-from dist_prep.formats.dataset import position
-from dist_prep.formats.jsonl_index import IndexMismatch, JsonlIndex
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.file_formats import JSONL
 from dist_prep.inputs.indexing import ensure_indexes, index_path
 from dist_prep.inputs.json_values import parse_exactly
+from dist_prep.inputs.jsonl_index import IndexMismatch, JsonlIndex
 from dist_prep.inputs.readers import BATCH_BYTES
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.survey import refuse_faults, survey
 from dist_prep.options import MAX_RECORD
-from dist_prep.ragged import slabs
 from dist_prep.storage import store
 from dist_prep.storage.files import File, remove
 from dist_prep.storage.paths import StrPath, absolute
@@ -96,7 +96,7 @@ class IndexedJSONL:
     def __iter__(self) -> Iterator[Any]:
         for first in range(0, len(self), 4096):
             bounds = self._soundly(partial(self._bounds, first, min(first + 4096, len(self))))
-            for start, stop in slabs(bounds, BATCH_BYTES):
+            for start, stop in spans_up_to(bounds, BATCH_BYTES):
                 yield from self._parsed(first + start, first + stop)
 
     def read_raw(self, index: SupportsIndex) -> bytes:

@@ -21,9 +21,12 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick, on_root
 from dist_prep.cluster.shared import on_a_bucket_mount, on_nfs, write_shared
+from dist_prep.columns.ragged import BLANK, edges, find_records
 from dist_prep.errors import InputError
-from dist_prep.formats import jsonl_index
-from dist_prep.formats.jsonl_index import (
+from dist_prep.inputs import jsonl_index
+from dist_prep.inputs.catalog import Catalog, Input
+from dist_prep.inputs.file_formats import BOM
+from dist_prep.inputs.jsonl_index import (
     GRAIN,
     NUMBER,
     IndexMismatch,
@@ -31,9 +34,6 @@ from dist_prep.formats.jsonl_index import (
     mark_place,
     offset_place,
 )
-from dist_prep.inputs.catalog import Catalog, Input
-from dist_prep.inputs.file_formats import BOM
-from dist_prep.ragged import BLANK, edges, find_records
 from dist_prep.storage.files import File, Write, claim, remove
 from dist_prep.storage.paths import cache_folder, is_url
 from dist_prep.storage.readable import Readable
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 SPILL_BYTES = 16 << 20  # offsets past this wait on disk
 _FILE_COST = 1 << 18  # opening and syncing a file takes about as long as scanning this much
-_SLAB = 1 << 16  # offsets handled at a time
+_AT_ONCE = 1 << 16  # offsets handled at a time
 
 
 _real_folder = lru_cache(maxsize=64)(os.path.realpath)  # saves a look-up per component and file
@@ -112,7 +112,7 @@ class _Scan:
     def offsets(self, tick: Tick) -> Iterator[Array]:
         """Scan, and yield the offsets in the index's byte order."""
         room = min(GRAIN, self.stop - self.start)
-        buffer, found = np.empty(room, np.uint8).data, np.empty(_SLAB + room // 2 + 1, np.int64)
+        buffer, found = np.empty(room, np.uint8).data, np.empty(_AT_ONCE + room // 2 + 1, np.int64)
         first_grain, held = jsonl_index.grains(self.start), 0
         with self.item.open() as file:
             first = len(BOM) if self.start <= len(BOM) and file.read(0, len(BOM)) == BOM else 0
@@ -132,7 +132,7 @@ class _Scan:
                 self.records += count
                 self.newlines += newlines
                 tick(len(view))
-                if held >= _SLAB or at == self.stop:
+                if held >= _AT_ONCE or at == self.stop:
                     yield found[:held].astype(NUMBER)
                     held = 0
             self.item.check_unchanged(file)
@@ -204,7 +204,7 @@ class _Share:
         yield path, *self.scan.marks(records, newlines)
         at = offset_place(self.scan.item.stamp.size, records)
         self.spill.seek(0)
-        while data := self.spill.read(8 * _SLAB):
+        while data := self.spill.read(8 * _AT_ONCE):
             yield path, at, data
             at += len(data)
 

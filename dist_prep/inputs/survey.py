@@ -11,7 +11,6 @@ import numpy as np
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.errors import InputError, require
-from dist_prep.formats.jsonl_index import sample_hash
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.file_formats import (
     FORMATS,
@@ -25,6 +24,7 @@ from dist_prep.inputs.file_formats import (
 )
 from dist_prep.inputs.files.names import ALL_FILES
 from dist_prep.inputs.files.walk import Finder
+from dist_prep.inputs.jsonl_index import sample_hash
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.lookalikes import check_text, refuse_tokens
 from dist_prep.inputs.readers.unpacking import look_inside

@@ -2,14 +2,16 @@
 
 import logging
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.group.opening import member_of, open_group, paths_in, single_partitions
+from dist_prep.datasets.manifest import other_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import holdout_of, other_tokenizer
-from dist_prep.formats.partitioned import of_one_key, open_partitions
 from dist_prep.storage.paths import without_secrets
 
 log = logging.getLogger(__name__)
@@ -30,30 +32,37 @@ class Part:
         return self.tokens / self.dataset.size.tokens
 
 
-def _datasets(name: str, path: str) -> dict[str, Dataset]:
-    """A folder of partitions gives each of them. They share its weight by their sizes."""
-    if (partitions := open_partitions(path)) is None:
-        return {name: Dataset(path)}
-    return {f"{name}/{each.folder}": Dataset(each.prefix) for each in of_one_key(partitions)}
-
-
 def plan_blend(sources: Sequence[str], tokens: int | None) -> list[Part]:
-    """Each source is NAME=PREFIX:WEIGHT. With no `tokens`, the mix is as large as all together."""
-    datasets, weights = dict[str, Dataset](), list[float]()
-    names: list[str] = []
+    """Each source is NAME=PATH,...:WEIGHT. With no `tokens`, the mix is as large as all together.
+
+    A source's datasets share its weight by their sizes.
+    """
+    paths, given_weights = dict[str, list[str]](), dict[str, float]()
     for source in sources:
         found = re.fullmatch(r"([^=/]+)=(.+):(\d*\.?\d+(?:e-?\d+)?)", source)
-        if not found or not 0 < float(found[3]) < math.inf or found[1] in names:
+        if not found or not 0 < float(found[3]) < math.inf or found[1] in paths:
             raise UsageError(
                 "give each source as NAME=PREFIX:WEIGHT, with a name of its own and a weight above "
-                f"0, as in web=out/web:0.7; number {len(names) + 1} is not."
+                f"0, as in web=out/web:0.7; number {len(paths) + 1} is not."
             )
-        names.append(found[1])
-        more = _datasets(found[1], found[2])
+        paths[found[1]], given_weights[found[1]] = paths_in(found[2]), float(found[3])
+    datasets, weights = dict[str, Dataset](), list[float]()
+    named_apart = single_partitions(chain.from_iterable(paths.values()))
+    for name, some in paths.items():
+        more = {}
+        for path, group in zip(some, map(open_group, some), strict=True):
+            part = f"{name}/{os.path.basename(group.path)}" if len(some) > 1 else name
+            for each in group.without(named_apart).of_one_key():
+                label = part if group.is_one else f"{part}/{each.folder}"
+                more[f"{name}/{each.prefix}" if label in more else label] = each.dataset
+            if some.count(path) > 1:
+                raise UsageError(
+                    f"{without_secrets(path)}: is named twice in {name}. Name it once."
+                )
         if not (size := sum(each.size.tokens for each in more.values())):
-            raise DistPrepError(f"{without_secrets(found[2])}: holds no tokens. Leave it out.")
+            raise DistPrepError(f"{without_secrets(some[0])}: holds no tokens. Leave it out.")
         datasets |= more
-        weights += [float(found[3]) * (each.size.tokens / size) for each in more.values()]
+        weights += [given_weights[name] * (each.size.tokens / size) for each in more.values()]
     made_with = {name: each.manifest.tokenizer for name, each in datasets.items() if each.manifest}
     if differing := other_tokenizer(made_with):
         raise DistPrepError(
@@ -99,8 +108,8 @@ def megatron_flags(parts: Sequence[Part]) -> dict[str, Weighted]:
                 "--format loader."
             )
     train = _weighted([(part.share, part.dataset) for part in parts])
-    holdouts = [(part.share, holdout_of(part.dataset.prefix)) for part in parts]
-    if valid := _weighted([(share, Dataset(prefix)) for share, prefix in holdouts if prefix]):
+    holdouts = [(part.share, member_of(part.dataset).holdout()) for part in parts]
+    if valid := _weighted([(share, each.dataset) for share, each in holdouts if each]):
         return {"--train-data-path": train, "--valid-data-path": valid}
     smallest = min(size.sequences for part in parts for size in part.dataset.shards.values())
     if smallest >= _ENOUGH_TO_SPLIT:

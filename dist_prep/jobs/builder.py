@@ -11,20 +11,25 @@ from numpy.typing import ArrayLike
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import OneProcess
+from dist_prep.columns import documents
+from dist_prep.columns.documents import Documents, Extent
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.datasets.manifest import Counts, InputFacts, Manifest, TokenizerFacts
+from dist_prep.datasets.run import RunRecord
+from dist_prep.datasets.shard_files import files_for
 from dist_prep.encoders.base import TokenizerFiles
-from dist_prep.encoders.encoder import Encoder, Policy, token_type
-from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from dist_prep.encoders.encoder import Encoder, Policy, UnclearMark, token_type
+from dist_prep.encoders.load import open_tokenizer, read_tokenizer
 from dist_prep.errors import DistPrepError, UsageError, check_choice
-from dist_prep.formats import documents, lit, part, receipt
-from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.manifest import Counts, InputFacts, Manifest, TokenizerFacts
-from dist_prep.formats.shard_files import files_for
+from dist_prep.formats import lit
 from dist_prep.jobs.paths import as_output
+from dist_prep.output import part
 from dist_prep.output.commit_by_manifest import finish_interrupted_commits
 from dist_prep.output.commit_by_rename import commit_by_rename
-from dist_prep.output.room import check_room, refuse_existing
+from dist_prep.output.life_cycle import check_room, records_at, refuse_existing
 from dist_prep.output.shared_files import Run, merge_runs, merging
 from dist_prep.output.work_folder import Workspace
+from dist_prep.storage import receipt
 from dist_prep.storage.files import File, write_file
 from dist_prep.storage.paths import StrPath
 
@@ -39,9 +44,8 @@ _ONE_PROCESS = (
 def _eos_of(files: TokenizerFiles) -> int | None:
     try:
         return Encoder(files, Policy(engine="reference")).facts.eod
-    except UsageError as error:
-        problem = str(error).rpartition("). ")[0]
-        raise UsageError(f"{problem}). Pass eod_id=, or no_eod=True.") from None
+    except UnclearMark as error:
+        raise UsageError(f"{error.problem}. Pass eod_id=, or no_eod=True.") from None
 
 
 class PackedDatasetBuilder:
@@ -122,7 +126,8 @@ class PackedDatasetBuilder:
         with ExitStack() as stack:
             prefix = self._prefix
             record = receipt.of_chunks(prefix) if self._chunk_size else prefix + ".json"
-            work = stack.enter_context(Workspace(OneProcess(), prefix, [record]))
+            records = [record] if self._chunk_size else records_at(prefix, [prefix])
+            work = stack.enter_context(Workspace(OneProcess(), prefix, records))
             finish_interrupted_commits(work)
             if not self._overwrite:
                 refuse_existing(work)
@@ -261,5 +266,5 @@ class PackedDatasetBuilder:
             *stored,
             inputs,
         )
-        run = {"tokenizer": self._source}
+        run = RunRecord(tokenizer=self._source)
         commit_by_rename(work, {prefix: manifest}, run, overwrite=self._overwrite)

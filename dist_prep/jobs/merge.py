@@ -7,34 +7,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
-from dist_prep.errors import DistPrepError
-from dist_prep.formats.dataset import Dataset, narrowed, overlaps
-from dist_prep.formats.documents import Documents, Extent, Per
-from dist_prep.formats.input_records import (
-    InputRecord,
-    as_run_facts,
-    read_hive_texts,
-    read_input_records,
-)
-from dist_prep.formats.manifest import (
+from dist_prep.columns.documents import Documents, Extent, Per
+from dist_prep.datasets.dataset import Dataset, narrowed, overlaps
+from dist_prep.datasets.group.opening import member_of, several_at
+from dist_prep.datasets.input_records import InputRecord, with_inputs
+from dist_prep.datasets.manifest import (
     Counts,
     InputFacts,
     Manifest,
     TokenizerFacts,
     other_tokenizer,
     read_manifest,
-    read_run,
-    recorded_options,
 )
-from dist_prep.formats.moving import mover
-from dist_prep.formats.partitioned import head_of, of_one_key, open_partitions
-from dist_prep.formats.shard_files import (
+from dist_prep.datasets.run import RunRecord, recorded_options
+from dist_prep.datasets.shard_files import (
     FIELDS,
     HASHES,
     MASK,
@@ -44,25 +36,32 @@ from dist_prep.formats.shard_files import (
     Sidecar,
     files_for,
 )
-from dist_prep.formats.skip_list_check import check_skip_list
-from dist_prep.formats.stored_options import Record
+from dist_prep.datasets.skip_list_check import check_skip_list
+from dist_prep.datasets.stored_options import Record
+from dist_prep.errors import DistPrepError
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.files.token_splits import TokenSplits, among_others
+from dist_prep.jobs.inspect.verify import check_blocks
 from dist_prep.jobs.merge_repeats import refuse_repeats
 from dist_prep.jobs.paths import SHARD_BYTES, as_output
-from dist_prep.jobs.verify import check_blocks
-from dist_prep.option_kinds import flag_of
+from dist_prep.options.kinds import flag_of
+from dist_prep.options.quantities import parse_size
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
 from dist_prep.output.commit_by_rename import commit_by_rename
 from dist_prep.output.join_manifests import total_counts
+from dist_prep.output.life_cycle import (
+    check_room,
+    is_done,
+    output_test,
+    records_at,
+    refuse_existing,
+)
 from dist_prep.output.notes import digest
 from dist_prep.output.records import manifests_of
-from dist_prep.output.room import check_room, finished, output_test, refuse_existing
 from dist_prep.output.shared_files import Run, Stored, merge_runs, merging
 from dist_prep.output.skip_list import carried_over, stage_skip_list
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
-from dist_prep.quantities import parse_size
 from dist_prep.storage import store
 from dist_prep.storage.paths import common_folder, is_absolute, real
 
@@ -75,16 +74,9 @@ _NOT_OF_A_MERGE = (
 _NO_FIELDS = b"{}\n"
 
 
-class _Named(NamedTuple):
-    prefix: str
-    split: str | None = None  # a partition's, whose folder is named after a value and not a split
-
-
-def _of_split(named: list[_Named], split: str | None) -> list[Dataset]:
+def _of_split(datasets: list[Dataset], split: str | None) -> list[Dataset]:
     """Held-out documents join the others only if the user says so."""
-    datasets = [Dataset(each.prefix) for each in named]
-    by_path = TokenSplits().of_datasets([each.prefix for each in datasets])
-    labels = [each.split or label for each, label in zip(named, by_path, strict=True)]
+    labels = TokenSplits().of_datasets([each.prefix for each in datasets])
     if split:
         takes = Choice(split).takes_split
         taken = [each for each, label in zip(datasets, labels, strict=True) if takes(label)]
@@ -99,12 +91,12 @@ def _of_split(named: list[_Named], split: str | None) -> list[Dataset]:
     return datasets
 
 
-def _named_by(path: str) -> list[_Named]:
+def _named_by(path: str) -> list[Dataset]:
     """A folder stands for its partitions, or for the datasets in it by their names."""
-    if partitions := open_partitions(path):
-        return [_Named(each.prefix, each.entry.split) for each in of_one_key(partitions, None)]
+    if group := several_at(path):
+        return [each.dataset for each in group.of_one_key(None)]
     if not store.is_folder(path) or store.find(path + ".json") or store.find(path + ".idx"):
-        return [_Named(path)]
+        return [Dataset(path)]
     names = store.children(path)
     if running := next((name for name in names if name.endswith(".work")), None):
         raise DistPrepError(
@@ -112,7 +104,7 @@ def _named_by(path: str) -> list[_Named]:
             "missing. Finish it, or name the datasets one by one."
         )
     stems = (os.path.join(path, name[:-5]) for name in names if name.endswith(".json"))
-    if not (found := [_Named(stem) for stem in stems if read_manifest(stem)]):
+    if not (found := [Dataset(stem) for stem in stems if read_manifest(stem)]):
         raise DistPrepError(f"{path}: holds no dataset with a manifest. Name each PREFIX.")
     return found
 
@@ -121,7 +113,7 @@ def _open(prefixes: Sequence[str], output: str, split: str | None) -> list[Datas
     datasets = _of_split([each for path in prefixes for each in _named_by(path)], split)
     if not datasets:
         raise DistPrepError(f"no dataset is of the split {split}. Check --split, or drop it.")
-    is_output, seen = output_test([output]), set[str]()
+    is_output, seen = output_test(output, [output]), set[str]()
     for index in (shard + ".idx" for dataset in datasets for shard in dataset.shards):
         if is_output(index):
             raise DistPrepError(
@@ -174,10 +166,7 @@ def _inputs(datasets: list[Dataset]) -> _Inputs:
     """Names are made relative to one root again, so that files of different folders stay apart."""
     records, firsts = list[InputRecord](), [0]
     for dataset in datasets:
-        if dataset.manifest and dataset.origins():
-            records += read_input_records(dataset.prefix, dataset.manifest)
-        else:
-            records.append(dataset.as_own_input())
+        records += dataset.input_records()
         firsts.append(len(records))
     root = common_folder(os.path.dirname(each.path) for each in records if is_absolute(each.path))
 
@@ -195,7 +184,7 @@ def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
     """The datasets' lists of skipped records, with their inputs' new names."""
     carried = set[str]()  # partitions share a list
     for dataset, first in zip(datasets, inputs.firsts, strict=False):
-        head = head_of(dataset.prefix, dataset.manifest)
+        head = member_of(dataset).skip_list_prefix
         if dataset.origins() and head not in carried:
             carried.add(head)
             check_skip_list(dataset.prefix, dataset.manifest)
@@ -211,8 +200,8 @@ def _counts(datasets: list[Dataset]) -> Counts:
     for each in datasets:
         manifest, documents = each.manifest, each.size.documents
         counts = manifest.counts if manifest else Counts(documents, 0, {}, 0)
-        ending = "_valid" if manifest and manifest.is_held_out else ""
-        job = head_of(each.prefix, manifest).removesuffix(ending), counts.records
+        member = member_of(each)
+        job = member.skip_list_prefix if member.partition else member.training_set, counts.records
         if (earlier := by_job.get(job)) and earlier.elsewhere >= documents:
             by_job[job] = replace(earlier, elsewhere=earlier.elsewhere - documents)
         else:
@@ -232,7 +221,7 @@ def _of_a_merge(record: Record) -> Record:
 
 def _options(datasets: list[Dataset]) -> Record | None:
     """The stored options of the merged dataset: None unless all the datasets have the same."""
-    records = (recorded_options(d.prefix, d.manifest) if d.manifest else None for d in datasets)
+    records = (recorded_options(d.manifest, d.run) if d.manifest else None for d in datasets)
     first, *others = (record and _of_a_merge(record) for record in records)
     return first if all(each == first for each in others) else None
 
@@ -317,30 +306,24 @@ class _Joined:
                 yield from by_shard(batch, np.minimum(starts, self.size.tokens - 1) // shard_tokens)
 
 
-def _for_looking_back(datasets: list[Dataset]) -> dict[str, Any]:
-    """What `show --dropped` and `verify --source` need from the datasets' runs."""
-    references, against, hive_texts = {}, dict[str, str](), set[str]()
-    for dataset in reversed(datasets):  # of two with one name, the first counts
-        moved = mover(run := read_run(dataset.prefix), dataset.prefix)
-        for each in run.get("findings", {}).get("references", ()):
-            references[each["name"]] = {"name": each["name"], "path": moved(each["path"])}
-        against |= {name: moved(path, ".json") for name, path in run.get("against", {}).items()}
-        hive_texts.update(read_hive_texts(dataset.prefix))
-    findings = {"references": list(references.values())} if references else None
-    facts = {"findings": findings, "against": against, "hive_texts": sorted(hive_texts)}
-    return {name: value for name, value in facts.items() if value}
-
-
-def _run_facts(
+def _run_record(
     datasets: list[Dataset], inputs: _Inputs, manifest: Manifest, job: str
-) -> dict[str, Any]:
-    first = read_run(datasets[0].prefix) if manifest.tokenizer else {}
-    facts = {name: first.get(name) for name in ("tokenizer", "preset", "merges", "lowercase")}
-    if manifest.made_with and manifest.made_with.chat:  # they all have the same template
-        facts["chat"] = next(
-            filter(None, (read_run(each.prefix).get("chat") for each in datasets)), None
-        )
-    return {"job": job, **facts, **_for_looking_back(datasets), **as_run_facts(inputs.records)}
+) -> RunRecord:
+    """With what `show --dropped` and `verify --source` need from the datasets' runs."""
+    runs, references, against = [each.run for each in datasets], {}, dict[str, str]()
+    for run in reversed(runs):  # of two with one name, the first counts
+        for each in run.findings.get("references", ()):
+            references[each["name"]] = {"name": each["name"], "path": run.moved(each["path"])}
+        against |= {name: run.moved(path, ".json") for name, path in run.against.items()}
+    merged = RunRecord(
+        job=job,
+        chat=next((run.chat for run in runs if run.chat), None) if manifest.options else None,
+        hive_texts=tuple(sorted({name for run in runs for name in run.hive_texts})),
+        findings={"references": list(references.values())} if references else {},
+        against=against,
+    )
+    merged = merged.with_tokenizer(runs[0].tokenizer_source) if manifest.tokenizer else merged
+    return with_inputs(merged, inputs.records)
 
 
 class MergeSummary(NamedTuple):
@@ -375,8 +358,7 @@ def run_merge(
     def prepare() -> bool:
         """Clear the way for the output. Returns whether it is complete already."""
         finish_interrupted_commits(work)
-        if not overwrite and finished([output], job):
-            work.settle_unchanged()
+        if is_done(work, manifests_of([output]), job, overwrite=overwrite):
             return True
         if not overwrite:
             refuse_existing(work)
@@ -409,13 +391,13 @@ def run_merge(
             compared_by=first.compared_by if first and HASHES in joined.files else None,
             sketches=first.sketches if first and SKETCHES in joined.files else None,
         )
-        run = _run_facts(datasets, inputs, manifest, job)
+        run = _run_record(datasets, inputs, manifest, job)
         if commit:
             commit.publish({output: manifest}, run)
         else:
             commit_by_rename(work, {output: manifest}, run, overwrite=overwrite)
 
-    with Workspace(comm, output, manifests_of([output]), merge=merge) as work:
+    with Workspace(comm, output, records_at(output, [output]), merge=merge) as work:
         with Phase(comm, "plan"):
             commit = CommitByManifest(work, [output]) if work.remote and comm.rank == 0 else None
         if not (complete := on_root(comm, "plan", prepare)):

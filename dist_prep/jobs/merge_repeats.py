@@ -18,10 +18,10 @@ import xxhash
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.columns.ragged import steps
+from dist_prep.datasets.dataset import DOCUMENTS_AT_ONCE, Dataset
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.dataset import SLAB_DOCUMENTS, Dataset
 from dist_prep.inputs.file_formats import TAR, ZIP
-from dist_prep.ragged import steps
 
 _MOST_COMPARED = 1 << 22  # documents
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # so that a filter on every n-th line is not missed
@@ -76,7 +76,7 @@ def _held(phase: Phase, datasets: Sequence[Dataset], shared: _Shared) -> Iterato
     highest_hash = (2**64 - 1) * min(_MOST_COMPARED, documents) // documents
     for number, sources in shared.numbers.items():
         mine = phase.comm.share(datasets[number].size.documents)
-        for start, stop in steps(mine, SLAB_DOCUMENTS):
+        for start, stop in steps(mine, DOCUMENTS_AT_ONCE):
             origins = datasets[number].origins_of(start, stop)
             rows = np.empty(len(origins), _HELD)
             rows["source"], rows["line"] = sources[origins["input"]], origins["line"]

@@ -17,14 +17,15 @@ from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.launch import adopt
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import write_shared
+from dist_prep.columns.ragged import edges
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats import jsonl_index, receipt, shuffle_mark
-from dist_prep.formats.jsonl_index import Stamp
+from dist_prep.inputs import jsonl_index, shuffle_mark
 from dist_prep.inputs.batch import LineBatch, ValueBatch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.counting import count_all
 from dist_prep.inputs.indexing import with_sound_indexes
+from dist_prep.inputs.jsonl_index import Stamp
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.inputs.survey import list_inputs, members_chosen
@@ -34,13 +35,13 @@ from dist_prep.jobs.paths import (
     as_paths,
     as_root,
 )
-from dist_prep.options import DECLARED, MAX_RECORD, MEMORY, Options
-from dist_prep.output.room import replacement_test
+from dist_prep.options import DECLARED, MAX_RECORD, MEMORY
+from dist_prep.options.parsing import parse_options
+from dist_prep.output.life_cycle import is_done, replacement_test
 from dist_prep.output.work_folder import Workspace, already_there
 from dist_prep.permutation import Permutation
-from dist_prep.ragged import edges
 from dist_prep.recipe.steps import reading_for
-from dist_prep.storage import store
+from dist_prep.storage import receipt, store
 from dist_prep.storage.files import File, Write, write_file
 from dist_prep.storage.paths import StrPath, real
 
@@ -102,10 +103,13 @@ def _finished(
     old_job = (mark and mark.job) or ""
     old_inputs = (mark and mark.shuffled_from) or {}
     in_place = old_inputs.keys() <= _inputs_from(output, catalog).keys()
-    if old_job == job and in_place and os.path.isfile(index):
+    if (
+        in_place
+        and os.path.isfile(index)
+        and is_done(work, [receipt.of_file(output)], job, overwrite=False)
+    ):
         stamp = _stamp(File(output))
         if (records := jsonl_index.fresh_records(File(index), stamp)) is not None:
-            work.settle_unchanged()
             return records, stamp.size
     inputs, _, seed = old_job.partition(" ")
     changes = []
@@ -257,7 +261,7 @@ def shuffle(
 
     The order depends only on the seed and the number of records. `comm` is as for `encode`.
     """
-    options = Options.of(**{name: value for name, value in locals().items() if name in DECLARED})
+    options = parse_options(**{name: value for name, value in locals().items() if name in DECLARED})
     settings = ShuffleSettings(
         inputs=as_paths(inputs),
         output=as_output(output, "shuffled.jsonl"),

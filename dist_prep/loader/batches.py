@@ -21,8 +21,31 @@ class Collator:
     shift_labels: bool
     mask_boundaries: bool
     cu_seqlens: bool
+    pairs: bool = False
+
+    def _as_tensors(self, batch: dict[str, Any]) -> dict[str, Any]:
+        if self.tensors == "numpy":
+            return batch
+        return {name: sys.modules["torch"].from_numpy(array) for name, array in batch.items()}
+
+    def _of_pairs(self, samples: Sequence[Sample]) -> dict[str, Any]:
+        """As from TRL's collator for DPO: the rows of all chosen sides, then of all rejected."""
+        inputs = np.full((2 * self.size, self.length), self.pad_id, np.int64)
+        attention, completion = np.zeros((2, *inputs.shape), np.int64)
+        numbers = np.full(self.size, -1)
+        for row, sample in enumerate(samples):
+            assert sample.mask is not None
+            sides = (np.split(each, sample.starts) for each in (sample.tokens, sample.mask))
+            for at, tokens, mask in zip((row, self.size + row), *sides, strict=True):
+                inputs[at, : len(tokens)], attention[at, : len(tokens)] = tokens, 1
+                completion[at, : len(tokens)] = mask
+            numbers[row] = sample.number
+        masks = {"attention_mask": attention, "completion_mask": completion}
+        return self._as_tensors({"input_ids": inputs, **masks, "sample_ids": numbers})
 
     def __call__(self, samples: Sequence[Sample]) -> dict[str, Any]:
+        if self.pairs:
+            return self._of_pairs(samples)
         size, length, shift = self.size, self.length, int(self.shift_labels)
         inputs, labels, positions = (np.empty((size, length), np.int64) for _ in range(3))
         numbers, counting = np.full(size, -1), np.arange(length)
@@ -56,6 +79,4 @@ class Collator:
             bounds = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
             batch |= {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds}
             longest = dict.fromkeys(["max_length_q", "max_length_k"], int(np.diff(bounds).max()))
-        if self.tensors == "torch":
-            batch = {name: sys.modules["torch"].from_numpy(array) for name, array in batch.items()}
-        return batch | longest
+        return self._as_tensors(batch) | longest

@@ -1,15 +1,18 @@
 """The loader as users see it: its arguments, and one rank's batches from its `Position`."""
 
+import glob
 import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+from dist_prep.datasets.group.opening import member_at, single_partitions
+from dist_prep.datasets.manifest import other_tokenizer
 from dist_prep.errors import UsageError, check_choice, require, whole_number
-from dist_prep.formats.manifest import other_tokenizer
 from dist_prep.loader.batches import IGNORE, Collator
 from dist_prep.loader.hosts import check_host, lightning_resumes, refused_resume
 from dist_prep.loader.mix import Mix
@@ -21,7 +24,7 @@ from dist_prep.loader.row_readers import (
 )
 from dist_prep.loader.source_names import named_sources, named_weights
 from dist_prep.loader.sources.files import refuse_mixed_paths
-from dist_prep.loader.sources.recognize import open_source
+from dist_prep.loader.sources.recognize import open_source, paths_of
 from dist_prep.loader.stream import Location, Sample
 from dist_prep.loader.topology import has_process_group, topology
 from dist_prep.loader.workers import in_workers
@@ -36,10 +39,17 @@ def _opened(sources: Any, options: dict[str, Any]) -> dict[str, Opened]:
     named = named_sources(sources)
     if not isinstance(sources, Mapping) and options.get("split") is None:
         refuse_mixed_paths(list(named.values()))
+    apart = (
+        single_partitions(path for each in named.values() for path in paths_of(each))
+        if len(named) > 1
+        else ()
+    )
     opened: dict[str, Opened] = {
-        name: each if isinstance(each, Rows) else open_source(each, **options)
+        name: each if isinstance(each, Rows) else open_source(each, named_apart=apart, **options)
         for name, each in named.items()
     }
+    if len({each.source_traits.pairs for each in opened.values()}) > 1:
+        raise UsageError("some sources hold pairs and some do not. Give each kind its own Loader.")
     tokenizers = {name: each.source_traits.tokenizer for name, each in opened.items()}
     if differing := other_tokenizer(tokenizers):
         raise UsageError(
@@ -47,6 +57,18 @@ def _opened(sources: Any, options: dict[str, Any]) -> dict[str, Opened]:
             "tokenizers. Encode them with the same tokenizer file."
         )
     return opened
+
+
+def _refuse_a_lone_side(sources: Any) -> None:
+    """The order follows from a source's name, and the two sides of a pair have different ones."""
+    for name, source in named_sources(sources).items():
+        for member in (member_at(path) for path in paths_of(source) if not glob.has_magic(path)):
+            options = member.manifest and member.manifest.options
+            if options and options.get("rejected") == member.key:
+                raise UsageError(
+                    f"{member.prefix}: would come in another order than its chosen side. Load both "
+                    f"as Loader({member.output!r}); or for it alone, pass {{{name!r}: path}}."
+                )
 
 
 class Loader:
@@ -122,6 +144,10 @@ class Loader:
         self._join_torch()
 
         opened = _opened(sources, source_options)
+        if shuffle and not isinstance(sources, Mapping):
+            _refuse_a_lone_side(sources)
+        pairs = next(iter(opened.values())).source_traits.pairs
+        self.collator = replace(self.collator, pairs=pairs)
         later_weights = {
             start: Mix(named_weights(each, list(opened))).weights
             for start, each in sorted(schedule.items())
@@ -203,6 +229,8 @@ class Loader:
     def _collate(self, samples: list[Sample]) -> dict[str, Any]:
         samples = sorted(samples, key=lambda sample: sample.number)
         batch = self.collator(samples)
+        if self.collator.pairs:
+            return batch
         targets = batch["labels"] if self.collator.shift_labels else batch["labels"][:, 1:]
         if any(each.mask is not None for each in samples) and (targets == IGNORE).all():
             warnings.warn(

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.loader import best_fit
 from dist_prep.loader.sources.base import Listed, Piece, Source
 from dist_prep.loader.sources.scans import scanned
 from dist_prep.permutation import draw
-from dist_prep.ragged import edges
 
 PACKINGS = ("concat", "pad", "best-fit")
 Key = tuple[int | str, ...]
@@ -135,6 +135,23 @@ class Pad(Rows):
         return Tally(self.source.joined_size(), used, self.source.joined_size() - used)
 
 
+class PairRows(Pad):
+    """A row has both sides of one pair, back to back. Each is cut at seq_len."""
+
+    _saved_as = "Pairs"
+
+    def __len__(self) -> int:
+        return len(self.source) // 2
+
+    def read(self, row: int, shift: int = 0) -> Row:
+        sides = 2 * row, 2 * row + 1
+        pieces = [(each, 0, min(self.source.length_of(each), self.seq_len)) for each in sides]
+        return Row(np.concatenate([self.source.read(*piece) for piece in pieces]), pieces)
+
+    def holding(self, document: int, shift: int = 0) -> list[int]:
+        return [document // 2]
+
+
 def _turn(shift: int, length: int) -> int:
     """Turning each length's list by its own amount gives documents new neighbours."""
     return shift * length**3 >> 32
@@ -220,6 +237,8 @@ def pack(source: Any, packing: str = "concat", *, seq_len: int) -> Rows:
     source = source if isinstance(source, Source) else Listed(source)
     if source.source_traits.prepacked and packing != "concat":
         raise UsageError('a pre-packed source has no document boundaries. Use packing="concat".')
+    if source.source_traits.pairs:
+        return PairRows(source, seq_len)
     if packing == "concat":
         return Concat(source, seq_len)
     return Pad(source, seq_len) if packing == "pad" else BestFit(source, seq_len)

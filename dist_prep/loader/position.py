@@ -228,9 +228,9 @@ class Position:
         rank, world_size = self.settle()
         lanes = range(rank, self.stream.lanes, world_size)
         before = dict(vars(self))
-        outline = state.outline(states)
+        saved = state.saved_sources(states)
         try:
-            self._become(outline)
+            self._become(saved)
             found = state.load(states, self._identity, lanes, self._tokenizers, new_seq_len)
             self._extended = found.extension
             self._move(found.sample, found.phases, found.cursors)
@@ -239,10 +239,10 @@ class Position:
         except BaseException:
             vars(self).update(before)
             raise
-        self._resumed = set(outline.fingerprints)
+        self._resumed = set(saved.fingerprints)
         self.was_set = self.just_set = True
 
-    def _become(self, saved: state.Outline) -> None:
+    def _become(self, saved: state.SavedSources) -> None:
         """Take on the packing, and the forms of the sources, that a state was saved with."""
         same_packing = self._request.packing_is_given or saved.packing in (
             None,

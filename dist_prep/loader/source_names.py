@@ -1,12 +1,12 @@
 """Giving each of a loader's sources, and its weight, a name."""
 
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from dist_prep.datasets.group.opening import paths_in
 from dist_prep.errors import UsageError
 from dist_prep.loader.sources.recognize import holds_documents
 from dist_prep.storage.paths import without_secrets
@@ -18,14 +18,9 @@ def named_sources(sources: Any) -> dict[str, Any]:
         if not sources or not all(isinstance(name, str) for name in sources):
             raise UsageError("sources must map one or more names, as strings, to sources.")
         return dict(sources)
-    if (
-        isinstance(sources, str)
-        and not re.match(r"https?://[^,]*[?@]", sources)  # a secret may hold a comma
-        and not os.path.exists(sources)
-        and not os.path.exists(sources + ".idx")
-    ):
-        sources = [part.strip() for part in sources.split(",") if part.strip()]
-    elif isinstance(sources, str | os.PathLike):
+    if isinstance(sources, str):
+        sources = paths_in(sources)
+    elif isinstance(sources, os.PathLike):
         sources = [sources]
     if not isinstance(sources, list | tuple) or holds_documents(sources):
         return {"source": sources}

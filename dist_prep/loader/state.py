@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from dist_prep.datasets.manifest import TokenizerFacts
 from dist_prep.errors import DistPrepError, FormatError, UsageError, check_version
-from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.loader.hosts import wrong_resume
 from dist_prep.loader.mix import Mix
 from dist_prep.loader.row_readers import Cursor
@@ -79,20 +79,20 @@ def needs_all_ranks(state: Mapping[str, Any]) -> bool:
     return len(state) > 1
 
 
-class Outline(NamedTuple):
+class SavedSources(NamedTuple):
     """What a loader must know of a state in order to become the loader that saved it."""
 
     packing: str | None
     fingerprints: dict[str, str]  # of its sources
 
 
-def outline(states: Any) -> Outline:
+def saved_sources(states: Any) -> SavedSources:
     """It is empty if the state is damaged, which `load` explains."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):
         shared = json.loads((states if isinstance(states, Mapping) else states[0])[SHARED])
         fingerprints = {name: str(each) for name, each in shared["sources"].items()}
-        return Outline(str(shared["settings"]["packing"]), fingerprints)
-    return Outline(None, {})
+        return SavedSources(str(shared["settings"]["packing"]), fingerprints)
+    return SavedSources(None, {})
 
 
 def _count(value: object) -> int:

@@ -1,4 +1,4 @@
-/* Loops over bytes that NumPy does several times more slowly. ragged.py has their twins. */
+/* Loops over bytes that NumPy does several times more slowly. columns/ragged.py has their twins. */
 #include "native.h"
 
 /* Returns the count of records, which may be more than there was room for. */

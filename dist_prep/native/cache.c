@@ -49,6 +49,15 @@ u8 *merge_or_recall(Kernel *k, const u8 *piece, size_t size, u8 *to) {
     return end;
 }
 
+u8 *encode_long(Kernel *k, const u8 *unit, size_t size, int kind, u8 *to) {
+    if (k->model != BPE) {
+        return (k->model == UNIGRAM ? unigram_unit(k, unit, size, to)
+                                    : wordpiece_unit(k, unit, size, to));
+    }
+    return kind == UNSPLIT ? split_and_encode(k, unit, size, 0, to)
+                           : merge_or_recall(k, unit, size, to);
+}
+
 u8 *leave_gap(Kernel *k, const u8 *unit, size_t size, Key key, Short *line, u8 *to) {
     Cache *c = k->cache;
     const int kind = label_in(key) & UNSPLIT;

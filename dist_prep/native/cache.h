@@ -102,4 +102,5 @@ INLINE Short *line_of(Cache *cache, Key key) {
 void cache_prepare(Cache *); /* in zeroed memory */
 u8 *leave_gap(Kernel *, const u8 *unit, size_t size, Key key, Short *line, u8 *to);
 u8 *merge_or_recall(Kernel *, const u8 *piece, size_t size, u8 *to);
+u8 *encode_long(Kernel *, const u8 *unit, size_t size, int kind, u8 *to);
 u8 *settle(Kernel *, u8 *to);

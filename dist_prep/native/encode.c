@@ -39,15 +39,6 @@ static u8 *encode_units(Kernel *k, const u8 **unit, size_t size, int kind, u8 *t
     return to;
 }
 
-u8 *encode_long(Kernel *k, const u8 *unit, size_t size, int kind, u8 *to) {
-    if (k->model != BPE) {
-        return (k->model == UNIGRAM ? unigram_unit(k, unit, size, to)
-                                    : wordpiece_unit(k, unit, size, to));
-    }
-    return kind == UNSPLIT ? split_and_encode(k, unit, size, 0, to)
-                           : merge_or_recall(k, unit, size, to);
-}
-
 /* A piece is cut wherever two bytes stand together in no entry of the vocabulary. */
 u8 *encode_piece(Kernel *k, const u8 *text, size_t size, u8 *to) {
     int64_t whole = k->whole.slots

@@ -268,7 +268,6 @@ _Static_assert(WINDOW + FEW <= INT16_MAX, "an Edge reaches all of a window");
 u8 *split_and_encode(Kernel *, const u8 *text, size_t size, int at_end, u8 *to);
 size_t split_sizes(Kernel *, const u8 *text, size_t size, u8 *sizes); /* of a short unit's pieces */
 u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
-u8 *encode_long(Kernel *, const u8 *unit, size_t size, int kind, u8 *to);
 
 /* unigram.c, wordpiece.c and normalize.c. Those that return a pointer give NULL with no memory. */
 #define DOUBT_CLASSES 17 /* ids past the vocabulary's, which only `unigram_replay` sees */

@@ -11,13 +11,13 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import xxhash
 
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.manifest import RUN, SKIPPED, Manifest, shard_suffix
+from dist_prep.datasets.run import RunRecord
 from dist_prep.errors import ConflictError, DistPrepError, conflict
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import SKIPPED, Manifest, shard_suffix
 from dist_prep.inputs.readers.unpacking import InOrder, blocks_of
 from dist_prep.output.notes import read_checked, write_checked
 from dist_prep.output.records import dataset_paths, manifests_of, sizes_of
@@ -116,8 +116,9 @@ class CommitByManifest:
         for old, new in reversed(renamed.items()):
             writing.duplicate(old, new, work.staged(new))
         manifest = manifest.holding([replace(first, suffix=shard_suffix(0))])
-        self._write(prefix, manifest.to_bytes())
-        work.delete(renamed)
+        if not manifest.partition:  # the folder's record vouches for that manifest as it stands
+            self._write(prefix, manifest.to_bytes())
+            work.delete(renamed)
         return manifest
 
     def _check(self, manifests: Mapping[str, Manifest]) -> None:
@@ -135,7 +136,7 @@ class CommitByManifest:
         self, manifests: Mapping[str, Manifest], old: Sequence[str], listing: Listing
     ) -> tuple[str, _Journal]:
         work, main = self._work, self._main + ".json"
-        side_files = [prefix + ending for ending in (SKIPPED, ".run.json") for prefix in manifests]
+        side_files = [prefix + ending for ending in (SKIPPED, RUN) for prefix in manifests]
         following = [path for path in side_files if os.path.exists(work.staged(path))]
         following += listing.side_files
         parent = os.path.join(os.path.dirname(work.output), "")
@@ -158,7 +159,7 @@ class CommitByManifest:
     def publish(
         self,
         manifests: Mapping[str, Manifest],
-        run: dict[str, Any],
+        run: RunRecord,
         listing: Listing | None = None,
         *,
         extends: bool = False,
@@ -166,7 +167,7 @@ class CommitByManifest:
         """`extends` says that each new dataset holds all that its old one did."""
         work = self._work
         self._check(manifests)
-        stage_records(work, manifests, run | {"merge": "none"}, listing)
+        stage_records(work, manifests, replace(run, merge="none"), listing)
         listing = listing or Listing(self._main, manifests[self._main].to_bytes(), [])
         old = list(work.ownership.retire())
         path, journal = self._write_journal(manifests, old, listing)

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import Manifest
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.manifest import Manifest
+from dist_prep.datasets.run import RunRecord
 from dist_prep.output.staging import Listing, stage_records
 from dist_prep.output.trainer_caches import refuse_stale_caches
 from dist_prep.output.work_folder import Workspace
@@ -23,14 +24,14 @@ def _check_staged(prefix: str) -> None:
 def commit_by_rename(
     work: Workspace,
     manifests: Mapping[str, Manifest],
-    run: dict[str, Any],
+    run: RunRecord,
     listing: Listing | None = None,
     *,
     overwrite: bool,
 ) -> None:
     """Add the manifests to the staged files, and replace the old output. Rank 0 only."""
     stage_records(
-        work, manifests, run | {"merge": "serial" if work.serial else "parallel"}, listing
+        work, manifests, replace(run, merge="serial" if work.serial else "parallel"), listing
     )
     for prefix, manifest in manifests.items():
         _check_staged(work.staged(prefix))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from dist_prep.formats.manifest import Counts, Generation, Manifest
+from dist_prep.datasets.manifest import Counts, Generation, Manifest
 
 
 def total_counts(several: Iterable[Counts]) -> Counts:
@@ -17,10 +17,10 @@ def total_counts(several: Iterable[Counts]) -> Counts:
     )
 
 
-def empty_holdout(train: Manifest, like: Manifest) -> Manifest:
-    """What a holdout would say if it had been written although it took no document of `train`."""
-    counts = replace(train.counts, elsewhere=train.documents)
-    return like.holding([], counts=counts, inputs=train.inputs)
+def without_documents(other: Manifest, like: Manifest) -> Manifest:
+    """What a holdout or a partition would say that has none of the documents of `other`'s job."""
+    counts = replace(other.counts, elsewhere=other.counts.elsewhere + other.documents)
+    return like.holding([], counts=counts, inputs=other.inputs)
 
 
 def appended(old: Manifest, more: Manifest) -> Manifest:

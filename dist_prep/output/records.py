@@ -7,14 +7,16 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
+from dist_prep.datasets import origins
+from dist_prep.datasets.group import names
+from dist_prep.datasets.group.record import Partitions, read_partitions
+from dist_prep.datasets.manifest import RUN, SKIPPED, Manifest, is_manifest, read_manifest
+from dist_prep.datasets.run import read_run
+from dist_prep.datasets.shard_files import files_of
+from dist_prep.datasets.skip_list_check import is_as_written
 from dist_prep.errors import DistPrepError
-from dist_prep.formats import jsonl_index, origins, receipt, shuffle_mark
-from dist_prep.formats.manifest import SKIPPED, Manifest, is_manifest, read_manifest, read_run
-from dist_prep.formats.partitioned import head_in_partitions
-from dist_prep.formats.partitions import Partitions, read_partitions, record_path
-from dist_prep.formats.shard_files import files_of
-from dist_prep.formats.skip_list_check import is_as_written
-from dist_prep.storage import store
+from dist_prep.inputs import jsonl_index, shuffle_mark
+from dist_prep.storage import receipt, store
 
 Sizes = dict[str, int]  # by path
 
@@ -43,12 +45,12 @@ def dataset_paths(prefix: str, manifest: Manifest) -> list[str]:
 
 
 def has_holdout(prefix: str) -> bool:
-    """Whether `PREFIX_valid` was held out by the run that wrote, or once wrote, `prefix`."""
+    """Whether the dataset beside it was held out by the run that wrote, or once wrote, `prefix`."""
     with suppress(DistPrepError):
-        valid = read_manifest(prefix + "_valid")
+        valid = read_manifest(names.held_out(prefix))
         if valid and valid.is_held_out:
-            if run := read_run(prefix + "_valid"):
-                return os.path.basename(prefix) in run.get("datasets", ())
+            if written := read_run(names.held_out(prefix)).datasets:
+                return os.path.basename(prefix) in written
             train = read_manifest(prefix)
             return train is not None and train.inputs == valid.inputs
     return False
@@ -80,18 +82,18 @@ def _dataset_files(prefix: str) -> Sizes:
         with suppress(DistPrepError):  # a damaged manifest vouches only for itself
             if manifest := read_manifest(prefix):
                 found = _listed_files(prefix, manifest)
-    found.pop(prefix + ".run.json", None)
-    if read_run(prefix):  # this file is optional, so it must speak for itself
-        found |= sizes_of([prefix + ".run.json"])
+    found.pop(prefix + RUN, None)
+    if read_run(prefix).dist_prep:  # this file is optional, so it must speak for itself
+        found |= sizes_of([prefix + RUN])
     # An old holdout goes with its dataset, since it could overlap the next one.
-    return found | (_dataset_files(prefix + "_valid") if has_holdout(prefix) else {})
+    return found | (_dataset_files(names.held_out(prefix)) if has_holdout(prefix) else {})
 
 
 def _partitions_files(folder: str, record: Partitions) -> Sizes:
     found = sizes_of(os.path.join(folder, name) for name in record.own_files)
     for entry in record.datasets:
         found |= _dataset_files(prefix := os.path.join(folder, entry.prefix))
-        skip_list = head_in_partitions(prefix) + SKIPPED
+        skip_list = names.shared_by_partition(prefix) + SKIPPED
         if entry.split == "train" and skip_list in found and prefix + ".json" in found:
             with suppress(DistPrepError):
                 if (manifest := read_manifest(prefix)) and not is_as_written(skip_list, manifest):
@@ -125,7 +127,7 @@ def listed_by(records: Iterable[str]) -> Sizes:
             store.expect_many_in(folder := os.path.dirname(record))
             if record.endswith(receipt.ENDING):
                 found |= _receipt_files(record)
-            elif record == record_path(folder) and (partitions := read_partitions(folder)):
+            elif record == names.record_path(folder) and (partitions := read_partitions(folder)):
                 found |= _partitions_files(folder, partitions)
             else:
                 found |= _dataset_files(record.removesuffix(".json"))

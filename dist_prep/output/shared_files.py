@@ -19,10 +19,10 @@ from dist_prep.arrays import DType, as_bytes
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.shared import SharedWriter
-from dist_prep.formats import origins
-from dist_prep.formats.documents import Documents, Extent, Per
-from dist_prep.formats.manifest import Shard, shard_suffix
-from dist_prep.formats.shard_files import INDEX, TOKENS, ShardFile
+from dist_prep.columns.documents import Documents, Extent, Per
+from dist_prep.datasets import origins
+from dist_prep.datasets.manifest import Shard, shard_suffix
+from dist_prep.datasets.shard_files import INDEX, TOKENS, ShardFile
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.files import File, Write, remove
 
@@ -57,7 +57,7 @@ class Run:
             raise RuntimeError(f"a run of {self.size} from {self.start} ended at {at}")
 
 
-class HeadStart:
+class EarlyTokens:
     """The first tokens of a dataset of one shard, which are written while the rest is still made.
 
     Their places in `.bin` depend on no later document, as those in `.idx` do.
@@ -228,11 +228,11 @@ def merge_runs(
     dtype: DType,
     shard_size: int | None,
     files: Sequence[ShardFile] = (TOKENS, INDEX),
-    head_start: HeadStart | None = None,
+    early_tokens: EarlyTokens | None = None,
 ) -> Stored:
     """Stage the pairs and the `.src`. Collective.
 
-    The runs give only outlines of the documents that the `head_start` has.
+    The runs give the documents that `early_tokens` covers without their tokens.
     """
     comm, bounds = work.comm, [Extent(), total]
     phase = Phase(comm, "merge", total.tokens * dtype.itemsize)
@@ -245,7 +245,7 @@ def merge_runs(
 
     def pieces() -> Iterator[Write]:
         yield from layout.headers() if comm.rank == 0 else ()
-        yield from head_start.unwritten if head_start else ()
+        yield from early_tokens.unwritten if early_tokens else ()
         for at, batch in (placed for run in runs() for placed in run.batches()):
             yield from layout.pieces(at, batch)
             phase.tick(batch.extent.tokens * dtype.itemsize)

@@ -16,8 +16,8 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import sums_before
 from dist_prep.cluster.shared import write_shared
+from dist_prep.datasets.manifest import SKIPPED, SkipList
 from dist_prep.errors import damaged
-from dist_prep.formats.manifest import SKIPPED, SkipList
 from dist_prep.inputs.readers.unpacking import InOrder, blocks_of
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store

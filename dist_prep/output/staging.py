@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from dist_prep import version
-from dist_prep.formats.manifest import Manifest, run_bytes
-from dist_prep.formats.moving import folder_of
+from dist_prep.datasets.manifest import RUN, Manifest
+from dist_prep.datasets.run import RunRecord, folder_of
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.files import write_file
 
@@ -20,21 +21,19 @@ class Listing(NamedTuple):
 
 
 def stage_records(
-    work: Workspace, manifests: Mapping[str, Manifest], run: dict[str, Any], listing: Listing | None
+    work: Workspace, manifests: Mapping[str, Manifest], run: RunRecord, listing: Listing | None
 ) -> None:
     """`run` has the facts that are particular to the job."""
-    facts = {
-        "dist_prep": version.VERSION,
-        "ranks": work.comm.size,
-        "seconds": {name: round(value, 3) for name, value in work.comm.seconds.items()},
-        "datasets": list(dict.fromkeys(map(os.path.basename, manifests))),
-        **run,
-    }
+    run = replace(
+        run,
+        dist_prep=version.VERSION,
+        ranks=work.comm.size,
+        seconds={name: round(value, 3) for name, value in work.comm.seconds.items()},
+        datasets=tuple(dict.fromkeys(map(os.path.basename, manifests))),
+    )
     records = {prefix: manifest.to_bytes() for prefix, manifest in manifests.items()}
     if listing:
         records[listing.prefix] = listing.data
     for prefix, data in records.items():
         write_file(work.staged(prefix + ".json"), data)
-        write_file(
-            work.staged(prefix + ".run.json"), run_bytes(facts | {"folder": folder_of(prefix)})
-        )
+        write_file(work.staged(prefix + RUN), replace(run, folder=folder_of(prefix)).to_bytes())

@@ -16,12 +16,12 @@ import xxhash
 
 from dist_prep.arrays import Array, Bytes, DType, as_bytes
 from dist_prep.cluster.phase import Phase
+from dist_prep.columns.documents import Documents, Extent
+from dist_prep.datasets import origins
+from dist_prep.datasets.manifest import Shard, shard_suffix
+from dist_prep.datasets.origins import BLOCK
+from dist_prep.datasets.shard_files import INDEX, ShardFile
 from dist_prep.errors import UsageError
-from dist_prep.formats import origins
-from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.manifest import Shard, shard_suffix
-from dist_prep.formats.origins import BLOCK
-from dist_prep.formats.shard_files import INDEX, ShardFile
 from dist_prep.output.shared_files import MOST_SEQUENCES
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.files import File

@@ -41,19 +41,11 @@ VISIBLE_SECONDS = 5.0  # NFS clients may take a moment to see a new folder
 _OBSOLETE = ".obsolete"
 
 
-def already_there(path: str, changes: Sequence[str] = ()) -> DistPrepError:
+def already_there(path: str, changes: Sequence[str] = (), advice: str = "") -> DistPrepError:
     differences = "; ".join(changes)
     why = f", and this job differs from the one that wrote it: {differences}" if changes else ""
-    # An input that is named from another root counts as one that is gone and one that is new.
-    about_the_list = ("is a new input", "is no longer an input", "inputs differ")
-    has_new = any(change.endswith("is a new input") for change in changes)
-    only_new = has_new and all(change.endswith(about_the_list) for change in changes)
-    grown = " To add the new inputs to it, pass --append." if only_new else ""
-    if any(change.endswith("is no longer an input") for change in changes) and not has_new:
-        grown = " If it has grown by appends, pass --append, since --overwrite would drop those."
-    return DistPrepError(
-        f"{path}: exists{why}. Pass --overwrite to replace it, or choose another -o.{grown}"
-    )
+    remedy = f"Pass --overwrite to replace it, or choose another -o. {advice}".strip()
+    return DistPrepError(f"{path}: exists{why}. {remedy}")
 
 
 def _files_at(path: str) -> list[str]:
@@ -330,8 +322,8 @@ class Workspace:
                 os.makedirs(own, exist_ok=True)
             for path in ours:
                 _take_away(path, own)
-            for folder in {os.path.dirname(path) for path in ours}:
-                if folder.startswith(self.output + "/"):
+            for folder in sorted({os.path.dirname(path) for path in ours}, reverse=True):
+                if f"{folder}/".startswith(self.output + "/"):
                     with suppress(OSError):  # unless it is empty now
                         os.rmdir(folder)
         self.ownership.known.difference_update(ours)

@@ -3,19 +3,12 @@
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.marks import Marks
+from dist_prep.datasets.dataset import Dataset
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.load import open_tokenizer
-from dist_prep.errors import DistPrepError
-from dist_prep.formats.dataset import Dataset
-from dist_prep.recipe.marks import Marks
+from dist_prep.encoders.spelling import unknown_ids
 from dist_prep.recipe.recorded import recorded_template
-
-
-def unknown_ids(prefix: str) -> DistPrepError:
-    return DistPrepError(
-        f"{prefix}: holds ids that the tokenizer lacks. Check --tokenizer, and run "
-        "`dist-prep verify`."
-    )
 
 
 class Decoder:

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array, DType
+from dist_prep.columns.documents import Documents
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders import kernel
 from dist_prep.encoders.encoder import Encoder, TextError
-from dist_prep.formats.documents import Documents
-from dist_prep.formats.texts import Texts
 from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
 from dist_prep.inputs.fields import is_missing
 from dist_prep.options import Options
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.sketches import hashes_of, layout_of, sketches_of
 from dist_prep.recipe.steps import (
     Composed,

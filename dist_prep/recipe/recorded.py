@@ -1,36 +1,36 @@
 """The tokenizer and the recipe that made a dataset, from what it records."""
 
 import logging
+import shlex
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from dist_prep.columns.marks import Marks
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.manifest import RUN
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
-from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_known_tokenizer
+from dist_prep.encoders.load import open_tokenizer, read_known_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import read_run
+from dist_prep.inputs.stored_texts import StoredTexts
 from dist_prep.options import Options
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import chat_identity
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 
 def tokenizer_files(dataset: Dataset, given: str | None) -> TokenizerFiles:
-    run, facts = read_run(dataset.prefix), dataset.manifest and dataset.manifest.tokenizer
-    name = given or run.get("tokenizer")
-    if not isinstance(name, str):
+    source, facts = dataset.run.tokenizer_source, dataset.manifest and dataset.manifest.tokenizer
+    if not (name := given or source.name):
         raise UsageError(
             f"{dataset.prefix}: does not say where its tokenizer is. Pass --tokenizer."
         )
-    options: dict[str, Any] = {key: run.get(key) for key in ("preset", "merges", "lowercase")}
     try:
-        files = read_known_tokenizer(TokenizerSource(name, **options), facts or None)
+        files = read_known_tokenizer(replace(source, name=name), facts or None)
     except DistPrepError as error:
         raise (
             error if given else DistPrepError(f"{error} If it has moved, pass --tokenizer.")
@@ -56,7 +56,7 @@ def _may_have_template(dataset: Dataset, outer: Marks) -> bool:
     return not ends or bool((np.array(ends) == ends[0]).all(axis=0).any())
 
 
-def recorded_template(dataset: Dataset, tokenizer: str | None) -> Marks:
+def recorded_template(dataset: Dataset, tokenizer: str | None, flag: str = "--tokenizer") -> Marks:
     """What a template put around each sequence. Release 0.1 recorded only that there was one."""
     facts = dataset.manifest and dataset.manifest.tokenizer
     if facts and facts.template_ids:
@@ -74,7 +74,7 @@ def recorded_template(dataset: Dataset, tokenizer: str | None) -> Marks:
             )
     raise UsageError(
         f"{dataset.prefix}: does not record the ids that its tokenizer's template added, and that "
-        "tokenizer is not where it was. Pass --tokenizer with the one that made it."
+        f"tokenizer is not where it was. Pass {flag} with the one that made it."
     )
 
 
@@ -98,9 +98,9 @@ def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -
     if options.is_set("map") != bool(options.map_hash):
         how = f"the function {options.map_hash}" if options.map_hash else "no --map"
         raise UsageError(f"{dataset.prefix}: was made with {how}. Pass the same --map as then.")
-    chat = read_run(dataset.prefix).get("chat") if options.chat else None
+    chat = dataset.run.chat if options.chat else None
     if options.chat_hash != (chat and chat_identity(chat)):
-        raise UsageError(f"{dataset.prefix}.run.json: lacks the chat template. Restore it.")
+        raise UsageError(f"{dataset.prefix}{RUN}: lacks the chat template. Restore it.")
     policy = Policy(
         eod=False,
         special_tokens=facts.special_tokens,
@@ -116,3 +116,40 @@ def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -
         sentence_model=sentences.read_model(options.lang) if options.split_sentences else None,
         chat=chat,
     )
+
+
+def stored_texts(
+    dataset: Dataset, files: TokenizerFiles, whose: str, eod: int | None = None
+) -> StoredTexts:
+    """Refuses a tokenizer that loses text. `eod` is for a dataset that does not name its own."""
+    facts = dataset.manifest and dataset.manifest.tokenizer
+    outer = Marks.of(facts.bos, facts.eod) if facts else Marks.of(None, eod)
+    marks = outer.outside(recorded_template(dataset, files.source))
+    is_chat = bool(dataset.job and dataset.job.options.chat)
+    found = StoredTexts(
+        files, marks, is_chat or not facts or facts.special_tokens == "parse", whose
+    )
+    try:
+        _ = found.speller
+    except DistPrepError as error:
+        raise without_text(dataset, str(error)) from None
+    if dataset.size.sequences != dataset.size.documents:
+        why = "its documents are cut into sentences or parts, and what stood between those is lost."
+        raise without_text(dataset, f"{whose}: {why}")
+    return found
+
+
+def without_text(dataset: Dataset, why: str) -> DistPrepError:
+    return DistPrepError(
+        f"{why} Run the job on the raw input instead: `dist-prep info "
+        f"{shlex.quote(dataset.prefix)} --config > job.toml` saves the one that made it."
+    )
+
+
+def refuse_masked(dataset: Dataset) -> None:
+    if dataset.masked:
+        raise without_text(
+            dataset,
+            f"{dataset.prefix}: has a loss mask, and the parts of a conversation cannot be had "
+            "from its tokens. Only its fields, lengths, hashes and sketches can be used.",
+        )

@@ -12,8 +12,8 @@ import xxhash
 
 from dist_prep import native
 from dist_prep.arrays import Array
-from dist_prep.formats.shard_files import HASHES, SKETCHES
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
+from dist_prep.datasets.shard_files import HASHES, SKETCHES
 from dist_prep.inputs.column import Column
 from dist_prep.options import Options
 from dist_prep.recipe.word_table import word_table

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, overload
 
 from dist_prep.arrays import Array, DType
-from dist_prep.formats.dataset import Dataset, position
+from dist_prep.datasets.dataset import Dataset, position
 from dist_prep.storage.paths import StrPath
 
 if TYPE_CHECKING:

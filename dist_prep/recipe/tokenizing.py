@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array, DType
+from dist_prep.columns.documents import Documents
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import edges, gather
 from dist_prep.encoders.base import Tokens
 from dist_prep.encoders.encoder import Encoder, TextError
 from dist_prep.encoders.markup import Markup, Spans
-from dist_prep.formats.documents import Documents
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import Fault
 from dist_prep.options import Options
-from dist_prep.ragged import edges, gather
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import MASK_UNKNOWN
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.steps import Composed
 
 _UNALIGNED = Fault(

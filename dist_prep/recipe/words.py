@@ -11,9 +11,9 @@ import numpy as np
 
 from dist_prep import native
 from dist_prep.arrays import Array, Bytes
+from dist_prep.columns.ragged import distinct
+from dist_prep.columns.texts import Texts
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.texts import Texts
-from dist_prep.ragged import distinct
 from dist_prep.recipe.word_table import word_table
 
 _LETS_ALL_PASS = np.full(2, 2**64 - 1, np.uint64)

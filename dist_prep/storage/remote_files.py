@@ -1,7 +1,6 @@
 """Reading a file at a URL. Every read is checked against the listed version."""
 
 import os
-import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,7 +14,7 @@ from dist_prep.errors import changed_meanwhile
 from dist_prep.storage.files import File, replace_stream
 from dist_prep.storage.paths import cache_folder
 from dist_prep.storage.readable import Readable
-from dist_prep.storage.requests import Server
+from dist_prep.storage.requests import Server, http_status
 from dist_prep.storage.servers import ask
 from dist_prep.storage.status import Status
 
@@ -71,7 +70,7 @@ class RemoteFile(Readable):
             try:
                 data, status = server.get(key, start, stop)
             except Exception as error:
-                if not re.search(r"\b416:? [A-Z]", str(error)):  # past its end: it may have shrunk
+                if http_status(error) != 416:  # past its end: it may have shrunk
                     raise
                 data, status = b"", server.head(key)
             if status not in (None, self._status):

@@ -26,18 +26,22 @@ _CREDENTIALS = {
     "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
     "hf": "HF_TOKEN, or run `hf auth login`",
 }
-_REFUSED = re.compile(
-    r"\b40[13]:? (Forbidden|Unauthorized|Client)|Denied|Unauthenticated|GatedRepo"
-)
-_NO_CREDENTIALS = re.compile(r"latest/api/token|computeMetadata|metadata/identity|must be specif")
-# These pass, although their status or the server that gave them suggests otherwise.
-_PASSING = re.compile(
-    r"RequestTimeout|ConditionalRequestConflict|OperationAborted|\b(429|50[0234]):? [A-Z]"
-)
+_STATUS = re.compile(r"\b([345]\d\d):? [A-Z]")  # the clients give it only within their messages
+_REFUSED, _PASSING = {401, 403}, {408, 429, 500, 502, 503, 504}
+_LASTING = {*range(300, 310), 400, 405, *range(410, 417), 501}
+_REFUSALS = ("PermissionDeniedError", "UnauthenticatedError", "GatedRepoError")  # by their types
+_CONFLICTS = ("PreconditionError", "AlreadyExistsError")
+# The codes in a server's answer. These pass, although their status suggests otherwise.
+_PASSING_CODES = ("RequestTimeout", "ConditionalRequestConflict", "OperationAborted")
+_NO_BUCKET_CODES = ("NoSuchBucket", "ContainerNotFound", "bucket does not exist")
+_NO_CREDENTIALS = ("latest/api/token", "computeMetadata", "metadata/identity", "must be specif")
+_NEVER_SENT = ("edirect", "builder error", "not supported")
 _LONGEST_WAIT = 600  # seconds, if a server names a time
-_LASTING = re.compile(
-    r"\b(30\d|40[05]|41[0-6]|501):? [A-Z]|[Rr]edirect|builder error|not supported"
-)
+
+
+def http_status(error: object) -> int | None:
+    found = _STATUS.search(str(error))
+    return int(found[1]) if found else None
 
 
 def status_of_version(size: int, version: object) -> Status:
@@ -56,23 +60,28 @@ def _advice(url: str) -> str:
 
 def _fault(url: str, error: Exception, last: bool) -> Exception | None:
     """What to raise, or None to try again."""
-    text = f"{type(error).__name__} {error}"
+    kind, text = type(error).__name__, str(error)
     if url.count("/") > 2:  # a name such as redirects.jsonl says nothing about the fault
         text = text.replace("/" + url.split("/", 3)[3], "/")
-    if re.search("NoSuchBucket|ContainerNotFound|bucket does not exist", text):
+    status = http_status(text)
+
+    def has(codes: tuple[str, ...]) -> bool:
+        return any(code in text for code in codes)
+
+    if has(_NO_BUCKET_CODES):
         return DistPrepError(f"{url}: there is no such bucket. Check its name and the endpoint.")
-    if isinstance(error, FileNotFoundError) or re.match(r"\w*NotFoundError", text):
+    if kind.endswith("NotFoundError"):
         return FileNotFoundError(errno.ENOENT, "No such object", url)
-    if not _PASSING.search(text):
-        if re.match("PreconditionError|AlreadyExistsError", text):
+    if not (passes := status in _PASSING or has(_PASSING_CODES)):
+        if kind in _CONFLICTS:
             return conflict(url)
-        if _NO_CREDENTIALS.search(text):
+        if has(_NO_CREDENTIALS):
             return no_credentials(url)
-        if _REFUSED.search(text):
+        if kind in _REFUSALS or status in _REFUSED or has(("AccessDenied",)):
             return AccessRefused(
                 f"{url}: the server refuses access with these credentials. {_advice(url)}"
             )
-    if not last and (_PASSING.search(text) or not _LASTING.search(text)):
+    if not last and (passes or not (status in _LASTING or has(_NEVER_SENT))):
         return None
     cause = re.sub(r"\S+://\S+", "it", str(error).partition("\n")[0]).partition("<")[0][:300]
     if url in full_urls:  # the server's own words may repeat the request

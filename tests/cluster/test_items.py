@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dist_prep.cluster.items import Items, from_packets
-from dist_prep.ragged import edges
+from dist_prep.columns.ragged import edges
 from dist_prep.storage.spill_files import MOST_REMOVERS, remove_in_background
 
 POSITIONS = st.integers(0, 2**62)

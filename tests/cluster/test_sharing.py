@@ -9,7 +9,7 @@ import pytest
 from dist_prep import encode
 from dist_prep.cluster import phase as phases
 from dist_prep.cluster import sharing
-from dist_prep.jobs.encode import encode_chunks
+from dist_prep.jobs.encode.chunks import encode_chunks
 from tests.cluster.test_communicators import torchrun
 from tests.helpers import MISTRAL, jsonl, launcher, on_ranks, real_texts, write
 from tests.marks import slow

@@ -11,8 +11,8 @@ import pytest
 from dist_prep import DistPrepError, encode
 from dist_prep.cluster import launch
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.dataset import Dataset
-from dist_prep.jobs.verify import run_verify
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.jobs.inspect.verify import run_verify
 from tests.cluster.conftest import until
 from tests.helpers import (
     BIN,

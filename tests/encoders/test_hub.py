@@ -7,7 +7,8 @@ from huggingface_hub import constants, file_download
 from huggingface_hub.errors import OfflineModeIsEnabled
 
 from dist_prep import DistPrepError
-from dist_prep.encoders.load import TokenizerSource, read_tokenizer
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.encoders.load import read_tokenizer
 from tests.helpers import MISTRAL, T5
 
 MAIN, OLD = "a" * 40, "b" * 40

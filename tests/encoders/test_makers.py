@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from dist_prep import DistPrepError, encode
-from dist_prep.encoders.load import TokenizerSource, read_tokenizer
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.encoders.load import read_tokenizer
 from tests import makers
 from tests.encoders.test_tokenizers import encoder_for, ids
 from tests.helpers import FOREIGN, TOKENIZERS, manifest, real_texts, tool, write_jsonl

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from dist_prep import DistPrepError, encode
-from dist_prep.encoders.load import TokenizerSource, read_tokenizer
-from dist_prep.formats.manifest import PUBLISHED_FORMS
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.datasets.manifest import PUBLISHED_FORMS
+from dist_prep.encoders.load import read_tokenizer
 from dist_prep.loader import Loader
 from tests.encoders.test_tokenizers import edited_gpt2
 from tests.helpers import TOKENIZERS, documents, real_texts, tool, write_jsonl

@@ -9,7 +9,8 @@ import pytest
 
 from dist_prep import DistPrepError, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.jobs.export import ExportSettings, run_export
+from dist_prep.jobs.export import run_export
+from dist_prep.jobs.export.settings import ExportSettings
 from dist_prep.loader import Loader, open_source
 from tests.encoders.test_tokenizers import encoder_for
 from tests.helpers import MISTRAL, TOKENIZERS, manifest, real_texts, tool, write_jsonl

@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dist_prep import DistPrepError, TokenDataset, encode
+from dist_prep.datasets.job import TokenizerSource
 from dist_prep.encoders import hf
 from dist_prep.encoders.encoder import Encoder, Policy
-from dist_prep.encoders.load import TokenizerSource, read_tokenizer
+from dist_prep.encoders.load import read_tokenizer
 from dist_prep.encoders.presets import PRESETS
 from dist_prep.encoders.vocabularies import BYTE_CHARS
 from tests.helpers import MISTRAL, TOKENIZERS, documents, real_texts, tool, write_jsonl

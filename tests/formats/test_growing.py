@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dist_prep.arrays import as_bytes
-from dist_prep.formats import documents as packets
-from dist_prep.formats.documents import COLUMNS, Documents, Per
-from dist_prep.formats.stored_json import build, stated
-from dist_prep.ragged import edges
+from dist_prep.columns import documents as packets
+from dist_prep.columns.documents import COLUMNS, Documents, Per
+from dist_prep.columns.ragged import edges
+from dist_prep.storage.stored_json import stated
 
 
 @given(
@@ -46,4 +47,4 @@ def test_an_optional_field_is_left_out_at_its_default():
 
     assert stated(Later(1)) == stated(Facts(1))
     for value in Later(1), Later(1, novelty=3):
-        assert build(Later, stated(value), "") == value
+        assert msgspec.convert(stated(value), Later) == value

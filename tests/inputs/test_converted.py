@@ -15,11 +15,11 @@ from pyarrow import parquet
 
 from dist_prep import DistPrepError, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.dataset import Dataset
+from dist_prep.datasets.dataset import Dataset
 from dist_prep.inputs.readers import Reading, unpacking
 from dist_prep.inputs.readers.converting import json_line, json_lines
 from dist_prep.inputs.survey import list_inputs
-from dist_prep.jobs.verify_source import verify_source
+from dist_prep.jobs.inspect.verify_source import verify_source
 from tests.helpers import MISTRAL, documents, expected, jsonl, on_ranks, real_texts
 
 

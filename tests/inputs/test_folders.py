@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from dist_prep import DistPrepError, encode
-from dist_prep.formats.manifest import read_run
+from dist_prep.datasets.run import read_run
 from tests.helpers import MISTRAL, documents, expected, jsonl, tool
 
 GOOD, OTHER = ["wanted", "also wanted"], ["unwanted"]
@@ -208,7 +208,7 @@ def test_stale_files_that_the_shell_names_are_left_out(tmp_path, out, layout, pa
     encode(named, out, tokenizer=MISTRAL)
     encode(tmp_path / "d", f"{out}2", tokenizer=MISTRAL)
     assert documents(out) == documents(f"{out}2")
-    assert stale in str(read_run(str(out))["left_out"])
+    assert stale in str(read_run(str(out)).left_out)
 
 
 @pytest.mark.parametrize(

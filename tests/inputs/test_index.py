@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from dist_prep import DistPrepError, IndexedJSONL
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.jsonl_index import GRAIN
 from dist_prep.inputs import indexed_jsonl, indexing
+from dist_prep.inputs.jsonl_index import GRAIN
 from dist_prep.jobs.index import run_index
 from tests.helpers import jsonl, names, on_ranks, real_texts, tool, write_jsonl
 from tests.marks import slow

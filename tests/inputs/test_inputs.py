@@ -18,7 +18,7 @@ from pyarrow import parquet
 
 from dist_prep import DistPrepError, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.dataset import Dataset
+from dist_prep.datasets.dataset import Dataset
 from dist_prep.inputs import chunks
 from dist_prep.inputs.indexing import ensure_indexes
 from dist_prep.inputs.readers import NO_LIMIT, Reading, unpacking

@@ -9,10 +9,10 @@ import pytest
 from pyarrow import parquet
 
 from dist_prep import IndexedJSONL, encode
-from dist_prep.formats.jsonl_index import GRAIN
 from dist_prep.inputs.batch import Place
 from dist_prep.inputs.file_formats import BOM
-from dist_prep.jobs.encode.indexes import index_entries
+from dist_prep.inputs.jsonl_index import GRAIN
+from dist_prep.jobs.encode.chunks.indexes import index_entries
 from dist_prep.jobs.encode.resume.parts import Parts
 from tests.helpers import (
     MISTRAL,

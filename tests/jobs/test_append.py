@@ -10,8 +10,8 @@ import pytest
 
 from dist_prep import DistPrepError, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.dataset import Dataset
-from dist_prep.jobs.verify import check_blocks
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.jobs.inspect.verify import check_blocks
 from dist_prep.loader.loader import Loader
 from tests.helpers import MISTRAL, ROOT, documents, expected, manifest, stored, tool, write_jsonl
 from tests.loading import loader, take

@@ -11,7 +11,7 @@ import pytest
 
 from dist_prep import DistPrepError, PackedDatasetBuilder, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.dataset import Dataset
+from dist_prep.datasets.dataset import Dataset
 from dist_prep.jobs.merge import run_merge
 from dist_prep.loader import open_source
 from dist_prep.output import shared_files

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from dist_prep import DistPrepError, IndexedJSONL, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
+from dist_prep.columns.documents import Documents, Extent
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.shard_files import files_for
 from dist_prep.encoders.kernel import Kernel
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.shard_files import files_for
 from dist_prep.inputs import chunks, indexing
 from dist_prep.storage.files import File
 from tests.helpers import (

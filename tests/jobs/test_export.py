@@ -13,7 +13,8 @@ import pytest
 from dist_prep import DistPrepError, PackedDatasetBuilder, encode
 from dist_prep.cluster.comm import OneProcess
 from dist_prep.jobs import export
-from dist_prep.jobs.export import TRAINERS, ExportSettings, run_export, token_stream
+from dist_prep.jobs.export import TRAINERS, run_export, token_stream
+from dist_prep.jobs.export.settings import ExportSettings
 from dist_prep.loader import open_source
 from tests.helpers import (
     MISTRAL,
@@ -67,7 +68,7 @@ IN_SHARDS = [kind for kind in TRAINERS if kind not in ("nanogpt", "hf", "litdata
 
 
 def export_all(comm, prefix):
-    token_stream.SLAB_DOCUMENTS, token_stream.SLAB_TOKENS = 7, 999
+    token_stream.DOCUMENTS_AT_ONCE, token_stream.TOKENS_AT_ONCE = 7, 999
     return [contents(exported(prefix, kind, comm, "ranks", shards=4)[0]) for kind in IN_SHARDS]
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from dist_prep import TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.dataset import Dataset
-from dist_prep.jobs import find
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.jobs.inspect import find
 from dist_prep.recipe.recorded import tokenizer_files
 from tests.helpers import real_texts, refusal, tool, write
 from tests.native.fuzzing import random_texts

@@ -16,12 +16,13 @@ from pyarrow import parquet
 
 from dist_prep import DistPrepError, IndexedJSONL, encode
 from dist_prep.cluster.comm import OneProcess
+from dist_prep.datasets.dataset import Dataset
 from dist_prep.encoders.spm import SentencePiece
-from dist_prep.formats.dataset import Dataset
-from dist_prep.jobs.export import ExportSettings, run_export
-from dist_prep.jobs.info import run_info
-from dist_prep.jobs.verify import run_verify
-from dist_prep.jobs.verify_source import verify_source
+from dist_prep.jobs.export import run_export
+from dist_prep.jobs.export.settings import ExportSettings
+from dist_prep.jobs.inspect.info import run_info
+from dist_prep.jobs.inspect.verify import run_verify
+from dist_prep.jobs.inspect.verify_source import verify_source
 from dist_prep.storage.files import File
 from tests.helpers import (
     MISTRAL,

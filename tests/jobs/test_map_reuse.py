@@ -5,7 +5,18 @@ import sys
 
 import pytest
 
-from tests.helpers import MISTRAL, ROOT, faulty, numbered, real_texts, refusal, sh, texts_of, write
+from tests.helpers import (
+    MISTRAL,
+    ROOT,
+    faulty,
+    numbered,
+    real_texts,
+    refusal,
+    sh,
+    texts_of,
+    tool,
+    write,
+)
 
 TRAIN = """
 import sys, fasttext
@@ -121,3 +132,15 @@ def test_map_depends(ranks, depends):
     write("model/weights", "new")
     with refusal("--map-depends", "--overwrite"):
         ranks.encode(**job)
+
+
+def test_a_function_with_a_memory_loses_no_record_to_the_sample(here):
+    write(
+        "f.py",
+        "S = set()\ndef f(r):\n    return None if r['text'] in S else S.add(r['text']) or r",
+    )
+    write("in/a.jsonl", [f"text {n}" for n in range(50)])
+    write("in/b.jsonl", b"{oops\n")
+    job = "encode", "in", "-o", "web", "--tokenizer", MISTRAL, "--map", "f.py:f"
+    tool(*job, cwd=".", code=1)
+    assert "documents  50" in tool(*job, "--on-error", "skip", "--dedup", cwd=".").stdout

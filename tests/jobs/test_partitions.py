@@ -70,7 +70,7 @@ def test_after_a_kill(here, more):
     tool("encode", "a.jsonl", "-o", "whole", *flags, cwd=".")
     for place, after in [
         ("dist_prep.jobs.encode.resume.parts:Parts.commit", 2),
-        ("dist_prep.jobs.encode.publish:_listing", 0),
+        ("dist_prep.jobs.encode.store.publish:_listing", 0),
     ]:
         fault = {"at": place, "do": "kill all 0", "after": after}
         command = faulty(fault, "encode", "a.jsonl", "-o", "parts", *flags, ranks=3)

@@ -65,7 +65,7 @@ def test_killed_at_a_random_moment(tmp_path, seed):
         endings, name = [".bin", ".idx", ".json", ".src"], "web"
     at, calls = MOMENTS[phase]
     at = (
-        "dist_prep.jobs.encode.encode_chunks:index_entries"
+        "dist_prep.jobs.encode.chunks.encode_chunks:index_entries"
         if (phase, name) == ("index", "web")
         else at
     )

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from dist_prep.formats.manifest import read_run
+from dist_prep.datasets.run import read_run
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.storage.files import File
 from tests.helpers import (
@@ -54,7 +54,7 @@ def copy(source, target):
 
 def forget_checksums(prefix="out/web"):
     """As release 2e5837b left a dataset."""
-    run = read_run(prefix)
+    run = json.loads(Path(f"{prefix}.run.json").read_text())
     del run["checksums"], run["openings"]
     Path(f"{prefix}.run.json").write_text(json.dumps(run))
 
@@ -77,7 +77,7 @@ def test_the_recorded_checksum_is_the_files_crc(ranks, options):
     save("d/b.jsonl.gz", real_texts(399))
     ranks.encode("d", **options)
     crcs = [f"{zlib.crc32(path.read_bytes()):08x}" for path in sorted(Path("d").glob("*[lz]"))]
-    assert read_run("out/web")["checksums"] == crcs
+    assert read_run("out/web").checksums == tuple(crcs)
 
 
 @pytest.mark.parametrize("name", ["part.jsonl", "part.jsonl.gz", "part.parquet"])

@@ -351,7 +351,7 @@ def test_refusals(sources, tmp_path):
         ({"sources": sources["jsonl"], "tokenizer": None}, "is raw text. Pass tokenizer="),
         ({"sources": sources["arrow"], "tokenizer": None, "eos": "add"}, "needs eos_id="),
         ({"sources": [Numbered(99), Numbered(99)]}, "need names"),
-        ({"sources": {"a": ["x", "y"]}}, "is no source"),
+        ({"sources": {"a": ["x", None]}}, "is no source"),
         ({"sources": pack(Numbered(99), seq_len=4)}, "packed for seq_len 4, not 32"),
         ({"sources": tmp_path / "nothing"}, "no such file"),
         ({"sources": tmp_path}, "A source is files of one kind"),

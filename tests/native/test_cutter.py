@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders import hf_kernel, kernel, patterns
 from dist_prep.encoders.base import Unsupported
-from dist_prep.formats.texts import Texts
 from tests.native.fuzzing import (
     BYTES,
     GPT2,

@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sentencepiece import sentencepiece_model_pb2
 
-from dist_prep import native, ragged
+from dist_prep import native
+from dist_prep.columns import ragged
 from dist_prep.encoders.base import TokenizerFiles, Unsupported
 from dist_prep.encoders.spm import SentencePiece
 from dist_prep.storage.files import replace_file

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from dist_prep import native
-from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.encoders.load import open_tokenizer, read_tokenizer
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.json_values import parse
 from dist_prep.recipe.sketches import sketches_of

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from dist_prep.encoders.load import TokenizerSource, open_tokenizer, read_tokenizer
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.encoders.load import open_tokenizer, read_tokenizer
 from tests.helpers import TOKENIZERS, real_texts
 from tests.native.fuzzing import BITS, differing, random_texts, rounds
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dist_prep import native
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
 from dist_prep.recipe.sketches import SKETCH, TEXT, similarities, sketches_of
 from dist_prep.recipe.word_table import word_table
 from dist_prep.recipe.words import Sought, runs_of_words, words_of

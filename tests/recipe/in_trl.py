@@ -6,6 +6,9 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from dist_prep import TokenDataset, encode
+from dist_prep.cluster.comm import OneProcess
+from dist_prep.jobs.export import run_export
+from dist_prep.jobs.export.settings import ExportSettings
 from dist_prep.loader import Loader
 from tests.helpers import write
 from tests.recipe.conversations import say
@@ -53,6 +56,17 @@ def same_pairs():
         theirs = DPOTrainer(llama(), llama(), DPOConfig("out", **SETTINGS), **given).train_dataset[
             0
         ]
+        run_export(OneProcess(), ExportSettings("pairs", "hf", "table", overwrite=True))
+        given["train_dataset"] = Dataset.from_parquet("table/data/*.parquet", keep_in_memory=True)
+        trainer = DPOTrainer(llama(), llama(), DPOConfig("out", **SETTINGS), **given)
+        exported, batch = trainer.train_dataset[0], trainer.data_collator([theirs])
+        assert exported["prompt_ids"] == theirs["prompt_ids"], record
+        assert exported["chosen_ids"][: len(theirs["chosen_ids"])] == theirs["chosen_ids"], record
+        length = batch["input_ids"].shape[1]
+        ours = next(
+            iter(Loader("pairs", seq_len=length, batch_size=1, pad_id=TOKENIZER.pad_token_id))
+        )
+        assert all(ours[name].tolist() == each.tolist() for name, each in batch.items()), record
         for side in "chosen", "rejected":
             ours = TokenDataset(f"pairs_{side}")
             assert ours[0][~ours.mask(0)].tolist() == theirs["prompt_ids"], record

@@ -13,7 +13,8 @@ import pytest
 
 from dist_prep import DistPrepError, PackedDatasetBuilder, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.jobs.export import TRAINERS, ExportSettings, run_export
+from dist_prep.jobs.export import TRAINERS, run_export
+from dist_prep.jobs.export.settings import ExportSettings
 from dist_prep.recipe.chat.template import ChatTemplate, Rejected
 from dist_prep.recipe.chat.turns import turns_for
 from tests.helpers import MISTRAL, ROOT, faulty, manifest, one_error, processor, sh, tool

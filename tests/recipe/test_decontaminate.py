@@ -67,7 +67,7 @@ def test_a_leak_in_either_answer_drops_the_pair(here):
     fields = {"prompt": "prompt", "chosen": "good", "rejected": "bad"}
     template, references = write("a.jinja", TEMPLATE), write("b.jsonl", [page(0)])
     summary = Alone().encode("a.jsonl", chat_template=template, decontaminate=references, **fields)
-    assert summary.documents == 2 and page(3) in texts_of("out/web_rejected")[0]
+    assert summary.documents == 1 and page(3) in texts_of("out/web_rejected")[0]
 
 
 def test_looking_before_and_after(here):
@@ -123,3 +123,29 @@ def test_code_in_a_tool_call_is_searched_as_it_was_written(here):
     references = write("b.jsonl", [code])
     Alone().encode("a.jsonl", chat="m", chat_template=template, decontaminate=references)
     assert [each["line"] for each in skips()] == [1]
+
+
+SHORT = {
+    "question": "Which planet is largest?",
+    "choices": ["Mars", "Venus", "Jupiter", page(7, 9)],
+}
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"id": "Mercury_71", **SHORT},
+        {"input": SHORT["question"], "target_scores": dict.fromkeys(SHORT["choices"], 0)},
+    ],
+)
+def test_a_short_question_leaks_with_its_options_and_an_option_alone_does_not(here, item):
+    source = write("a.jsonl", [page(7, 9), " ".join([SHORT["question"], *SHORT["choices"]])])
+    Alone().encode(source, decontaminate=write("bench/citation_intent.jsonl", [item]).parent)
+    assert texts_of() == [page(7, 9)]
+
+
+def test_a_folder_for_each_item_is_one_benchmark(here):
+    for n in range(8):
+        write(f"bench/{n}/problem.json", json.dumps({"problem": f"{page(n, 9)} {page(99, 30)}"}))
+    Alone().encode(write("a.jsonl", [page(99, 30), page(3, 9)]), decontaminate="bench")
+    assert texts_of() == [page(99, 30)]

@@ -13,13 +13,14 @@ import pytest
 
 from dist_prep import DistPrepError
 from dist_prep.cluster.comm import OneProcess
+from dist_prep.datasets.job import TokenizerSource
 from dist_prep.encoders.encoder import Encoder, Policy
-from dist_prep.encoders.load import TokenizerSource, read_tokenizer
+from dist_prep.encoders.load import read_tokenizer
 from dist_prep.encoders.markup import Markup
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs
-from dist_prep.options import Options
+from dist_prep.options.parsing import parse_options
 from dist_prep.recipe.chat.mask import Chat
 from dist_prep.recipe.chat.messages import conversation_of
 from tests.helpers import SMOLLM2, write
@@ -140,7 +141,7 @@ def test_texts_and_masks_equal_those_of_transformers(here, monkeypatch):
         templates = {"default": (TEMPLATES / f"{name}.jinja").read_text()}
         setup = {"templates": templates, "tokens": {"bos_token": "<s>", "eos_token": "</s>"}}
         try:
-            chat = Chat(setup, Options.of(chat="messages"), encoder, specials)
+            chat = Chat(setup, parse_options(chat="messages"), encoder, specials)
         except DistPrepError:
             refused.add(name)
             continue

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from dist_prep.recipe.functions import function_identity
+from dist_prep.recipe.user_code.functions import function_identity
 
 
 def with_constant(least):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
 from dist_prep.recipe.leaks.references import prepare
 from dist_prep.recipe.leaks.search import LeakSearch
 
@@ -80,6 +80,8 @@ class NaiveBenchmark:
         for item in self.items:
             texts = [text for text in item if own[text]]
             question = next((text for text in texts if len(text) >= 8), None)
+            if len(texts) > 3 and 3 <= len(texts[0]) < 8:
+                question = None
             for number, record in enumerate(map(words_in, records)):
                 if self.has_options(record, texts) or any(
                     self.has_text(record, text, own[text], 8 if text == question else 13, overlap)

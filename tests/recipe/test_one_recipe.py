@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from dist_prep import encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.formats.dataset import Dataset
-from dist_prep.jobs.verify_source import verify_source
-from dist_prep.ragged import edges
-from dist_prep.recipe.marks import Marks
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.jobs.inspect.verify_source import verify_source
 from tests.helpers import MISTRAL, documents, processor, write_jsonl
 from tests.loading import loader, unpadded
 

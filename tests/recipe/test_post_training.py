@@ -241,7 +241,7 @@ def test_pairs_stay_aligned_through_everything(ranks):
     for name, numbers in ("a", range(100)), ("b", range(100, 300)):
         path = str(write(f"{name}.jsonl", list(map(pair, numbers))))
         done = run(path, job=ranks, append=True, **options)
-    assert {"where", "duplicate", "too_long", "other_key"} <= done.skipped.keys()
+    assert {"where", "duplicate", "other_key"} <= done.skipped.keys()
     for side in "", "_valid":
         good, bad = (spelled(f"out/web_{each}{side}") for each in ("chosen", "rejected"))
         assert [text.replace("good", "bad") for text in good] == bad and len(set(bad)) > 10

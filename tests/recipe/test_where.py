@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dist_prep.inputs.fields import Flag
-from dist_prep.recipe.expressions import Expression
+from dist_prep.recipe.expressions.compiling import Expression
 
 
 @pytest.mark.parametrize(

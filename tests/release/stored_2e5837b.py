@@ -9,7 +9,8 @@ from pathlib import Path
 
 from dist_prep import encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.jobs.export import ExportSettings, run_export
+from dist_prep.jobs.export import run_export
+from dist_prep.jobs.export.settings import ExportSettings
 from dist_prep.loader import Loader
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "v2" / "release"

@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from dist_prep import IndexedJSONL, TokenDataset, encode
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.receipt import Receipt, read_receipt
+from dist_prep.datasets.dataset import Dataset
 from dist_prep.inputs import indexing
+from dist_prep.storage.receipt import Receipt, read_receipt
 from tests.helpers import MISTRAL, ROOT, documents, processor, refusal, stored, tool, write_jsonl
 from tests.loading import loader, take
 from tests.release.stored import as_version_1

@@ -1,7 +1,7 @@
 """The bytes that each set of rules gives, pinned to its revision.
 
 If a test here fails, stored datasets no longer have the bytes that their jobs would give now. Raise
-the revision in `dist_prep/revisions.py`, and add its pin. Never change the pin of a revision.
+the revision in `options/revisions.py`, and add its pin. Never change the pin of a revision.
 """
 
 import gzip
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from dist_prep import revisions
+from dist_prep.options import revisions
 from tests.helpers import FOREIGN, refusal, write
 from tests.release.stored_6782a44 import FUNCTION, TEMPLATE
 from tests.team import Alone
@@ -110,7 +110,7 @@ def test_the_work_of_an_earlier_revision_is_not_reused(job, name, monkeypatch):
     monkeypatch.setitem(revisions.RULES, name, rules._replace(revision=rules.revision + 1))
     with refusal(f"rules for {name} was {rules.revision}", "--overwrite"):
         job(name)
-    if name not in ("reading", "budgets", "--partition-by"):
+    if name not in ("reading", "budgets"):
         with refusal("--append would mix", f"rules for {name}"):
             job(name, inputs=write("b.jsonl", [record(99)]), append=True)
 

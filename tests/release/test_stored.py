@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from dist_prep import DistPrepError, IndexedJSONL, TokenDataset
-from tests.helpers import MISTRAL, documents, expected, tool
+from tests.helpers import MISTRAL, documents, expected, refusal, tool
 from tests.release import stored
 from tests.release.stored import AFTER, BEFORE, FIXTURE, JOBS, MTIME_NS, next_rows, stable_files
 
@@ -65,7 +65,8 @@ def test_datasets_verify_against_their_source(shared, name):
     assert f"{len(TokenDataset(shared / name))} documents equal" in report
 
 
-@pytest.mark.parametrize("name", UNCHANGED_JOBS)
+# That release recorded neither the size of the shards nor the list of keys.
+@pytest.mark.parametrize("name", sorted({*UNCHANGED_JOBS} - {"shards/web", "keys/web"}))
 def test_a_rerun_is_already_complete(release, name):
     summary, folder = stored.run(name, release, release), os.path.dirname(name)
     assert summary.already_complete
@@ -79,15 +80,14 @@ def test_the_command_says_already_complete(release):
     assert "already complete" in result.stdout
 
 
-def test_a_rerun_of_shuffle_is_already_complete(release):
+def test_a_shuffled_file_with_no_receipt_is_known_as_ours(release):
     lines = release / "lines" / "shuffled.jsonl"
     try:
         os.setxattr(lines, stored.MARK, FACTS["lines"]["mark"].encode())
     except OSError:
         pytest.skip("this file system has no extended attributes")
-    summary = stored.run_shuffle(release, release)
-    assert summary.already_complete
-    assert summary.records == len(lines.read_bytes().splitlines())
+    with refusal("exists. Pass --overwrite"):
+        stored.run_shuffle(release, release)
 
 
 def test_the_index_of_a_shuffle_is_used_as_it_is(release):

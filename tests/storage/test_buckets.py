@@ -19,7 +19,8 @@ from pyarrow import parquet
 from benchmarks.servers import Proxy, s3_environment
 from dist_prep import DistPrepError, TokenDataset, encode
 from dist_prep.cluster.comm import OneProcess
-from dist_prep.jobs.export import ExportSettings, run_export
+from dist_prep.jobs.export import run_export
+from dist_prep.jobs.export.settings import ExportSettings
 from dist_prep.jobs.merge import run_merge
 from dist_prep.storage import store, writing
 from tests.helpers import (

@@ -1,6 +1,7 @@
 """Jobs on a bucket that are cut off before each of their writes, or that race."""
 
 import json
+from functools import partial
 from itertools import count
 
 import boto3
@@ -9,9 +10,10 @@ from obstore.store import S3Store
 
 from benchmarks.servers import BUCKET
 from dist_prep import DistPrepError
-from dist_prep.formats.manifest import read_run
+from dist_prep.datasets.run import read_run
 from dist_prep.storage import store, writing
 from tests.helpers import MISTRAL, numbered, texts_of, tool, write
+from tests.jobs.test_groups import contents, rows
 from tests.sharding import files
 from tests.team import Alone
 
@@ -180,3 +182,18 @@ def test_a_killed_upload_is_removed(bucket, here, s3_port, monkeypatch):
     assert open_uploads()
     JOBS.encode(source, prefix)
     assert not open_uploads()
+
+
+def test_an_append_to_partitions_that_is_killed(bucket, here):
+    options = {"partition_by": "lang", "keep": "n", "near_dedup": 0.8}
+    write("a.jsonl", rows(range(10), ["en"]))
+    write("b.jsonl", rows(range(35, 41), ["en", "de"]))
+    JOBS.encode(["a.jsonl", "b.jsonl"], "whole", **options)
+    killed = []
+    for number in 1, 12, 24, 36, 42, 48, 54:
+        append = partial(JOBS.encode, "b.jsonl", bucket / f"{number}/web", append=True, **options)
+        JOBS.encode("a.jsonl", bucket / f"{number}/web", **options)
+        killed.append(killed_before(number, append))
+        append()
+        assert contents(bucket / f"{number}/web") == contents("whole"), number
+    assert sum(killed) >= 4

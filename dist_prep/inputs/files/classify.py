@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
 
+from dist_prep.datasets.group import names
+from dist_prep.datasets.group.record import read_partitions
 from dist_prep.errors import FormatError
-from dist_prep.formats import partitions
 from dist_prep.inputs.file_formats import (
     BOM,
     COMPRESSIONS,
@@ -81,7 +82,7 @@ def is_ours(path: str) -> bool:
     if path.endswith(".idx") and store.find(path[:-4]):
         return True
     folder, name = os.path.split(path)
-    if name.startswith("partitions") and (record := partitions.read_partitions(folder)):
+    if names.is_shared(name) and (record := read_partitions(folder)):
         return name in record.own_files
     if not (ending := _OUR_ENDINGS.search(path)):
         return False
@@ -95,7 +96,7 @@ def _is_listed(path: str, prefix: str) -> bool:
         _MANIFEST
     ):
         return False
-    from dist_prep.formats.manifest import read_manifest  # it loads NumPy
+    from dist_prep.datasets.manifest import read_manifest  # it loads NumPy
 
     try:
         manifest = read_manifest(prefix)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
 from dist_prep.errors import InputError
-from dist_prep.formats import shuffle_mark
+from dist_prep.inputs import shuffle_mark
 from dist_prep.inputs.file_formats import format_named
 from dist_prep.inputs.files.names import Choice
 from dist_prep.storage import store

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
-from dist_prep.formats import receipt
-from dist_prep.formats.manifest import read_manifest
+from dist_prep.datasets.manifest import read_manifest
 from dist_prep.inputs.files.split_names import LikelySplits
-from dist_prep.storage import store
+from dist_prep.storage import receipt, store
 from dist_prep.storage.paths import common_folder
 
 _ACCESSORY_LISTS = ("PretrainMetaPacked.json", "PretrainMeta.json")
@@ -32,6 +31,8 @@ class TokenSplits:
         manifest = self._manifest(prefix)
         if manifest and manifest.is_held_out:
             return "valid"
+        if manifest and manifest.partition:  # its folder is named after a value, not a split
+            return "train"
         if manifest and manifest.was_split:
             below = os.path.dirname(below)  # its own name says less than its manifest does
         return _or_train(below)

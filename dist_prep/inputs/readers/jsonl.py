@@ -9,17 +9,17 @@ import numpy as np
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick
+from dist_prep.columns.ragged import BLANK, split_lines
 from dist_prep.errors import InputError
-from dist_prep.formats.jsonl_index import JsonlIndex, mismatch
 from dist_prep.inputs.batch import Batch, Place, UnplacedError, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import too_large
 from dist_prep.inputs.file_formats import BOM
 from dist_prep.inputs.indexing import open_index
+from dist_prep.inputs.jsonl_index import JsonlIndex, mismatch
 from dist_prep.inputs.readers import BATCH_BYTES, NO_LIMIT, Reading
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
-from dist_prep.ragged import BLANK, split_lines
 
 _PEEK = 1 << 12
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
-from dist_prep.formats.jsonl_index import GRAIN, JsonlIndex, grains, mismatch
+from dist_prep.columns.ragged import spans_up_to, split_lines
 from dist_prep.inputs.batch import Batch, fault_batch, line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.faults import too_large
 from dist_prep.inputs.file_formats import BOM
+from dist_prep.inputs.jsonl_index import GRAIN, JsonlIndex, grains, mismatch
 from dist_prep.inputs.readers import BATCH_BYTES
-from dist_prep.ragged import slabs, split_lines
 
-_SLAB = 1 << 16  # offsets read at a time
+_AT_ONCE = 1 << 16  # offsets read at a time
 
 
 class IndexedReader:
@@ -63,11 +63,11 @@ class IndexedReader:
             tick(0)
 
     def records(self, start: int, stop: int) -> Iterator[Batch]:
-        for first in range(start, stop, _SLAB):
-            bounds = self.index.bounds(first, min(first + _SLAB, stop))
+        for first in range(start, stop, _AT_ONCE):
+            bounds = self.index.bounds(first, min(first + _AT_ONCE, stop))
             if first == 0:
                 self.check_start(int(bounds[0]))
-            for a, b in slabs(bounds, min(BATCH_BYTES, self._max_record)):
+            for a, b in spans_up_to(bounds, min(BATCH_BYTES, self._max_record)):
                 low, high = int(bounds[a]), int(bounds[b])
                 line = self.line_at(low)
                 if high - low > self._max_record and not self._line_fits(low):

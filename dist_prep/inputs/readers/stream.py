@@ -14,6 +14,7 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.ragged import BLANK, split_lines
 from dist_prep.errors import DistPrepError, InputError
 from dist_prep.inputs.batch import Batch, Member, Place, fault_batch, line_batch, setting_of
 from dist_prep.inputs.catalog import Input
@@ -22,7 +23,6 @@ from dist_prep.inputs.faults import Fault, too_large
 from dist_prep.inputs.readers import NO_LIMIT, Reading
 from dist_prep.inputs.readers.converting import Converted, to_jsonl
 from dist_prep.inputs.readers.unpacking import InOrder
-from dist_prep.ragged import BLANK, split_lines
 
 
 def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]:

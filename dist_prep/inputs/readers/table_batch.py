@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.formats.texts import Texts
+from dist_prep.columns.texts import Texts
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.faults import Fault, missing_key, too_large

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.ragged import edges
 from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
@@ -17,7 +18,6 @@ from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.parquet_pages import most_repeated_bytes, pages
 from dist_prep.inputs.readers.table_batch import top_column
 from dist_prep.inputs.readers.unpacking import InOrder
-from dist_prep.ragged import edges
 from dist_prep.storage.paths import is_url
 
 _LEAST_ROW_BYTES = 512  # what a row counts for in a batch, however small it is

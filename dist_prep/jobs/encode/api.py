@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from dist_prep.cluster.launch import adopt
-from dist_prep.encoders.load import TokenizerSource
+from dist_prep.datasets.group import names
+from dist_prep.datasets.job import TokenizerSource
 from dist_prep.inputs.hub import is_dataset
-from dist_prep.jobs.config import keywords_of
 from dist_prep.jobs.encode.dry_run import preview
+from dist_prep.jobs.encode.prepare.settings import EncodeSettings, policy_for
 from dist_prep.jobs.encode.run import run_encode
-from dist_prep.jobs.encode.settings import EncodeSettings, policy_for, prefixes_for
 from dist_prep.jobs.encode.summary import Summary
 from dist_prep.jobs.paths import as_output, as_paths
-from dist_prep.options import DECLARED, Options
+from dist_prep.options import DECLARED
+from dist_prep.options.parsing import parse_options
 from dist_prep.storage.paths import StrPath
 
 
@@ -95,16 +96,15 @@ def encode(
     It runs in this process alone, unless all ranks of `comm` call it. Failures raise
     DistPrepError, on every rank.
     """
-    options = Options.of(**{name: value for name, value in locals().items() if name in DECLARED})
+    options = parse_options(**{name: value for name, value in locals().items() if name in DECLARED})
     prefix = as_output(output, folder=options.is_set("partition_by"), buckets=True)
     settings = EncodeSettings(
         inputs=("-",) if is_dataset(inputs) else as_paths(inputs),
         output=prefix,
-        prefixes=prefixes_for(prefix, options),
+        prefixes=names.of_keys(prefix, options),
         tokenizer=TokenizerSource(os.fspath(tokenizer), options.tiktoken_preset),
         policy=policy_for(options),
         options=options,
-        keywords=keywords_of(options),
         dataset=inputs if is_dataset(inputs) else None,
     )
     job = preview if options.dry_run else run_encode

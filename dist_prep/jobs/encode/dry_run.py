@@ -14,18 +14,18 @@ import numpy as np
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import on_root
+from dist_prep.columns.documents import Extent, Per
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.origins import ORIGIN
 from dist_prep.errors import UsageError
-from dist_prep.formats.documents import Extent, Per
-from dist_prep.formats.origins import ORIGIN
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.chunks import ChunkReader, chunks_of
 from dist_prep.inputs.readers.jsonl import lines_placed
-from dist_prep.jobs.encode.appending import for_append
-from dist_prep.jobs.encode.checks import complaints, findings
-from dist_prep.jobs.encode.settings import EncodeSettings
-from dist_prep.jobs.encode.setup import Setup, set_up
+from dist_prep.jobs.encode.chunks.checks import complaints, findings
+from dist_prep.jobs.encode.prepare.appending import for_append
+from dist_prep.jobs.encode.prepare.settings import EncodeSettings
+from dist_prep.jobs.encode.prepare.setup import Setup, set_up
 from dist_prep.jobs.encode.summary import Summary
-from dist_prep.ragged import edges
 from dist_prep.recipe.recipe import SIDES, Outcome
 
 log = logging.getLogger(__name__)
@@ -46,22 +46,23 @@ class _Estimate:
     # The training tokens, by key and partition.
     by_dataset: Counter[tuple[int, bytes]] = field(default_factory=Counter)
 
-    def count(self, outcome: Outcome) -> None:
+    def count(self, outcome: Outcome, counted_keys: int) -> None:
         is_training = outcome.destinations == SIDES.index("train")
         partitions = outcome.partitions or [b""] * len(is_training)
         for number, key in enumerate(outcome.keys):
             kept, sizes = key.fates.kept, np.diff(key.documents.bounds()[Per.TOKEN])
-            self.records += len(kept)  # all of them, and once for each key, as in a run's summary
-            self.documents += int((kept & is_training).sum())
             self.tokens += int(sizes[kept & is_training].sum())
             for partition, size in zip(
                 partitions, (sizes * (kept & is_training)).tolist(), strict=True
             ):
                 self.by_dataset[number, partition] += size
-            self.held_out += int((kept & ~is_training).sum())
             self.all_tokens += int(sizes[kept].sum())
             self.kept_bytes += int(key.text_sizes[kept].sum())
-            self.skipped.update({reason.label: n for reason, n in key.fates.dropped.items()})
+        for fates in (key.fates for key in outcome.keys[:counted_keys]):  # as in a run's summary
+            self.records += len(fates.kept)
+            self.documents += int((fates.kept & is_training).sum())
+            self.held_out += int((fates.kept & ~is_training).sum())
+            self.skipped.update({reason.label: n for reason, n in fates.dropped.items()})
 
     def add(self, other: "_Estimate", scale: float) -> None:
         for name, value in vars(other).items():
@@ -111,7 +112,7 @@ class _Trial:
             is_due = not self.first or found.text_bytes <= self._rate * read
             if len(batch) and is_due:
                 found.text_bytes += batch.text_bytes
-                found.count(self._encode(batch))
+                found.count(self._encode(batch), len(self._setup.settings.options.counted_keys))
             on_disk += batch.cost
             read += batch.text_bytes
         self.encoded += found.text_bytes
@@ -139,7 +140,7 @@ def _estimate(setup: Setup) -> Summary:
         for complaint in complaints(setup, trial.step_counts, "record of the sample"):
             log.warning("%s", complaint)
     taken = _Estimate()
-    records = trial.total.records / len(options.keys)
+    records = trial.total.records / len(options.counted_keys)
     by_count = min((options.count or np.inf) / max(records, 1), 1)
     budget, sizes = options.max_tokens or np.inf, trial.total.by_dataset.values()
     within_budget = sum(min(by_count * size, budget) for size in sizes)  # it holds for each dataset

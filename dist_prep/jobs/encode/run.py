@@ -18,39 +18,38 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.datasets.manifest import Manifest, SkipList
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.manifest import Manifest, SkipList
 from dist_prep.inputs.hub import copy_dataset
 from dist_prep.inputs.indexing import with_sound_indexes
 from dist_prep.inputs.stdin import copy_stdin
-from dist_prep.jobs.encode.appending import for_append
-from dist_prep.jobs.encode.checks import check_earlier_datasets, check_outcome
-from dist_prep.jobs.encode.counts import Totals
-from dist_prep.jobs.encode.disk_space import disk_needed
-from dist_prep.jobs.encode.encode_chunks import ChunkEncoding
-from dist_prep.jobs.encode.finished import Finished, place_chunks
-from dist_prep.jobs.encode.indexes import write_indexes
-from dist_prep.jobs.encode.leaks import LeakCounter
-from dist_prep.jobs.encode.overlap import Overlap, encode_with_overlap
-from dist_prep.jobs.encode.partition_values import with_partitions
-from dist_prep.jobs.encode.plan import Plan, make_plan
-from dist_prep.jobs.encode.publish import Encoded, publish_datasets
+from dist_prep.jobs.encode.chunks.checks import check_earlier_datasets, check_outcome
+from dist_prep.jobs.encode.chunks.counts import Totals
+from dist_prep.jobs.encode.chunks.encode_chunks import ChunkEncoding
+from dist_prep.jobs.encode.chunks.finished import Finished, place_chunks
+from dist_prep.jobs.encode.chunks.indexes import write_indexes
+from dist_prep.jobs.encode.chunks.partition_values import with_partitions
+from dist_prep.jobs.encode.chunks.token_budget import encode_up_to
+from dist_prep.jobs.encode.prepare.appending import for_append
+from dist_prep.jobs.encode.prepare.disk_space import disk_needed
+from dist_prep.jobs.encode.prepare.plan import Plan, make_plan
+from dist_prep.jobs.encode.prepare.same_inputs import from_all_ranks
+from dist_prep.jobs.encode.prepare.settings import EncodeSettings
+from dist_prep.jobs.encode.prepare.setup import Setup, set_up
 from dist_prep.jobs.encode.resume.finished_job import refuse_what_is_in_the_way, written_already
 from dist_prep.jobs.encode.resume.finished_shards import DirectShards
 from dist_prep.jobs.encode.resume.map_versions import with_map_version
 from dist_prep.jobs.encode.resume.note import expect_new_input
 from dist_prep.jobs.encode.resume.parts import Parts, discard_parts
-from dist_prep.jobs.encode.same_inputs import from_all_ranks
-from dist_prep.jobs.encode.settings import EncodeSettings
-from dist_prep.jobs.encode.setup import Setup, set_up
-from dist_prep.jobs.encode.store_datasets import store_datasets
+from dist_prep.jobs.encode.store.early_merge import EarlyMerge, encode_while_merging
+from dist_prep.jobs.encode.store.leak_counts import LeakCounter
+from dist_prep.jobs.encode.store.publish import Encoded, publish_datasets
+from dist_prep.jobs.encode.store.store_datasets import store_datasets
 from dist_prep.jobs.encode.summary import Summary, summary_of
-from dist_prep.jobs.encode.token_budget import encode_up_to
 from dist_prep.jobs.encode.verdicts.copies import without_copies
 from dist_prep.output.commit_by_manifest import CommitByManifest, finish_interrupted_commits
-from dist_prep.output.records import manifests_of
-from dist_prep.output.room import refuse_existing
+from dist_prep.output.life_cycle import records_at, refuse_existing
 from dist_prep.output.shared_files import Stored, merging
 from dist_prep.output.skip_list import Entries, carried_over, stage_skip_list
 from dist_prep.output.work_folder import Workspace
@@ -64,7 +63,7 @@ def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
     started, options = time.monotonic(), settings.options
     comm.seconds.clear()
     setup = None if settings.from_stdin else set_up(comm, settings)
-    records = manifests_of(settings.recorded_at)
+    records = records_at(settings.name, settings.recorded_at)
     with Workspace(comm, settings.output, records, options.scratch, options.merge) as work:
         commit = None
         with Phase(comm, "prepare"):
@@ -155,15 +154,15 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
 
     with merging(work) as writer:
         if options.max_tokens and not options.reorders and not setup.settings.partitioned:
-            overlap = Overlap(writer)
+            early = EarlyMerge(writer)
             done = encode_up_to(work.comm, setup, plan, parts, missing, finish)
         else:
-            overlap = encode_with_overlap(work, setup, plan, parts, missing, writer)
+            early = encode_while_merging(work, setup, plan, parts, missing, writer)
             setup = with_partitions(work.comm, setup, parts)
             done = _finished(work, setup, plan, parts)
         check_outcome(work.comm, setup, plan, done.totals)
         write_indexes(work, plan, done)
-        stored = store_datasets(work, setup, done, overlap)
+        stored = store_datasets(work, setup, done, early)
     leaks, lists = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
     parts.close()
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}

@@ -3,14 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dist_prep.formats.manifest import Manifest, read_run
-from dist_prep.jobs.encode.setup import Setup
+from dist_prep.datasets.manifest import Manifest
+from dist_prep.datasets.run import read_run
+from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.output.join_manifests import total_counts
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What `encode` did, summed over its keys: records = documents + held_out + all skipped."""
+    """What `encode` did: records = documents + held_out + all skipped.
+
+    It is summed over the keys, but a pair counts as one record and one document.
+    """
 
     records: int
     documents: int
@@ -31,11 +35,13 @@ class Summary:
 
 
 def _appended_shards(setup: Setup, manifests: dict[str, Manifest]) -> list[str]:
+    earlier = {prefix + shard.suffix for prefix, old in setup.old.items() for shard in old.shards}
     return [
         prefix + shard.suffix
-        for prefix, old in setup.old.items()
-        if not old.is_held_out
-        for shard in manifests[prefix].shards[len(old.shards) :]
+        for prefix, each in manifests.items()
+        if setup.old and not each.is_held_out
+        for shard in each.shards
+        if shard.origins_checksum and prefix + shard.suffix not in earlier
     ]
 
 
@@ -44,7 +50,9 @@ def summary_of(
 ) -> Summary:
     training = [each for each in manifests.values() if not each.is_held_out]
     by_key = {(each.options or {}).get("key"): each.counts for each in training}  # all count alike
-    counts, documents = total_counts(by_key.values()), sum(each.documents for each in training)
+    counted = setup.settings.options.counted_keys
+    counts = total_counts(by_key[key] for key in counted if key in by_key)
+    documents = sum(e.documents for e in training if (e.options or {}).get("key") in counted)
     return Summary(
         records=counts.records,
         documents=documents,
@@ -56,6 +64,6 @@ def summary_of(
         engine=setup.recipe.encoder.engine,
         seconds=seconds,
         already_complete=already_complete,
-        findings=read_run(setup.settings.main).get("findings", {}),
+        findings=read_run(setup.settings.main).findings,
         appended=_appended_shards(setup, manifests),
     )

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.columns.marks import Marks
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.group import names
+from dist_prep.datasets.group.opening import member_of, open_group
 from dist_prep.errors import DistPrepError, UsageError
-from dist_prep.formats import receipt
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import holdout_of, read_run
 from dist_prep.formats.megatron import NARROW_VOCAB
-from dist_prep.formats.receipt import Receipt, read_receipt
+from dist_prep.jobs.export import text
 from dist_prep.jobs.export.accessory import Accessory
 from dist_prep.jobs.export.fms import Arrow
 from dist_prep.jobs.export.folders import Folder, make_room, publish
@@ -25,38 +26,18 @@ from dist_prep.jobs.export.llmc import Llmc
 from dist_prep.jobs.export.nanogpt import Nanogpt
 from dist_prep.jobs.export.nanotron import Nanotron
 from dist_prep.jobs.export.olmo import Olmo
+from dist_prep.jobs.export.settings import ExportSettings, ExportSummary
 from dist_prep.jobs.export.streaming import Litdata, Mds
 from dist_prep.jobs.export.token_stream import TokenStream
 from dist_prep.jobs.export.trainer import Request, Trainer
+from dist_prep.jobs.inspect.verify import check_blocks
 from dist_prep.jobs.paths import as_output
-from dist_prep.jobs.verify import check_blocks
+from dist_prep.output.life_cycle import is_done
 from dist_prep.output.notes import digest
 from dist_prep.output.work_folder import Workspace
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
-
-
-@dataclass(frozen=True)
-class ExportSettings:
-    prefix: str
-    format: str
-    output: str
-    seq_len: int = 2048
-    shards: int | None = None
-    eod_id: int | None = None
-    tokenizer: str | None = None
-    overwrite: bool = False
-
-
-@dataclass(frozen=True)
-class ExportSummary:
-    files: int
-    tokens: int
-    dtype: str
-    notes: list[str]
-    seconds: dict[str, float]
-    already_complete: bool = False
-
+from dist_prep.storage import receipt
+from dist_prep.storage.receipt import Receipt, read_receipt
 
 TRAINERS: dict[str, type[Trainer]] = {
     "lit": Lit,
@@ -97,7 +78,7 @@ def _request(dataset: Dataset, s: ExportSettings) -> Request:
     vocab_size = facts.vocab_size if facts else vocab_size
     if eod is not None and not 0 <= eod < (vocab_size if facts else max(vocab_size, 1 << 16)):
         raise UsageError(f"--eod-id {eod} is not an id of this dataset's tokenizer.")
-    tokenizer = read_run(dataset.prefix).get("tokenizer")
+    tokenizer = dataset.run.tokenizer_source.name or None
     if isinstance(tokenizer, str) and os.path.isabs(tokenizer) and not os.path.isdir(tokenizer):
         tokenizer = os.path.dirname(tokenizer)  # transformers takes a folder, not a file
     elif isinstance(tokenizer, str) and not os.path.isabs(tokenizer) and "@" in tokenizer:
@@ -112,20 +93,20 @@ def _requests(s: ExportSettings, output: str) -> list[tuple[Dataset, Request, st
     request = _request(dataset, s)
     if dataset.manifest and dataset.manifest.is_held_out:
         return [(dataset, replace(request, role="valid"), output)]
-    if not (holdout := holdout_of(dataset.prefix)):
+    if not (holdout := member_of(dataset).holdout()):
         return [(dataset, request, output)]
-    valid = Dataset(holdout)
+    valid = holdout.dataset
     for_valid = replace(_request(valid, s), role="valid", shards=None)
     if TRAINERS[s.format].holds_validation:
         second = valid, replace(for_valid, name=request.name), output
     else:  # its reader takes a whole folder
-        second = valid, for_valid, output + "_valid"
+        second = valid, for_valid, names.held_out(output)
     return [(dataset, replace(request, role="train"), output), second]
 
 
 def _records(output: str) -> list[str]:
     """An old holdout goes with its export, since it could overlap the next one."""
-    beside = receipt.of_folder(output + "_valid")
+    beside = receipt.of_folder(names.held_out(output))
     found = read_receipt(beside)
     is_holdout = found is not None and found.holdout_of == os.path.basename(output)
     return [receipt.of_folder(output), *([beside] if is_holdout else [])]
@@ -171,13 +152,12 @@ def _write(phase: Phase, trainer: Trainer, folder: Folder) -> Array:
             sizes[number] = trainer.write(folder.staged, number, phase.tick)
             folder.send()
     trainer.listed = {n: each for some in comm.gather(trainer.listed) for n, each in some.items()}
-    folder.sent = {name: size for some in comm.gather(folder.sent) for name, size in some.items()}
+    folder.gather_sent()
     return comm.reduce(sizes)
 
 
-def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
+def _export_tokens(comm: Communicator, s: ExportSettings, output: str) -> ExportSummary:
     """Collective."""
-    started, output = time.monotonic(), as_output(s.output, folder=True, buckets=True)
     requests = on_root(comm, "plan", partial(_requests, s, output))
     trainers = [_planned(comm, s.format, dataset, request) for dataset, request, _ in requests]
     paths, main = [path for _, _, path in requests], trainers[0]
@@ -190,10 +170,11 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
         folders = {path: Folder(work, path) for path in paths}
 
         def is_complete() -> bool:
-            if not s.overwrite and all(folder.holds(job) for folder in folders.values()):
-                work.settle_unchanged()
+            if is_done(work, list(map(receipt.of_folder, folders)), job, overwrite=s.overwrite):
                 return True
-            make_room(work, list(folders.values()), main, overwrite=s.overwrite)
+            make_room(
+                work, list(folders.values()), main.request.name, main.listing, overwrite=s.overwrite
+            )
             work.warn_if_short(phase.total, 0)
             return False
 
@@ -222,12 +203,9 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
 
         if on_root(comm, "plan", is_complete):
             files, stream = len(main.cuts) - 1, main.stream
-            return ExportSummary(
-                files, stream.size, stream.dtype.name, [], {}, already_complete=True
-            )
+            return ExportSummary(files, stream.size, stream.dtype.name, [], already_complete=True)
         sizes = [_write(phase, t, folders[path]) for t, path in zip(trainers, paths, strict=True)]
         on_root(comm, "publish", finish)
-    seconds = {**comm.seconds, "total": time.monotonic() - started}
     stream, notes = main.stream, list(main.notes(sizes[0]))
     if not main.request.stored.after and stream.size > stream.dataset.size.tokens:
         notes.append(f"the documents had no EOD, so each was given the id {main.request.eod}")
@@ -236,4 +214,15 @@ def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
             f"the validation set is the holdout, {holdout.stream.size:,} tokens, in {paths[1]}"
         )
         notes += holdout.validation_notes()
-    return ExportSummary(len(sizes[0]), stream.size, stream.dtype.name, notes, seconds)
+    return ExportSummary(len(sizes[0]), stream.size, stream.dtype.name, notes)
+
+
+def run_export(comm: Communicator, s: ExportSettings) -> ExportSummary:
+    """Collective."""
+    started, output = time.monotonic(), as_output(s.output, folder=True, buckets=True)
+    group = on_root(comm, "plan", partial(open_group, s.prefix))
+    if s.format in text.FORMATS or (group.is_pairs and s.format == "hf"):
+        summary = text.export_text(comm, s, group, output)
+    else:
+        summary = _export_tokens(comm, s, output)
+    return replace(summary, seconds={**comm.seconds, "total": time.monotonic() - started})

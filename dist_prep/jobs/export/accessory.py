@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.marks import Marks
+from dist_prep.datasets.group import names
 from dist_prep.formats import accessory
 from dist_prep.jobs.export.trainer import Trainer
-from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_stream
 
 
@@ -32,7 +33,7 @@ class Accessory(Trainer):
 
     @property
     def _holdout_name(self) -> str:
-        return f"{self.request.name}_valid.pkl"
+        return names.held_out(self.request.name) + ".pkl"
 
     def _name(self, number: int) -> str:
         if self.request.role == "valid":

@@ -2,12 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase
-from dist_prep.formats.dataset import Dataset
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.storage.files import File
 
 # Arrow's type for a field that has only values of these kinds, or null. Any other becomes JSON.
 _TYPES = {"string": {"str"}, "bool": {"bool"}, "int64": {"int"}, "double": {"int", "float"}}
@@ -25,7 +27,7 @@ def field_types(comm: Communicator, datasets: Sequence[Dataset]) -> dict[str, st
     with Phase(comm, "plan") as phase:
         for dataset in (each for each in datasets if each.size.field_bytes):
             share = comm.share(dataset.size.documents)
-            for start, stop in dataset.slabs(share):
+            for start, stop in dataset.in_spans(share):
                 for fields in dataset.fields(start, stop):
                     for name, value in fields.items():
                         mine[name].add(_kind(value))
@@ -53,3 +55,16 @@ def field_columns(rows: Sequence[dict[str, Any]], types: dict[str, str]) -> dict
             values = [None if each is None else change(each) for each in values]
         columns[name] = arrow.array(values, "string" if kind == _AS_JSON else kind)
     return columns
+
+
+def write_tables(path: str, tables: Iterator[Any]) -> None:
+    """As one Parquet file, if there are any."""
+    from pyarrow import parquet
+
+    if (first := next(tables, None)) is None:
+        return
+    with parquet.ParquetWriter(path, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+    with File(path, "write") as file:
+        file.sync()

@@ -9,10 +9,10 @@ import numpy as np
 
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import edges
 from dist_prep.formats import arrow_shard
 from dist_prep.jobs.export.trainer import DocumentTrainer, Request
-from dist_prep.ragged import edges
-from dist_prep.recipe.marks import Marks
 
 
 class Arrow(DocumentTrainer):
@@ -33,9 +33,9 @@ class Arrow(DocumentTrainer):
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
         os.makedirs(os.path.join(folder, self.request.name), exist_ok=True)
-        slabs = self._documents(number, tick)
+        spans = self._documents(number, tick)
         each = (
-            tokens[a:b] for lengths, tokens in slabs for a, b in pairwise(edges(lengths).tolist())
+            tokens[a:b] for lengths, tokens in spans for a, b in pairwise(edges(lengths).tolist())
         )
         return arrow_shard.write(os.path.join(folder, self._name(number)), each)
 

@@ -9,13 +9,11 @@ import os
 from dataclasses import replace
 
 from dist_prep.errors import DistPrepError, UsageError
-from dist_prep.formats import receipt
-from dist_prep.formats.receipt import Receipt
-from dist_prep.jobs.export.trainer import Trainer
 from dist_prep.output.work_folder import Workspace
-from dist_prep.storage import store
+from dist_prep.storage import receipt, store
 from dist_prep.storage.files import sync_folder, write_file
 from dist_prep.storage.paths import common_folder
+from dist_prep.storage.receipt import Receipt
 
 
 class Folder:
@@ -41,13 +39,6 @@ class Folder:
                     "new folder, or remove this one yourself."
                 )
 
-    def holds(self, job: str) -> bool:
-        """Whether the job with this key has filled it, and every file is still there."""
-        found = receipt.read_receipt(receipt.of_folder(self.path))
-        if not found or found.job != job:
-            return False
-        return all(f"{self.path}/{name}" in self._work.ownership.known for name in found.files)
-
     def mark_unfinished(self) -> None:
         staged = self._work.staged(receipt.UNFINISHED)
         write_file(staged, b"dist-prep export has not finished this folder. Run it again.\n")
@@ -63,6 +54,12 @@ class Folder:
             self._work.place({f"{self.path}/{name}": f"{self.staged}/{name}" for name in sizes})
             self.sent |= sizes
 
+    def gather_sent(self) -> None:
+        """Collective."""
+        self.sent = {
+            name: size for some in self._work.comm.gather(self.sent) for name, size in some.items()
+        }
+
     def finish(self, facts: Receipt) -> None:
         """Add the receipt. `facts` lists what all ranks have sent. Rank 0 only."""
         files = facts.files | self._staged_sizes()
@@ -75,10 +72,17 @@ class Folder:
             sync_folder(parent)
 
 
-def make_room(work: Workspace, folders: list[Folder], trainer: Trainer, *, overwrite: bool) -> None:
-    """Rank 0 only."""
+def make_room(
+    work: Workspace,
+    folders: list[Folder],
+    dataset: str,
+    listing: str | None = None,
+    *,
+    overwrite: bool,
+) -> None:
+    """`listing` is the file that a reader opens first, if there is one. Rank 0 only."""
     for folder in folders:
-        folder.check(trainer.request.name)
+        folder.check(dataset)
     # A killed run of this job may have finished one folder of two.
     is_resumed = bool(work.ownership.claims()) and not store.is_file(
         receipt.of_folder(folders[0].path)
@@ -93,7 +97,7 @@ def make_room(work: Workspace, folders: list[Folder], trainer: Trainer, *, overw
         for folder in folders:
             folder.mark_unfinished()
         work.delete(path for path in old if path.endswith(receipt.ENDING))
-        work.delete(f"{folder.path}/{trainer.listing}" for folder in folders if trainer.listing)
+        work.delete(f"{folder.path}/{listing}" for folder in folders if listing)
         work.delete(
             path
             for path in work.ownership.leftovers(claims.values())

@@ -10,13 +10,12 @@ import numpy as np
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Tick, on_root
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.group.opening import member_at, member_of
 from dist_prep.errors import UsageError, require
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import holdout_of
-from dist_prep.jobs.export.field_columns import field_columns, field_types
+from dist_prep.jobs.export.field_columns import field_columns, field_types, write_tables
 from dist_prep.jobs.export.trainer import DocumentTrainer
-from dist_prep.ragged import edges
-from dist_prep.storage.files import File
 
 _NOT_TRAINED = -100
 
@@ -40,9 +39,8 @@ class Hf(DocumentTrainer):
     def _both_sides(self) -> list[Dataset]:
         """`load_dataset` needs the same columns in a dataset and in its holdout."""
         dataset = self.stream.dataset
-        train = dataset.prefix.removesuffix("_valid" if self.request.role == "valid" else "")
-        valid = holdout_of(train)
-        return [Dataset(train), Dataset(valid)] if valid else [dataset]
+        train = member_at(member_of(dataset).training_set)
+        return [train.dataset, valid.dataset] if (valid := train.holdout()) else [dataset]
 
     def _name(self, number: int) -> str:
         split = "validation" if self.request.role == "valid" else "train"
@@ -66,20 +64,10 @@ class Hf(DocumentTrainer):
             yield arrow.table(columns | field_columns(rows, self._field_types))
 
     def write(self, folder: str, number: int, tick: Tick) -> tuple[int, int]:
-        from pyarrow import parquet
-
         os.makedirs(os.path.join(folder, "data"), exist_ok=True)
-        path, writer, documents, tokens = os.path.join(folder, self._name(number)), None, 0, 0
-        for table in self._tables(number, tick):
-            writer = writer or parquet.ParquetWriter(path, table.schema)
-            writer.write_table(table)
-            documents += len(table)
-            tokens += len(table["input_ids"].chunk(0).values)
-        if writer:
-            writer.close()
-            with File(path, "write") as file:
-                file.sync()
-        return documents, tokens
+        write_tables(os.path.join(folder, self._name(number)), self._tables(number, tick))
+        lengths = [each for _, each in self.stream.lengths(*self.cuts[number : number + 2])]
+        return sum(map(np.count_nonzero, lengths)), int(sum(map(np.sum, lengths)))
 
     def notes(self, sizes: Array) -> Iterator[str]:
         yield "open the folder with `load_dataset`"

@@ -8,9 +8,9 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.marks import Marks
 from dist_prep.formats import flat
 from dist_prep.jobs.export.trainer import Trainer
-from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_stream
 
 _NANOGPT_VALIDATION = 10_485_760

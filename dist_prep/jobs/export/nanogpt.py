@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.marks import Marks
 from dist_prep.errors import UsageError
 from dist_prep.jobs.export.trainer import Trainer
-from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_file, write_stream
 
 _GPT2_VOCABULARY = 50257  # which the trainer assumes, unless meta.pkl says otherwise

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.marks import Marks
 from dist_prep.errors import UsageError
 from dist_prep.formats import flat
 from dist_prep.jobs.export.trainer import DocumentTrainer
-from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_file, write_stream
 
 

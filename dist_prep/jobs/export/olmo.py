@@ -11,13 +11,13 @@ import numpy as np
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick, on_root
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import steps
+from dist_prep.datasets.dataset import TOKENS_AT_ONCE, Dataset
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.errors import DistPrepError
 from dist_prep.formats import flat
-from dist_prep.formats.dataset import SLAB_TOKENS, Dataset
 from dist_prep.jobs.export.trainer import DocumentTrainer
-from dist_prep.ragged import steps
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import tokenizer_files
 
 # No tokenizer has more ids. Tokens from `PackedDatasetBuilder` may come with no count of them.
@@ -29,7 +29,7 @@ def _id_counts(comm: Communicator, dataset: Dataset, vocab_size: int) -> Array:
     counts = np.zeros(min(max(vocab_size, 1 << 16), _MOST_IDS), np.int64)
     with Phase(comm, "plan") as phase:
         mine = comm.share(dataset.size.tokens)
-        for start, stop in steps(mine, SLAB_TOKENS):
+        for start, stop in steps(mine, TOKENS_AT_ONCE):
             tokens = dataset.tokens(start, stop)
             counts += np.bincount(
                 tokens[(tokens >= 0) & (tokens < len(counts))], minlength=len(counts)

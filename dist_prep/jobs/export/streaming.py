@@ -11,9 +11,9 @@ import numpy as np
 
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.marks import Marks
 from dist_prep.errors import require
 from dist_prep.jobs.export.trainer import Request, Trainer
-from dist_prep.recipe.marks import Marks
 from dist_prep.storage import store
 from dist_prep.storage.files import File, write_file
 

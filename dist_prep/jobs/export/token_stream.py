@@ -9,10 +9,10 @@ import numpy as np
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, Tick
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.dataset import DOCUMENTS_AT_ONCE, TOKENS_AT_ONCE, Dataset, narrowed
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.dataset import SLAB_DOCUMENTS, SLAB_TOKENS, Dataset, narrowed
-from dist_prep.ragged import edges
-from dist_prep.recipe.marks import Marks
 
 
 class TokenStream:
@@ -26,46 +26,49 @@ class TokenStream:
         self._growth = len(wanted) - len(stored)
         self.size = dataset.size.tokens
         if self._growth:
-            totals = np.zeros(-(-self.count // SLAB_DOCUMENTS), np.int64)
+            totals = np.zeros(-(-self.count // DOCUMENTS_AT_ONCE), np.int64)
             with Phase(comm, "plan") as phase:
-                for slab in comm.share(len(totals)):
-                    totals[slab] = self._slab_lengths(slab).sum()
+                for span in comm.share(len(totals)):
+                    totals[span] = self._span_lengths(span).sum()
                     phase.tick()
-            self._slab_edges = edges(comm.reduce(totals))
-            self.size = int(self._slab_edges[-1])
+            self._span_edges = edges(comm.reduce(totals))
+            self.size = int(self._span_edges[-1])
 
     def _grown(self, bounds: Array) -> Array:
         lengths = np.diff(bounds)
         return np.where(lengths > 0, lengths + self._growth, 0)
 
-    def _slab_lengths(self, slab: int) -> Array:
-        start = slab * SLAB_DOCUMENTS
-        return self._grown(self.dataset.bounds(start, min(start + SLAB_DOCUMENTS, self.count)))
+    def _span_lengths(self, span: int) -> Array:
+        start = span * DOCUMENTS_AT_ONCE
+        return self._grown(self.dataset.bounds(start, min(start + DOCUMENTS_AT_ONCE, self.count)))
 
     def document_at(self, token: int) -> tuple[int, int]:
         """The document that holds a token, and where that document starts."""
         if not self._growth:
             document = self.dataset.document_at(token)
             return document, self.dataset.extent_at(document).tokens
-        slab = int(np.searchsorted(self._slab_edges, token, "right")) - 1
-        bounds = edges(self._slab_lengths(slab)) + self._slab_edges[slab]
+        span = int(np.searchsorted(self._span_edges, token, "right")) - 1
+        bounds = edges(self._span_lengths(span)) + self._span_edges[span]
         inside = int(np.searchsorted(bounds, token, "right")) - 1
-        return slab * SLAB_DOCUMENTS + inside, int(bounds[inside])
+        return span * DOCUMENTS_AT_ONCE + inside, int(bounds[inside])
 
     def lengths(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
-        """(first document, lengths), a slab at a time."""
-        for first in range(start, stop, SLAB_DOCUMENTS):
-            yield first, self._grown(self.dataset.bounds(first, min(first + SLAB_DOCUMENTS, stop)))
+        """(first document, lengths), a span at a time."""
+        for first in range(start, stop, DOCUMENTS_AT_ONCE):
+            yield (
+                first,
+                self._grown(self.dataset.bounds(first, min(first + DOCUMENTS_AT_ONCE, stop))),
+            )
 
     def fields(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
         """The kept fields of the documents that are not empty."""
-        for first, end in self.dataset.slabs(range(start, stop)):
+        for first, end in self.dataset.in_spans(range(start, stop)):
             lengths = np.diff(self.dataset.bounds(first, end))
             yield from compress(self.dataset.fields(first, end), lengths.tolist())
 
-    def _slabs(self, start: int, stop: int) -> Iterator[Array]:
+    def _spans(self, start: int, stop: int) -> Iterator[Array]:
         """The edges of the documents that are not empty."""
-        for first, end in self.dataset.slabs(range(start, stop)):
+        for first, end in self.dataset.in_spans(range(start, stop)):
             yield np.unique(self.dataset.bounds(first, end))
 
     def masks(self, start: int, stop: int) -> Iterator[Array]:
@@ -75,7 +78,7 @@ class TokenStream:
         """
         options = self.dataset.manifest and self.dataset.manifest.made_with
         in_turns = bool(options and options.chat and options.train_on != "all")
-        for bounds in self._slabs(start, stop):
+        for bounds in self._spans(start, stop):
             mask = self.dataset.mask(int(bounds[0]), int(bounds[-1])).view(np.uint8)
             if self._stored != self._wanted:
                 ends = bounds - bounds[0]
@@ -87,8 +90,8 @@ class TokenStream:
             yield mask
 
     def documents(self, start: int, stop: int, tick: Tick) -> Iterator[tuple[Array, Array]]:
-        """(lengths, tokens) of the documents that are not empty, a slab at a time."""
-        for bounds in self._slabs(start, stop):
+        """(lengths, tokens) of the documents that are not empty, a span at a time."""
+        for bounds in self._spans(start, stop):
             tokens = self.dataset.tokens(int(bounds[0]), int(bounds[-1]))
             tokens = narrowed(self.dataset.prefix, tokens, self.dtype)
             if self._stored != self._wanted:
@@ -111,8 +114,8 @@ class TokenStream:
         """A range of the joined documents; past their end comes `fill`."""
         end = min(stop, self.size)
         if self._stored == self._wanted:
-            for at in range(start, end, SLAB_TOKENS):
-                tokens = self.dataset.tokens(at, min(at + SLAB_TOKENS, end))
+            for at in range(start, end, TOKENS_AT_ONCE):
+                tokens = self.dataset.tokens(at, min(at + TOKENS_AT_ONCE, end))
                 yield narrowed(self.dataset.prefix, tokens, self.dtype)
                 tick(len(tokens) * self.dtype.itemsize)
         elif start < end:
@@ -120,5 +123,5 @@ class TokenStream:
             for _, tokens in self.documents(first, last + 1, tick):
                 yield tokens[max(start - at, 0) : end - at]
                 at += len(tokens)
-        for at in range(max(start, end), stop, SLAB_TOKENS):
-            yield np.full(min(SLAB_TOKENS, stop - at), fill, self.dtype)
+        for at in range(max(start, end), stop, TOKENS_AT_ONCE):
+            yield np.full(min(TOKENS_AT_ONCE, stop - at), fill, self.dtype)

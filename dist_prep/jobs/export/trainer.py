@@ -10,10 +10,10 @@ import numpy as np
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Tick
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import edges
 from dist_prep.errors import UsageError
 from dist_prep.jobs.export.token_stream import TokenStream
-from dist_prep.ragged import edges
-from dist_prep.recipe.marks import Marks
 from dist_prep.storage.files import write_stream
 
 FILE_TOKENS = 1 << 27

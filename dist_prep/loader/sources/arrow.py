@@ -4,9 +4,10 @@ import os
 from dataclasses import replace
 
 from dist_prep.arrays import Array
-from dist_prep.formats import arrow_shard, receipt
+from dist_prep.formats import arrow_shard
 from dist_prep.loader.sources.base import Traits
 from dist_prep.loader.sources.token_file import FileSource
+from dist_prep.storage import receipt
 
 
 class ArrowShard(FileSource):

@@ -14,12 +14,12 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from dist_prep.arrays import Array
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.dataset import overlaps
+from dist_prep.datasets.manifest import TokenizerFacts
 from dist_prep.errors import UsageError
-from dist_prep.formats.dataset import overlaps
-from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.loader.sources.scans import scanned
-from dist_prep.ragged import edges
-from dist_prep.recipe.marks import Marks
 
 Piece = tuple[int, int, int]  # a document, and a start and stop in it
 
@@ -50,6 +50,7 @@ class Traits:
     lacks_separators: bool = False  # its format leaves it to the loader to end each document
     eod: int | None = None  # for such a source, the id that was meant to, if that is recorded
     masked: bool = False  # some of its tokens are not to be trained on
+    pairs: bool = False  # its documents are the two sides of preference pairs, in turn
 
     @classmethod
     def joined(cls, parts: Sequence["Traits"]) -> "Traits":

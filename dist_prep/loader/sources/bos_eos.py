@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.marks import Marks
 from dist_prep.loader.sources.base import Piece, Sliced, Source, Traits, digest
 from dist_prep.loader.sources.scans import scanned
-from dist_prep.recipe.marks import Marks
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """From a path to the source that its files make. They are told apart by their first bytes."""
 
+import glob
 import logging
 import os
 import re
@@ -10,18 +11,12 @@ from functools import cache
 
 from dist_prep.arrays import DType
 from dist_prep.cluster.comm import OneProcess
+from dist_prep.datasets.dataset import Dataset, as_prefix
+from dist_prep.datasets.group.opening import Group, member_at, several_at
+from dist_prep.datasets.manifest import SHARD_SUFFIX, TAGGED_SUFFIX, other_tokenizer, read_manifest
+from dist_prep.datasets.shard_files import SHARD_FILES, Sidecar
 from dist_prep.errors import InputError
 from dist_prep.formats import arrow_shard, flat_reader, lit, megatron
-from dist_prep.formats.dataset import Dataset, as_prefix
-from dist_prep.formats.manifest import (
-    SHARD_SUFFIX,
-    TAGGED_SUFFIX,
-    holdout_of,
-    other_tokenizer,
-    read_manifest,
-)
-from dist_prep.formats.partitioned import Partition, of_one_key, open_partitions
-from dist_prep.formats.shard_files import SHARD_FILES, Sidecar
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.files.classify import is_text_data
 from dist_prep.inputs.files.conflicts import outweighed
@@ -34,7 +29,8 @@ from dist_prep.loader.sources.arrow import ArrowShard
 from dist_prep.loader.sources.base import Joined, Source
 from dist_prep.loader.sources.flat import FlatFile
 from dist_prep.loader.sources.lit import LitChunk
-from dist_prep.loader.sources.megatron import DatasetSource
+from dist_prep.loader.sources.megatron import DatasetSource, GroupSource
+from dist_prep.loader.sources.pairs import Pairs
 from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.loader.sources.splits import Label, in_keywords, of_split
 from dist_prep.loader.sources.unfinished import refuse_unfinished, unfinished
@@ -195,7 +191,7 @@ def _find(
         return index
 
     if split and split_of(split) == "validation" and _dataset_index(path):
-        path = holdout_of(as_prefix(path)) or path
+        path = holdout.prefix if (holdout := member_at(path).holdout()) else path
     is_named = bool(_dataset_index(path)) or store.is_file(path)  # and not a folder or a glob
     choice = Choice("all" if is_named else split) if split else ALL_FILES
     finder = Finder(data_root, _is_data, resolve, choice=choice, label=label)
@@ -218,24 +214,30 @@ def _only_kind(path: str, kinds: dict[str, str]) -> dict[str, str]:
     return examples
 
 
-def _partitions(path: str, partitions: list[Partition], split: str | None) -> Source:
+def _of_group(group: Group, split: str | None, named_apart: Container[str]) -> Source:
     """As for a single dataset, the holdout is left out unless it is asked for."""
-    takes = Choice(split or "train").takes_split
-    parts = [
-        DatasetSource(Dataset(e.prefix))
-        for e in of_one_key(partitions, None)
-        if takes(e.entry.split)
-    ]
-    if not parts:
-        raise InputError(f"{path}: has no partition of the split {split}. Check split=.")
-    return Joined(parts)
+    sides = list(filter(Choice(split or "train").takes_split, ("train", "valid")))
+    if group.is_pairs and (pairs := [each for side in sides for each in group.pairs(side)]):
+        chosen, rejected = zip(*pairs, strict=True)
+        return Pairs(GroupSource(chosen), GroupSource(rejected))
+    members = [] if group.is_pairs else group.of_one_key(None)
+    taken = [each for each in group.without(named_apart).members if each.side in sides]
+    if not members or not taken:
+        raise InputError(f"{group.path}: has no partition of the split {split} left. Check split=.")
+    return GroupSource(taken, [each for each in members if each.side in sides])
 
 
 def open_files(
-    path: str, data_root: str | None, split: str | None, dtype: DType | None
+    path: str,
+    data_root: str | None,
+    split: str | None,
+    dtype: DType | None,
+    named_apart: Container[str] = (),
 ) -> Source | Pickles | Catalog:
-    if partitions := open_partitions(path):
-        return _partitions(path, partitions, split)
+    """`named_apart` are partitions that a folder is to leave out."""
+    is_a_glob = glob.has_magic(path) and not store.find(path)
+    if not is_a_glob and (group := several_at(path)):
+        return _of_group(group, split, named_apart)
     owner = _owners()
     with store.listed_once():
         try:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.errors import UsageError
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.manifest import Shard
+from dist_prep.columns.marks import Marks
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.group.opening import Member
+from dist_prep.datasets.manifest import Shard
 from dist_prep.loader.sources.base import (
+    Joined,
     Piece,
     Sliced,
     Source,
@@ -18,10 +20,9 @@ from dist_prep.loader.sources.base import (
     digest,
 )
 from dist_prep.loader.sources.token_file import sample_of
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recorded import recorded_template, warn_of_inner_templates
 
-_SLAB = 1 << 20
+_AT_ONCE = 1 << 20
 
 
 def _fingerprint(shard: Shard) -> str:
@@ -52,9 +53,9 @@ class DatasetSource(Sliced):
         return self._dataset.size.documents
 
     def lengths(self) -> Array:
-        firsts = range(0, len(self), _SLAB)
-        slabs = (self._dataset.bounds(at, min(at + _SLAB, len(self))) for at in firsts)
-        return np.concatenate([np.zeros(0, np.int64), *map(np.diff, slabs)])
+        firsts = range(0, len(self), _AT_ONCE)
+        spans = (self._dataset.bounds(at, min(at + _AT_ONCE, len(self))) for at in firsts)
+        return np.concatenate([np.zeros(0, np.int64), *map(np.diff, spans)])
 
     def read(self, document: int, start: int, stop: int) -> Array:
         base = self._dataset.span(document)[0]
@@ -83,11 +84,7 @@ class DatasetSource(Sliced):
         return np.concatenate([np.zeros(0, bool), *found])
 
     def template_marks(self, tokenizer: str | None) -> Marks:
-        try:
-            template = recorded_template(self._whole, tokenizer)
-        except UsageError as error:
-            raise UsageError(str(error).replace("Pass --tokenizer", "Pass tokenizer=")) from None
-        if template:
+        if template := recorded_template(self._whole, tokenizer, "tokenizer="):
             warn_of_inner_templates(self._dataset)
         return template
 
@@ -115,3 +112,25 @@ class DatasetSource(Sliced):
         check_number(number, self._whole.size.documents)
         check_path(path, self._whole.prefix)
         return number - self._first if 0 <= number - self._first < len(self) else None
+
+
+class GroupSource(Joined):
+    """Some datasets of one group."""
+
+    def __init__(self, members: Sequence[Member], with_the_rest: Sequence[Member] = ()) -> None:
+        super().__init__([DatasetSource(each.dataset) for each in members])
+        self._members, self._with_the_rest = members, with_the_rest
+
+    def earlier_forms(self) -> Iterator[Source]:
+        """An append gives each partition one more generation, and may add partitions."""
+        manifests = {each.prefix: each.manifest for each in self._members if each.manifest}
+        for appends in range(1, max(len(each.generations) for each in manifests.values()) + 1):
+            yield GroupSource(
+                [
+                    Member(prefix, each.earlier(len(each.generations) + 1 - appends))
+                    for prefix, each in manifests.items()
+                    if len(each.generations) >= appends
+                ]
+            )
+        if len(self._with_the_rest) > len(self._members):  # a state may count a partition twice
+            yield GroupSource(self._with_the_rest)

@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.dataset import overlaps
 from dist_prep.formats import accessory
-from dist_prep.formats.dataset import overlaps
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, Traits, digest
-from dist_prep.ragged import edges
 
 
 @lru_cache(maxsize=1)

@@ -1,27 +1,31 @@
 """From what the user names, and the options for it, to a source."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dist_prep.arrays import DType
+from dist_prep.columns.marks import Marks
+from dist_prep.datasets.group.opening import single_partitions
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.datasets.manifest import TokenizerFacts, other_tokenizer
 from dist_prep.encoders.base import TokenizerFiles
-from dist_prep.encoders.encoder import Encoder, Policy
-from dist_prep.encoders.load import TokenizerSource, read_known_tokenizer
+from dist_prep.encoders.encoder import Encoder, Policy, UnclearMark
+from dist_prep.encoders.load import read_known_tokenizer
 from dist_prep.errors import UsageError, check_choice
 from dist_prep.formats.flat_reader import as_token_type
-from dist_prep.formats.manifest import TokenizerFacts
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.loader.packing import Rows
-from dist_prep.loader.sources.base import Chunked, Listed, Source
+from dist_prep.loader.sources.base import Chunked, Joined, Listed, Source
 from dist_prep.loader.sources.bos_eos import Edited, Edits
-from dist_prep.loader.sources.files import open_files
+from dist_prep.loader.sources.files import open_files, refuse_mixed_paths
+from dist_prep.loader.sources.pairs import Pairs
 from dist_prep.loader.sources.pickles import Pickles
 from dist_prep.loader.sources.text import RawText, shared_encoder
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.token_dataset import TokenDataset
 from dist_prep.storage import store
 from dist_prep.storage.paths import StrPath, absolute, is_url, without_secrets
@@ -37,11 +41,10 @@ def _read_tokenizer(name: str, tokenizer: str, known: TokenizerFacts | None) -> 
 def _mark_of(files: TokenizerFiles, role: str, needed: bool) -> int | None:
     try:
         facts = Encoder(files, Policy(role == "bos", role == "eos", engine="reference")).facts
-    except UsageError as error:
+    except UnclearMark as error:
         if not needed:
             return None
-        problem = str(error).rpartition("). ")[0]
-        raise UsageError(f"{problem}). Pass bos_id= or eos_id=.") from None
+        raise UsageError(f"{error.problem}. Pass bos_id= or eos_id=.") from None
     return facts.bos if role == "bos" else facts.eod
 
 
@@ -66,6 +69,36 @@ def holds_documents(source: Any) -> bool:
     return not isinstance(first, Source | Chunked | TokenDataset | Rows) and np.ndim(first) == 1
 
 
+def paths_of(source: Any) -> list[str]:
+    """There are none unless the source is a path, or a list of paths."""
+    several = source if isinstance(source, list | tuple) else [source]
+    is_paths = all(isinstance(each, str | os.PathLike) for each in several)
+    return list(map(without_secrets, several)) if is_paths else []
+
+
+def _open_paths(
+    paths: list[str],
+    root: str | None,
+    split: str | None,
+    dtype: DType | None,
+    apart: Collection[str],
+) -> Source | Pickles | Catalog:
+    if len(paths) == 1:
+        return open_files(paths[0], root, split, dtype, apart)
+    if split is None:
+        refuse_mixed_paths(paths)
+    apart = {*apart, *single_partitions(paths)}
+    opened = (open_files(path, root, split, dtype, apart) for path in paths)
+    parts = [each for each in opened if isinstance(each, Source) and not isinstance(each, Pairs)]
+    differ = other_tokenizer({str(n): each.source_traits.tokenizer for n, each in enumerate(parts)})
+    if len(parts) < len(paths) or len(set(map(absolute, paths))) < len(paths) or differ:
+        raise UsageError(
+            f"{', '.join(paths)}: the paths of one source must be different datasets of one "
+            "tokenizer, and not raw text or pairs. Make them sources of their own."
+        )
+    return Joined(parts)
+
+
 def open_source(
     source: Any,
     *,
@@ -83,8 +116,11 @@ def open_source(
     index_dir: StrPath | None = None,
     dtype: DTypeLike | None = None,
     max_length: int | None = None,
+    named_apart: Collection[str] = (),
 ) -> Source | Chunked:
     """A source from a dataset's prefix, a file, a folder, a glob, a meta file, or a sequence.
+
+    A list of such paths is one source. Its folders leave out the partitions `named_apart`.
 
     `split` is as `--split` for `encode`. `dtype` is for token files that do not state theirs.
     `bos` and `eos` are "keep", "add" or "strip"; the ids come from `bos_id` and `eos_id`, the
@@ -105,17 +141,22 @@ def open_source(
         return source
     if isinstance(source, TokenDataset):
         source = source.prefix
-    if isinstance(source, str | os.PathLike):
-        root = None if data_root is None else absolute(data_root)
-        name = without_secrets(source)
-        path = name if is_url(name) or store.is_file(name) else os.path.join(root or "", name)
-        opened = open_files(path, root, split, None if dtype is None else as_token_type(dtype))
+    if paths := paths_of(source):
+        root, name = None if data_root is None else absolute(data_root), paths[0]
+        paths = [e if is_url(e) or store.is_file(e) else os.path.join(root or "", e) for e in paths]
+        opened = _open_paths(
+            paths, root, split, None if dtype is None else as_token_type(dtype), named_apart
+        )
     elif not isinstance(source, Source):
         if not holds_documents(source):
             raise UsageError(
                 f"{source!r:.80} is no source. Give one path, or a sequence of token arrays."
             )
         opened = Listed(source)
+    if isinstance(opened, Pairs):
+        if (bos, eos, min_length) != ("keep", "keep", 0):
+            raise UsageError(f"{name}: holds pairs, so it takes no bos, eos or min_length.")
+        return opened.up_to(max_length)
     raw = isinstance(opened, Catalog)
     if raw:
         if tokenizer is None:

@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 
 from dist_prep.cluster.comm import OneProcess
+from dist_prep.columns.documents import Per, join_documents
+from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.dataset import overlaps
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.dataset import overlaps
-from dist_prep.formats.documents import Per, join_documents
-from dist_prep.formats.jsonl_index import IndexMismatch
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.file_formats import FORMATS, JSONL, PARQUET
 from dist_prep.inputs.indexing import ensure_indexes, open_index
+from dist_prep.inputs.jsonl_index import IndexMismatch
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.readers.table import TableReader
 from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, Traits, digest
 from dist_prep.loader.sources.bos_eos import Edited, Edits
 from dist_prep.options import MAX_RECORD, Options
-from dist_prep.ragged import edges
-from dist_prep.recipe.marks import Marks
 from dist_prep.recipe.recipe import Recipe
 from dist_prep.storage.files import remove
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from dist_prep.formats.jsonl_index import sample_hash
+from dist_prep.inputs.jsonl_index import sample_hash
 from dist_prep.loader.sources.base import Sliced, digest
 from dist_prep.storage import store
 from dist_prep.storage.open_files import OpenFiles, changed_while_read, stamp_of

@@ -4,10 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
+from dist_prep.datasets.manifest import read_manifest
 from dist_prep.errors import InputError
-from dist_prep.formats import receipt
-from dist_prep.formats.manifest import read_manifest
-from dist_prep.storage import store
+from dist_prep.storage import receipt, store
 from dist_prep.storage.signed import is_signed, signed_paths
 
 

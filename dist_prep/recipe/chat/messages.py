@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from dist_prep.inputs.fields import texts_in
+
 Message = dict[str, Any]
 Messages = list[Message]
 
@@ -202,10 +204,14 @@ def _values_in(value: Any) -> Iterator[str]:
             yield str(value)
 
 
+_SAID_OR_NO_TEXT = {*REASONING, "content", "tool_calls", "role", "name", "id", "tool_call_id"}
+
+
 def values_of(message: Message) -> Iterator[str]:
-    """What a message says: its reasoning, its content and its calls."""
+    """What a message says: its reasoning, its content, its calls and any further fields."""
     yield from islice(filter(None, map(message.get, REASONING)), 1)
     content = message.get("content")
     yield from [content or ""] if message["role"] in PLAIN_ROLES else _values_in(content)
     for call in map(function_of, message.get("tool_calls") or ()):
         yield from _values_in([call.get("name"), call.get("arguments")])
+    yield from texts_in([each for name, each in message.items() if name not in _SAID_OR_NO_TEXT])

@@ -32,8 +32,9 @@ from dist_prep.storage import store
 from dist_prep.storage.paths import absolute, without_secrets
 
 _PASSED_OVER = re.compile(
-    r"(.*/)?((readme|licen[cs]e|copying|notice|citation)([-_.](?!.*(json|csv|tsv|parquet))[^/]*)?"
-    r"|[^/]*\.(py|pyc|sh|ipynb|jsonl\.idx)|dataset_(infos?|dict)\.json|state\.json|_success"
+    r"(.*/)?((readme|licen[cs]e|copying|notice|citation)([-_.](\w{1,4}|apache\S*))?"
+    r"(\.(md|txt|rst|cff|bib))?(?<!\.json)(?<!\.[ct]sv)"
+    r"|[^/]*\.(py|pyc|sh|ipynb|jsonl\.idx)|dataset_(infos?|dict)\.json|_success"
     r"|(\.[^/]*|__macosx)(/.*)?)",
     re.IGNORECASE | re.DOTALL,
 )
@@ -59,8 +60,16 @@ def benchmark_files(given: str) -> list[str]:
         store.matches(given) if glob.has_magic(given) and not store.find(given) else [given]
     ):
         if store.is_folder(match):
-            names = (name for name in store.files_under(match) if not _PASSED_OVER.fullmatch(name))
-            found += [os.path.join(match, name) for name in sorted(names)]
+            inside = set(store.files_under(match))
+            # `datasets` saves a state.json beside its dataset_info.json.
+            inside -= {
+                re.sub(r"dataset_info\.json$", "state.json", e)
+                for e in inside
+                if e.endswith("dataset_info.json")
+            }
+            found += [
+                os.path.join(match, e) for e in sorted(inside) if not _PASSED_OVER.fullmatch(e)
+            ]
         elif store.is_file(match) and not _PASSED_OVER.fullmatch(os.path.basename(match)):
             found.append(match)
     if not found:

@@ -5,6 +5,7 @@ that is one object may also hold its items in any list, or under their ids.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import compress, count
 from typing import Any
 
 from dist_prep.inputs.fields import columns_named, field_of, parts_of, texts_in
@@ -94,3 +95,20 @@ def texts_under(key: str, path: Path, item: Any) -> list[str]:
     if above and parts[: len(above)] == above[: len(parts)]:
         return list(_reached(item, parts[len(above) :]))
     return list(_reached(item, parts))
+
+
+def _with_scored_options(value: Any) -> Any:
+    """BIG-bench has an item's options as the names of their scores."""
+    if not isinstance(value, dict) or not isinstance(scores := value.get("target_scores"), dict):
+        return value
+    return value | {"target_scores": list(scores)}
+
+
+def texts_of_item(item: Any, path: Path, keys: Sequence[str]) -> dict[str, list[str]]:
+    """By key; with no keys, all under "". Ids and labels in front of its question are left out."""
+    item = _with_scored_options(item)
+    if keys:
+        return {key: texts_under(key, path, item) for key in keys}
+    texts = list(texts_in(item))
+    is_a_phrase = (not text.isascii() or len(text.split(maxsplit=1)) > 1 for text in texts)
+    return {"": texts[next(compress(count(), is_a_phrase), 0) :]}

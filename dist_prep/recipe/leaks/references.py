@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.formats.texts import Texts
-from dist_prep.ragged import distinct, edges, ranges
+from dist_prep.columns.ragged import distinct, edges, ranges
+from dist_prep.columns.texts import Texts
 from dist_prep.recipe.leaks.runs import RunTable
 from dist_prep.recipe.words import Sought, for_words, runs_of_words, words_of
 
@@ -223,6 +223,12 @@ class _Rules:
         """Also sets what each of its texts needs."""
         texts, references = [text for text in texts if self._own[text]], self._references
         question = next((text for text in texts if self._whole[text] >= WHOLE_QUESTION), None)
+        if (
+            question in texts[1:]
+            and len(texts) > OPTIONS
+            and self._whole[texts[0]] >= ANCHOR * WORD
+        ):
+            question = None  # the first text is a short question, and this is one of its options
         found = self._can_match_together(texts, item)
         for text in texts:
             needed = WHOLE_QUESTION if text == question else WHOLE_TEXT

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.ragged import distinct, edges, ranges, slabs
+from dist_prep.columns.ragged import distinct, edges, ranges, spans_up_to
 
 _RUNS_PER_FILTER_WORD = 5  # at most; then under 1% of other runs pass
 _AT_ONCE = 1 << 19
@@ -57,7 +57,7 @@ class RunTable(NamedTuple):
         records, lows = np.divmod(distinct((records << 32 | lows)[is_shared]), 1 << 32)
         sizes = _count_before(self.runs, np.less_equal, self.runs[lows]) - lows
         firsts = records.searchsorted(np.arange(len(counts) + 1))
-        for start, stop in slabs(edges(sizes)[firsts], _AT_ONCE):
+        for start, stop in spans_up_to(edges(sizes)[firsts], _AT_ONCE):
             some = slice(firsts[start], firsts[stop])
             numbers = self.numbers[ranges(lows[some], sizes[some])]
             if len(pairs := np.sort(np.repeat(records[some], sizes[some]) << 32 | numbers)):

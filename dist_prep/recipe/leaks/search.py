@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.formats.texts import Texts
-from dist_prep.ragged import distinct, ranges
+from dist_prep.columns.ragged import distinct, ranges
+from dist_prep.columns.texts import Texts
 from dist_prep.recipe.leaks.references import (
     ANCHOR,
     PART_OF_A_TEXT,

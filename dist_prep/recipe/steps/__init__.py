@@ -2,7 +2,7 @@
 
 A step takes a batch, and says what to drop from it. It needs no other rank. It alone reads its own
 options, and it declares its reasons for dropping, its checks, and the outside files that it reads.
-`options.py` says which steps a job uses. They run by their kind, in this order:
+`options/__init__.py` says which steps a job uses. They run by their kind, in this order:
 
     RecordStep    sees the records, before they have a text
     Labeller      gives each record a label from some of its fields
@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.documents import Documents
 from dist_prep.encoders.encoder import Encoder
 from dist_prep.encoders.markup import Markup, Spans
-from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import MISSING_KEY, Fault, Reason

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,15 +11,15 @@ import numpy as np
 import xxhash
 
 from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges
+from dist_prep.columns.texts import Texts
 from dist_prep.errors import InputError, UsageError
-from dist_prep.formats.texts import Texts
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import Reason
 from dist_prep.inputs.fields import texts_in
 from dist_prep.options import Options
-from dist_prep.ragged import edges
 from dist_prep.recipe.leaks.files import Item, benchmark_files, read_items
-from dist_prep.recipe.leaks.nested import as_text, texts_under
+from dist_prep.recipe.leaks.nested import as_text, texts_of_item
 from dist_prep.recipe.leaks.references import References, prepare
 from dist_prep.recipe.leaks.runs import RunTable
 from dist_prep.recipe.leaks.search import Leak, LeakSearch
@@ -28,6 +28,7 @@ from dist_prep.recipe.words import require_words
 from dist_prep.storage.paths import common_folder
 
 CONTAMINATED = Reason("contaminated", flag="--decontaminate")
+_FEW = 5  # files or folders
 _BARE_LINK = re.compile(r"\s*www\.\S+\s*")
 
 
@@ -64,11 +65,19 @@ class Decontaminate(TextStep):
             single_items = defaultdict[str, list[tuple[str, Item]]](list)
             for path in (each for each in benchmark_files(given) if each not in read):
                 read.add(path)
-                for file, items in read_items(path, self._keys, self._quoting):
+                if not (inside := read_items(path, self._keys, self._quoting)):
+                    raise self._nothing_usable(path)
+                for file, items in inside:
                     if len(items) == 1:
                         single_items[os.path.dirname(file)].append((file, items[0]))
                     else:
                         yield _Benchmark(given, file, [(file, item) for item in items])
+            small = [each for each, some in single_items.items() if len(some) < _FEW]
+            siblings = Counter(map(os.path.dirname, small))
+            for folder in (each for each in small if siblings[os.path.dirname(each)] >= _FEW):
+                single_items[os.path.dirname(folder)] += single_items.pop(
+                    folder
+                )  # one for each item
             for folder, some in single_items.items():
                 yield _Benchmark(given, folder if len(some) > 1 else some[0][0], some)
 
@@ -76,9 +85,9 @@ class Decontaminate(TextStep):
         """For each item. Takes the keys that give a text out of `unused_keys`."""
         found = []
         for _, item in benchmark.items:
-            by_key = {key: texts_under(key, item.path, item.value) for key in self._keys}
+            by_key = texts_of_item(item.value, item.path, self._keys)
             unused_keys.difference_update(key for key, texts in by_key.items() if texts)
-            texts = texts_in(by_key if self._keys else item.value)
+            texts = texts_in(by_key)
             found.append([text for text in texts if not _BARE_LINK.fullmatch(text)])
         if self._keys and found and not any(found):
             raise self._nothing_usable(benchmark.path)

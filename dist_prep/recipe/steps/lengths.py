@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dist_prep.columns.documents import Documents, Per
 from dist_prep.errors import UsageError
-from dist_prep.formats.documents import Documents, Per
 from dist_prep.inputs.faults import Reason
 from dist_prep.options import Options
 from dist_prep.recipe.steps import DocumentStep, Drops

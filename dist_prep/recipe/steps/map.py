@@ -10,10 +10,10 @@ from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.faults import NOT_TEXT, Fault, Reason
 from dist_prep.options import Options
-from dist_prep.recipe.functions import function_identity, load_function
-from dist_prep.recipe.opened_files import OpenedFiles, contents_hash
-from dist_prep.recipe.special import Marked, Special
 from dist_prep.recipe.steps import Drops, RecordStep
+from dist_prep.recipe.user_code.functions import function_identity, load_function
+from dist_prep.recipe.user_code.opened_files import OpenedFiles, contents_hash
+from dist_prep.recipe.user_code.special import Marked, Special
 
 DECLINED = Reason("map", flag="--map")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from dist_prep.inputs.faults import Fault
 from dist_prep.options import Options
-from dist_prep.recipe.expressions import Expression
+from dist_prep.recipe.expressions.compiling import Expression
 from dist_prep.recipe.steps import Drops, Labeller, without_faults
 from dist_prep.recipe.steps.where import WRONG_TYPE
 
@@ -21,6 +21,10 @@ def spelled(value: Any) -> bytes:
     """Values that are equal under --where, such as 3 and 3.0, get one spelling."""
     if isinstance(value, datetime.date):
         value = value.isoformat()
+    elif isinstance(value, Decimal) and value.is_finite() and Decimal(str(float(value))) != value:
+        return (
+            format(value, "f").encode() if value != int(value) else b"%d" % int(value)
+        )  # a float would round it
     elif isinstance(value, float | Decimal):
         value = float(value) if math.isfinite(value) else None
         value = int(value) if value is not None and value.is_integer() else value

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from dist_prep.arrays import Array
+from dist_prep.columns.documents import Documents
 from dist_prep.encoders.markup import overlap
 from dist_prep.errors import UsageError
-from dist_prep.formats.documents import Documents
 from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.column import to_column
 from dist_prep.options import Options
-from dist_prep.recipe.answers import ChatAnswers, PlainAnswers, with_one_prompt
+from dist_prep.recipe.chat.answers import ChatAnswers, PlainAnswers, with_one_prompt
 from dist_prep.recipe.chat.mask import CHAT_REJECTED, MASK_UNKNOWN, NOTHING_TO_TRAIN_ON, Chat
 from dist_prep.recipe.chat.messages import fields_beside
-from dist_prep.recipe.special import Marked
 from dist_prep.recipe.steps import Composed, TextSource, Tools
 from dist_prep.recipe.templates import Templated, template_parts
+from dist_prep.recipe.user_code.special import Marked
 
 
 class Text(TextSource):

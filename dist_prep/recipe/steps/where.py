@@ -8,7 +8,7 @@ import numpy as np
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.faults import Fault, Reason
 from dist_prep.options import Options
-from dist_prep.recipe.expressions import Expression
+from dist_prep.recipe.expressions.compiling import Expression
 from dist_prep.recipe.steps import Drops, RecordStep, without_faults
 
 FILTERED = Reason("where", flag="--where")

@@ -3,23 +3,15 @@
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from dist_prep.errors import DistPrepError
-from dist_prep.formats.manifest import (
-    InputFacts,
-    Manifest,
-    read_manifest,
-    read_run,
-    recorded_options,
-)
-from dist_prep.formats.partitioned import open_partitions
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.job import Job
+from dist_prep.datasets.manifest import InputFacts
 from dist_prep.inputs.catalog import Catalog
-from dist_prep.jobs.encode import identity
-from dist_prep.jobs.encode.identity import Described
-from dist_prep.jobs.encode.settings import EncodeSettings
-from dist_prep.jobs.encode.setup import Setup
+from dist_prep.jobs.encode.prepare import identity
+from dist_prep.jobs.encode.prepare.identity import Described
+from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.storage.status import TAGGED
 
 _SHOWN = 3
@@ -52,12 +44,12 @@ def settings_changes(old: Described, new: Described) -> list[str]:
     return [f"{name} was {_shown(old[name])}, and is {_shown(new.get(name))}" for name in differing]
 
 
-def other_rules(setup: Setup, prefix: str, manifest: Manifest) -> list[str]:
+def other_rules(then: Job, now: Job) -> list[str]:
     """How the rules and the models that made a dataset differ from this run's."""
-    then = identity.rules_of(recorded_options(prefix, manifest) or {})
-    if model := read_run(prefix).get("settings", {}).get(identity.SENTENCE_MODEL):
-        then[identity.SENTENCE_MODEL] = model
-    return settings_changes(then, identity.for_job(setup))
+    was = identity.rules_of(then)
+    if then.sentence_model_hash:
+        was[identity.SENTENCE_MODEL] = then.sentence_model_hash
+    return settings_changes(was, identity.for_job(now))
 
 
 def _as_time(mtime_ns: int) -> str:
@@ -92,27 +84,31 @@ def input_changes(old: Mapping[str, Sequence[Any]], new: Mapping[str, State]) ->
     return changes
 
 
-def stored_prefixes(settings: EncodeSettings) -> list[str]:
-    """The datasets that a finished job would have left. The first is there if any is."""
-    with suppress(DistPrepError):
-        if settings.partitioned and (found := open_partitions(settings.output)):
-            return [each.prefix for each in sorted(found, key=lambda each: each.entry.split)]
-    return settings.datasets
+def job_changes(setup: Setup, dataset: Dataset) -> list[str]:
+    """Against the job that made a finished dataset, as far as that tells."""
+    if not (then := dataset.job) or not dataset.manifest:
+        return []
+    was, now = identity.for_job(then), identity.for_job(setup.job)
+    was |= {
+        name: each
+        for name, each in identity.for_append(then, dataset.manifest.options).items()
+        if name not in was
+    }
+    if not then.sentence_model_hash:  # earlier releases stored none
+        del was[identity.SENTENCE_MODEL]
+    return settings_changes(was, now)
 
 
-def changes_since(setup: Setup) -> list[str]:
-    """Against the finished dataset at the job's output, as far as that tells."""
-    try:
-        main = stored_prefixes(setup.settings)[0]
-        manifest, run = read_manifest(main), read_run(main)
-    except DistPrepError:
-        return []
-    if not (manifest and manifest.tokenizer and (record := recorded_options(main, manifest))):
-        return []
-    old = identity.describe(manifest.tokenizer, record, manifest.dtype)
-    changes = settings_changes(run.get("settings", {}) | old, identity.for_job(setup))
-    if "mtimes_ns" in run:
-        changes += input_changes(
-            _states(manifest.inputs, run["mtimes_ns"]), input_states(setup.catalog)
-        )
-    return changes
+def changes_since(setup: Setup, dataset: Dataset) -> tuple[list[str], str]:
+    """Of the job and of its inputs; and any advice that follows."""
+    changes, advice = job_changes(setup, dataset), ""
+    if not dataset.manifest or not dataset.run.mtimes_ns:
+        return changes, advice
+    old, new = _states(dataset.manifest.inputs, dataset.run.mtimes_ns), input_states(setup.catalog)
+    # An input that is named from another root counts as one that is gone and one that is new.
+    are_alike = all(old[name] == new[name] for name in old.keys() & new.keys())
+    if new.keys() - old.keys() and are_alike and not changes:
+        advice = "To add the new inputs to it, pass --append."
+    elif new.keys() < old.keys():
+        advice = "If it has grown by appends, pass --append, since --overwrite would drop those."
+    return changes + input_changes(old, new), advice

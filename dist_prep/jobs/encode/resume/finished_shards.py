@@ -16,24 +16,24 @@ import numpy as np
 from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.sharing import Tasks
+from dist_prep.columns.documents import Documents, Extent, total_extent
+from dist_prep.columns.ragged import edges
+from dist_prep.datasets.manifest import Shard
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.documents import Documents, Extent, total_extent
-from dist_prep.formats.manifest import Shard
-from dist_prep.formats.stored_json import stated
-from dist_prep.jobs.encode import identity
-from dist_prep.jobs.encode.counts import Tally, Totals
-from dist_prep.jobs.encode.destinations import Target
-from dist_prep.jobs.encode.plan import Plan
+from dist_prep.jobs.encode.chunks.counts import Tally, Totals
+from dist_prep.jobs.encode.chunks.destinations import Target
+from dist_prep.jobs.encode.prepare import identity
+from dist_prep.jobs.encode.prepare.plan import Plan
+from dist_prep.jobs.encode.prepare.same_inputs import Contents, added_up
+from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.jobs.encode.resume.note import update_note
-from dist_prep.jobs.encode.same_inputs import Contents, added_up
-from dist_prep.jobs.encode.setup import Setup
 from dist_prep.output.notes import digest, read_checked, write_checked
 from dist_prep.output.skip_list import Entries, Skip, skip_lines
 from dist_prep.output.whole_shards import ShardWriter
 from dist_prep.output.work_folder import Workspace
-from dist_prep.ragged import edges
 from dist_prep.storage import store
 from dist_prep.storage.signed import signed
+from dist_prep.storage.stored_json import stated
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from dist_prep.datasets.input_records import InputRecord
 from dist_prep.errors import DistPrepError
-from dist_prep.formats.input_records import InputRecord
 from dist_prep.inputs.batch import Batch
-from dist_prep.jobs.encode.setup import Setup
-from dist_prep.jobs.source_records import surveyed
+from dist_prep.jobs.encode.prepare.setup import Setup
+from dist_prep.jobs.inspect.source_records import surveyed
 
 log = logging.getLogger(__name__)
-RECORDS = 1024  # in a whole sample
+RECORDS = 2048  # in a whole sample
 _SECONDS = 20  # for trying a sample again; a slow function gets through a part of it
 _AT_ONCE = 16  # records, between looks at the clock
 _REPEATS = 8  # calls on the same records, to tell whether a function draws random numbers
@@ -47,7 +47,8 @@ def hashed_results(mapped: Batch, setup: Setup) -> dict[int, str]:
 
 
 def of_usual_size(samples: Iterable[ChunkSample]) -> list[ChunkSample]:
-    """The first of them."""
+    """Some from all over the inputs."""
+    samples = sorted(samples, key=lambda each: xxhash.xxh32_intdigest(each.results.encode()))
     taken, records = [], 0
     for sample in samples:
         if records < RECORDS:
@@ -79,18 +80,25 @@ def _results_now(records: Batch, setup: Setup) -> dict[int, str]:
     return hashed_results(mapped, setup)
 
 
+class OtherResult(NamedTuple):
+    words: str
+    has_state: bool  # the function remembers its records, so trying it has changed it
+
+
 def other_result(
     setup: Setup, samples: Iterable[ChunkSample], inputs: Mapping[str, InputRecord]
-) -> str | None:
-    """In words, where the function no longer gives its sample. `inputs` are by name."""
+) -> OtherResult | None:
+    """Where the function no longer gives its sample. `inputs` are by name."""
     deadline = time.monotonic() + _SECONDS
     for sample in (each for each in samples if each.input in inputs):
         source, then = inputs[sample.input], sample.by_line
         for records in _records_of(sample, source, setup):
             now = _results_now(records, setup)
             if not now.items() <= then.items():
-                if all(_results_now(records, setup) == now for _ in range(_REPEATS)):
-                    return f"--map gives other results than before for records of {source.path}"
+                again, *later = (_results_now(records, setup) for _ in range(_REPEATS))
+                if all(each == again for each in later):
+                    words = f"--map gives other results than before for records of {source.path}"
+                    return OtherResult(words, has_state=again != now)
                 log.info("--map's results vary from call to call, so they cannot be compared")
                 return None
             if time.monotonic() > deadline:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dist_prep.errors import DistPrepError
-from dist_prep.jobs.encode import identity
-from dist_prep.jobs.encode.identity import Described
+from dist_prep.jobs.encode.prepare import identity
+from dist_prep.jobs.encode.prepare.identity import Described
+from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.jobs.encode.resume.explain_changes import (
     input_changes,
     input_states,
     settings_changes,
 )
-from dist_prep.jobs.encode.setup import Setup
 from dist_prep.options import Options
 from dist_prep.output.notes import read_checked, write_checked
 from dist_prep.output.work_folder import Workspace

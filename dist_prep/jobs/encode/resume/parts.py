@@ -21,15 +21,16 @@ from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import settle_holders
 from dist_prep.cluster.sharing import Tasks
-from dist_prep.formats import documents, part
-from dist_prep.formats.documents import Documents, Extent
-from dist_prep.formats.shard_files import SKETCHES
-from dist_prep.jobs.encode import identity
-from dist_prep.jobs.encode.counts import Tally
-from dist_prep.jobs.encode.destinations import Target
-from dist_prep.jobs.encode.plan import Plan
+from dist_prep.columns import documents
+from dist_prep.columns.documents import Documents, Extent
+from dist_prep.datasets.shard_files import SKETCHES
+from dist_prep.jobs.encode.chunks.counts import Tally
+from dist_prep.jobs.encode.chunks.destinations import Target
+from dist_prep.jobs.encode.prepare import identity
+from dist_prep.jobs.encode.prepare.plan import Plan
+from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.jobs.encode.resume.note import read_note, update_note
-from dist_prep.jobs.encode.setup import Setup
+from dist_prep.output import part
 from dist_prep.output.skip_list import Skip
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import writing
@@ -117,14 +118,14 @@ class Held(NamedTuple):
 class Detail(Enum):
     """How much of a batch is read. Its sketches and its tokens are most of its bytes."""
 
-    BRIEF = auto()  # neither of them
-    OUTLINE = auto()  # all but the tokens
+    SMALL_COLUMNS = auto()  # neither of them
+    NO_TOKENS = auto()  # all but the tokens
     WHOLE = auto()
 
 
-# A part's streams. A brief is followed by its sketches, if it has any, and then by its tokens.
+# A part's streams. A batch's small columns are followed by any sketches, and then by its tokens.
 # Each key has a stream of skips.
-_INDEX, _BRIEFS, _SKETCHES, _TOKENS, _PARTITIONS, _SKIPS = range(6)
+_INDEX, _SMALL_COLUMNS, _SKETCHES, _TOKENS, _PARTITIONS, _SKIPS = range(6)
 _PLACE = 3  # numbers
 _SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
 
@@ -260,7 +261,9 @@ class Parts:
         return [task]
 
     def add_documents(self, target: Target, batch: Documents) -> None:
-        frame = self._own().add(_BRIEFS, documents.pack(batch.having(sketch=None, tokens=None)))
+        frame = self._own().add(
+            _SMALL_COLUMNS, documents.pack(batch.having(sketch=None, tokens=None))
+        )
         if self._options.near_dedup:
             self._own().add(_SKETCHES, [np.ascontiguousarray(batch["sketch"])])
         self._own().add(_TOKENS, [np.ascontiguousarray(batch["tokens"], self._setup.recipe.dtype)])
@@ -318,7 +321,7 @@ class Parts:
         number, _, stop = place.tolist()
         payloads = part.read_frames(self._file(number), frame, stop)
         batch = documents.unpack(next(payloads))
-        if self._options.near_dedup and detail is not Detail.BRIEF:
+        if self._options.near_dedup and detail is not Detail.SMALL_COLUMNS:
             batch = batch.having(sketch=next(payloads).view(SKETCHES.type))
         if detail is Detail.WHOLE:
             batch = batch.having(tokens=next(payloads).view(self._setup.recipe.dtype))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.formats.documents import Extent
+from dist_prep.columns.documents import Extent
 from dist_prep.output.skip_list import Skip
 from dist_prep.storage.files import File
 

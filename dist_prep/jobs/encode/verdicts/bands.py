@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.ragged import steps
+from dist_prep.columns.ragged import steps
 from dist_prep.recipe.sketches import BAND_VALUES
 
 KEY_BITS, BAND_BITS = 49, 6  # a key ends in its band's number

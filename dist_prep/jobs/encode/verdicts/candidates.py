@@ -23,10 +23,10 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.items import Items
+from dist_prep.columns.ragged import distinct, edges, ranges
 from dist_prep.jobs.encode.verdicts.bands import KEY_BITS, Bands
 from dist_prep.jobs.encode.verdicts.blocks import BLOCK, BLOCK_BITS, BlockFile, Blocks, by_block
 from dist_prep.jobs.encode.verdicts.search import Search, as_items, drained, rows_in
-from dist_prep.ragged import distinct, edges, ranges
 
 LEADERS = 4
 NOBODY = np.iinfo(np.int64).max  # a turn after all others

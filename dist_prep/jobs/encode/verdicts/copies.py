@@ -8,9 +8,9 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.items import Items
-from dist_prep.formats.shard_files import SKETCHES
-from dist_prep.jobs.encode.finished import Finished
-from dist_prep.jobs.encode.setup import Setup
+from dist_prep.datasets.shard_files import SKETCHES
+from dist_prep.jobs.encode.chunks.finished import Finished
+from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.jobs.encode.verdicts import SAME_TEXT, VERDICT
 from dist_prep.jobs.encode.verdicts.exact_copies import exact_copies
 from dist_prep.jobs.encode.verdicts.near_copies import near_copies

@@ -8,7 +8,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.items import Items
-from dist_prep.formats.shard_files import HASHES
+from dist_prep.datasets.shard_files import HASHES
 from dist_prep.jobs.encode.verdicts import DOCUMENT, SAME_TEXT
 from dist_prep.jobs.encode.verdicts.search import Search, as_items, rows_in, verdicts_on
 

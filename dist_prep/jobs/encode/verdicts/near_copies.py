@@ -24,6 +24,7 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.items import Items
+from dist_prep.columns.ragged import distinct, ranges
 from dist_prep.jobs.encode.verdicts import DOCUMENT, VERDICT
 from dist_prep.jobs.encode.verdicts.bands import bands_for
 from dist_prep.jobs.encode.verdicts.blocks import BLOCK, ENTRY, BlockFile, Blocks, by_block
@@ -37,7 +38,6 @@ from dist_prep.jobs.encode.verdicts.search import (
     scrambled,
     verdicts_on,
 )
-from dist_prep.ragged import distinct, ranges
 from dist_prep.recipe.sketches import SKETCH, Layout, similarities
 
 ROUNDS = 24  # at most; each has a fraction of the documents of the one before

@@ -13,12 +13,13 @@ from dist_prep.arrays import Array, DType
 from dist_prep.cluster.exchange import Bucket, Exchange, room_in
 from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.phase import Phase
-from dist_prep.formats.dataset import Dataset
-from dist_prep.formats.documents import Extent, Per
-from dist_prep.formats.shard_files import SKETCHES, Sidecar
-from dist_prep.jobs.encode.finished import Finished, totals_of
+from dist_prep.columns.documents import Extent, Per
+from dist_prep.columns.ragged import edges, steps
+from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.shard_files import SKETCHES, Sidecar
+from dist_prep.jobs.encode.chunks.finished import Finished, totals_of
+from dist_prep.jobs.encode.prepare.setup import DUPLICATE, NEAR_DUPLICATE, Setup
 from dist_prep.jobs.encode.resume.parts import Detail
-from dist_prep.jobs.encode.setup import DUPLICATE, NEAR_DUPLICATE, Setup
 from dist_prep.jobs.encode.verdicts import (
     DOCUMENT,
     LINE_BITS,
@@ -29,7 +30,6 @@ from dist_prep.jobs.encode.verdicts import (
 )
 from dist_prep.output.skip_list import entry_end
 from dist_prep.output.work_folder import Workspace
-from dist_prep.ragged import edges, steps
 from dist_prep.storage.files import File
 
 _READ_AT_ONCE = 1 << 13  # documents of an earlier dataset
@@ -122,7 +122,10 @@ class Search:
 
     def documents(self, column: Sidecar) -> Iterator[Array]:
         """The same for the documents that this rank holds, by their places."""
-        place, detail = self._firsts[0], Detail.OUTLINE if column is SKETCHES else Detail.BRIEF
+        place, detail = (
+            self._firsts[0],
+            Detail.NO_TOKENS if column is SKETCHES else Detail.SMALL_COLUMNS,
+        )
         for target in self._targets:
             for batch in self._done.documents(target, detail=detail):
                 rows = np.empty(len(batch), self.row_type(column))

@@ -1,0 +1,81 @@
+"""Many texts as slices of one buffer of valid UTF-8, so that none needs a Python object."""
+
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import overload
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges, gather
+
+
+class Texts(Sequence[str]):
+    def __init__(self, data: Array, starts: Array, stops: Array) -> None:
+        self.data = data
+        self.starts, self.stops = (np.ascontiguousarray(each, np.int64) for each in (starts, stops))
+
+    @classmethod
+    def packed(cls, parts: Sequence[bytes]) -> "Texts":
+        bounds = edges(np.fromiter(map(len, parts), np.int64, len(parts)))
+        return cls(np.frombuffer(b"".join(parts), np.uint8), bounds[:-1], bounds[1:])
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Texts":
+        return texts if isinstance(texts, Texts) else cls.packed([text.encode() for text in texts])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @overload
+    def __getitem__(self, at: int) -> str: ...
+    @overload
+    def __getitem__(self, at: slice | Array) -> "Texts": ...
+    def __getitem__(self, at: int | slice | Array) -> "str | Texts":
+        if isinstance(at, slice | np.ndarray):
+            return Texts(self.data, self.starts[at], self.stops[at])
+        return str(self.data[self.starts[at] : self.stops[at]].data, "utf-8")
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.views(), repeat("utf-8"))
+
+    def views(self) -> Iterator[memoryview]:
+        return map(
+            self.data.data.__getitem__, map(slice, self.starts.tolist(), self.stops.tolist())
+        )
+
+    @property
+    def sizes(self) -> Array:
+        return np.asarray(self.stops - self.starts)
+
+    @property
+    def edges(self) -> Array:
+        """For texts that lie back to back from the buffer's start."""
+        return np.append(0, self.stops)
+
+    def head(self, at: int, size: int) -> str:
+        """The whole characters in a text's first `size` bytes."""
+        start = self.starts[at]
+        return str(self.data[start : min(start + size, self.stops[at])].data, "utf-8", "ignore")
+
+    def tail(self, at: int, size: int) -> str:
+        stop = self.stops[at]
+        return str(self.data[max(stop - size, self.starts[at]) : stop].data, "utf-8", "ignore")
+
+    def back_to_back(self) -> "Texts":
+        """The same texts, in a buffer that holds nothing else."""
+        bounds = edges(self.sizes)
+        return Texts(gather(self.data, self.starts, self.sizes), bounds[:-1], bounds[1:])
+
+    def followed_by(self, others: "Texts") -> "Texts":
+        base = len(self.data)
+        return Texts(
+            np.concatenate([self.data, others.data]),
+            np.append(self.starts, others.starts + base),
+            np.append(self.stops, others.stops + base),
+        )
+
+    def replacing(self, places: Array, others: "Texts") -> "Texts":
+        order = np.arange(len(self))
+        order[places] = len(self) + np.arange(len(others))
+        return self.followed_by(others)[order]

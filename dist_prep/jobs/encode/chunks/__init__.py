@@ -1,0 +1,1 @@
+"""Encoding the chunks, and counting what they come to."""

@@ -1,0 +1,147 @@
+"""The chunks in parts, once all are done. Here a chunk's own numbers become its input's lines."""
+
+import heapq
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from dist_prep.arrays import Array
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.scattered import runs_of, sums_before
+from dist_prep.columns.documents import Documents, Extent, join_documents
+from dist_prep.jobs.encode.chunks.counts import Totals
+from dist_prep.jobs.encode.chunks.destinations import Target
+from dist_prep.jobs.encode.prepare.plan import Plan
+from dist_prep.jobs.encode.prepare.same_inputs import Contents
+from dist_prep.jobs.encode.prepare.setup import Setup
+from dist_prep.jobs.encode.resume.parts import Detail, Held, Parts
+from dist_prep.jobs.encode.verdicts import Verdicts
+from dist_prep.output.shared_files import Run
+from dist_prep.output.skip_list import Entries, Skip, skip_lines
+
+_JOINED_SIZE = 1 << 18  # in tokens and bytes of fields: small chunks are written together
+_SKIPS_AT_ONCE = 4096  # of which one chunk may have hundreds of thousands
+
+
+def _without(batches: Iterator[Documents], gone: Array) -> Iterator[Documents]:
+    """`gone` are places among all the documents of the batches."""
+    for batch in batches:
+        kept = np.ones(len(batch), bool)
+        kept[gone[gone < len(kept)]] = False
+        gone = gone[gone >= len(kept)] - len(kept)
+        yield batch if kept.all() else batch.take(kept)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """This rank's chunks. A chunk is given by its place `at` among them."""
+
+    parts: Parts
+    held: Held
+    totals: Totals  # of all ranks' chunks
+    inputs: Array  # for each chunk: its input,
+    lines: Array  # the lines of that input before it,
+    records: Array  # and the records of all inputs before it
+    size: int  # of all ranks' chunks, on disk
+    verdicts: dict[Target, Verdicts] = field(default_factory=dict)
+
+    def contents(self) -> Iterator[tuple[int, Contents]]:
+        """What these chunks tell of their inputs."""
+        tallies = self.held.tallies
+        found = map(Contents, tallies.checksum.tolist(), tallies.opening.tolist())
+        return zip(self.inputs.tolist(), found, strict=True)
+
+    def _chunk(
+        self, at: int, target: Target, frames: list[int], detail: Detail
+    ) -> Iterator[Documents]:
+        place = self.held.places[at]
+        batches: Iterator[Documents] = (
+            self.parts.documents(place, frame, detail) for frame in frames
+        )
+        if verdicts := self.verdicts.get(target):
+            batches = _without(batches, verdicts.of(at)["place"])
+        for batch in batches:
+            yield batch.having(
+                input=np.full(len(batch), self.inputs[at], "<u4"),
+                line=batch["line"] + self.lines[at],
+                record=batch["record"] + self.records[at] if "record" in batch.columns else None,
+            )
+
+    def documents(
+        self, target: Target, start: int = 0, stop: int | None = None, detail: Detail = Detail.WHOLE
+    ) -> Iterator[Documents]:
+        """A target's documents in some of these chunks, with their true input, line and record."""
+        waiting, size = [], 0
+        chunks = range(len(self.inputs))[start:stop]
+        for at, frames in self.held.sizes.frames_of(target, chunks).items():
+            for batch in self._chunk(at, target, frames, detail):
+                waiting.append(batch)
+                size += sum(batch.extent)
+                if size >= _JOINED_SIZE:
+                    yield join_documents(waiting)
+                    waiting, size = [], 0
+        if waiting:
+            yield join_documents(waiting)
+
+    def runs(self, comm: Communicator, target: Target, written_early: int = 0) -> list[Run]:
+        """A target's documents. The first `written_early` chunks give no tokens. Collective."""
+        chunks, sizes = self.held.chunks, self.held.sizes.of(target)
+        starts = sums_before(comm, chunks, sizes)
+        is_written = chunks < written_early
+        with_gap = np.where(is_written, chunks, chunks + 1)  # ends a run where those chunks end
+        details = [Detail.NO_TOKENS if each else Detail.WHOLE for each in is_written]
+        return [
+            Run(
+                Extent(*starts[start].tolist()),
+                Extent(*sizes[start:stop].sum(axis=0).tolist()),
+                partial(self.documents, target, start, stop, details[start]),
+            )
+            for start, stop in runs_of(with_gap)
+        ]
+
+    def skips(self, setup: Setup, key: int) -> Entries:
+        """This rank's share of one key's skipped records: the bad ones, and those of verdicts."""
+        listed, name = self.held.tallies.key(key).listed, setup.settings.options.keys[key]
+        verdicts = [each for target, each in self.verdicts.items() if target.key == key]
+
+        def bad(at: int) -> Iterator[Skip]:
+            for payload in self.parts.skips(self.held.places[at], key):
+                yield from map(tuple, json.loads(payload.tobytes()))
+
+        def lines(at: int) -> Iterator[bytes]:
+            if not listed[at]:
+                return
+            item, before = setup.catalog.name(int(self.inputs[at])), int(self.lines[at])
+            skips = heapq.merge(bad(at), *(each.skips(at, before) for each in verdicts))
+            while text := skip_lines(islice(skips, _SKIPS_AT_ONCE), item, before, name):
+                yield text
+
+        return Entries(self.held.chunks, lines)
+
+
+def totals_of(comm: Communicator, held: Held, targets: list[Target]) -> Totals:
+    """Collective."""
+    sizes = comm.reduce(held.sizes.by_target(targets)).tolist()
+    return Totals(held.tallies.total(comm), [Extent(*each) for each in sizes])
+
+
+def place_chunks(comm: Communicator, setup: Setup, plan: Plan, parts: Parts) -> Finished:
+    """Collective."""
+    held, chunks = parts.held(), plan.chunks
+    spans = np.column_stack([held.tallies.records, held.tallies.lines])
+    records, lines = sums_before(comm, held.chunks, spans).T
+    inputs = chunks.input_of(held.chunks)
+    # Whoever holds an input's first chunk knows how many lines the earlier inputs have.
+    is_first = held.chunks == chunks.firsts[inputs]
+    earlier_lines = np.zeros(len(chunks.sizes), np.int64)
+    earlier_lines[inputs[is_first]] = lines[is_first]
+    lines = lines - comm.reduce(earlier_lines)[inputs]
+    (count,) = comm.reduce([len(held.chunks)])
+    totals = totals_of(comm, held, setup.settings.targets)
+    return Finished(
+        parts, held, totals, inputs, lines, records, chunks.size_of(np.array([[0, count]]))
+    )

@@ -1,0 +1,121 @@
+"""The manifests and the facts of the run, which make the stored shards datasets. Rank 0 only."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from dist_prep.datasets.group import names
+from dist_prep.datasets.group.record import Entry, Partitions
+from dist_prep.datasets.input_records import with_inputs
+from dist_prep.datasets.manifest import RUN, SKIPPED, Manifest, SkipList
+from dist_prep.datasets.run import RunRecord, read_run
+from dist_prep.jobs.encode.chunks.checks import findings
+from dist_prep.jobs.encode.chunks.counts import Totals
+from dist_prep.jobs.encode.prepare import identity
+from dist_prep.jobs.encode.prepare.appending import joined
+from dist_prep.jobs.encode.prepare.same_inputs import Contents, input_records
+from dist_prep.jobs.encode.prepare.setup import Setup
+from dist_prep.jobs.encode.resume.map_versions import with_map_facts
+from dist_prep.output.commit_by_manifest import CommitByManifest
+from dist_prep.output.commit_by_rename import commit_by_rename
+from dist_prep.output.notes import digest
+from dist_prep.output.shared_files import Stored
+from dist_prep.output.staging import Listing
+from dist_prep.output.work_folder import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class Encoded(NamedTuple):
+    """What a run has stored."""
+
+    setup: Setup  # with the partitions that it found
+    totals: Totals
+    stored: Mapping[int, Stored]  # by target
+    contents: Mapping[int, Contents]  # by input, on rank 0
+    findings: dict[str, Any]  # besides those of the steps
+    skip_lists: Mapping[int, SkipList | None]  # by key
+
+
+def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
+    """One for each target, even if it has no shard."""
+    inputs, manifests = setup.catalog.facts(), {}
+    for target in setup.settings.targets:
+        size = encoded.totals.sizes[target.number]
+        stored = encoded.stored.get(target.number, Stored([]))
+        partition = {"partition": target.partition.decode()} if target.partition else {}
+        manifests[target.prefix] = Manifest(
+            setup.recipe.dtype.name,
+            **size._asdict(),
+            tokenizer=setup.recipe.encoder.facts,
+            options=setup.settings.record_of(target) | partition,
+            counts=encoded.totals.tally.key(target.key).for_manifest(size.documents),
+            shards=stored.shards,
+            origins_checksum=stored.origins_checksum,
+            inputs=inputs,
+            compared_by=setup.settings.compared_by,
+            sketches=setup.settings.sketches,
+            skip_list=encoded.skip_lists.get(target.key) if target.side == "train" else None,
+        )
+    return manifests
+
+
+def _run_record(work: Workspace, setup: Setup, encoded: Encoded) -> RunRecord:
+    job, encoder = setup.job, setup.recipe.encoder
+    earlier = read_run(setup.settings.main) if setup.old else RunRecord()
+    run = RunRecord(
+        job=digest(identity.for_job(job), setup.catalog.digest()).hex(),
+        encode=job,
+        chat=setup.recipe.chat,
+        engine=encoder.engine,
+        library=encoder.tokenizer.library,
+        hive_texts=setup.reading.hive_texts,
+        left_out=setup.catalog.left_out,
+        findings=findings(setup, encoded.totals.tally.of_steps) | encoded.findings,
+        against=earlier.against | {each.name: each.prefix for each in setup.against},
+    ).with_tokenizer(job.tokenizer)
+    run = with_inputs(run, setup.old_inputs + input_records(setup, encoded.contents))
+    return with_map_facts(run, work, earlier) if setup.map else run
+
+
+def _listing(work: Workspace, setup: Setup, manifests: Mapping[str, Manifest]) -> Listing:
+    """The record of all the partitions."""
+    s, entries = setup.settings, []
+    for target in (each for each in s.targets if each.prefix in manifests):
+        entries.append(
+            Entry(
+                value=(target.partition or b"").decode(),
+                prefix=target.prefix.removeprefix(s.output + "/"),
+                key=s.options.keys[target.key],
+                split=target.side,
+                manifest_sha256=hashlib.sha256(manifests[target.prefix].to_bytes()).hexdigest(),
+            )
+        )
+    lists = [prefix + SKIPPED for prefix in s.prefixes.values()]
+    lists = [path for path in lists if os.path.exists(work.staged(path))]
+    own = [names.record_path(s.output), s.main + RUN, *lists]
+    expression = s.record_of(s.targets[0])["partition_by"]
+    record = Partitions(expression, entries, list(map(os.path.basename, own)))
+    return Listing(s.main, record.to_bytes(), own[1:])
+
+
+def publish_datasets(
+    work: Workspace, encoded: Encoded, commit: CommitByManifest | None
+) -> dict[str, Manifest]:
+    """`commit` must be given if the shards were written whole."""
+    setup, s = encoded.setup, encoded.setup.settings
+    manifests, run = _manifests(setup, encoded), _run_record(work, setup, encoded)
+    if commit and setup.old:
+        manifests = joined(work, setup, commit, manifests)
+    for prefix in [prefix for prefix, each in manifests.items() if not each.shards]:
+        if not s.partitioned:
+            log.warning("--holdout took no document, so %s is not written", prefix)
+        del manifests[prefix]
+    listing = _listing(work, setup, manifests) if s.partitioned else None
+    if commit and s.options.shard_input:
+        commit.publish(manifests, run, listing, extends=bool(setup.old))
+    else:
+        commit_by_rename(work, manifests, run, listing, overwrite=s.options.overwrite)
+    return manifests

@@ -1,0 +1,105 @@
+"""Checks for the values of options. Each takes a flag's name and what the user gave."""
+
+import ast
+import json
+import operator
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from dist_prep.errors import UsageError
+from dist_prep.options.kinds import Parse
+from dist_prep.options.quantities import fraction, parse_count, parse_size, positive_number
+
+_NO_CORPUS_HAS = 1 << 62  # records
+
+
+def texts(flag: str, value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
+
+
+def filled(flag: str, value: Any) -> Any:
+    if value == "":
+        raise UsageError(f"{flag} is empty.")
+    return value
+
+
+def expression(flag: str, value: str) -> str:
+    """With one spelling, whatever its spaces and quotation marks."""
+    with suppress(SyntaxError, ValueError, RecursionError):
+        return ast.unparse(ast.parse(value.strip(), mode="eval"))
+    raise UsageError(f"{flag} {value!r} is not an expression. Write it as in Python.")
+
+
+def all_of(flag: str, value: str | Sequence[str]) -> str | None:
+    """Several expressions, as one that is true where all are."""
+    expressions = [filled(flag, each) for each in texts(flag, value)]
+    if len(expressions) == 1:
+        return str(expressions[0])
+    return " and ".join(f"({expression(flag, each)})" for each in expressions) or None
+
+
+def path(flag: str, value: "os.PathLike[str] | str") -> str:
+    return os.fspath(value)
+
+
+def paths(flag: str, value: Any) -> tuple[str, ...]:
+    several = [value] if isinstance(value, str | os.PathLike) else value
+    return texts(flag, [filled(flag, os.fspath(each)) for each in several])
+
+
+def between(least: float, most: float, kind: type[float]) -> Parse:
+    def parse(flag: str, value: Any) -> float:
+        with suppress(TypeError, ValueError, OverflowError):
+            if least <= (number := kind(value)) <= most and number == float(value):
+                return number
+        noun = "whole number" if kind is int else "number"
+        raise UsageError(f"{flag} is {value!r}. Give a {noun} from {least} to {most}.")
+
+    return parse
+
+
+def integer(flag: str, value: Any) -> int:
+    try:
+        return int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        raise UsageError(f"{flag} is {value!r}. Give a whole number.") from None
+
+
+def count(flag: str, value: Any) -> int | None:
+    number = positive_number(flag, value) if str(value).isdecimal() else parse_count(flag, value)
+    return number if number < _NO_CORPUS_HAS else None
+
+
+def size(least: int = 1) -> Parse:
+    return lambda flag, value: parse_size(flag, value, least)
+
+
+def share(flag: str, value: Any) -> float:
+    return fraction(flag, value, may_be_all=True)
+
+
+def unescaped(text: str) -> str:
+    """On the command line, a template spells a newline as \\n and a tab as \\t."""
+    return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
+
+
+def assignments(flag: str, given: str | Sequence[str] | Mapping[str, Any]) -> str | None:
+    """Some NAME=JSON, as one JSON object whose spelling does not depend on their order."""
+    values = dict(given) if isinstance(given, Mapping) else {}
+    for each in () if isinstance(given, Mapping) else texts(flag, given):
+        name, _, spelled = each.partition("=")
+        try:
+            value = json.loads(spelled)
+        except ValueError:
+            raise UsageError(
+                f"{flag} is {each!r}. Give NAME=JSON, as in enable_thinking=false or "
+                """'effort="low"'."""
+            ) from None
+        if values.setdefault(name, value) != value:
+            raise UsageError(f"{flag} gives {name} two values. Give one.")
+    if odd := [name for name in values if not name.isidentifier()]:
+        raise UsageError(f"{flag}: {odd[0]!r} is not a name. Give NAME=JSON.")
+    return json.dumps(dict(sorted(values.items()))) if values else None

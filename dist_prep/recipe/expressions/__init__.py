@@ -1,0 +1,1 @@
+"""The expressions of `--where` and its like."""

@@ -1,0 +1,1 @@
+"""Loading the user's functions, and knowing when they have changed."""
