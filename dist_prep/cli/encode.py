@@ -39,7 +39,11 @@ def add_flags(parser: Parser) -> None:
     start = groups[Heading.START]
     help = "write PREFIX.bin, .idx and more; may be in a bucket"
     add_output_path(start, "PREFIX", help, required=False)
-    start.add_argument("--tokenizer", metavar="FILE|FOLDER|HUB_ID", help="recognised by content")
+    start.add_argument(
+        "--tokenizer",
+        metavar="FILE|FOLDER|HUB_ID",
+        help="recognised by content; an input dataset brings its own",
+    )
     start.add_argument(
         "--config",
         metavar="FILE.toml",
@@ -61,7 +65,7 @@ def complete(options: "dict[str, Any]") -> "dict[str, Any]":
         from dist_prep.datasets.job_file import read_config, with_flags
 
         options = with_flags(read_config(path), options)
-    needed = {"inputs": "INPUT", "output": "-o", "tokenizer": "--tokenizer"}
+    needed = {"inputs": "INPUT", "output": "-o"}
     if missing := [flag for name, flag in needed.items() if not options.get(name)]:
         raise UsageError(
             f"the following arguments are required: {', '.join(missing)}. See `dist-prep encode "

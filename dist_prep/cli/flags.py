@@ -52,7 +52,7 @@ def add_options(parser: Flags, *names: str) -> None:
 
 
 def add_input_paths(parser: Flags, *, required: bool = True) -> None:
-    help = "files, folders, globs, URLs, or a JSON list of them"
+    help = "files, folders, globs, URLs, or a JSON list of them; for encode, also datasets"
     parser.add_argument("inputs", nargs="+" if required else "*", metavar="INPUT", help=help)
 
 

@@ -138,6 +138,16 @@ def _as_flags(keywords: "dict[str, Any]") -> Iterator[str]:
             yield from [flag_of(name)] if each is True else [flag_of(name), str(each)]
 
 
+def _ancestors(parents: "list[dict[str, Any]]", depth: int = 0) -> Iterator[str]:
+    for each in parents:
+        flags, indent = shlex.join(_as_flags(each["flags"])), "  " * depth
+        yield row("made from", one_line(f"{indent}{shown(each['dataset'])} {flags}".rstrip()))
+        yield row(
+            "", f"{indent}  {each['records']:,} records; skipped {by_reason(each['skipped'])}"
+        )
+        yield from _ancestors(each["parents"], depth + 1)
+
+
 def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
     yield shown(prefix)
     sequences = ""
@@ -165,6 +175,7 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
         yield row("made by", one_line(f"dist_prep {facts['dist_prep']}"))
     if flags := facts["flags"]:
         yield row("options", one_line(shlex.join(_as_flags(flags))))
+    yield from _ancestors(facts["parents"])
     if (options := facts["options"]) and "partition" in options:
         yield row(
             "partition", one_line(json.dumps(json.loads(options["partition"]), ensure_ascii=False))

@@ -117,6 +117,8 @@ def _default_ranks(options: dict[str, Any]) -> int:
         return 1
     if any(map(is_url, patterns)):
         return most  # a listing is too slow to do twice
+    if (count := _ranks_for_datasets(list(patterns)[:1], most)) > 1:
+        return count
     logging.disable()  # the job will say it all
     try:
         for _, status in Finder(options.get("data_root"), choice=choice_of(options)).walk(

@@ -19,7 +19,7 @@ from dist_prep.columns.ragged import edges, spans_up_to, steps
 from dist_prep.datasets import origins
 from dist_prep.datasets.group import names
 from dist_prep.datasets.input_records import InputRecord, input_records_of
-from dist_prep.datasets.job import Job
+from dist_prep.datasets.job import Ancestor, Job
 from dist_prep.datasets.manifest import InputFacts, Manifest, read_manifest, shard_suffix
 from dist_prep.datasets.run import RunRecord, job_of, read_run
 from dist_prep.datasets.shard_files import (
@@ -33,6 +33,7 @@ from dist_prep.datasets.shard_files import (
 )
 from dist_prep.errors import DistPrepError, damaged
 from dist_prep.formats.megatron import Pair
+from dist_prep.options import Options
 from dist_prep.storage import store
 from dist_prep.storage.open_files import (
     OpenFiles,
@@ -138,6 +139,18 @@ class Dataset:
     @cached_property
     def job(self) -> Job | None:
         return job_of(self.manifest, self.run) if self.manifest else None
+
+    @property
+    def parents(self) -> tuple[Ancestor, ...]:
+        return tuple(each.with_paths(self.run.moved_input) for each in self.run.parents)
+
+    @property
+    def first_options(self) -> Options:
+        """Those with which its raw inputs were read."""
+        job, parents = self.job, self.parents
+        while parents:
+            job, parents = parents[0].job, parents[0].parents
+        return job.options if job else Options()
 
     def one_shard(self, prefix: str) -> "Dataset":
         """The shard at `prefix` as a dataset of its own, with all that the manifest says of it."""

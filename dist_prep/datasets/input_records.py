@@ -8,6 +8,7 @@ from typing import Any
 
 from dist_prep.datasets.manifest import InputFacts, Manifest
 from dist_prep.datasets.run import RunRecord
+from dist_prep.storage.paths import common_folder, is_absolute
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,20 @@ def with_inputs(run: RunRecord, records: list[InputRecord]) -> RunRecord:
         checksums=tuple(each.checksum for each in records),
         openings=tuple(each.opening for each in records),
     )
+
+
+def under_one_root(several: Sequence[Sequence[InputRecord]]) -> list[InputRecord]:
+    """The inputs of several datasets, named so that the files of different folders stay apart."""
+    records = [each for some in several for each in some]
+    root = common_folder(os.path.dirname(each.path) for each in records if is_absolute(each.path))
+
+    def under_root(record: InputRecord) -> InputRecord:
+        if not is_absolute(record.path):
+            return record
+        below = record.path[len(os.path.join(root, "")) :]
+        name = os.fsencode(below).decode("utf-8", "surrogateescape")
+        return replace(
+            record, facts=replace(record.facts, name=name), root=root or None, recorded_root=None
+        )
+
+    return list(map(under_root, records))

@@ -45,7 +45,8 @@ def with_paths(keywords: Mapping[str, Any], change: Callable[[str], str]) -> dic
 
 def _uses_lines(keywords: Mapping[str, Any]) -> bool:
     return any(
-        "lines" in str(keywords.get(name, "")) for name in ("where", "partition_by", "dedup_by")
+        "lines" in str(keywords.get(name, ""))
+        for name in ("where", "partition_by", "dedup_by", "keep")
     )
 
 
@@ -70,9 +71,9 @@ def for_storing(options: Options) -> Options:
 def keywords_of(options: Options) -> dict[str, Any]:
     """The flags that are set, as a job file has them."""
     found = {
-        n: getattr(options, n) for n, each in DECLARED.items() if each.heading and options.is_set(n)
+        n: getattr(options, n) for n, each in DECLARED.items() if each.heading and options.is_own(n)
     }
-    if options.chat_arg:
+    if "chat_arg" in found and options.chat_arg:
         arguments = json.loads(options.chat_arg).items()
         found["chat_arg"] = [f"{name}={json.dumps(value)}" for name, value in arguments]
     if options.completion or options.chosen:  # the job sees for itself if these are conversations

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from dist_prep.datasets.job import Job, TokenizerSource
+from dist_prep.datasets.job import Ancestor, Job, TokenizerSource
 from dist_prep.datasets.job_file import keywords_of
 from dist_prep.datasets.manifest import RUN, Manifest, TokenizerFacts
 from dist_prep.datasets.stored_options import Record, options_from
@@ -30,6 +30,7 @@ class RunRecord:
     folder: str | None = None  # the dataset's, at the time
     job: str | None = None  # a hash, which is the same for all the datasets of one job
     encode: Job | None = None
+    parents: tuple[Ancestor, ...] = ()  # if its inputs were datasets
     # What it takes to read the tokens as text again. A merge and a builder record these too.
     tokenizer: str | None = None
     preset: str | None = None
@@ -43,6 +44,7 @@ class RunRecord:
     mtimes_ns: tuple[int | None, ...] = ()
     checksums: tuple[str | None, ...] = ()
     openings: tuple[str | None, ...] = ()
+    named_folders: tuple[str, ...] = ()  # a record's `_path` starts below one of them
     hive_texts: tuple[str, ...] = ()  # the columns of Hive's folders whose digits are text
     left_out: dict[str, list[str]] = field(default_factory=dict)  # files, by the reason
     findings: dict[str, Any] = field(default_factory=dict)  # as in the summary

@@ -57,11 +57,12 @@ class Policy:
 
     bos: bool = False
     eod: bool = True
-    eod_token: str | None = None
+    eod_token: str | int | None = None
     special_tokens: str = "text"
     template: bool = False
     engine: str = "auto"
     markup: bool = False  # special tokens are parsed, and the caller keeps those in data plain
+    bos_id: int | None = None  # in place of the tokenizer's own
     asks_if_framed: bool = False  # the user has not said whether special tokens are text
 
 
@@ -98,10 +99,11 @@ class Encoder:
         self.tokenizer: Tokenizer = open_tokenizer(
             files, policy.special_tokens == "parse" or policy.markup
         )
-        self.bos = self._settle("BOS", files.bos or self.tokenizer.bos) if policy.bos else None
+        bos = files.bos or self.tokenizer.bos if policy.bos_id is None else [policy.bos_id]
+        self.bos = self._settle("BOS", bos) if policy.bos else None
         self.eod = None
         if policy.eod:
-            given = [] if policy.eod_token is None else [policy.eod_token]
+            given: list[str | int] = [] if policy.eod_token is None else [policy.eod_token]
             # Megatron, whose mode uses the template, lets BERT's separator stand in.
             last = ["[SEP]"] if policy.template and "[SEP]" in self.tokenizer.specials else []
             self.eod = self._settle("EOD", given or files.eos or self.tokenizer.eos or last)

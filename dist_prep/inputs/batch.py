@@ -17,8 +17,8 @@ from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.extraction import Extracted, Kind, extract_fields
-from dist_prep.inputs.faults import Fault
-from dist_prep.inputs.fields import as_cell, field_of, is_missing, partition_of
+from dist_prep.inputs.faults import Fault, missing_key
+from dist_prep.inputs.fields import COMPUTED, PATH, as_cell, field_of, is_missing, partition_of
 from dist_prep.inputs.file_formats import CSV, format_named
 from dist_prep.inputs.json_values import parse, parse_each, parse_exactly
 
@@ -135,11 +135,22 @@ class Batch(ABC):
                 values[:] = map(as_cell, values)
             if key in partition:
                 values[:] = [partition[key] if is_missing(each) else each for each in values]
+            if key == PATH:
+                values[:] = [
+                    b if is_missing(a) else a for a, b in zip(values, self.paths(), strict=True)
+                ]
         return columns
+
+    def paths(self) -> list[str]:
+        """Each record's `_path`."""
+        if not self.members:
+            return [self.input.named_path] * len(self)
+        places = np.searchsorted([each.lines_before for each in self.members], self.lines) - 1
+        return [f"{self.input.named_path}/{self.members[at].name}" for at in places.tolist()]
 
     def columns(self, keys: Sequence[str]) -> list[Column]:
         """For each key, each record's text."""
-        if self._setting.partition.keys().isdisjoint(keys):
+        if self._setting.partition.keys().isdisjoint(keys) and PATH not in keys:
             return self._own_columns(keys)
         return list(map(to_column, self.fields(keys), keys))
 
@@ -201,7 +212,9 @@ class LineBatch(Batch):
             values = np.empty(len(self), object)
             values[strings] = np.fromiter(texts[strings], object)
             values[others] = np.fromiter(parse_each(list(texts[others].views())), object)
-            for at in np.flatnonzero(~(strings | others)).tolist():
+            absent = (kinds == Kind.MISSING) & key.startswith(COMPUTED)  # as a rule, so no parsing
+            values[absent] = missing_key(key, (), ())
+            for at in np.flatnonzero(~(strings | others | absent)).tolist():
                 values[at] = field_of(parsed(at), key)
             columns.append(values.tolist())
         return columns

@@ -16,7 +16,7 @@ from dist_prep.errors import InputError, changed_meanwhile
 from dist_prep.inputs.file_formats import FORMATS, Format
 from dist_prep.inputs.jsonl_index import Stamp
 from dist_prep.storage import store
-from dist_prep.storage.paths import common_folder
+from dist_prep.storage.paths import common_folder, path_below
 from dist_prep.storage.readable import Readable
 from dist_prep.storage.status import Status
 
@@ -30,6 +30,11 @@ class Input:
     records: int  # -1 until it is indexed or counted
     index_place: int  # which of `index_paths` holds its index
     hive_texts: tuple[str, ...] = ()  # as in `Reading`
+    named_folders: frozenset[str] = frozenset()
+
+    @property
+    def named_path(self) -> str:
+        return path_below(self.path, self.named_folders)
 
     def check_unchanged(self, file: Readable | None = None) -> None:
         now = file.status() if file else store.find(self.path)
@@ -58,6 +63,7 @@ class Catalog:
         self.expansions = np.ones(len(files), np.int64)  # likely bytes of text for each on disk
         self.records = np.full(len(files), -1, np.int64)
         self.index_places = np.zeros(len(files), np.uint8)
+        self.named_folders: Sequence[str] = ()  # those that the user named, or named files in
         self.left_out: dict[str, list[str]] = {}  # by reason, on rank 0
         self.fault: tuple[int, InputError] | None = None  # the first that this rank's survey met
 

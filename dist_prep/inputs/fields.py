@@ -13,6 +13,8 @@ from dist_prep.inputs.json_values import TYPE_NAMES, parse_exactly
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _SPELLED = {"true": True, "false": False, "1": True, "0": False}
+PATH = "_path"
+COMPUTED = (PATH, "_tokens", "_stats.")  # the fields that a record has unless it has its own
 _ABSENT = object()
 _SEQUENCES = list, tuple
 

@@ -70,6 +70,7 @@ def list_inputs(
                     "Choose another -o."
                 )
         catalog = Catalog(found)
+        catalog.named_folders = sorted(finder.named_folders)
         left_out.update(finder.left_out)
         return catalog
 

@@ -14,9 +14,10 @@ import numpy as np
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.columns.documents import Documents, Extent, Per
+from dist_prep.columns.ragged import edges
 from dist_prep.datasets.dataset import Dataset, narrowed, overlaps
 from dist_prep.datasets.group.opening import member_of, several_at
-from dist_prep.datasets.input_records import InputRecord, with_inputs
+from dist_prep.datasets.input_records import InputRecord, under_one_root, with_inputs
 from dist_prep.datasets.manifest import (
     Counts,
     InputFacts,
@@ -63,7 +64,7 @@ from dist_prep.output.skip_list import carried_over, stage_skip_list
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage import store
-from dist_prep.storage.paths import common_folder, is_absolute, real
+from dist_prep.storage.paths import real
 
 log = logging.getLogger(__name__)
 # One dataset may repeat texts of another, so the merged one is not deduplicated.
@@ -163,21 +164,8 @@ class _Inputs(NamedTuple):
 
 
 def _inputs(datasets: list[Dataset]) -> _Inputs:
-    """Names are made relative to one root again, so that files of different folders stay apart."""
-    records, firsts = list[InputRecord](), [0]
-    for dataset in datasets:
-        records += dataset.input_records()
-        firsts.append(len(records))
-    root = common_folder(os.path.dirname(each.path) for each in records if is_absolute(each.path))
-
-    def under_root(record: InputRecord) -> InputRecord:
-        if not is_absolute(record.path):
-            return record
-        below = record.path[len(os.path.join(root, "")) :]
-        name = os.fsencode(below).decode("utf-8", "surrogateescape")
-        return replace(record, facts=replace(record.facts, name=name), root=root or None)
-
-    return _Inputs(list(map(under_root, records)), firsts)
+    several = [each.input_records() for each in datasets]
+    return _Inputs(under_one_root(several), edges(list(map(len, several))).tolist())
 
 
 def _skip_lists(datasets: list[Dataset], inputs: _Inputs) -> Iterator[bytes]:
@@ -223,7 +211,8 @@ def _options(datasets: list[Dataset]) -> Record | None:
     """The stored options of the merged dataset: None unless all the datasets have the same."""
     records = (recorded_options(d.manifest, d.run) if d.manifest else None for d in datasets)
     first, *others = (record and _of_a_merge(record) for record in records)
-    return first if all(each == first for each in others) else None
+    is_alike = all(each == first for each in others) and not any(d.run.parents for d in datasets)
+    return first if is_alike else None
 
 
 def _alike_in_all(datasets: list[Dataset]) -> list[Sidecar]:
@@ -321,6 +310,7 @@ def _run_record(
         hive_texts=tuple(sorted({name for run in runs for name in run.hive_texts})),
         findings={"references": list(references.values())} if references else {},
         against=against,
+        named_folders=tuple(sorted({each for run in runs for each in run.named_folders})),
     )
     merged = merged.with_tokenizer(runs[0].tokenizer_source) if manifest.tokenizer else merged
     return with_inputs(merged, inputs.records)
@@ -349,7 +339,7 @@ def run_merge(
     tokenizer = on_root(comm, "plan", partial(_tokenizer, datasets))
     inputs = on_root(comm, "plan", partial(_inputs, datasets))
     if not allow_repeats:
-        refuse_repeats(comm, datasets)
+        refuse_repeats(comm, datasets, "--allow-repeats")
     job = on_root(
         comm, "plan", lambda: digest([each.identity() for each in datasets], shard_bytes).hex()
     )

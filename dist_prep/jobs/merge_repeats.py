@@ -1,4 +1,4 @@
-"""Refuses a merge of datasets that hold the same records of one input.
+"""Refuses to join datasets that hold the same records of one input.
 
 Every document knows its input and its line, so the datasets' origins settle it, whatever filters
 made them. Only datasets that share an input are read. Past a few million documents, a sample of
@@ -20,6 +20,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.columns.ragged import steps
 from dist_prep.datasets.dataset import DOCUMENTS_AT_ONCE, Dataset
+from dist_prep.datasets.stored_options import record_of
 from dist_prep.errors import DistPrepError
 from dist_prep.inputs.file_formats import TAR, ZIP
 
@@ -41,9 +42,9 @@ class _Shared(NamedTuple):
 
 
 def _members_read(dataset: Dataset, item: int) -> str | None:
-    assert dataset.manifest and dataset.manifest.made_with
+    assert dataset.manifest
     is_archive = dataset.manifest.inputs[item].format in _ARCHIVES
-    return dataset.manifest.made_with.members if is_archive else None
+    return dataset.first_options.members if is_archive else None
 
 
 def _shared_inputs(datasets: Sequence[Dataset]) -> _Shared:
@@ -51,7 +52,12 @@ def _shared_inputs(datasets: Sequence[Dataset]) -> _Shared:
     for number, dataset in enumerate(datasets):
         manifest = dataset.manifest
         if manifest and manifest.options and dataset.origins():
-            text = tuple(manifest.options.get(name) for name in _TEXT_OPTIONS)
+            first = (
+                record_of(dataset.first_options, dataset.first_options.keys[0])
+                if dataset.parents
+                else manifest.options
+            )
+            text = tuple(first.get(name) for name in _TEXT_OPTIONS)
             for place, facts in enumerate(manifest.inputs):
                 users[facts.size, facts.sample, text].append((number, place))
     shared = _Shared([], {}, set())
@@ -89,7 +95,9 @@ def _held(phase: Phase, datasets: Sequence[Dataset], shared: _Shared) -> Iterato
             phase.tick()
 
 
-def _refuse_twice_held(rows: Array, datasets: Sequence[Dataset], shared: _Shared) -> None:
+def _refuse_twice_held(
+    rows: Array, datasets: Sequence[Dataset], shared: _Shared, flag: str
+) -> None:
     rows = rows[np.lexsort((rows["dataset"], rows["line"], rows["source"]))]
     same_record = (np.diff(rows["source"]) == 0) & (np.diff(rows["line"]) == 0)
     twice = np.flatnonzero(same_record & (np.diff(rows["dataset"]) != 0))
@@ -106,16 +114,18 @@ def _refuse_twice_held(rows: Array, datasets: Sequence[Dataset], shared: _Shared
         raise DistPrepError(
             f"{what} went into both {datasets[first['dataset']].prefix} and "
             f"{datasets[second['dataset']].prefix}, so documents would repeat. Leave one out, or "
-            "pass --allow-repeats."
+            f"pass {flag}."
         )
 
 
-def refuse_repeats(comm: Communicator, datasets: Sequence[Dataset]) -> None:
-    """Collective."""
+def refuse_repeats(comm: Communicator, datasets: Sequence[Dataset], flag: str) -> None:
+    """`flag` is the command's way past this check. Collective."""
     shared = on_root(comm, "plan", lambda: _shared_inputs(datasets))
     if not shared.names:
         return
     with Phase(comm, "plan") as phase:
         mine = np.concatenate([np.zeros(0, _HELD), *_held(phase, datasets, shared)])
     gathered = comm.gather(mine)
-    on_root(comm, "plan", lambda: _refuse_twice_held(np.concatenate(gathered), datasets, shared))
+    on_root(
+        comm, "plan", lambda: _refuse_twice_held(np.concatenate(gathered), datasets, shared, flag)
+    )

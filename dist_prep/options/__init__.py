@@ -411,7 +411,7 @@ class Options:
         (),
         Effect.DOCUMENTS,
         Heading.OUTPUT,
-        "store this field for each document; may be repeated",
+        "store this field, or NAME=EXPR, for each document; may be repeated",
         metavar="FIELD",
         parse=values.texts,
         step="keep",
@@ -506,13 +506,23 @@ class Options:
     dedup_by_files: str | None = option(None, Effect.DOCUMENTS)
     references_hash: str | None = option(None, Effect.DOCUMENTS)  # of what --decontaminate read
     against_hash: str | None = option(None, Effect.DOCUMENTS)  # of --dedup-against's datasets
+    keep_files: str | None = option(None, Effect.DOCUMENTS)
     map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")
     map_depends_hash: str | None = option(None, Effect.DOCUMENTS)
     chat_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="chat")
     chat_date: str | None = option(None, Effect.DOCUMENTS)  # what the template takes for today
+    paths_hash: str | None = option(None, Effect.CHUNKS)  # of the values of `_path`
+    # Where the inputs are datasets: their hash, and the options whose results are taken over.
+    parents_hash: str | None = option(None, Effect.CHUNKS)
+    inherited: tuple[str, ...] = option((), Effect.DOCUMENTS)
+    copies_tokens: bool = option(False, Effect.DOCUMENTS, step="stored")
 
     def is_set(self, name: str) -> bool:
         return bool(getattr(self, name) != DEFAULTS[name])
+
+    def is_own(self, name: str) -> bool:
+        """Whether this job applies it, and does not just take over what it did to a parent."""
+        return self.is_set(name) and name not in self.inherited
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -538,7 +548,7 @@ class Options:
     @property
     def steps(self) -> list[str]:
         """The modules of the steps that are in use, in their order."""
-        steps = (each.step for name, each in DECLARED.items() if each.step and self.is_set(name))
+        steps = (each.step for name, each in DECLARED.items() if each.step and self.is_own(name))
         return list(dict.fromkeys(steps))
 
     def unrecorded(self, *effects: Effect) -> dict[str, Any]:

@@ -46,6 +46,7 @@ RULES = {
     "--keep": Rules(1, _with("keep")),
     "--partition-by": Rules(1, _with("partition_by")),
     "--holdout": Rules(1, _with("holdout")),
+    "datasets as inputs": Rules(1, _with("parents_hash")),
     "--shuffle": Rules(1, _with("shuffle")),
     "budgets": Rules(1, _with("count", "max_tokens")),
 }

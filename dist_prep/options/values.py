@@ -41,6 +41,16 @@ def all_of(flag: str, value: str | Sequence[str]) -> str | None:
     return " and ".join(f"({expression(flag, each)})" for each in expressions) or None
 
 
+def each_of(joined: str) -> list[str]:
+    """The inverse of `all_of`."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        whole = ast.parse(joined.strip(), mode="eval").body
+        parts = list(map(ast.unparse, whole.values)) if isinstance(whole, ast.BoolOp) else []
+        if joined == " and ".join(f"({each})" for each in parts):
+            return parts
+    return [joined]
+
+
 def path(flag: str, value: "os.PathLike[str] | str") -> str:
     return os.fspath(value)
 
@@ -103,3 +113,9 @@ def assignments(flag: str, given: str | Sequence[str] | Mapping[str, Any]) -> st
     if odd := [name for name in values if not name.isidentifier()]:
         raise UsageError(f"{flag}: {odd[0]!r} is not a name. Give NAME=JSON.")
     return json.dumps(dict(sorted(values.items()))) if values else None
+
+
+def name_and_formula(kept: str) -> tuple[str, str | None]:
+    """Of a value of --keep, which is a field or NAME=EXPR."""
+    found = re.fullmatch(r"([^\W\d]\w*) *=(?!=)(.+)", kept, re.DOTALL)
+    return (found[1], found[2]) if found else (kept, None)

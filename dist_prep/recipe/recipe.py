@@ -3,32 +3,34 @@
 `encode`, `verify --source` and the loader's raw text all use this, so they cannot disagree.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dist_prep.arrays import Array, DType
-from dist_prep.columns.documents import Documents
+from dist_prep.columns.documents import Documents, Per
 from dist_prep.columns.marks import Marks
 from dist_prep.columns.texts import Texts
+from dist_prep.datasets.dataset import narrowed
 from dist_prep.encoders import kernel
 from dist_prep.encoders.encoder import Encoder, TextError
-from dist_prep.inputs.batch import Batch, ValueBatch
+from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
-from dist_prep.inputs.fields import is_missing
+from dist_prep.inputs.readers.stored import StoredBatch
 from dist_prep.options import Options
+from dist_prep.recipe.computed import RecordFields, Stage
+from dist_prep.recipe.outcome import SIDES, Fates, KeyOutcome, Outcome
 from dist_prep.recipe.sketches import hashes_of, layout_of, sketches_of
 from dist_prep.recipe.steps import (
     Composed,
     DocumentStep,
     Drops,
+    FieldStep,
     Labeller,
-    Match,
     RecordStep,
     Step,
     TextSource,
@@ -39,76 +41,8 @@ from dist_prep.recipe.steps import (
 from dist_prep.recipe.tokenizing import Tokenizing
 from dist_prep.recipe.words import require_words
 
-SIDES = ("train", "valid")  # a record's destination is a place in this
 OTHER_KEY = Reason("other_key")  # under --align-keys, the record gave nothing under another key
 _PYTHON_SLOWNESS = 8  # of a recipe that runs Python code on each record, roughly
-
-
-class Fates:
-    """Which of a batch's records are still kept under one key. A record's first reason counts."""
-
-    def __init__(self, count: int) -> None:
-        self.kept = np.ones(count, bool)
-        self.dropped: dict[Reason, int] = {}  # how many were
-        self.faults: dict[int, Fault] = {}  # by place, what was wrong with the bad ones
-        self.matches: dict[int, Match] = {}
-
-    def drop(self, drops: Drops, places: Array | None = None) -> None:
-        """`places` are those of the records that the step saw, if it did not see all."""
-        if drops.faults:
-            seen = np.fromiter(drops.faults, np.int64, len(drops.faults))
-            bad = seen if places is None else places[seen]
-            faults = zip(bad.tolist(), drops.faults.values(), strict=True)
-            new = dict(compress(faults, self.kept[bad].tolist()))
-            self.kept[bad] = False
-            self.faults |= new
-            for reason, count in Counter([fault.reason for fault in new.values()]).items():
-                self._count(reason, count)
-        for seen_at, match in drops.matches.items():
-            if self.kept[at := seen_at if places is None else int(places[seen_at])]:
-                self.kept[at], self.matches[at] = False, match
-                self._count(match.reason, 1)
-        for reason, chosen in drops.chosen.items():
-            some = np.flatnonzero(chosen) if places is None else places[chosen]
-            self._count(reason, int(self.kept[some].sum()))
-            self.kept[some] = False
-
-    def _count(self, reason: Reason, records: int) -> None:
-        if records:
-            self.dropped[reason] = self.dropped.get(reason, 0) + records
-
-    def copy(self) -> "Fates":
-        other = Fates(0)
-        other.kept, other.dropped = self.kept.copy(), dict(self.dropped)
-        other.faults, other.matches = dict(self.faults), dict(self.matches)
-        return other
-
-
-@dataclass(frozen=True)
-class KeyOutcome:
-    """What became of a batch's records under one key."""
-
-    documents: Documents  # one for each record, even for a dropped one
-    fates: Fates
-    repaired: int
-    text_sizes: Array  # each record's bytes of text
-
-
-@dataclass(frozen=True)
-class Outcome:
-    keys: list[KeyOutcome]
-    destinations: Array  # each record's side of the holdout, which is the same under all keys
-    counts: list[int]  # what the steps count, one step after another
-    partitions: list[bytes] | None  # each record's, as JSON
-    mapped: Batch | None  # all the records that --map was given, as it left them
-
-    @property
-    def unaligned(self) -> int:
-        """How many records are kept under one key and dropped under another."""
-        if len(self.keys) == 1:
-            return 0
-        kept = np.array([each.fates.kept for each in self.keys])
-        return int(np.count_nonzero(kept.any(axis=0) != kept.all(axis=0)))
 
 
 def _spread(values: Array, places: Array, count: int, others: Any = None) -> Array:
@@ -120,22 +54,6 @@ def _spread(values: Array, places: Array, count: int, others: Any = None) -> Arr
     )
     found[places] = values
     return found
-
-
-def _fields(batch: Batch, passed: Batch, places: Array, keys: Sequence[str]) -> list[list[Any]]:
-    """Those of the records that have `passed`. What --map left out comes from the `batch`."""
-    columns = passed.fields(keys)
-    if isinstance(passed, ValueBatch) and any(any(map(is_missing, each)) for each in columns):
-        as_read = batch.take(np.isin(np.arange(len(batch)), places)).fields(keys)
-        for values, others in zip(columns, as_read, strict=True):
-            values[:] = [b if is_missing(a) else a for a, b in zip(values, others, strict=True)]
-    return columns
-
-
-def _with_fields(outcome: KeyOutcome, lines: list[bytes]) -> KeyOutcome:
-    packed = Texts.packed(lines)
-    documents = outcome.documents.having(fields=packed.data, field_sizes=packed.sizes.astype("<u4"))
-    return replace(outcome, documents=documents)
 
 
 def _held_out(columns: Sequence[Column], share: float) -> Array:
@@ -152,6 +70,38 @@ def _parts(texts: Sequence[Composed]) -> list[Column]:
     """Of a record that has these texts. The two sides of a pair differ only in their last part."""
     first, *others = (text.parts() if text.parts else [text.column] for text in texts)
     return [*first, *(parts[-1] for parts in others)]
+
+
+@dataclass
+class _Underway:
+    """One batch on its way through the steps."""
+
+    batch: Batch
+    passed: Batch  # the records that the record steps let through
+    places: Array  # theirs, in the batch
+    keys: list[Fates]
+    mapped: Batch | None = None
+    texts: list[Composed] = field(default_factory=list)  # for each key, of the `passed` records
+    labels: dict[str, Array] = field(default_factory=dict)  # for all the batch's records
+    counts: dict[Step, Array] = field(default_factory=dict)
+
+    @cached_property
+    def fields(self) -> RecordFields:
+        return RecordFields(self.batch, self.passed, self.places)
+
+    @property
+    def still_in(self) -> Array:
+        """A mask of the `passed` records that are kept under some key."""
+        return np.asarray(np.logical_or.reduce([key.kept[self.places] for key in self.keys]))
+
+    def count(self, step: Step, drops: Drops) -> None:
+        self.counts[step] = self.counts.get(step, 0) + np.array(drops.counts, np.int64)
+
+    def drop(self, step: Step, drops: Drops, places: Array) -> None:
+        """Under all keys. The step saw the records at `places`."""
+        self.count(step, drops)
+        for key in self.keys:
+            key.drop(drops, places)
 
 
 class Recipe:
@@ -173,6 +123,7 @@ class Recipe:
         self._record_steps = [step for step in self.steps if isinstance(step, RecordStep)]
         self._labellers = [step for step in self.steps if isinstance(step, Labeller)]
         (self._source,) = (step for step in self.steps if isinstance(step, TextSource))
+        self._field_steps = [step for step in self.steps if isinstance(step, FieldStep)]
         self._text_steps = [step for step in self.steps if isinstance(step, TextStep)]
         self._document_steps = [step for step in self.steps if isinstance(step, DocumentStep)]
         if options.near_dedup:
@@ -189,8 +140,7 @@ class Recipe:
     @property
     def counting_steps(self) -> list[Step]:
         """In the order of an outcome's `counts`."""
-        steps = *self._record_steps, *self._labellers, self._source, *self._text_steps
-        return [step for step in steps if step.counters]
+        return [step for step in self.steps if step.counters]
 
     def counts_by_step(self, counts: Array) -> Iterator[tuple[Step, Array]]:
         for step in self.counting_steps:
@@ -213,118 +163,161 @@ class Recipe:
 
     def apply(self, batch: Batch, *, skip_errors: bool) -> Outcome:
         """Raises InputError at the first bad record, unless those are to be skipped."""
-        fates, counts = Fates(len(batch)), list[int]()
-        passed, places, mapped = batch, np.arange(len(batch)), None
-        for step in self._record_steps:
-            drops = step.sift(passed)
-            fates.drop(drops, places)
-            counts += drops.counts
-            still_in = fates.kept[places]
-            if fates.faults and not skip_errors:  # only an earlier bad record could come first
-                still_in &= places < min(fates.faults)
-            if drops.replacement is not None:
-                passed = mapped = drops.replacement
-            passed, places = passed.take(still_in), places[still_in]
-
-        if self._labellers:
-            steps = *self._labellers, self._source
-            passed = passed.ready_for([name for step in steps for name in step.fields])
-        labels = {}
-        for labeller in self._labellers:
-            found, drops = labeller.label(_fields(batch, passed, places, labeller.fields))
-            labels[labeller.name] = _spread(np.array(found, object), places, len(batch), b"")
-            fates.drop(drops, places)
-            counts += drops.counts
-
-        texts = self._source.texts(passed)
-        counts += map(sum, zip(*(text.drops.counts for text in texts), strict=True))
-        keys = [fates.copy() for _ in texts]
-        for key, text in zip(keys, texts, strict=True):
-            key.drop(replace(text.drops, faults=text.column.faults), places)
+        work = _Underway(batch, batch, np.arange(len(batch)), [Fates(len(batch))])
+        self._sift_records(work, skip_errors)
+        self._label(work, late=False)
+        self._compose(work)
         if not skip_errors:
-            _refuse_faults(batch, keys)
+            _refuse_faults(batch, work.keys)
         for text_step in self._text_steps:
-            counts += self._sift_texts(text_step, texts, keys, places)
-        compared = (
-            Column(Texts.packed(labels["compared"][places].tolist()))
-            if "compared" in labels
-            else None
-        )
+            self._sift_texts(work, text_step)
         try:
-            outcomes = self._documents(texts, keys, places, compared)
+            documents = self._tokenize(work)
         except TextError as error:
-            raise passed.error(error.at, str(error)) from None
+            raise work.passed.error(error.at, str(error)) from None
+        self._sift_by_fields(work, Stage.TOKENS)
+        self._label(work, late=True)
         if not skip_errors:
-            _refuse_faults(batch, keys)
-
+            _refuse_faults(batch, work.keys)
+        outcomes = [self._outcome(work, key, each) for key, each in enumerate(documents)]
         if self._options.align_keys:
-            everywhere = np.logical_and.reduce([key.kept for key in keys])
-            for key in keys:
-                key.drop(Drops({OTHER_KEY: ~everywhere}))
-        destinations = np.zeros(len(places), np.uint8)
-        if share := self._options.holdout:
-            destinations[_held_out([text.column for text in texts], share)] = SIDES.index("valid")
-        if "fields" in labels:
-            outcomes = [_with_fields(each, labels["fields"].tolist()) for each in outcomes]
-        partitions = labels["partition"].tolist() if "partition" in labels else None
-        destinations = _spread(destinations, places, len(batch))
-        return Outcome(outcomes, destinations, counts, partitions, mapped)
+            everywhere = np.logical_and.reduce([key.kept for key in work.keys])
+            for fates in work.keys:
+                fates.drop(Drops({OTHER_KEY: ~everywhere}))
+        counts = [n for step in self.counting_steps for n in work.counts[step].tolist()]
+        return Outcome(outcomes, self._sides(work), counts, self._partitions(work), work.mapped)
 
-    def _sift_texts(
-        self, step: TextStep, texts: list[Composed], keys: list[Fates], places: Array
-    ) -> list[int]:
-        """Gives the step's counts. A record that is dropped already shows it no text."""
-        counts = np.zeros(step.counters, np.int64)
-        for text, fates in zip(texts, keys, strict=True):
-            deciding = (texts[0] if self._options.align_keys else text).column
-            drops = step.sift(text, fates.kept[places], deciding)
+    def _sift_records(self, work: _Underway, skip_errors: bool) -> None:
+        (fates,) = work.keys
+        for step in self._record_steps:
+            work.drop(step, drops := step.sift(work.passed), work.places)
+            still_in = fates.kept[work.places]
+            if fates.faults and not skip_errors:  # only an earlier bad record could come first
+                still_in &= work.places < min(fates.faults)
+            if drops.replacement is not None:
+                work.passed = work.mapped = drops.replacement
+            work.passed, work.places = work.passed.take(still_in), work.places[still_in]
+        if steps := [*self._labellers, *self._field_steps]:
+            names = (name for step in (*steps, self._source) for name in step.fields)
+            work.passed = work.passed.ready_for(list(dict.fromkeys(names)))
+
+    def _label(self, work: _Underway, *, late: bool) -> None:
+        for step in (each for each in self._labellers if bool(each.stage) == late):
+            wanted = work.still_in if late else None
+            places = work.places if wanted is None else work.places[wanted]
+            found, drops = step.label(work.fields.columns(step.fields, wanted))
+            work.labels[step.name] = _spread(np.array(found, object), places, len(work.batch), b"")
+            work.drop(step, drops, places)
+
+    def _compose(self, work: _Underway) -> None:
+        work.texts = self._source.texts(work.passed)
+        work.keys = [work.keys[0].copy() for _ in work.texts]
+        for key, text in zip(work.keys, work.texts, strict=True):
+            key.drop(replace(text.drops, faults=text.column.faults), work.places)
+            work.count(self._source, text.drops)
+
+    def _sift_by_fields(self, work: _Underway, stage: Stage) -> None:
+        for step in (each for each in self._field_steps if each.stage is stage):
+            wanted = work.still_in
+            work.drop(
+                step, step.sift(work.fields.columns(step.fields, wanted)), work.places[wanted]
+            )
+
+    def _sift_texts(self, work: _Underway, step: TextStep) -> None:
+        """A record that is dropped already shows the step no text."""
+        for text, fates in zip(work.texts, work.keys, strict=True):
+            deciding = (work.texts[0] if self._options.align_keys else text).column
+            drops = step.sift(text, fates.kept[work.places], deciding)
             chosen = {why: mask & (text.column.sizes > 0) for why, mask in drops.chosen.items()}
-            fates.drop(replace(drops, chosen=chosen), places)
-            counts += np.array(drops.counts, np.int64)
-        return list(counts.tolist())
+            fates.drop(replace(drops, chosen=chosen), work.places)
+            work.count(step, drops)
 
-    def _fingerprints(
-        self, texts: list[Composed], compared: Column | None, kept: Array
-    ) -> dict[str, Array]:
-        """The columns by which copies are found. `compared` has the values of --dedup-by."""
-        if compared is None:
-            found = {"hash": hashes_of([text.column for text in texts])}
-        else:
-            found = {"hash": hashes_of([compared]).copy()}
-            found["hash"][compared.sizes == 0] = b""
-        if self._options.near_dedup:
+    def _tokenize(self, work: _Underway) -> list[Documents]:
+        """For each key, a document for each of the `passed` records."""
+        places, tokenized = work.places, []
+        for text, fates in zip(work.texts, work.keys, strict=True):
+            if text.stored is not None:
+                stored, faults = text.stored, dict[int, Fault]()
+                documents = stored.having(
+                    tokens=narrowed(work.batch.input.path, stored["tokens"], self.dtype)
+                )
+            else:
+                column = (
+                    text.column.emptied(~fates.kept[places]) if self._text_steps else text.column
+                )
+                documents, faults = self._tokenizing.documents(replace(text, column=column))
+            is_empty = documents["sequences"] == 0
+            fates.drop(Drops({} if self._options.keep_empty else {EMPTY: is_empty}, faults), places)
+            tokenized.append(documents)
+        tokenized = self._source.together(tokenized)
+        for documents, fates in zip(tokenized, work.keys, strict=True):
+            for step in self._document_steps:
+                fates.drop(step.sift(documents), places)
+        if any(step.stage is Stage.TOKENS for step in self.steps):
+            work.fields.lengths = np.max(
+                [np.diff(e.bounds()[Per.TOKEN]) for e in tokenized], axis=0
+            )
+        return tokenized
+
+    def _fingerprints(self, work: _Underway, key: int, known: Container[str]) -> dict[str, Array]:
+        """The columns by which copies are found, but for those that are `known`."""
+        options, kept, found = self._options, work.keys[key].kept[work.places], {}
+        # Aligned keys share their record's fate, so they are hashed together.
+        texts, compared = work.texts if options.align_keys else [work.texts[key]], None
+        if "compared" in work.labels:  # the values of --dedup-by
+            compared = Column(Texts.packed(work.labels["compared"][work.places].tolist()))
+        if "hash" not in known:
+            found["hash"] = hashes_of(
+                [each.column for each in texts] if compared is None else [compared]
+            ).copy()
+            if compared is not None:
+                found["hash"][compared.sizes == 0] = b""
+        if options.near_dedup and "sketch" not in known:
             parts = [
                 each.whole[kept] for each in (_parts(texts) if compared is None else [compared])
             ]
-            sketches = sketches_of(parts, layout_of(self._options))
-            found["sketch"] = _spread(sketches, np.flatnonzero(kept), len(kept))
+            found["sketch"] = _spread(
+                sketches_of(parts, layout_of(options)), np.flatnonzero(kept), len(kept)
+            )
         return found
 
-    def _documents(
-        self, texts: list[Composed], keys: list[Fates], places: Array, compared: Column | None
-    ) -> list[KeyOutcome]:
-        """`texts` are those of the records at `places`."""
-        options, tokenized = self._options, []
-        for text, fates in zip(texts, keys, strict=True):
-            column = text.column.emptied(~fates.kept[places]) if self._text_steps else text.column
-            documents, faults = self._tokenizing.documents(replace(text, column=column))
-            is_empty = documents["sequences"] == 0
-            fates.drop(Drops({} if options.keep_empty else {EMPTY: is_empty}, faults), places)
-            tokenized.append(documents)
-        outcomes = []
-        for key, documents in enumerate(self._source.together(tokenized)):
-            fates, column = keys[key], texts[key].column
-            for document_step in self._document_steps:
-                fates.drop(document_step.sift(documents), places)
-            own = {"sequences": documents["sequences"]}
-            # Aligned keys share their record's fate, so they are hashed together.
-            together = texts if options.align_keys else [texts[key]]
-            if options.dedup:
-                own |= self._fingerprints(together, compared, fates.kept[places])
-            widened = {name: _spread(each, places, len(fates.kept)) for name, each in own.items()}
-            sizes = _spread(column.sizes, places, len(fates.kept))
-            outcomes.append(KeyOutcome(documents.having(**widened), fates, column.repaired, sizes))
-        return outcomes
+    def _outcome(self, work: _Underway, key: int, documents: Documents) -> KeyOutcome:
+        """With a document for each record of the batch."""
+        count, column = len(work.batch), work.texts[key].column
+        own: dict[str, Array] = {
+            name: documents[name]
+            for name in ("sequences", "hash", "sketch")
+            if name in documents.columns
+        }
+        if self._options.dedup:
+            own |= self._fingerprints(work, key, own)
+        documents = documents.having(
+            **{name: _spread(each, work.places, count) for name, each in own.items()}
+        )
+        if "fields" in work.labels:
+            lines = Texts.packed(work.labels["fields"].tolist())
+            documents = documents.having(fields=lines.data, field_sizes=lines.sizes.astype("<u4"))
+        return KeyOutcome(
+            documents, work.keys[key], column.repaired, _spread(column.sizes, work.places, count)
+        )
+
+    def _sides(self, work: _Underway) -> Array:
+        """What a parent has held out stays so."""
+        held_out = np.full(
+            len(work.places), isinstance(work.batch, StoredBatch) and work.batch.parent.is_held_out
+        )
+        if self._options.is_own("holdout"):
+            held_out |= _held_out([text.column for text in work.texts], self._options.holdout or 0)
+        return _spread(
+            np.where(held_out, SIDES.index("valid"), 0).astype(np.uint8),
+            work.places,
+            len(work.batch),
+        )
+
+    def _partitions(self, work: _Underway) -> list[bytes] | None:
+        if "partition_by" in self._options.inherited and isinstance(work.batch, StoredBatch):
+            return [work.batch.parent.partition] * len(work.batch)
+        return list(work.labels["partition"]) if "partition" in work.labels else None
 
 
 def _refuse_faults(batch: Batch, keys: Sequence[Fates]) -> None:

@@ -4,18 +4,19 @@ import logging
 import shlex
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dist_prep.columns.marks import Marks
 from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.job import Job
 from dist_prep.datasets.manifest import RUN
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
 from dist_prep.encoders.load import open_tokenizer, read_known_tokenizer
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.inputs.stored_texts import StoredTexts
-from dist_prep.options import Options
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import chat_identity
 from dist_prep.recipe.recipe import Recipe
@@ -87,20 +88,15 @@ def warn_of_inner_templates(dataset: Dataset) -> None:
         )
 
 
-def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -> Recipe:
-    """On the reference library. The manifest must have a tokenizer.
-
-    `options` are the dataset's own, with any --map function from the user. The name that a manifest
-    holds is never imported.
-    """
-    assert dataset.manifest and dataset.manifest.tokenizer
-    facts = dataset.manifest.tokenizer
-    if options.is_set("map") != bool(options.map_hash):
-        how = f"the function {options.map_hash}" if options.map_hash else "no --map"
-        raise UsageError(f"{dataset.prefix}: was made with {how}. Pass the same --map as then.")
-    chat = dataset.run.chat if options.chat else None
-    if options.chat_hash != (chat and chat_identity(chat)):
-        raise UsageError(f"{dataset.prefix}{RUN}: lacks the chat template. Restore it.")
+def recorded_recipe(
+    job: Job, files: TokenizerFiles, chat: dict[str, Any] | None, whose: str
+) -> Recipe:
+    """On the reference library. Any --map function in the job must be the user's own: a name that
+    a dataset holds is never imported."""
+    facts, options = job.tokenizer_facts, job.options
+    chat = chat if options.is_own("chat") else None
+    if options.is_own("chat") and options.chat_hash != (chat and chat_identity(chat)):
+        raise UsageError(f"{whose}{RUN}: lacks the chat template. Restore it.")
     policy = Policy(
         eod=False,
         special_tokens=facts.special_tokens,
@@ -111,7 +107,7 @@ def recorded_recipe(dataset: Dataset, files: TokenizerFiles, options: Options) -
     return Recipe(
         Encoder(files, policy),
         Marks.of(facts.bos, facts.eod),
-        dataset.dtype,
+        np.dtype(job.dtype),
         options,
         sentence_model=sentences.read_model(options.lang) if options.split_sentences else None,
         chat=chat,

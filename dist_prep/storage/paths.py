@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import takewhile
 
 from dist_prep.errors import UsageError
@@ -71,3 +71,12 @@ def common_folder(folders: Iterable[str]) -> str:
 def cache_folder(kind: str) -> str:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(cache, "dist_prep", kind)
+
+
+def path_below(path: str, folders: Container[str]) -> str:
+    """Below the nearest of some folders; or else only the name."""
+    folder = path
+    while folder := folder.rpartition("/")[0]:
+        if folder in folders:
+            return path[len(folder) + 1 :]
+    return os.path.basename(path)

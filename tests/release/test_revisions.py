@@ -13,7 +13,7 @@ import pytest
 
 from dist_prep.options import revisions
 from tests.helpers import FOREIGN, refusal, write
-from tests.release.stored_6782a44 import FUNCTION, TEMPLATE
+from tests.release.stored_6782a44 import FIXTURE, FUNCTION, TEMPLATE
 from tests.team import Alone
 
 CHAT = {"chat_template": "chat.jinja"}
@@ -36,6 +36,7 @@ JOBS = {
     "--keep": {"keep": ["n", "meta", "meta.score"]},
     "--partition-by": {"partition_by": "meta.lang"},
     "--holdout": {"holdout": 0.3},
+    "datasets as inputs": {"inputs": str(FIXTURE / "fields"), "where": "n % 2", "keep": "_tokens"},
     "--shuffle": {"shuffle": True, "seed": 9},
     "budgets": {"count": 30, "max_tokens": 1000},
 }
@@ -62,6 +63,7 @@ PINS = {
     ("--decontaminate", 2): "07343a560b74",
     ("--dedup-by", 1): "1626416cf79f",
     ("--near-dedup", 2): "dbca20d02f81",
+    ('datasets as inputs', 1): '0d537a1ba33b',
 }
 
 
@@ -110,7 +112,7 @@ def test_the_work_of_an_earlier_revision_is_not_reused(job, name, monkeypatch):
     monkeypatch.setitem(revisions.RULES, name, rules._replace(revision=rules.revision + 1))
     with refusal(f"rules for {name} was {rules.revision}", "--overwrite"):
         job(name)
-    if name not in ("reading", "budgets"):
+    if name not in ("reading", "budgets", "datasets as inputs"):
         with refusal("--append would mix", f"rules for {name}"):
             job(name, inputs=write("b.jsonl", [record(99)]), append=True)
 

@@ -113,6 +113,7 @@ class Finder:
         self._cards = Cards(choice)
         self._other_splits: set[str] = set()  # those of the files that --split left out
         self.meta_files: list[str] = []
+        self.named_folders: set[str] = set()  # or the fixed parts of globs, or the bases of lists
         self.left_out: dict[str, list[str]] = defaultdict(list)  # by reason
 
     def find(self, patterns: Sequence[str]) -> list[Found]:
@@ -243,6 +244,8 @@ class Finder:
             self._rules.clear()  # some remember what they have seen
             self._doubtful = []
             root, before = pattern if status else _fixed_part(pattern), set(self.left_out)
+            if not meta:
+                self.named_folders.add(absolute(root or "."))
             found = self._settled(root, list(self._matched(root, matches)))
             if not found and not (several and self._choice != ALL_FILES):
                 whys = "; ".join(why for why in self.left_out if why not in before)
@@ -285,6 +288,7 @@ class Finder:
             raise InputError(f"{path}: a meta file is a JSON list of paths: {error}.") from None
         base, entries = self._data_root or os.path.dirname(path), map(without_secrets, entries)
         paths = [each if is_url(each) else os.path.join(base, each) for each in entries]
+        self.named_folders.add(absolute(base or "."))
         self._shared = _shared_parts(paths) if self._choice.split else 0
         for each in paths:
             yield from self._expand(each, path)

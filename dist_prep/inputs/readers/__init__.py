@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dist_prep.cluster.phase import Tick
     from dist_prep.inputs.batch import Batch
     from dist_prep.inputs.catalog import Input
+    from dist_prep.inputs.parents import Parents
 
 BATCH_BYTES = 1 << 20
 LARGE_BATCH_BYTES = 4 << 20  # for work so quick that Python's share of each batch would count
@@ -55,6 +56,8 @@ class Reading:
     batch_bytes: int = BATCH_BYTES
     quoting: str | None = None  # "on" or "off"; by default, a CSV file must make it clear
     hive_texts: tuple[str, ...] = ()  # the columns of Hive's folders whose digits are text
+    named_folders: frozenset[str] = frozenset()  # a record's `_path` starts below one of them
+    parents: "Parents | None" = None  # if the inputs are the shards of datasets
 
     def sees(self, field: str) -> bool:
         """Whether a record's field of this name can make a difference."""
@@ -62,7 +65,7 @@ class Reading:
 
     def open(self, item: "Input", limit: int = NO_LIMIT) -> Reader:
         """A reader that stops before record `limit`."""
-        item = replace(item, hive_texts=self.hive_texts)
+        item = replace(item, hive_texts=self.hive_texts, named_folders=self.named_folders)
         return cast(Reader, resolve(item.format.reader)(item, self, limit))
 
 

@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dist_prep.cluster.launch import adopt
-from dist_prep.datasets.group import names
+from dist_prep.cluster.phase import on_root
 from dist_prep.datasets.job import TokenizerSource
+from dist_prep.errors import UsageError
 from dist_prep.inputs.hub import is_dataset
+from dist_prep.jobs.encode.append_to_child import append_to_child, child_at
 from dist_prep.jobs.encode.dry_run import preview
-from dist_prep.jobs.encode.prepare.settings import EncodeSettings, policy_for
+from dist_prep.jobs.encode.request import settings_for
 from dist_prep.jobs.encode.run import run_encode
 from dist_prep.jobs.encode.summary import Summary
-from dist_prep.jobs.paths import as_output, as_paths
+from dist_prep.jobs.paths import as_paths
 from dist_prep.options import DECLARED
 from dist_prep.options.parsing import parse_options
 from dist_prep.storage.paths import StrPath
@@ -22,7 +26,7 @@ def encode(
     inputs: StrPath | Iterable[StrPath],
     output: StrPath,
     *,
-    tokenizer: StrPath,
+    tokenizer: StrPath | None = None,
     comm: object = None,
     key: str | Sequence[str] = "text",
     bos: bool = False,
@@ -92,20 +96,21 @@ def encode(
         >>> encode("corpus.jsonl", "out/web", tokenizer="tokenizer.model").tokens
         95500215
 
-    The keywords are the command's flags. `inputs` may also be a `datasets.Dataset`.
+    The keywords are the command's flags. `inputs` may also be a `datasets.Dataset`; or datasets
+    of ours, which bring their tokenizer.
     It runs in this process alone, unless all ranks of `comm` call it. Failures raise
     DistPrepError, on every rank.
     """
     options = parse_options(**{name: value for name, value in locals().items() if name in DECLARED})
-    prefix = as_output(output, folder=options.is_set("partition_by"), buckets=True)
-    settings = EncodeSettings(
-        inputs=("-",) if is_dataset(inputs) else as_paths(inputs),
-        output=prefix,
-        prefixes=names.of_keys(prefix, options),
-        tokenizer=TokenizerSource(os.fspath(tokenizer), options.tiktoken_preset),
-        policy=policy_for(options),
-        options=options,
-        dataset=inputs if is_dataset(inputs) else None,
-    )
+    ranks, paths = adopt(comm), ("-",) if is_dataset(inputs) else as_paths(inputs)
+    source = TokenizerSource(os.fspath(tokenizer), options.tiktoken_preset) if tokenizer else None
+    if options.append and (child := on_root(ranks, "prepare", partial(child_at, output))):
+        return append_to_child(ranks, child, paths, source, options)
+    settings = settings_for(ranks, paths, output, source, options)
+    if options.append and settings.parents:
+        raise UsageError(
+            "--append takes only raw files. To join datasets, name them all as inputs, with "
+            "another -o."
+        )
     job = preview if options.dry_run else run_encode
-    return job(adopt(comm), settings.checked())
+    return job(ranks, replace(settings, dataset=inputs if is_dataset(inputs) else None))

@@ -26,7 +26,7 @@ from dist_prep.jobs.encode.prepare.appending import for_append
 from dist_prep.jobs.encode.prepare.settings import EncodeSettings
 from dist_prep.jobs.encode.prepare.setup import Setup, set_up
 from dist_prep.jobs.encode.summary import Summary
-from dist_prep.recipe.recipe import SIDES, Outcome
+from dist_prep.recipe.outcome import SIDES, Outcome
 
 log = logging.getLogger(__name__)
 _FILES = 64

@@ -58,11 +58,11 @@ from dist_prep.storage.signed import signed
 log = logging.getLogger(__name__)
 
 
-def run_encode(comm: Communicator, settings: EncodeSettings) -> Summary:
-    """Collective."""
+def run_encode(comm: Communicator, settings: EncodeSettings, setup: Setup | None = None) -> Summary:
+    """`setup` is that of the settings, if the caller has made it already. Collective."""
     started, options = time.monotonic(), settings.options
     comm.seconds.clear()
-    setup = None if settings.from_stdin else set_up(comm, settings)
+    setup = setup or (None if settings.from_stdin else set_up(comm, settings))
     records = records_at(settings.name, settings.recorded_at)
     with Workspace(comm, settings.output, records, options.scratch, options.merge) as work:
         commit = None

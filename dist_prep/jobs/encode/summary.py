@@ -50,9 +50,9 @@ def summary_of(
 ) -> Summary:
     training = [each for each in manifests.values() if not each.is_held_out]
     by_key = {(each.options or {}).get("key"): each.counts for each in training}  # all count alike
-    counted = setup.settings.options.counted_keys
-    counts = total_counts(by_key[key] for key in counted if key in by_key)
-    documents = sum(e.documents for e in training if (e.options or {}).get("key") in counted)
+    keys = list(by_key)[: 1 if (training[0].options or {}).get("chosen") else None]
+    counts = total_counts(by_key[key] for key in keys)
+    documents = sum(each.documents for each in training if (each.options or {}).get("key") in keys)
     return Summary(
         records=counts.records,
         documents=documents,

@@ -16,6 +16,7 @@ from dist_prep.datasets.group.opening import Group
 from dist_prep.datasets.shard_files import FIELD_ENDS, FIELDS, INDEX
 from dist_prep.errors import UsageError
 from dist_prep.jobs.inspect.verify import check_files
+from dist_prep.options.values import name_and_formula
 
 MOST_VALUES = 100_000
 _LONGEST_VALUE, _START_SHOWN = 300, 60  # characters
@@ -54,7 +55,7 @@ def by_partition(group: Group) -> Rows:
 def _check_kept(dataset: Dataset, field: str) -> None:
     """Only a merge of unlike datasets does not say which fields it has."""
     options = dataset.manifest and dataset.manifest.options
-    kept = options.get("keep", []) if options else None
+    kept = [name_and_formula(each)[0] for each in options.get("keep", [])] if options else None
     if (kept is not None and field not in kept) or not dataset.size.field_bytes:
         keeping = f"it with --keep {shlex.quote(field)}."
         if not kept:

@@ -1,6 +1,7 @@
 """The info job: what a dataset holds."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,6 +12,7 @@ from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.columns.ragged import steps
 from dist_prep.datasets.dataset import DOCUMENTS_AT_ONCE, Dataset
 from dist_prep.datasets.group.opening import member_of
+from dist_prep.datasets.job import Ancestor
 from dist_prep.datasets.job_file import keywords_of
 from dist_prep.datasets.shard_files import INDEX, MASK
 from dist_prep.datasets.skip_list_check import check_skip_list
@@ -57,6 +59,19 @@ def _input(
     return sizes | {"dropped": dict(sorted(dropped.items())), "dropped_share": share}
 
 
+def _chain(parents: Sequence[Ancestor]) -> list[dict[str, Any]]:
+    return [
+        {
+            "dataset": each.output,
+            "flags": keywords_of(each.job.options) if each.job else {},
+            "records": each.counts.records,
+            "skipped": each.counts.skipped,
+            "parents": _chain(each.parents),
+        }
+        for each in parents
+    ]
+
+
 def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
     """What `info --json` prints, on rank 0. Collective."""
     check_files(comm, [dataset], (None, INDEX, MASK))
@@ -88,6 +103,7 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
         **{name: getattr(dataset.size, name) for name in ("documents", "sequences", "tokens")},
         "dist_prep": run.dist_prep,
         "flags": manifest and (keywords_of(dataset.job.options) if dataset.job else {}),
+        "parents": _chain(dataset.parents),
         "masked": dataset.masked,
         "trained": int(comm.reduce([trained])[0]) if dataset.masked else dataset.size.tokens,
         "dtype": dataset.dtype.name,

@@ -18,7 +18,6 @@ from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import field_of
 from dist_prep.inputs.readers import Reading
 from dist_prep.jobs.inspect.source_records import as_recorded, at_lines
-from dist_prep.options import Options
 from dist_prep.output.skip_list import entries_in
 from dist_prep.recipe.leaks.files import read_items
 from dist_prep.recipe.leaks.nested import as_text
@@ -52,14 +51,16 @@ def _input_record(dataset: Dataset, where: Entry, data_root: str | None) -> str:
     names, manifest = dataset.input_names(), dataset.manifest
     if not manifest or where["input"] not in names:
         return f"({dataset.prefix} has no input {where['input']})"
-    number, options = names.index(where["input"]), dataset.job.options if dataset.job else Options()
+    number, options = names.index(where["input"]), dataset.first_options
     reading = Reading((), whole=True, text_unit=options.text_unit, quoting=options.quoting)
     return _record(
         dataset.input_paths(data_root)[number],
         manifest.inputs[number],
         as_recorded(reading, dataset),
         where["line"],
-        (manifest.options or {}).get("key", options.keys[0]),
+        options.keys[0]
+        if dataset.parents
+        else (manifest.options or {}).get("key", options.keys[0]),
     )
 
 

@@ -15,16 +15,20 @@ from dist_prep.inputs.files.names import ALL_FILES, Choice
 from dist_prep.inputs.indexing import ensure_indexes
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import survey
-from dist_prep.options import Options
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute
 
 
 def as_recorded(reading: Reading, dataset: Dataset) -> Reading:
     """With the choice among archives' members, and the types of Hive's columns, that it had."""
-    options = dataset.job.options if dataset.job else Options()
+    options = dataset.first_options
     choice = Choice.of(*json.loads(options.members)) if options.members else ALL_FILES
-    return replace(reading, choice=choice, hive_texts=dataset.run.hive_texts)
+    return replace(
+        reading,
+        choice=choice,
+        hive_texts=dataset.run.hive_texts,
+        named_folders=frozenset(dataset.run.named_folders),
+    )
 
 
 def surveyed(path: str, facts: InputFacts | None, reading: Reading) -> Catalog:

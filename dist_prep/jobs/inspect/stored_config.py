@@ -52,7 +52,11 @@ def config_of(dataset: Dataset) -> str:
         notes.append("Its map function's file is not known. Fill in map as FILE.py:FUNCTION.")
     if job.tokenizer.preset:
         keywords.setdefault("tiktoken_preset", job.tokenizer.preset)
-    inputs = job.inputs if job.inputs and not manifest.generations else dataset.input_paths(None)
+    inputs = (
+        job.inputs
+        if job.inputs and (dataset.parents or not manifest.generations)
+        else dataset.input_paths(None)
+    )
     first = {"inputs": inputs, "output": output, "tokenizer": job.tokenizer.name}
     comments = "".join(f"# {note}\n" for note in notes)
     return comments + _escaped(tomli_w.dumps(first | keywords).rstrip(), dataset.prefix)

@@ -1,6 +1,7 @@
 """`verify --source`: a sample of the documents, made again from their inputs."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,29 +13,14 @@ from dist_prep.datasets.dataset import Dataset
 from dist_prep.datasets.manifest import RUN
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.inputs.file_formats import FORMATS
-from dist_prep.inputs.readers import NO_LIMIT
-from dist_prep.jobs.inspect.source_records import as_recorded, at_lines
-from dist_prep.options import DEFAULTS
-from dist_prep.recipe.recorded import recorded_recipe, tokenizer_files
-from dist_prep.recipe.steps import reading_for
+from dist_prep.jobs.inspect.replay import Replay, lines_of_descent
+from dist_prep.jobs.inspect.source_records import at_lines
+from dist_prep.recipe.recorded import tokenizer_files
 
 SAMPLE = 1000
 _STREAMS = 8  # compressed inputs that a rank reads through for its sample
 
 _STREAMED = {each.name for each in FORMATS if each.access == "stream"}
-
-
-# The stored documents have passed these, and the files that they read may be gone.
-_ONLY_DROP_OR_PLACE = (
-    "where",
-    "sample",
-    "decontaminate",
-    "dedup",
-    "near_dedup",
-    "dedup_by",
-    "partition_by",
-    "map_depends",
-)
 
 
 def _is_stored(dataset: Dataset, number: int, made: Documents) -> bool:
@@ -61,41 +47,48 @@ def verify_source(
 ) -> tuple[int, str]:
     """Encode a sample again on the reference. Returns (documents, library). Collective."""
     manifest = dataset.manifest
-    if not manifest or not (job := dataset.job):
+    if not manifest or not dataset.job:
         raise UsageError(
             f"{dataset.prefix}: --source needs a dataset that `encode` wrote, or a merge of such "
             "with the same options, from one side of a holdout."
         )
     files = on_root(comm, "source", lambda: tokenizer_files(dataset, tokenizer))
     paths = on_root(comm, "source", lambda: dataset.input_paths(data_root))
-    key = job.options.keys.index((manifest.options or {})["key"])  # a pair is made as a whole
-    checked, count = 0, min(SAMPLE, manifest.documents)
+    checked, count, key = 0, min(SAMPLE, manifest.documents), (manifest.options or {})["key"]
     with Phase(comm, "source") as phase:
-        options = replace(job.options, map=map, index_dir=index_dir, max_record_size=NO_LIMIT)
-        options = replace(options, **{name: DEFAULTS[name] for name in _ONLY_DROP_OR_PLACE})
-        recipe = recorded_recipe(dataset, files, options)
-        reading = as_recorded(reading_for(options, recipe.steps), dataset)
-        wanted: dict[int, dict[int, int]] = defaultdict(dict)
+        replays: dict[tuple[str, ...], Replay] = {}
+
+        def replays_of(item: int) -> Iterator[Replay]:
+            for line in lines_of_descent(dataset.parents, item):
+                if (name := tuple(each.identity for each in line)) not in replays:
+                    replays[name] = Replay(dataset, line, files, map)
+                yield replays[name]
+
+        library, wanted = next(replays_of(0)).library, defaultdict[int, dict[int, int]](dict)
         for number in (n * (manifest.documents - 1) // max(count - 1, 1) for n in range(count)):
             item, line = dataset.origins_of(number, number + 1)[0].tolist()
             wanted[item][line] = number
         mine = sorted(wanted)[comm.rank :: comm.size]
         streams = [item for item in mine if manifest.inputs[item].format in _STREAMED]
         for item in sorted(set(mine) - set(streams[_STREAMS:])):
-            left = wanted[item]
-            for batch in at_lines(
-                paths[item], manifest.inputs[item], reading, sorted(left), phase.tick
-            ):
-                batch = batch.take(np.isin(batch.lines, list(left)))
-                made = recipe.apply(batch, skip_errors=True).keys[key].documents
-                for at, line in enumerate(batch.lines.tolist()):
-                    number = left.pop(line)
-                    if not _is_stored(dataset, number, made.take(np.array([at]))):
-                        raise DistPrepError(
-                            f"document {number} is not what {recipe.encoder.engine} gives for "
-                            f"{paths[item]}:{line}. {_advice(dataset, map)}"
-                        )
-                    checked += 1
+            left, found = dict(wanted[item]), set[int]()
+            for replay in replays_of(item):
+                reading = replace(replay.reading, index_dir=index_dir)
+                for batch in at_lines(
+                    paths[item], manifest.inputs[item], reading, sorted(wanted[item]), phase.tick
+                ):
+                    batch = batch.take(np.isin(batch.lines, list(left)))
+                    made = replay.documents(batch, key)
+                    for at, line in enumerate(batch.lines.tolist()):
+                        found.add(line)
+                        if _is_stored(dataset, left[line], made.take(np.array([at]))):
+                            del left[line]
+            if left and (line := min(left)) in found:
+                raise DistPrepError(
+                    f"document {left[line]} is not what {library} gives for {paths[item]}:{line}. "
+                    f"{_advice(dataset, map)}"
+                )
             if left:
                 raise DistPrepError(f"{paths[item]}:{min(left)}: holds no record any more.")
-    return int(comm.reduce([checked])[0]), recipe.encoder.engine
+            checked += len(wanted[item])
+    return int(comm.reduce([checked])[0]), library

@@ -1,10 +1,13 @@
 """How `--where` compares values whose types differ. Each raises TypeError where it cannot."""
 
 import datetime
+import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 
 Test = Callable[[Any, Any], bool]
 
@@ -75,7 +78,26 @@ def ordered(order: Test) -> Test:
     return test
 
 
+class Domain(str):
+    """A host's name. It is `in` a list that has it, or any domain above it."""
+
+
+def domain_of(url: Any) -> Domain | None:
+    """In small letters, and without a leading `www.`. A URL may lack its scheme."""
+    if url is None:
+        return None
+    with suppress(ValueError):
+        url = str.strip(url)
+        if host := urlsplit(url if re.match(r"([\w+.-]+:)?//", url) else "//" + url).hostname:
+            return Domain(host.rstrip(".").removeprefix("www."))
+    return None
+
+
 def within(item: Any, holder: Any) -> bool:
+    if type(item) is Domain and not isinstance(holder, str):
+        labels = item.split(".")
+        above = (".".join(labels[at:]) for at in range(len(labels)))
+        return any(within(each, holder) for each in (f"www.{item}", *above))
     if isinstance(holder, list):
         return any(equal(item, each) for each in holder)
     if isinstance(holder, Constants):

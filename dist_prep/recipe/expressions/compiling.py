@@ -12,6 +12,7 @@ from dist_prep.recipe.expressions.comparing import (
     Constants,
     Test,
     as_number,
+    domain_of,
     equal,
     ordered,
     within,
@@ -28,7 +29,7 @@ _ARITHMETIC = {
     ast.Div: operator.truediv,
     ast.Mod: operator.mod,
 }
-_METHODS = ("startswith", "endswith", "lower", "strip")
+_METHODS = ("startswith", "endswith", "lower", "strip", "split")
 
 
 def _comparison(op: ast.cmpop) -> Test:
@@ -55,6 +56,11 @@ def _whole(value: Any) -> int | None:
         return int(as_number(value))
     except ValueError:
         raise TypeError(f"{value!r:.40} is not a number") from None
+
+
+def _item(holder: Any, number: Any) -> Any:
+    """Past the end of a list it is null."""
+    return holder[number] if holder and -len(holder) <= number < len(holder) else None
 
 
 class Expression:
@@ -136,6 +142,12 @@ class Expression:
             case ast.Call(ast.Name("int"), [inner], []):
                 value = self._compile(inner)
                 return lambda row: _whole(value(row))
+            case ast.Call(ast.Name("domain"), [inner], []):
+                value = self._compile(inner)
+                return lambda row: domain_of(value(row))
+            case ast.Subscript(inner, place) if not isinstance(place, ast.Slice):
+                holder, number = self._compile(inner), self._compile(place)
+                return lambda row: _item(holder(row), number(row))
             case ast.IfExp(condition, then, otherwise):
                 holds, first, second = map(self._compile, (condition, then, otherwise))
                 return lambda row: first(row) if holds(row) else second(row)
@@ -143,7 +155,7 @@ class Expression:
                 return self._method(getattr(str, name), inner, items)
         raise UsageError(
             f"{self._flag} cannot do {ast.unparse(node)!r:.80}. It has fields, constants, lists, "
-            f"comparisons, in, and, or, not, + - * / %, len(), int(), a if c else b, "
+            f"comparisons, in, and, or, not, + - * / %, len(), int(), domain(), a if c else b, "
             f"and .{'(), .'.join(_METHODS)}(); "
             'and after `in`, lines("file"). For more, use --map.'
         )
@@ -193,6 +205,9 @@ class Expression:
             found = text(row)
             if isinstance(found, datetime.date):
                 found = found.isoformat()
-            return None if found is None else method(found, *given)
+            try:
+                return None if found is None else method(found, *given)
+            except ValueError as error:  # such as an empty separator
+                raise TypeError(error) from None
 
         return value

@@ -1,4 +1,4 @@
-"""The steps between a record and its document. Each is a module here, with a class named STEP.
+"""The steps between a record and its document. Each is a module here, whose STEP makes it.
 
 A step takes a batch, and says what to drop from it. It needs no other rank. It alone reads its own
 options, and it declares its reasons for dropping, its checks, and the outside files that it reads.
@@ -7,12 +7,14 @@ options, and it declares its reasons for dropping, its checks, and the outside f
     RecordStep    sees the records, before they have a text
     Labeller      gives each record a label from some of its fields
     TextSource    gives each record its text; a job has exactly one
-    TextStep      sees each key's texts
+    TextStep      sees each key's texts, and may edit them
     DocumentStep  sees each key's tokens
+
+A `FieldStep` or a `Labeller` that names a computed field runs later, once that field can be known.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -29,6 +31,9 @@ from dist_prep.inputs.faults import MISSING_KEY, Fault, Reason
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.readers import Reading
 from dist_prep.options import Options
+from dist_prep.recipe.computed import Stage, stage_of
+
+WRONG_TYPE = Reason("wrong_type", is_error=True)  # of a field that an expression uses
 
 
 class Match(NamedTuple):
@@ -77,6 +82,7 @@ class Composed:
     # If the text has a template's words too: what is compared, part by part; and what is searched.
     parts: Callable[[], list[Column]] | None = None
     searched: Callable[[], Column] | None = None
+    stored: Documents | None = None  # its tokens and fingerprints, if a dataset has them already
 
 
 @dataclass(frozen=True)
@@ -95,10 +101,16 @@ class Step:
     reads_whole_records = False
     reads_json_shapes = False  # as in `Reading`
     runs_in_python = False  # on each record, which is slow
+    scores: Collection[str] = ()  # the names of the job's scores
     counters = 0  # how many numbers its drops count
 
     def __init__(self, options: Options) -> None:
         """Raises UsageError if the step's options make no sense."""
+
+    @property
+    def stage(self) -> Stage:
+        """When all of its fields can be known."""
+        return max((stage_of(name, self.scores) for name in self.fields), default=Stage.RECORD)
 
     def load(self) -> Loaded:
         """Called on rank 0 alone, for what is too large to be read by every rank."""
@@ -120,8 +132,10 @@ class Step:
 
         `found` lists the fields that the first records have.
         """
-        flag = self.names_fields_by
-        return flag and unseen_field(flag, self.fields, counts, among, found)
+        if not (flag := self.names_fields_by):
+            return None
+        is_computed = [stage_of(name, self.scores) is not Stage.RECORD for name in self.fields]
+        return unseen_field(flag, self.fields, counts + is_computed, among, found)
 
     def findings(self, counts: Array) -> dict[str, Any]:
         """What the job's summary is to say, given the step's counts over all records."""
@@ -131,6 +145,14 @@ class Step:
 class RecordStep(Step, ABC):
     @abstractmethod
     def sift(self, batch: Batch) -> Drops: ...
+
+
+class FieldStep(Step, ABC):
+    """Judges records by fields that dist_prep computes from their texts or their tokens."""
+
+    @abstractmethod
+    def sift(self, columns: list[list[Any]]) -> Drops:
+        """`columns` has, for each field, each record's value or a Fault."""
 
 
 class Labeller(Step, ABC):
@@ -154,6 +176,22 @@ def without_faults(columns: list[list[Any]]) -> Drops:
             values[at] = None
         seen.append(len(values) - len(absent))
     return Drops(faults=faults, counts=seen)
+
+
+def evaluated(
+    evaluate: Callable[[Sequence[Any]], Any], columns: list[list[Any]], drops: Drops, failure: str
+) -> list[Any]:
+    """An expression's value for each record. Where it has none, that is null and a fault."""
+    values = []
+    for at, row in enumerate(zip(*columns, strict=True)):
+        try:
+            values.append(evaluate(row))
+        except (TypeError, OverflowError, RecursionError) as error:
+            drops.faults.setdefault(
+                at, Fault(WRONG_TYPE, f"{failure}: {error}", "Change the expression")
+            )
+            values.append(None)
+    return values
 
 
 def unseen_field(
@@ -197,15 +235,15 @@ class DocumentStep(Step, ABC):
         """There is a document for each record, which is empty if the record has been dropped."""
 
 
-def _load(name: str, options: Options) -> Step:
-    step: Step = import_module(f"{__name__}.{name}").STEP(options)
-    return step
+def _load(name: str, options: Options) -> list[Step]:
+    made: Step | list[Step] = import_module(f"{__name__}.{name}").STEP(options)
+    return made if isinstance(made, list) else [made]
 
 
 def make_steps(options: Options) -> list[Step]:
-    steps = [_load(name, options) for name in options.steps]
+    steps = [step for name in options.steps for step in _load(name, options)]
     if not any(isinstance(step, TextSource) for step in steps):
-        steps.append(_load("text", options))
+        steps += _load("text", options)
     return steps
 
 
@@ -213,7 +251,12 @@ def reading_for(options: Options, steps: Sequence[Step]) -> Reading:
     """How the inputs are to be read for these steps."""
     whole = any(step.reads_whole_records for step in steps)
     text_first = sorted(steps, key=lambda step: not isinstance(step, TextSource))
-    fields = dict.fromkeys(name for step in text_first for name in step.fields)
+    fields = dict.fromkeys(
+        name
+        for step in text_first
+        for name in step.fields
+        if name.partition(".")[0] not in step.scores
+    )
     return Reading(
         keys=() if whole else tuple(fields),
         max_record=options.max_record_size,

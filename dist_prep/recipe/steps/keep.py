@@ -1,11 +1,14 @@
 """`--keep`: stores some of a record's fields with its document, as a line of JSON."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from dist_prep.inputs.faults import INVALID_JSON, Fault
 from dist_prep.inputs.readers.converting import json_lines
 from dist_prep.options import Options
-from dist_prep.recipe.steps import Drops, Labeller, without_faults
+from dist_prep.options.values import name_and_formula
+from dist_prep.recipe.expressions.compiling import Expression, Value
+from dist_prep.recipe.steps import WRONG_TYPE, Drops, Labeller, evaluated, without_faults
 
 _HOLDERS = frozenset([dict, list, tuple])
 _DEEPEST = 250  # levels; a deeper value could not always be read back
@@ -38,12 +41,39 @@ class Keep(Labeller):
     names_fields_by = "--keep"
 
     def __init__(self, options: Options) -> None:
-        self.fields, self.counters = options.keep, len(options.keep)
+        self._expressions: list[Expression] = []
+        self._values: dict[
+            str, tuple[Sequence[str], Value | None]
+        ] = {}  # from which fields, and how
+        for kept in options.keep:
+            name, formula = name_and_formula(kept)
+            self._values[name] = [name], None
+            if formula:
+                self._expressions.append(each := Expression(formula, "--keep", options.lines_dir))
+                self._values[name] = each.fields, each.evaluate
+        self.fields = list(
+            dict.fromkeys(name for some, _ in self._values.values() for name in some)
+        )
+        self.counters = len(self.fields)
+        self.reasons = (WRONG_TYPE,) if self._expressions else ()
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "keep_files": " ".join(filter(None, (e.files_hash for e in self._expressions))) or None
+        }
 
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
-        drops = without_faults(columns)
+        drops, by_name = without_faults(columns), dict(zip(self.fields, columns, strict=True))
         records: list[dict[str, Any]] = [{} for _ in columns[0]]
-        for name, values in zip(self.fields, columns, strict=True):
+        for name, (fields, evaluate) in self._values.items():
+            values = by_name[fields[0]]
+            if evaluate:
+                values = evaluated(
+                    evaluate,
+                    [by_name[each] for each in fields],
+                    drops,
+                    f"--keep cannot work out {name}",
+                )
             for record, value in zip(records, values, strict=True):
                 record[name] = value
             for at in _too_deep(values):

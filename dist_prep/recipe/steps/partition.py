@@ -9,11 +9,9 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from dist_prep.inputs.faults import Fault
 from dist_prep.options import Options
 from dist_prep.recipe.expressions.compiling import Expression
-from dist_prep.recipe.steps import Drops, Labeller, without_faults
-from dist_prep.recipe.steps.where import WRONG_TYPE
+from dist_prep.recipe.steps import WRONG_TYPE, Drops, Labeller, evaluated, without_faults
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -49,15 +47,10 @@ class ByExpression(Labeller):
         """Raises TypeError for a value that has none."""
 
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
-        drops, labels, evaluate = without_faults(columns), [], self.expression.evaluate
-        for at, row in enumerate(zip(*columns, strict=True)):
-            try:
-                labels.append(self._label_of(evaluate(row)))
-            except (TypeError, OverflowError, RecursionError) as error:
-                cause = f"{self.names_fields_by} cannot place this record: {error}"
-                drops.faults.setdefault(at, Fault(WRONG_TYPE, cause, "Change the expression"))
-                labels.append(b"null")
-        return labels, drops
+        drops, evaluate = without_faults(columns), self.expression.evaluate
+        failure = f"{self.names_fields_by} cannot place this record"
+        labels = evaluated(lambda row: self._label_of(evaluate(row)), columns, drops, failure)
+        return [b"null" if each is None else each for each in labels], drops
 
 
 class Partition(ByExpression):

@@ -1,49 +1,77 @@
 """`--where`: keeps the records for which an expression is true."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dist_prep.inputs.batch import Batch
-from dist_prep.inputs.faults import Fault, Reason
+from dist_prep.inputs.faults import Reason
 from dist_prep.options import Options
+from dist_prep.options.values import each_of
+from dist_prep.recipe.computed import stage_of
 from dist_prep.recipe.expressions.compiling import Expression
-from dist_prep.recipe.steps import Drops, RecordStep, without_faults
+from dist_prep.recipe.steps import (
+    WRONG_TYPE,
+    Drops,
+    FieldStep,
+    RecordStep,
+    Step,
+    evaluated,
+    without_faults,
+)
 
 FILTERED = Reason("where", flag="--where")
-WRONG_TYPE = Reason("wrong_type", is_error=True)  # of a field that the expression compares
 
 
-class Where(RecordStep):
+class _Where(Step):
     """It counts, for each field that it names, the records that have that field."""
 
     reasons = (FILTERED, WRONG_TYPE)
     names_fields_by = "--where"
 
-    def __init__(self, options: Options) -> None:
-        self._expression = Expression(options.where or "", "--where", options.lines_dir)
-        self.fields = self._expression.fields
+    def __init__(self, expression: Expression, files_hash: str | None) -> None:
+        self._expression, self._files_hash = expression, files_hash
+        self.fields = expression.fields
         self.counters = len(self.fields)
 
     def notes(self) -> Sequence[str]:
         return self._expression.notes
 
     def identity(self) -> dict[str, Any]:
-        return {"where_files": self._expression.files_hash}
+        return {"where_files": self._files_hash}
 
+    def _judged(self, columns: list[list[Any]]) -> Drops:
+        drops = without_faults(columns)
+        values = evaluated(
+            self._expression.evaluate, columns, drops, "--where cannot judge this record"
+        )
+        failed = ~np.fromiter(map(bool, values), bool, len(values))
+        failed[list(drops.faults)] = False
+        return replace(drops, chosen={FILTERED: failed})
+
+
+class EarlyWhere(_Where, RecordStep):
     def sift(self, batch: Batch) -> Drops:
-        drops = without_faults(columns := batch.fields(self.fields))
-        faults = drops.faults
-        failed, evaluate = [], self._expression.evaluate
-        for at, row in enumerate(zip(*columns, strict=True)):
-            try:
-                failed.append(at not in faults and not evaluate(row))
-            except (TypeError, OverflowError, RecursionError) as error:
-                cause = f"--where cannot judge this record: {error}"
-                faults[at] = Fault(WRONG_TYPE, cause, "Change the expression")
-                failed.append(False)
-        return Drops({FILTERED: np.array(failed, bool)}, faults, drops.counts)
+        return self._judged(batch.fields(self.fields))
 
 
-STEP = Where
+class LateWhere(_Where, FieldStep):
+    def sift(self, columns: list[list[Any]]) -> Drops:
+        return self._judged(columns)
+
+
+def _steps(options: Options) -> list[Step]:
+    """One for each --where, since each runs as soon as its own fields can be known."""
+    texts = each_of(options.where or "")
+    expressions = [Expression(text, "--where", options.lines_dir) for text in texts]
+    files_hash = " ".join(filter(None, (each.files_hash for each in expressions))) or None
+    is_late = (any(stage_of(name, ()) for name in each.fields) for each in expressions)
+    return [
+        (LateWhere if late else EarlyWhere)(each, files_hash)
+        for each, late in zip(expressions, is_late, strict=True)
+    ]
+
+
+STEP = _steps

@@ -15,8 +15,10 @@ from dist_prep.errors import InputError
 from dist_prep.jobs.encode.chunks.counts import KeyTally, Totals
 from dist_prep.jobs.encode.prepare.plan import Plan
 from dist_prep.jobs.encode.prepare.setup import DUPLICATE, Setup
-from dist_prep.jobs.encode.prepare.unseen_fields import fields_found
-from dist_prep.jobs.inspect.verify import check_files
+from dist_prep.jobs.encode.prepare.unseen_fields import WHERE_RUNS_FIRST, fields_found
+from dist_prep.jobs.inspect.verify import check_blocks, check_files
+from dist_prep.jobs.merge_repeats import refuse_repeats
+from dist_prep.recipe.steps import RecordStep
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,12 @@ log = logging.getLogger(__name__)
 def check_earlier_datasets(comm: Communicator, setup: Setup) -> None:
     """A search for copies trusts their hashes and sketches, and names their origins. Collective."""
     options = setup.settings.options
+    if parents := setup.settings.parents:  # new checksums must not vouch for old damage
+        check_blocks(
+            comm, [e for one in parents.each for e in one.datasets if e.manifest], ids=False
+        )
+        if len(parents.ancestors) > 1 and not options.dedup:
+            refuse_repeats(comm, [each.datasets[0] for each in parents.each], "--dedup")
     if not options.dedup or not (setup.against or setup.old):
         return
     earlier = [(each.prefix, each.manifest) for each in setup.against] + list(setup.old.items())
@@ -41,7 +49,8 @@ def complaints(setup: Setup, counts: Array, among: str) -> Iterator[str]:
     """What the steps have to say about their `counts` over the records that `among` names."""
     for step, own in setup.recipe.counts_by_step(counts):
         if complaint := step.complaint(own, among, partial(fields_found, setup)):
-            yield complaint
+            is_before_the_map = setup.map and isinstance(step, RecordStep) and step is not setup.map
+            yield complaint + (f" {WHERE_RUNS_FIRST}" if is_before_the_map else "")
 
 
 def findings(setup: Setup, counts: Array) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from dist_prep.arrays import Array
 from dist_prep.columns.documents import Documents
 from dist_prep.columns.ragged import edges
 from dist_prep.datasets.group import names
-from dist_prep.recipe.recipe import SIDES, Outcome
+from dist_prep.recipe.outcome import SIDES, Outcome
 
 _KEY_BITS = 15  # of a code, for the key and the side
 

@@ -28,7 +28,7 @@ from dist_prep.jobs.encode.prepare.unseen_fields import MappedFieldWatch
 from dist_prep.jobs.encode.resume.map_versions import MapNotes
 from dist_prep.output.skip_list import Skip, entry_end
 from dist_prep.output.work_folder import Workspace
-from dist_prep.recipe.recipe import Outcome
+from dist_prep.recipe.outcome import Outcome
 
 
 class Sink(Protocol):

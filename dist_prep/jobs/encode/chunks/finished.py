@@ -13,6 +13,8 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.scattered import runs_of, sums_before
 from dist_prep.columns.documents import Documents, Extent, join_documents
+from dist_prep.inputs.catalog import Catalog
+from dist_prep.inputs.parents import Parents
 from dist_prep.jobs.encode.chunks.counts import Totals
 from dist_prep.jobs.encode.chunks.destinations import Target
 from dist_prep.jobs.encode.prepare.plan import Plan
@@ -47,6 +49,8 @@ class Finished:
     lines: Array  # the lines of that input before it,
     records: Array  # and the records of all inputs before it
     size: int  # of all ranks' chunks, on disk
+    catalog: Catalog
+    parents: Parents | None
     verdicts: dict[Target, Verdicts] = field(default_factory=dict)
 
     def contents(self) -> Iterator[tuple[int, Contents]]:
@@ -55,8 +59,15 @@ class Finished:
         found = map(Contents, tallies.checksum.tolist(), tallies.opening.tolist())
         return zip(self.inputs.tolist(), found, strict=True)
 
+    def _with_origins(self, batch: Documents, item: int) -> Documents:
+        """A parent's shard and a place there become the first source's input and line."""
+        if not self.parents or not len(batch):
+            return batch
+        origins = self.parents.origins(self.catalog[item].path, batch["line"])
+        return batch.having(input=origins["input"], line=origins["line"].astype(np.int64))
+
     def _chunk(
-        self, at: int, target: Target, frames: list[int], detail: Detail
+        self, at: int, target: Target, frames: list[int], detail: Detail, as_read: bool
     ) -> Iterator[Documents]:
         place = self.held.places[at]
         batches: Iterator[Documents] = (
@@ -65,20 +76,30 @@ class Finished:
         if verdicts := self.verdicts.get(target):
             batches = _without(batches, verdicts.of(at)["place"])
         for batch in batches:
-            yield batch.having(
+            batch = batch.having(
                 input=np.full(len(batch), self.inputs[at], "<u4"),
                 line=batch["line"] + self.lines[at],
                 record=batch["record"] + self.records[at] if "record" in batch.columns else None,
             )
+            yield batch if as_read else self._with_origins(batch, int(self.inputs[at]))
 
     def documents(
-        self, target: Target, start: int = 0, stop: int | None = None, detail: Detail = Detail.WHOLE
+        self,
+        target: Target,
+        start: int = 0,
+        stop: int | None = None,
+        detail: Detail = Detail.WHOLE,
+        *,
+        as_read: bool = False,
     ) -> Iterator[Documents]:
-        """A target's documents in some of these chunks, with their true input, line and record."""
+        """A target's documents in some of these chunks, with their true input, line and record.
+
+        With `as_read`, a child's documents have their places in its parents, and not their origins.
+        """
         waiting, size = [], 0
         chunks = range(len(self.inputs))[start:stop]
         for at, frames in self.held.sizes.frames_of(target, chunks).items():
-            for batch in self._chunk(at, target, frames, detail):
+            for batch in self._chunk(at, target, frames, detail, as_read):
                 waiting.append(batch)
                 size += sum(batch.extent)
                 if size >= _JOINED_SIZE:
@@ -117,6 +138,10 @@ class Finished:
                 return
             item, before = setup.catalog.name(int(self.inputs[at])), int(self.lines[at])
             skips = heapq.merge(bad(at), *(each.skips(at, before) for each in verdicts))
+            if self.parents:
+                for line, end in skips:
+                    source, line = setup.origin_of(int(self.inputs[at]), before + line)
+                    yield skip_lines([(line, end)], source, 0, name)
             while text := skip_lines(islice(skips, _SKIPS_AT_ONCE), item, before, name):
                 yield text
 
@@ -143,5 +168,13 @@ def place_chunks(comm: Communicator, setup: Setup, plan: Plan, parts: Parts) -> 
     (count,) = comm.reduce([len(held.chunks)])
     totals = totals_of(comm, held, setup.settings.targets)
     return Finished(
-        parts, held, totals, inputs, lines, records, chunks.size_of(np.array([[0, count]]))
+        parts,
+        held,
+        totals,
+        inputs,
+        lines,
+        records,
+        chunks.size_of(np.array([[0, count]])),
+        plan.catalog,
+        setup.settings.parents,
     )

@@ -51,7 +51,7 @@ def _overflow(comm: Communicator, done: Finished, target: Target, budget: int) -
     overflows = (starts <= budget) & (starts + sizes[:, Per.TOKEN] > budget)
     with Phase(comm, "encode"):
         for at in np.flatnonzero(overflows).tolist():
-            batches = list(done.documents(target, at, at + 1, Detail.SMALL_COLUMNS))
+            batches = list(done.documents(target, at, at + 1, Detail.SMALL_COLUMNS, as_read=True))
             lengths = np.concatenate([np.diff(batch.bounds()[Per.TOKEN]) for batch in batches])
             lines = np.concatenate([batch["line"] for batch in batches]) - done.lines[at]
             first_too_many = lengths.cumsum().searchsorted(budget - starts[at], "right")

@@ -114,19 +114,23 @@ def for_append(comm: Communicator, setup: Setup) -> Setup:
     records = on_root(
         comm, "prepare", lambda: input_records_of(next(iter(old.values())), read_run(s.main))
     )
-    setup = setup.with_hive_types(each.recorded_path for each in records)
-    inputs = sort_inputs(comm, setup, records)
+    if not s.parents:
+        setup, records = only_new_inputs(comm, setup, records)
+    settings = s.having(shard_input=s.options.shard_input or SHARD_BYTES)
+    return replace(setup, settings=settings, old=old, old_inputs=records)
+
+
+def only_new_inputs(
+    comm: Communicator, setup: Setup, held: list[InputRecord]
+) -> tuple[Setup, list[InputRecord]]:
+    """Also gives the inputs that are `held`, with their places of today. Collective."""
+    setup = setup.with_hive_types(each.recorded_path for each in held)
+    inputs = sort_inputs(comm, setup, held)
     on_root(comm, "prepare", partial(_refuse_another_map, setup, inputs.old))
     catalog = setup.catalog.only(inputs.new)
-    if not s.from_stdin:
-        catalog = catalog.named_apart_from({each.facts.name for each in records})
-    return replace(
-        setup,
-        settings=s.having(shard_input=s.options.shard_input or SHARD_BYTES),
-        catalog=catalog,
-        old=old,
-        old_inputs=inputs.old,
-    )
+    if not setup.settings.from_stdin:
+        catalog = catalog.named_apart_from({each.facts.name for each in held})
+    return replace(setup, catalog=catalog), inputs.old
 
 
 def joined(

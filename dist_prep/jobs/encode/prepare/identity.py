@@ -27,6 +27,11 @@ _CALLED = {
     "references_hash": "the hash of what --decontaminate reads",
     "against_hash": "the hash of the datasets of --dedup-against",
     "map_depends_hash": "the hash of the files of --map-depends",
+    "keep_files": "the hash of what lines() reads in --keep",
+    "inherited": "what is taken over from the input datasets",
+    "copies_tokens": "the copying of the input datasets' tokens",
+    "paths_hash": "the hash of the inputs' values of _path",
+    "parents_hash": "the hash of the input datasets",
     "members": "the choice among archives' members",
 }
 # These are hashes of code or lists that users go on editing. An append takes their word for them.
@@ -66,7 +71,10 @@ def for_append(job: Job, record: Record | None = None) -> Described:
 
 
 def _described(job: Job, *effects: Effect) -> Described:
-    others = {flag_of(name): value for name, value in job.options.unrecorded(*effects).items()}
+    others = {
+        _CALLED.get(name, flag_of(name)): value
+        for name, value in job.options.unrecorded(*effects).items()
+    }
     others |= {"the list of keys": list(job.options.keys), SENTENCE_MODEL: job.sentence_model_hash}
     return for_append(job) | rules_of(job) | others
 

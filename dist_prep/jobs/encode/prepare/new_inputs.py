@@ -146,7 +146,7 @@ def _pair_up(setup: Setup, held: _Held) -> dict[int, int]:
         if place is not None:
             pairs[item.number] = place
     if changes := input_changes(was, now):
-        raise _has_changed(setup.settings.main, changes)
+        raise _has_changed(setup.settings.holder, changes)
     return pairs
 
 
@@ -189,7 +189,7 @@ def sort_inputs(comm: Communicator, setup: Setup, records: list[InputRecord]) ->
         for number in changed:
             item, old = catalog[number], records[pairs.pop(number)]
             if item.path == old.path:
-                raise _has_changed(s.main, [f"{item.path} has other contents"])
+                raise _has_changed(s.holder, [f"{item.path} has other contents"])
             if s.options.assume != "new" and not _is_namesake_of_named(item, old, named):
                 raise _may_repeat(item, old)
     today = {place: catalog[number].path for number, place in pairs.items()}
@@ -197,7 +197,7 @@ def sort_inputs(comm: Communicator, setup: Setup, records: list[InputRecord]) ->
     def refuse_other_fields() -> None:
         paths = ((old, today.get(place, old.recorded_path)) for place, old in enumerate(records))
         if change := next(changes_by_name(setup, paths), None):
-            raise _has_changed(s.main, [change])
+            raise _has_changed(s.holder, [change])
 
     on_root(comm, "prepare", refuse_other_fields)
     new = [number for number in range(len(catalog)) if number not in pairs]

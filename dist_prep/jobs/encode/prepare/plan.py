@@ -104,7 +104,7 @@ def make_plan(comm: Communicator, setup: Setup) -> Plan:
         sizes, limits = count_first(comm, catalog, reading, options.count)
     refuse_faults(comm, catalog, len(sizes))
     whole = options.count is None and options.max_tokens is None
-    indexing = whole and not (options.shard_input or catalog.remote or s.from_stdin)
+    indexing = whole and not (options.shard_input or catalog.remote or s.from_stdin or s.parents)
     chunks = chunks_of(catalog, sizes, options.shard_input if s.direct else None)
     awaited = look_for_fields(comm, setup, chunks) if options.count is None else []
     return Plan(catalog, reading, chunks, options, limits, firsts, indexing, awaited)

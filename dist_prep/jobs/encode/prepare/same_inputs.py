@@ -91,7 +91,7 @@ def _folder_fields(path: str, texts: tuple[str, ...], reading: Reading) -> str:
 
 def changes_by_name(setup: Setup, pairs: Iterable[tuple[InputRecord, str]]) -> Iterator[str]:
     """For old inputs with their paths of today: what those paths change about their records."""
-    texts_then, reading = read_run(setup.settings.main).hive_texts, setup.reading
+    texts_then, reading = read_run(setup.settings.holder).hive_texts, setup.reading
     for old, path in pairs:
         then = _folder_fields(old.recorded_path, texts_then, reading)
         if then != (now := _folder_fields(path, reading.hive_texts, reading)):

@@ -1,6 +1,6 @@
 """What a job of `encode` is asked to do: its options, with their paths made absolute."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,10 +8,11 @@ from typing import Any, Self
 from dist_prep.datasets.group import names
 from dist_prep.datasets.job import TokenizerSource
 from dist_prep.datasets.manifest import Sketches
-from dist_prep.datasets.shard_files import SKETCHES, ShardFile, files_for
+from dist_prep.datasets.shard_files import HASHES, SKETCHES, ShardFile, files_for
 from dist_prep.datasets.stored_options import Record, record_of
 from dist_prep.encoders.encoder import Policy
 from dist_prep.errors import UsageError
+from dist_prep.inputs.parents import Parents
 from dist_prep.jobs.encode.chunks.destinations import Target, in_partitions, targets_for
 from dist_prep.jobs.paths import SHARD_BYTES, as_folder, as_root
 from dist_prep.options import Options
@@ -42,6 +43,9 @@ class EncodeSettings:
     policy: Policy
     options: Options
     dataset: Any = None  # a `datasets.Dataset`, which then stands for standard input
+    parents: Parents | None = None  # if the inputs are datasets
+    # For a job that takes new files through the stages of a child: that child's main prefix.
+    for_child: str | None = None
     partitions: Mapping[bytes, str] = field(default_factory=dict)  # folders by value, once known
 
     def checked(self) -> Self:
@@ -79,7 +83,11 @@ class EncodeSettings:
         """Whether a document's shard and fate are known as soon as it is encoded."""
         options = self.options
         needs_all_documents = (
-            options.reorders or options.dedup or options.max_tokens or self.partitioned
+            options.reorders
+            or options.dedup
+            or options.max_tokens
+            or self.partitioned
+            or self.parents
         )
         return bool(options.shard_input) and not needs_all_documents
 
@@ -89,21 +97,29 @@ class EncodeSettings:
         return self.options.reorders or (bool(self.options.shard_input) and not self.direct)
 
     @property
+    def _copied(self) -> Sequence[ShardFile]:
+        return self.parents.fingerprints if self.parents else ()
+
+    @property
     def files(self) -> list[ShardFile]:
         options = self.options
         return files_for(
-            mask=options.masked,
-            hash=options.dedup,
-            sketch=options.near_dedup,
+            mask=options.masked or (self.parents and self.parents.first.masked),
+            hash=options.dedup or HASHES in self._copied,
+            sketch=options.near_dedup or SKETCHES in self._copied,
             fields=options.is_set("keep"),
         )
 
     @property
     def compared_by(self) -> str | None:
+        if self._copied and self.parents and self.parents.first.manifest:
+            return self.parents.first.manifest.compared_by
         return self.record_of(self.targets[0]).get("dedup_by")
 
     @property
     def sketches(self) -> Sketches | None:
+        if SKETCHES in self._copied and self.parents and self.parents.first.manifest:
+            return self.parents.first.manifest.sketches
         layout = layout_of(self.options).name
         return Sketches(SKETCHES.version, layout) if self.options.near_dedup else None
 
@@ -124,6 +140,11 @@ class EncodeSettings:
     def main(self) -> str:
         """The prefix of the manifest, or of the partitions' record, that speaks for the job."""
         return names.shared(self.output) if self.partitioned else self.targets[0].prefix
+
+    @property
+    def holder(self) -> str:
+        """The main prefix of the output whose inputs do not count as new."""
+        return self.for_child or self.main
 
     @property
     def recorded_at(self) -> list[str]:

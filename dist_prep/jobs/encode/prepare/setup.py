@@ -17,10 +17,12 @@ from dist_prep.datasets.job_file import absolute_input, for_storing
 from dist_prep.datasets.manifest import Manifest
 from dist_prep.encoders.encoder import Encoder, token_type
 from dist_prep.encoders.load import read_chat_setup, read_tokenizer
+from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault, Reason
-from dist_prep.inputs.fields import mixed_columns
+from dist_prep.inputs.fields import PATH, mixed_columns
 from dist_prep.inputs.file_formats import TAR, TEXT, ZIP
+from dist_prep.inputs.parents import Parents
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import list_inputs, members_chosen
 from dist_prep.jobs.encode.chunks.counts import Shape
@@ -29,6 +31,7 @@ from dist_prep.jobs.encode.prepare.settings import EncodeSettings, policy_for
 from dist_prep.options import Options
 from dist_prep.options.revisions import revisions_of
 from dist_prep.output.life_cycle import output_test
+from dist_prep.output.notes import digest
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import DATE, chat_identity
 from dist_prep.recipe.chat.messages import as_messages
@@ -36,7 +39,7 @@ from dist_prep.recipe.recipe import Recipe
 from dist_prep.recipe.steps import Loaded, RecordStep, Step, TextSource, make_steps, reading_for
 from dist_prep.recipe.steps.map import Map
 from dist_prep.recipe.steps.text import Text
-from dist_prep.storage.paths import absolute
+from dist_prep.storage.paths import absolute, path_below
 
 log = logging.getLogger(__name__)
 # The reasons of the passes that follow the recipe.
@@ -61,6 +64,15 @@ class Setup:
     def old_members(self) -> list[Member]:
         return [Member(*each) for each in self.old.items()]
 
+    def origin_of(self, item: int, line: int) -> tuple[str, int]:
+        """The name of the raw input that a record came from, and its line there."""
+        parents = self.settings.parents
+        return (
+            parents.origin(self.catalog[item].path, line)
+            if parents
+            else (self.catalog.name(item), line)
+        )
+
     def first_shard(self, prefix: str) -> int:
         """The number of the first shard that this run writes for a dataset."""
         return self.old[prefix].shards[-1].number + 1 if prefix in self.old else 0
@@ -71,7 +83,11 @@ class Setup:
 
     def with_hive_types(self, other_paths: Iterable[str] = ()) -> Self:
         """A column's type follows from all of the job's inputs, and from any that it adds to."""
-        mixed = mixed_columns([*self.catalog.hive_paths(), *other_paths])
+        mixed = (
+            mixed_columns([*self.catalog.hive_paths(), *other_paths])
+            if not self.settings.parents
+            else ()
+        )
         texts = tuple(filter(self.reading.sees, mixed))
         return replace(self, reading=replace(self.reading, hive_texts=texts))
 
@@ -133,6 +149,16 @@ def _load_steps(comm: Communicator, steps: list[Step]) -> None:
         step.take(Loaded(comm.broadcast(facts), on_each_host(comm, arrays)))
 
 
+def _shards_of_parents(s: EncodeSettings, parents: Parents) -> Catalog:
+    is_output = output_test(s.name, s.recorded_at)
+    for dataset in (each for parent in parents.each for each in parent.datasets):
+        if is_output(dataset.prefix + ".json") or is_output(dataset.prefix + ".idx"):
+            raise InputError(
+                f"{dataset.prefix}: the output would overwrite this input. Choose another -o."
+            )
+    return parents.catalog()
+
+
 def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Setup:
     """`copy` holds what came on standard input. Collective."""
     options = s.options
@@ -140,17 +166,21 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
         steps = make_steps(options)
     _load_steps(comm, steps)
     reading = reading_for(options, steps)
-    catalog = list_inputs(
-        comm,
-        [copy] if copy else s.inputs,
-        options.data_root,
-        output_test(s.name, s.recorded_at),
-        reading=reading,
-        # Under --count, a file that is never reached must not fail the job.
-        check=options.count is None or options.shuffle,
-    )
+    if s.parents:
+        catalog = on_root(comm, "list", partial(_shards_of_parents, s, s.parents))
+    else:
+        catalog = list_inputs(
+            comm,
+            [copy] if copy else s.inputs,
+            options.data_root,
+            output_test(s.name, s.recorded_at),
+            reading=reading,
+            # Under --count, a file that is never reached must not fail the job.
+            check=options.count is None or options.shuffle,
+        )
     if (
         options.masked
+        and not options.copies_tokens
         and not options.chat
         and _has_messages(comm, options, steps, catalog, reading)
     ):
@@ -159,6 +189,10 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
         with Phase(comm, "load"):
             steps = [step for step in steps if not isinstance(step, TextSource)] + [Text(options)]
         reading = reading_for(options, steps)
+    reading = replace(reading, parents=s.parents, named_folders=frozenset(catalog.named_folders))
+    if any(PATH in step.fields for step in steps):
+        paths = (path_below(item.path, reading.named_folders) for item in catalog)
+        s = s.having(paths_hash=digest(list(paths)).hex()[:16])
     if options.text_unit and not catalog.has_any(TEXT, TAR, ZIP) and comm.rank == 0:
         log.warning("--text-unit has no effect, since no input is plain text")
     files = on_root(comm, "load", partial(read_tokenizer, s.tokenizer))
@@ -169,7 +203,7 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
     model = chat = None
     if options.split_sentences:
         model = on_root(comm, "load", partial(sentences.read_model, options.lang))
-    if options.chat:
+    if options.is_own("chat"):
         chat = on_root(comm, "load", partial(read_chat_setup, s.tokenizer, options.chat_template))
         s = s.having(chat_hash=chat_identity(chat), chat_date=DATE)
     against = on_root(comm, "load", partial(open_others, s))

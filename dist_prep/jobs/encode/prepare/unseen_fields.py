@@ -19,10 +19,12 @@ from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.chunks import ChunkReader, Chunks
 from dist_prep.inputs.fields import is_missing
 from dist_prep.jobs.encode.prepare.setup import Setup
-from dist_prep.recipe.recipe import Outcome
-from dist_prep.recipe.steps import Labeller, Step, unseen_field
+from dist_prep.recipe.computed import stage_of
+from dist_prep.recipe.outcome import Outcome
+from dist_prep.recipe.steps import RecordStep, Step, unseen_field
 
 _RECORDS_LOOKED_AT, _FIELDS_SHOWN = 100, 40
+WHERE_RUNS_FIRST = "--where runs before --map, so it cannot see the fields that the function adds."
 _FIRST_RECORDS = 64
 _SMALL_JOB = 1 << 20  # bytes: it reaches the exact check at its end soon enough
 _INPUTS, _CHUNKS, _RECORDS_EACH = 256, 64, 256  # in the sample
@@ -46,14 +48,18 @@ def _names_in(records: Iterator[object]) -> str:
 
 def fields_found(setup: Setup) -> str:
     """Those of the first records."""
+    if parents := setup.settings.parents:
+        return ", ".join([*parents.text_fields, *parents.first.fields(0, 1)[0]])
     readers = map(replace(setup.reading, whole=True).open, setup.catalog)
     batches = (batch for reader in readers for batch in reader.piece(0, 1, 0, lambda _: None))
     return _names_in(record for batch in batches for record in batch.values())
 
 
-def _refusal(step: Step, field: str, among: str, found: str) -> InputError:
+def _refusal(setup: Setup, step: Step, field: str, among: str, found: str) -> InputError:
     assert step.names_fields_by
     complaint = unseen_field(step.names_fields_by, [field], np.zeros(1), among, lambda: found)
+    if setup.map and isinstance(step, RecordStep):
+        complaint = f"{complaint} {WHERE_RUNS_FIRST}"
     return InputError(f"{complaint} If only a few records have it, pass --rare-field {field}.")
 
 
@@ -89,8 +95,12 @@ def _seen(reader: ChunkReader, chunks: Sequence[int], fields: list[str], tick: T
 def look_for_fields(comm: Communicator, setup: Setup, chunks: Chunks) -> list[str]:
     """Refuses a field that the sample lacks. Returns those that --map may yet add. Collective."""
     steps = [step for step in setup.recipe.steps if step.names_fields_by]
-    named = dict.fromkeys(name for step in steps for name in step.fields)
-    fields = [name for name in named if name not in setup.settings.options.rare_field]
+    named = dict.fromkeys(
+        name for step in steps for name in step.fields if not stage_of(name, step.scores)
+    )
+    options = setup.settings.options
+    rare = [*options.rare_field, *(options.keep if options.parents_hash else ())]
+    fields = [name for name in named if name not in rare]
     if not fields or chunks.sizes.sum() < _SMALL_JOB:
         return []
     sample = _sampled_chunks(chunks)
@@ -107,9 +117,9 @@ def look_for_fields(comm: Communicator, setup: Setup, chunks: Chunks) -> list[st
 
 def _refuse_unless_mapped(setup: Setup, steps: list[Step], unseen: list[str]) -> None:
     for step in steps:
-        follows_the_map = setup.map and isinstance(step, Labeller)
+        follows_the_map = setup.map and not isinstance(step, RecordStep)
         for field in () if follows_the_map else set(step.fields).intersection(unseen):
-            raise _refusal(step, field, "record of a sample", fields_found(setup))
+            raise _refusal(setup, step, field, "record of a sample", fields_found(setup))
 
 
 class MappedFieldWatch:
@@ -129,4 +139,4 @@ class MappedFieldWatch:
             step = next(each for each in steps if each.names_fields_by and field in each.fields)
             given = _names_in(iter(outcome.mapped.values()))
             found = f"{fields_found(self._setup)}; and after --map, {given}"
-            raise _refusal(step, field, "record so far", found)
+            raise _refusal(self._setup, step, field, "record so far", found)

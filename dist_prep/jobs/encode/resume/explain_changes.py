@@ -102,7 +102,7 @@ def job_changes(setup: Setup, dataset: Dataset) -> list[str]:
 def changes_since(setup: Setup, dataset: Dataset) -> tuple[list[str], str]:
     """Of the job and of its inputs; and any advice that follows."""
     changes, advice = job_changes(setup, dataset), ""
-    if not dataset.manifest or not dataset.run.mtimes_ns:
+    if not dataset.manifest or not dataset.run.mtimes_ns or setup.settings.parents:
         return changes, advice
     old, new = _states(dataset.manifest.inputs, dataset.run.mtimes_ns), input_states(setup.catalog)
     # An input that is named from another root counts as one that is gone and one that is new.

@@ -41,6 +41,7 @@ def _made_by_this_job(work: Workspace, setup: Setup) -> list[Dataset]:
     has_our_inputs = known == [
         (each.name, each.size, each.sample) for each in setup.catalog.facts()
     ]
+    has_our_inputs = has_our_inputs or bool(setup.settings.parents)  # its job has their hash
     return datasets if has_our_inputs and not job_changes(setup, first) else []
 
 
@@ -53,13 +54,13 @@ def written_already(work: Workspace, setup: Setup) -> dict[str, Manifest] | None
         found := on_root(comm, "prepare", partial(_made_by_this_job, work, setup))
     ):
         return None
-    records = on_root(comm, "prepare", found[0].input_records)
+    records = [] if setup.settings.parents else on_root(comm, "prepare", found[0].input_records)
     changed = changed_inputs(comm, setup, dict(enumerate(records)))
 
     def refuse_changes() -> None:
         changes = [f"{setup.catalog[n].path} has other contents" for n in changed[:_SHOWN]]
         paths = (item.path for item in setup.catalog)
-        changes += islice(changes_by_name(setup, zip(records, paths, strict=True)), _SHOWN)
+        changes += islice(changes_by_name(setup, zip(records, paths, strict=False)), _SHOWN)
         if not changes and options.assume != "unchanged":
             run = read_run(setup.settings.main)
             changes += filter(None, [change_since(setup, run, input_records(setup, {}))])

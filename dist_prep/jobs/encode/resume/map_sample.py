@@ -60,7 +60,10 @@ def of_usual_size(samples: Iterable[ChunkSample]) -> list[ChunkSample]:
 def _records_of(sample: ChunkSample, source: InputRecord, setup: Setup) -> Iterator[Batch]:
     """A few at a time. There are none if the input is gone, or is no longer the same."""
     try:
-        item = surveyed(source.path, source.facts, setup.reading)[0]
+        shards = (
+            each for each in setup.catalog if setup.settings.parents and each.path == source.path
+        )
+        item = next(shards, None) or surveyed(source.path, source.facts, setup.reading)[0]
     except DistPrepError:
         return
     lines, (piece, pieces, step) = list(sample.by_line), sample.chunk

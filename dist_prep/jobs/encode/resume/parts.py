@@ -141,6 +141,7 @@ class Parts:
             plan,
         )
         self._job, self._shape = identity.chunk_key(setup), setup.tally_shape
+        self._has_sketches = SKETCHES in setup.settings.files
         self._cut, self._stop = -1, len(plan.chunks)
         self._paths: list[str] = []
         self._open: File | None = None
@@ -264,7 +265,7 @@ class Parts:
         frame = self._own().add(
             _SMALL_COLUMNS, documents.pack(batch.having(sketch=None, tokens=None))
         )
-        if self._options.near_dedup:
+        if self._has_sketches:
             self._own().add(_SKETCHES, [np.ascontiguousarray(batch["sketch"])])
         self._own().add(_TOKENS, [np.ascontiguousarray(batch["tokens"], self._setup.recipe.dtype)])
         self._underway += [target.code, frame, *batch.extent]
@@ -321,7 +322,7 @@ class Parts:
         number, _, stop = place.tolist()
         payloads = part.read_frames(self._file(number), frame, stop)
         batch = documents.unpack(next(payloads))
-        if self._options.near_dedup and detail is not Detail.SMALL_COLUMNS:
+        if self._has_sketches and detail is not Detail.SMALL_COLUMNS:
             batch = batch.having(sketch=next(payloads).view(SKETCHES.type))
         if detail is Detail.WHOLE:
             batch = batch.having(tokens=next(payloads).view(self._setup.recipe.dtype))

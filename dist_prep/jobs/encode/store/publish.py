@@ -3,12 +3,14 @@
 import hashlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dist_prep.datasets.group import names
 from dist_prep.datasets.group.record import Entry, Partitions
 from dist_prep.datasets.input_records import with_inputs
+from dist_prep.datasets.job import Ancestor
 from dist_prep.datasets.manifest import RUN, SKIPPED, Manifest, SkipList
 from dist_prep.datasets.run import RunRecord, read_run
 from dist_prep.jobs.encode.chunks.checks import findings
@@ -20,6 +22,7 @@ from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.jobs.encode.resume.map_versions import with_map_facts
 from dist_prep.output.commit_by_manifest import CommitByManifest
 from dist_prep.output.commit_by_rename import commit_by_rename
+from dist_prep.output.join_manifests import total_counts
 from dist_prep.output.notes import digest
 from dist_prep.output.shared_files import Stored
 from dist_prep.output.staging import Listing
@@ -41,7 +44,8 @@ class Encoded(NamedTuple):
 
 def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
     """One for each target, even if it has no shard."""
-    inputs, manifests = setup.catalog.facts(), {}
+    parents, manifests = setup.settings.parents, {}
+    inputs = [each.facts for each in parents.inputs] if parents else setup.catalog.facts()
     for target in setup.settings.targets:
         size = encoded.totals.sizes[target.number]
         stored = encoded.stored.get(target.number, Stored([]))
@@ -62,21 +66,37 @@ def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
     return manifests
 
 
+def _with_counts_added(old: Sequence[Ancestor], new: tuple[Ancestor, ...]) -> tuple[Ancestor, ...]:
+    """An append's new files have gone through the same stages as the old ones."""
+    if not old:
+        return new
+    counts, parents = (
+        total_counts([old[0].counts, new[0].counts]),
+        _with_counts_added(old[0].parents, new[0].parents),
+    )
+    return (replace(old[0], counts=counts, parents=parents),)
+
+
 def _run_record(work: Workspace, setup: Setup, encoded: Encoded) -> RunRecord:
-    job, encoder = setup.job, setup.recipe.encoder
+    job, encoder, parents = setup.job, setup.recipe.encoder, setup.settings.parents
     earlier = read_run(setup.settings.main) if setup.old else RunRecord()
     run = RunRecord(
         job=digest(identity.for_job(job), setup.catalog.digest()).hex(),
-        encode=job,
+        encode=earlier.encode if earlier.parents else job,
+        parents=_with_counts_added(earlier.parents, parents.ancestors) if parents else (),
+        named_folders=tuple(
+            sorted({*earlier.named_folders, *(parents or setup.reading).named_folders})
+        ),
         chat=setup.recipe.chat,
         engine=encoder.engine,
         library=encoder.tokenizer.library,
-        hive_texts=setup.reading.hive_texts,
+        hive_texts=parents.first.run.hive_texts if parents else setup.reading.hive_texts,
         left_out=setup.catalog.left_out,
         findings=findings(setup, encoded.totals.tally.of_steps) | encoded.findings,
         against=earlier.against | {each.name: each.prefix for each in setup.against},
     ).with_tokenizer(job.tokenizer)
-    run = with_inputs(run, setup.old_inputs + input_records(setup, encoded.contents))
+    inputs = parents.inputs if parents else input_records(setup, encoded.contents)
+    run = with_inputs(run, [*setup.old_inputs, *inputs])
     return with_map_facts(run, work, earlier) if setup.map else run
 
 

@@ -127,7 +127,7 @@ class Search:
             Detail.NO_TOKENS if column is SKETCHES else Detail.SMALL_COLUMNS,
         )
         for target in self._targets:
-            for batch in self._done.documents(target, detail=detail):
+            for batch in self._done.documents(target, detail=detail, as_read=True):
                 rows = np.empty(len(batch), self.row_type(column))
                 rows["place"] = np.arange(place, place + len(batch))
                 rows["order"] = order_of(batch["input"], batch["line"])
@@ -185,6 +185,8 @@ class Search:
         def end(order: int, percent: int) -> str:
             item, line = divmod(order, 1 << LINE_BITS)
             dataset, name = input_of(item)
+            if item >= 0 and self._setup.settings.parents:
+                name, line = self._setup.origin_of(item, line)
             match = {"input": name, "line": line} | ({"dataset": dataset} if dataset else {})
             where = f"{name}:{line} in {dataset}" if dataset else f"{name}:{line}"
             if percent == SAME_TEXT:

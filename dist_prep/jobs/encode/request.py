@@ -1,0 +1,39 @@
+"""From what the user asks for to a job's settings."""
+
+from functools import partial
+
+from dist_prep.cluster.comm import Communicator
+from dist_prep.cluster.phase import on_root
+from dist_prep.datasets.group import names
+from dist_prep.datasets.job import TokenizerSource
+from dist_prep.errors import UsageError
+from dist_prep.jobs.encode.prepare.parents import groups_among, inherit
+from dist_prep.jobs.encode.prepare.settings import EncodeSettings, policy_for
+from dist_prep.jobs.paths import as_output
+from dist_prep.options import Options
+from dist_prep.storage.paths import StrPath
+
+
+def settings_for(
+    comm: Communicator,
+    inputs: tuple[str, ...],
+    output: StrPath,
+    tokenizer: TokenizerSource | None,
+    options: Options,
+) -> EncodeSettings:
+    """Collective."""
+    policy, parents = policy_for(options), None
+    if groups := on_root(comm, "list", partial(groups_among, inputs)):
+        options, tokenizer, policy, parents = on_root(
+            comm, "list", partial(inherit, groups, options, tokenizer)
+        )
+    if not tokenizer:
+        raise UsageError(
+            "the following arguments are required: --tokenizer. Only a dataset as the input "
+            "brings its own."
+        )
+    prefix = as_output(output, folder=options.is_set("partition_by"), buckets=True)
+    prefixes = names.of_keys(prefix, options)
+    return EncodeSettings(
+        inputs, prefix, prefixes, tokenizer, policy, options, parents=parents
+    ).checked()
