@@ -7,6 +7,7 @@ from benchmarks.common import (
     WORK,
     compare,
     encode,
+    first_bytes,
     in_turn,
     note,
     phase_seconds,
@@ -14,6 +15,7 @@ from benchmarks.common import (
     tenfold,
     tool,
 )
+from benchmarks.large import GPT2
 
 
 def finished():
@@ -52,4 +54,21 @@ def finished():
         )
 
 
-BENCHMARKS = [finished]
+def as_input():
+    """choosing from a dataset, and exporting its text, against encoding its raw input again"""
+    source, child = first_bytes(600_000_000), WORK / "child"
+
+    def afresh(*command):
+        shutil.rmtree(child, ignore_errors=True)
+        return tool(*command).user_seconds
+
+    results = in_turn(
+        raw=lambda: encode(source, "--keep", "id", tokenizer=GPT2).user_seconds,
+        where=lambda: afresh("encode", WORK / "out", "-o", child / "x", "--where", "id % 2"),
+        export=lambda: afresh("export", WORK / "out", "--format", "jsonl", "-o", child),
+    )
+    for name in "where", "export":
+        compare(f"{name}, in user CPU time", results[name], results["raw"])
+
+
+BENCHMARKS = [finished, as_input]

@@ -108,6 +108,47 @@ def decon(folder, references, output):
     decon.detect(decon.Config(folder, references, output, worker_threads=2))
 
 
+def fineweb_filters():
+    """As in datatrove's FineWeb example, after the language."""
+    from datatrove.pipeline import filters
+
+    return [
+        filters.GopherRepetitionFilter(),
+        filters.GopherQualityFilter(),
+        filters.C4QualityFilter(filter_no_terminal_punct=False),
+        filters.FineWebQualityFilter(),
+    ]
+
+
+def fineweb_half(half, source, output, model=None):
+    """Writes, for each record, the reason for which it is dropped or its text."""
+    from datatrove.data import Document
+
+    steps = fineweb_filters()
+    if model:  # datatrove's own language filter would download its model
+        import fasttext
+
+        languages = fasttext.load_model(model)
+    with open(f"{output}.{half}", "w") as out:
+        for line in lines_of_half(source, half):
+            document, reason = Document(json.loads(line)["text"], ""), None
+            if model:
+                (labels,), (scores,) = languages.predict([document.text.replace("\n", " ")], k=-1)
+                reason = None if labels[0] == "__label__en" and scores[0] > 0.65 else "language"
+            for step in steps:
+                if not reason and (verdict := step.filter(document)) is not True:
+                    reason = verdict[1]
+            print(json.dumps({"reason": reason, "text": document.text}), file=out)
+
+
+def fasttext_half(half, source, model):
+    import fasttext
+
+    classifier = fasttext.load_model(model)
+    for line in lines_of_half(source, half):
+        classifier.predict([json.loads(line)["text"].replace("\n", " ")])
+
+
 def in_two_processes(work, *args):
     with multiprocessing.Pool(2) as pool:
         pool.starmap(work, [(half, *args) for half in (0, 1)])
@@ -121,6 +162,8 @@ PEERS = {
     "minhash": minhash,
     "minhash-pairs": minhash_pairs,
     "decon": decon,
+    "fineweb": lambda *args: in_two_processes(fineweb_half, *args),
+    "fasttext": lambda *args: in_two_processes(fasttext_half, *args),
 }
 
 if __name__ == "__main__":

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from dist_prep.jobs.encode.api import encode
     from dist_prep.jobs.shuffle import shuffle
     from dist_prep.recipe.token_dataset import TokenDataset
-    from dist_prep.recipe.user_code.special import Special
+    from dist_prep.recipe.user_code.special import Drop, Special
 
 __all__ = [
     "DistPrepError",
+    "Drop",
     "IndexedJSONL",
     "PackedDatasetBuilder",
     "Special",
@@ -27,6 +28,7 @@ __all__ = [
 
 _HOMES = {
     "DistPrepError": "errors",
+    "Drop": "recipe.user_code.special",
     "IndexedJSONL": "inputs.indexed_jsonl",
     "PackedDatasetBuilder": "jobs.builder",
     "Special": "recipe.user_code.special",

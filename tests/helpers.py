@@ -175,6 +175,16 @@ def write(name, data):
     return path
 
 
+def warc_response(url, body, kind="text/html", status="200 OK"):
+    block = f"HTTP/1.1 {status}\r\nContent-Type: {kind}\r\n\r\n".encode() + body
+    headers = (
+        f"WARC/1.0\r\nWARC-Type: response\r\nWARC-Target-URI: {url}\r\n"
+        "WARC-Date: 2026-01-02T03:04:05Z\r\nContent-Type: application/http; msgtype=response\r\n"
+        f"Content-Length: {len(block)}\r\n\r\n"
+    )
+    return headers.encode() + block + b"\r\n\r\n"
+
+
 def texts_of(prefix="out/web"):
     return processor().decode(documents(prefix))
 

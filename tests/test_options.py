@@ -12,6 +12,7 @@ from dist_prep.options import DECLARED, Options
 from dist_prep.options.kinds import Effect
 from dist_prep.options.parsing import parse_options
 from tests.helpers import MISTRAL, refusal, write
+from tests.models import LANGUAGES
 from tests.release import test_guarantees
 
 PACKAGE = Path(dist_prep.__file__).parent
@@ -21,6 +22,7 @@ DECLARING = {
     "options/__init__.py",
     "options/parsing.py",
     "jobs/encode/api.py",
+    "jobs/encode/prepare/parents.py",
     "datasets/stored_options.py",
 }
 CHAT = {"chat": "messages", "chat_template": "a.jinja"}
@@ -46,6 +48,9 @@ CHANGES = {
     "train_on": (CHAT, "all"),
     "prompt": ({"prompt": "text", "completion": "other"}, "other"),
     "completion": ({"prompt": "text", "completion": "other"}, "text"),
+    "filter": ({}, "code"),
+    "score": ({"score": f"n={LANGUAGES}", "keep": "n"}, "n=f.py:lengths"),
+    "redact": ({}, "ip"),
     "sample": ({}, 0.5),
     "min_length": ({}, 2),
     "max_length": ({}, 100),
@@ -74,7 +79,9 @@ def test_encode_has_a_keyword_for_each_option():
 
 
 def test_only_its_step_reads_a_steps_option():
-    owners = {name: f"recipe/steps/{each.step}.py" for name, each in DECLARED.items() if each.step}
+    owners = {
+        name: f"recipe/steps/{each.step}.py" for name, each in WITH_FLAGS.items() if each.step
+    }
     readers = set()
     for path in PACKAGE.rglob("*.py"):
         module = path.relative_to(PACKAGE).as_posix()
@@ -108,7 +115,7 @@ def test_an_option_that_changes_the_bytes_changes_the_jobs_key(here, name):
     write("a.txt", "a\nb\n")
     write("a.csv", "text\na\n")
     write("files.json", '["a.jsonl"]')
-    write("f.py", "def f(record):\n    return record['other']\n")
+    write("f.py", "def f(record):\n    return record['other']\ndef lengths(t): return t\n")
     for template in "ab":
         write(
             f"{template}.jinja",

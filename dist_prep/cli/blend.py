@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser
-from dist_prep.cli.report import table
+from dist_prep.cli.lines import table
 from dist_prep.cli.terminal import one_line, say
 
 TYPE_CHECKING = False

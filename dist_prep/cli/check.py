@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser, add_ranks
-from dist_prep.cli.report import row
+from dist_prep.cli.lines import row
 from dist_prep.cli.terminal import one_line
 
 TYPE_CHECKING = False

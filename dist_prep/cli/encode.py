@@ -13,7 +13,7 @@ from dist_prep.cli.flags import (
     add_ranks,
     idle_flags,
 )
-from dist_prep.cli.report import by_reason, row, shown, timing
+from dist_prep.cli.lines import by_reason, funnel_table, quantile_table, row, shown, timing
 from dist_prep.cli.terminal import one_line, say
 from dist_prep.errors import UsageError
 from dist_prep.options import DECLARED
@@ -140,6 +140,10 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
     yield row(
         "time", f"{preview['core_seconds']:,.1f} s of encoding on one core ({summary.engine})"
     )
+    yield from funnel_table(summary.funnel)
+    numbers = {name.replace("_stats.", "")[:48]: e for name, e in preview["quantiles"].items()}
+    if quantiles := quantile_table("in the sample", numbers):
+        yield from ("", *("  " + line for line in quantiles))
 
 
 def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
@@ -167,6 +171,8 @@ def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
     listed = ", ".join(filter(store.is_file, lists))
     yield row("skipped", by_reason(summary.skipped) + (f"; see {listed}" if listed else ""))
     yield from _leaks(summary.findings, "dropped in this run")
+    if masked := summary.findings.get("redacted"):
+        yield row("masked", ", ".join(f"{count:,} {kind}" for kind, count in masked.items()))
     if summary.repaired:
         yield row("repaired", f"{summary.repaired:,} (a lone surrogate became U+FFFD)")
     if lost := summary.findings.get("lost_reasoning"):
@@ -175,3 +181,4 @@ def encode_report(summary: "Summary", ranks: int) -> Iterator[str]:
     if not summary.already_complete:
         yield row("engine", f"{summary.engine}, {ranks} rank{'s' if ranks > 1 else ''}")
         yield timing(summary.seconds)
+    yield from funnel_table(summary.funnel)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser, add_dataset, add_output, add_ranks, positive
-from dist_prep.cli.report import row, shown, timing
+from dist_prep.cli.lines import row, shown, timing
 from dist_prep.cli.terminal import one_line, say
 
 TYPE_CHECKING = False

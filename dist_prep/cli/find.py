@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from dist_prep.cli.flags import Parser, add_ranks, positive
-from dist_prep.cli.report import shown
+from dist_prep.cli.lines import shown
 from dist_prep.cli.terminal import one_line
 from dist_prep.errors import DistPrepError
 

@@ -2,16 +2,14 @@
 
 import json
 import os
-import shlex
-import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 from dist_prep.cli.flags import Parser, add_dataset, add_ranks
-from dist_prep.cli.report import by_reason, row, shown, table
+from dist_prep.cli.lines import bars, by_reason, funnel_table, quantile_table, row, shown, table
 from dist_prep.cli.terminal import one_line
 from dist_prep.errors import UsageError, require
-from dist_prep.options.kinds import flag_of
+from dist_prep.options.kinds import as_flags
 from dist_prep.storage import store
 
 TYPE_CHECKING = False
@@ -19,12 +17,12 @@ if TYPE_CHECKING:
     from typing import Any
 
     from dist_prep.cluster.comm import Communicator
+    from dist_prep.jobs.inspect.breakdown import Breakdown
 
 _PLOT_MARK = "dist-prep info --plot"
 SUMMARY = "describe a dataset"
 EXAMPLE = "out/web"
 _INPUTS_SHOWN = 10
-_BAR = 40
 _VALUE_WIDTH = 60
 
 
@@ -60,11 +58,32 @@ def _by_value(rows: "list[dict[str, Any]]", heading: str) -> list[str]:
     return table(lines)
 
 
+def _by_field(found: "Breakdown", field: str, as_json: bool) -> list[str]:
+    from dist_prep.jobs.inspect.breakdown import MOST_VALUES
+
+    if (rows := found.rows()) is not None:
+        return [json.dumps(rows, indent=1)] if as_json else _by_value(rows, field)
+    if not (numbers := found.numbers()):
+        raise UsageError(
+            f"--by {field}: it has more than {MOST_VALUES:,} values. Query the .fields.jsonl "
+            "files instead, as with DuckDB."
+        )
+    if as_json:
+        return [json.dumps(numbers, indent=1)]
+    lines = quantile_table(field, {f"by {n}": each for n, each in numbers["quantiles"].items()})
+    lines += [f"{numbers['null']:,} documents have no number"] if numbers["null"] else []
+    for name in numbers["quantiles"]:
+        bins = ((f"{e['from']:.4g} to {e['to']:.4g}", e[name]) for e in numbers["histogram"])
+        lines += [f"\n{name} by {one_line(field)}", *bars(list(bins))]
+    return lines
+
+
 def _of_the_whole(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str] | None:
     """The reports that also take several datasets. None if another is wanted."""
     from dist_prep.cluster.phase import on_root
+    from dist_prep.datasets.funnel import funnel_rows
     from dist_prep.datasets.group.opening import open_group
-    from dist_prep.jobs.inspect.breakdown import by_field, by_partition
+    from dist_prep.jobs.inspect.breakdown import by_fields, by_partition
 
     group = on_root(comm, "open", lambda: open_group(options["prefix"]))
     if group.is_one and not options.keys() & {"by", "config"}:
@@ -79,12 +98,13 @@ def _of_the_whole(comm: "Communicator", options: "dict[str, Any]") -> Iterable[s
         return [on_root(comm, "open", lambda: config_of(group.members[0].dataset))]
 
     if field := options.get("by"):
-        rows = by_field(
-            comm, on_root(comm, "open", lambda: [e.dataset for e in group.of_one_key()]), field
-        )
-    else:
-        rows = on_root(comm, "info", lambda: by_partition(group))
-    return [json.dumps(rows, indent=1)] if "json" in options else _by_value(rows, field or "value")
+        datasets = on_root(comm, "open", lambda: [e.dataset for e in group.of_one_key()])
+        found = by_fields(comm, datasets, [field])[field]
+        return on_root(comm, "info", lambda: _by_field(found, field, "json" in options))
+    rows = on_root(comm, "info", lambda: by_partition(group))
+    if "json" in options:
+        return [json.dumps(rows, indent=1)]
+    return [*_by_value(rows, "value"), *funnel_table(funnel_rows(group.members[0].dataset.funnel))]
 
 
 def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
@@ -132,15 +152,9 @@ def _side_by_side(names: list[str], several: "list[dict[str, Any]]") -> list[str
     return table(rows)
 
 
-def _as_flags(keywords: "dict[str, Any]") -> Iterator[str]:
-    for name, value in keywords.items():
-        for each in value if isinstance(value, list | tuple) else [value]:
-            yield from [flag_of(name)] if each is True else [flag_of(name), str(each)]
-
-
 def _ancestors(parents: "list[dict[str, Any]]", depth: int = 0) -> Iterator[str]:
     for each in parents:
-        flags, indent = shlex.join(_as_flags(each["flags"])), "  " * depth
+        flags, indent = as_flags(each["flags"]), "  " * depth
         yield row("made from", one_line(f"{indent}{shown(each['dataset'])} {flags}".rstrip()))
         yield row(
             "", f"{indent}  {each['records']:,} records; skipped {by_reason(each['skipped'])}"
@@ -174,7 +188,7 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
     if facts["dist_prep"]:
         yield row("made by", one_line(f"dist_prep {facts['dist_prep']}"))
     if flags := facts["flags"]:
-        yield row("options", one_line(shlex.join(_as_flags(flags))))
+        yield row("options", one_line(as_flags(flags)))
     yield from _ancestors(facts["parents"])
     if (options := facts["options"]) and "partition" in options:
         yield row(
@@ -199,13 +213,10 @@ def _described(prefix: str, facts: "dict[str, Any]") -> Iterator[str]:
             yield f"  {each['tokens']:>17,} {share:6.1%}  {one_line(each['name'])}"
         if len(inputs) > _INPUTS_SHOWN:
             yield f"  and {len(inputs) - _INPUTS_SHOWN:,} more; --json lists all"
+    yield from funnel_table(facts["funnel"])
     yield from _dropped(facts["inputs"])
     yield "\ndocuments by length in tokens"
-    most = max((each["documents"] for each in facts["histogram"]), default=0)
-    block = "\u2588" if "utf" in (sys.stdout.encoding or "").lower() else "#"
-    for each in facts["histogram"]:
-        bar = block * -(-_BAR * each["documents"] // most)
-        yield f"  {_span(each):>17} {bar:<{_BAR}} {each['documents']:,}"
+    yield from bars([(_span(each), each["documents"]) for each in facts["histogram"]])
 
 
 def _dropped(inputs: "list[dict[str, Any]]") -> Iterator[str]:

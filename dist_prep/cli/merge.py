@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser, add_options, add_output, add_ranks
-from dist_prep.cli.report import row, shown, timing
+from dist_prep.cli.lines import row, shown, timing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 COMMANDS = (
     "index",
     "encode",
+    "filters",
     "shuffle",
     "merge",
     "export",
     "info",
     "show",
+    "report",
     "find",
     "verify",
     "blend",

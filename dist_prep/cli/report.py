@@ -1,35 +1,29 @@
-"""The lines of the commands' reports."""
+"""`dist-prep report`."""
 
-import os
+from collections.abc import Iterable
 
-from dist_prep.cli.terminal import one_line
+from dist_prep.cli.flags import Parser, add_dataset, add_moved, add_output_path, add_ranks
+from dist_prep.cli.lines import shown
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
-def shown(path: str) -> str:
-    return one_line(path if "://" in path else min(path, os.path.relpath(path), key=len))
+    from dist_prep.cluster.comm import Communicator
 
-
-def row(label: str, value: object) -> str:
-    return f"  {label:<10} {value:,}" if isinstance(value, int) else f"  {label:<10} {value}"
-
-
-def by_reason(counts: dict[str, int]) -> str:
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
-    return f"{sum(counts.values()):,}" + (f" ({one_line(reasons)})" if counts else "")
+SUMMARY = "write a web page that shows what a job kept and dropped"
+EXAMPLE = "out/web -o report.html"
 
 
-def timing(seconds: dict[str, float]) -> str:
-    main = ("index", "count", "encode", "shuffle", "merge", "write", "verify")
-    phases = [
-        f"{name} {value:.2f}"
-        for name, value in seconds.items()
-        if name != "total" and (name in main or value >= 0.05)
-    ]
-    return row("time", f"{seconds['total']:.2f} s ({', '.join(phases)})")
+def add_flags(parser: Parser) -> None:
+    add_dataset(parser)
+    add_output_path(parser, "FILE.html", "the page, on a disk; it replaces an earlier report")
+    add_moved(parser)
+    add_ranks(parser)
 
 
-def table(rows: list[list[str]]) -> list[str]:
-    """The first column stands to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligned = ([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])] for first, *rest in rows)
-    return [one_line("  ".join(cells)) for cells in aligned]
+def run(comm: "Communicator", options: "dict[str, Any]") -> Iterable[str]:
+    from dist_prep.jobs.inspect.report import write_report
+
+    write_report(comm, **options)
+    return [f"wrote {shown(options['output'])}"]

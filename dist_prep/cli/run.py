@@ -113,8 +113,6 @@ def _default_ranks(options: dict[str, Any]) -> int:
     patterns: Iterable[str] = options.get("inputs") or [options["input"]]
     if any(each == "-" or each.startswith(("/dev/", "/proc/")) for each in patterns):
         return 1  # other ranks would not have this descriptor
-    if options.get("dry_run"):
-        return 1
     if any(map(is_url, patterns)):
         return most  # a listing is too slow to do twice
     if (count := _ranks_for_datasets(list(patterns)[:1], most)) > 1:

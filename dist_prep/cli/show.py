@@ -36,7 +36,7 @@ def add_flags(parser: Parser) -> None:
         nargs="?",
         const="any",
         metavar="REASON",
-        help="print the first dropped records, each beside its match",
+        help="print some dropped records, each with what failed or beside its match",
     )
     parser.add_argument("--limit", type=positive, metavar="N", help="how many (default: 5)")
     add_moved(parser)
@@ -68,7 +68,8 @@ def _late_difference(text: str, match: str) -> Iterator[str]:
 
 def _dropped(each: "Dropped", in_margin: Callable[[str | None], Iterator[str]]) -> Iterator[str]:
     entry = each.entry
-    yield one_line(f"{entry['input']}:{entry['line']} is {entry['reason']}: {entry['cause']}")
+    cause = f": {entry['cause']}" if entry["cause"] else ""
+    yield one_line(f"{entry['input']}:{entry['line']} is {entry['reason']}{cause}")
     yield from in_margin(each.text)
     if match := entry.get("match") or entry.get("reference"):
         yield one_line(f"  its match, {match['input']}:{match['line']}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser, add_inputs, add_options, add_output
-from dist_prep.cli.report import row, shown, timing
+from dist_prep.cli.lines import row, shown, timing
 from dist_prep.cli.terminal import human_bytes
 
 TYPE_CHECKING = False

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser, add_dataset, add_moved, add_ranks
-from dist_prep.cli.report import row, shown, timing
+from dist_prep.cli.lines import row, shown, timing
 from dist_prep.errors import UsageError
 
 TYPE_CHECKING = False

@@ -17,6 +17,7 @@ from dist_prep.arrays import Array, DType
 from dist_prep.columns.documents import Documents, Extent
 from dist_prep.columns.ragged import edges, spans_up_to, steps
 from dist_prep.datasets import origins
+from dist_prep.datasets.funnel import Funnel, funnel_from
 from dist_prep.datasets.group import names
 from dist_prep.datasets.input_records import InputRecord, input_records_of
 from dist_prep.datasets.job import Ancestor, Job
@@ -151,6 +152,11 @@ class Dataset:
         while parents:
             job, parents = parents[0].job, parents[0].parents
         return job.options if job else Options()
+
+    @property
+    def funnel(self) -> Funnel:
+        """Of the job that made it. Only the job's main dataset has the examples."""
+        return self.run.funnel or (funnel_from(self.manifest.counts) if self.manifest else {})
 
     def one_shard(self, prefix: str) -> "Dataset":
         """The shard at `prefix` as a dataset of its own, with all that the manifest says of it."""

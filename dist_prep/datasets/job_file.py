@@ -8,6 +8,7 @@ import json
 import os
 import tomllib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from dist_prep.errors import UsageError
@@ -31,12 +32,31 @@ def absolute_input(path: str) -> str:
     return path if path == "-" else absolute(os.path.expanduser(without_secrets(path)))
 
 
+def _with_filter_path(change: Callable[[str], str], given: str) -> str:
+    return change(given) if given.endswith(".toml") else given
+
+
+def _with_model_path(change: Callable[[str], str], score: str) -> str:
+    """A hub id and the name of a module stay as they are."""
+    name, _, model = score.partition("=")
+    file, colon, function = (
+        model.rpartition(":") if values.names_a_function(model) else (model, "", "")
+    )
+    is_a_file = file.endswith(".py") if colon else os.path.isfile(change(file))
+    return f"{name}={change(file)}{colon}{function}" if is_a_file else score
+
+
 def with_paths(keywords: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     """The same, with each path changed: also that of the file in a `map`."""
     found = dict(keywords)
     for name in _PATHS & found.keys():
         if value := found[name]:
-            found[name] = change(value) if isinstance(value, str) else tuple(map(change, value))
+            how = partial(_with_filter_path, change) if name == "filter" else change
+            found[name] = how(value) if isinstance(value, str) else tuple(map(how, value))
+    if scores := found.get("score"):
+        found["score"] = tuple(
+            _with_model_path(change, each) for each in values.scores("score", scores)
+        )
     file, _, function = (found.get("map") or "").rpartition(":")
     if file.endswith(".py"):
         found["map"] = f"{change(file)}:{function}"
@@ -88,7 +108,7 @@ def _wanted_kind(name: str, value: Any) -> str | None:
         return None if isinstance(value, bool) else "true or false"
     if name == "inputs" or isinstance(default, tuple) or (declared and declared.repeats):
         several = value if isinstance(value, list) else [value]
-        is_table = name == "chat_arg" and isinstance(value, dict)
+        is_table = name in ("chat_arg", "score") and isinstance(value, dict)
         is_texts = all(isinstance(each, str) for each in several)
         return None if is_table or is_texts else "a text, or a list of texts"
     if not declared or declared.parse in _TEXT_CHECKS:

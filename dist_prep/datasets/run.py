@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from dist_prep.datasets.funnel import Funnel
 from dist_prep.datasets.job import Ancestor, Job, TokenizerSource
 from dist_prep.datasets.job_file import keywords_of
 from dist_prep.datasets.manifest import RUN, Manifest, TokenizerFacts
@@ -48,6 +49,7 @@ class RunRecord:
     hive_texts: tuple[str, ...] = ()  # the columns of Hive's folders whose digits are text
     left_out: dict[str, list[str]] = field(default_factory=dict)  # files, by the reason
     findings: dict[str, Any] = field(default_factory=dict)  # as in the summary
+    funnel: Funnel = field(default_factory=dict)  # only the job's main record has the examples
     against: dict[str, str] = field(default_factory=dict)  # the prefixes of --dedup-against
     map_files: dict[str, str] = field(default_factory=dict)
     map_sample: tuple[tuple[str, list[int], str], ...] = ()

@@ -95,6 +95,11 @@ class Batch(ABC):
         """About the size of the records as they are held."""
         return self.cost
 
+    @property
+    def sizes(self) -> Array:
+        """About the bytes of each record."""
+        return np.full(len(self), self.text_bytes // max(len(self), 1))
+
     def opening(self) -> int:
         """A hash of the input's first record, if this batch has it, and otherwise 0."""
         if not len(self) or self.records[0] or self.offset:
@@ -195,6 +200,10 @@ class LineBatch(Batch):
     @property
     def text_bytes(self) -> int:
         return int((self.stops - self.starts).sum())
+
+    @property
+    def sizes(self) -> Array:
+        return np.asarray(self.stops - self.starts)
 
     def raw(self) -> list[bytes]:
         data = self.data

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 _CONVERSATIONS = ("messages", "conversations")
@@ -19,7 +19,10 @@ class Reason:
 
     label: str
     is_error: bool = False  # it stops the job, unless errors are to be skipped
-    flag: str | None = None  # the option to blame, if every record is dropped for this reason
+    flag: str | None = field(
+        default=None, compare=False
+    )  # the option to blame, if every record is dropped for this reason
+    counted_as: "Reason | None" = None  # for one that is not known before the job has met it
 
     def __hash__(self) -> int:
         return hash(self.label)

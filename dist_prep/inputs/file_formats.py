@@ -7,7 +7,7 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 BOM = b"\xef\xbb\xbf"
@@ -51,10 +51,27 @@ JSON_ARRAY = _converted("json_array", None, "json_array:convert")
 TEXT = _converted("text", None, "text:convert", ".txt", ".text")
 CSV = _converted("csv", None, "delimited:convert", ".csv", ".tsv")
 WET = _converted("wet", rb"WARC/\d\.\d+(\r|\n|\Z)", "wet:convert", ".wet")
+_WEB = ("resiliparse.extract.html2text", "web")
+WARC = replace(_converted("warc", None, "web:convert_warc", ".warc"), library=_WEB)
+HTML = replace(_converted("html", None, "web:convert_html", ".html", ".htm"), library=_WEB)
 TAR = _converted("tar", rb"(?s).{257}ustar( {2})?\0", "archives:convert_tar", ".tar", ".tgz")
 ZIP = _converted("zip", rb"PK\x03\x04", "archives:convert_zip", ".zip")
 SHARD = Format("shard", None, "stored:ShardReader", "rows")  # of a dataset
-FORMATS = (JSONL, *PACKINGS, PARQUET, ARROW, JSON_ARRAY, TEXT, CSV, WET, TAR, ZIP, SHARD)
+FORMATS = (
+    JSONL,
+    *PACKINGS,
+    PARQUET,
+    ARROW,
+    JSON_ARRAY,
+    TEXT,
+    CSV,
+    WET,
+    TAR,
+    ZIP,
+    SHARD,
+    WARC,
+    HTML,
+)
 _COMPRESSED_NAME = re.compile(r"\.(gz|zst|zstd|xz|bz2)$", re.IGNORECASE)
 _BY_ENDING = {ending: each for each in FORMATS for ending in each.endings}
 _MAGICS = [(each, re.compile(each.magic).match) for each in (TAR, *FORMATS) if each.magic]
@@ -93,7 +110,11 @@ def _is_jsonl(first: bytes, rest: bytes) -> bool:
 
 def content_format(path: str, head: bytes, text_unit: str | None) -> Format:
     """What a file holds, from its first bytes once unpacked. Text and CSV need their names."""
-    if (found := format_of(head)) is not JSONL:
+    if (found := format_of(head)) is WET and re.search(
+        rb"(?im)^warc-type: *(request|response)", head
+    ):
+        return WARC
+    if found is not JSONL:
         return found
     stem, named = format_named(path)
     first, _, rest = head.removeprefix(BOM).lstrip().partition(b"\n")
@@ -101,7 +122,7 @@ def content_format(path: str, head: bytes, text_unit: str | None) -> Format:
         named is TEXT or not path[len(stem) :].lower().startswith(JSONL.endings + CSV.endings)
     ):
         return TEXT
-    if named in (TEXT, CSV):
+    if named in (TEXT, CSV, HTML):
         return JSONL if _is_jsonl(first, rest) else named
     one_of_many = first.startswith(b"[") and rest.strip() and _json(first) is not None
     return JSON_ARRAY if first.startswith(b"[") and not one_of_many else JSONL

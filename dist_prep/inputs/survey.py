@@ -15,8 +15,10 @@ from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.file_formats import (
     FORMATS,
     HEAD_BYTES,
+    HTML,
     PACKINGS,
     TAR,
+    WARC,
     ZIP,
     Format,
     content_format,
@@ -133,7 +135,7 @@ def _look(file: Readable, text_unit: str | None) -> tuple[Format, int]:
         found = content_format(file.path, head, text_unit)
         return found if found.converter else packing, expansion
     found = content_format(file.path, head, text_unit)
-    if not found.magic:
+    if not found.magic and found not in (WARC, HTML):
         check_text(file.path, head, found)
     if found.library:
         require(*found.library, f"{file.path}: reading {found.name.title()}")

@@ -56,6 +56,22 @@ static inline Py_ssize_t total_size(const Slices *slices) {
     return total;
 }
 
+static inline const u8 *text_at(const Slices *texts, Py_ssize_t i, size_t *size) {
+    const int64_t start = ((const int64_t *)texts->starts.buf)[i];
+    *size = ((const int64_t *)texts->stops.buf)[i] - start;
+    return (const u8 *)texts->data.buf + start;
+}
+
+static inline size_t longest_of(const Slices *texts) {
+    size_t longest = 0;
+    for (Py_ssize_t i = 0; i < count_of(&texts->starts); i++) {
+        size_t size;
+        text_at(texts, i, &size);
+        longest = size > longest ? size : longest;
+    }
+    return longest;
+}
+
 #define METHOD(name, function) {name, (PyCFunction)function, METH_VARARGS, NULL}
 extern PyType_Spec kernel_spec;
-extern PyMethodDef word_functions[];
+extern PyMethodDef word_functions[], quality_functions[];

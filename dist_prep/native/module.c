@@ -172,6 +172,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *type = self ? PyType_FromSpec(&kernel_spec) : NULL;
     if (!type || PyModule_AddObjectRef(self, "Kernel", type) ||
         PyModule_AddFunctions(self, word_functions) ||
+        PyModule_AddFunctions(self, quality_functions) ||
         PyModule_AddIntConstant(self, "PADDING", PADDING)) {
         Py_CLEAR(self);
     }

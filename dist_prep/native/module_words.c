@@ -9,23 +9,11 @@ static int prepare(Words *w, const Py_buffer *table, const Slices *texts, int ot
         wrong_size();
         return -1;
     }
-    const int64_t *starts = texts->starts.buf;
-    const int64_t *stops = texts->stops.buf;
-    int64_t longest = 0;
-    for (Py_ssize_t i = 0; i < count_of(&texts->starts); i++) {
-        longest = stops[i] - starts[i] > longest ? stops[i] - starts[i] : longest;
-    }
-    if (words_prepare(w, table->buf, longest)) {
+    if (words_prepare(w, table->buf, longest_of(texts))) {
         PyErr_NoMemory();
         return -1;
     }
     return 0;
-}
-
-static const u8 *text_at(const Slices *texts, Py_ssize_t i, size_t *size) {
-    const int64_t start = ((const int64_t *)texts->starts.buf)[i];
-    *size = ((const int64_t *)texts->stops.buf)[i] - start;
-    return (const u8 *)texts->data.buf + start;
 }
 
 static PyObject *py_fold_without_links(PyObject *self, PyObject *args) {

@@ -324,6 +324,10 @@ typedef struct {
     /* See words.h. The first returns a size, and pads the result with spaces. */
     size_t (*fold_text)(const u32 *table, const u8 *at, const u8 *end, u8 *folded);
     size_t (*hash_words)(const u8 *folded, size_t size, u64 *hashes);
+    /* See stats.h. `size` is a multiple of 64, and `others` are the bytes beyond ASCII. */
+    void (*mark_ascii)(const u8 *text, size_t size, u64 *spaces, u64 *letters, u64 *symbols,
+                       u64 *others);
+    void (*add_rows)(const float *const *rows, size_t count, size_t width, float *sum);
 } Vector;
 
 extern const Vector *vector;

@@ -12,11 +12,14 @@ TARGET INLINE V NAMED(load)(const u8 *at) {
 #include "merge_loop.h"
 #include "words_loops.h"
 
+#include "quality_loops.h"
+
 #define STRING_(name) #name
 #define STRING_OF(name) STRING_(name)
 static const Vector NAMED(loops) = {STRING_OF(PATH),  NAMED(read_string), NAMED(pattern_cuts),
                                     NAMED(pair_cuts), NAMED(emit),        NAMED(merge_batch),
-                                    NAMED(fold_text), NAMED(hash_words)};
+                                    NAMED(fold_text), NAMED(hash_words),  NAMED(mark_ascii),
+                                    NAMED(add_rows)};
 #undef PATH
 #undef TARGET
 #undef SIZE

@@ -250,6 +250,33 @@ class Options:
         combined=True,
     )
 
+    filter: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Heading.QUALITY,
+        "apply the rules of a filter, such as fineweb; see `dist-prep filters`; may be repeated",
+        metavar="NAME|FILE.toml",
+        parse=values.paths,
+        step="filter",
+    )
+    score: tuple[str, ...] = option(
+        (),
+        Effect.FILES,
+        Heading.QUALITY,
+        "give each record the field NAME from a fastText model or MODULE:FUNCTION; may be repeated",
+        metavar="NAME=MODEL",
+        parse=values.scores,
+        step="score",
+    )
+    redact: tuple[str, ...] = option(
+        (),
+        Effect.DOCUMENTS,
+        Heading.QUALITY,
+        "mask some of email,ip,secret",
+        metavar="KINDS",
+        parse=values.redactions,
+        step="redact",
+    )
     sample: float | None = option(
         None,
         Effect.DOCUMENTS,
@@ -506,6 +533,8 @@ class Options:
     dedup_by_files: str | None = option(None, Effect.DOCUMENTS)
     references_hash: str | None = option(None, Effect.DOCUMENTS)  # of what --decontaminate read
     against_hash: str | None = option(None, Effect.DOCUMENTS)  # of --dedup-against's datasets
+    filter_hash: str | None = option(None, Effect.DOCUMENTS)  # of the rules
+    score_hash: str | None = option(None, Effect.DOCUMENTS)  # of the models
     keep_files: str | None = option(None, Effect.DOCUMENTS)
     map_hash: str | None = option(None, Effect.DOCUMENTS, stored_as="map")
     map_depends_hash: str | None = option(None, Effect.DOCUMENTS)
@@ -536,6 +565,15 @@ class Options:
     def counted_keys(self) -> tuple[str, ...]:
         """A summary counts a pair once."""
         return self.keys[:1] if self.chosen else self.keys
+
+    @property
+    def score_names(self) -> list[str]:
+        return [each.partition("=")[0] for each in self.score]
+
+    @property
+    def hidden_kinds(self) -> tuple[str, ...]:
+        """The kinds of text that must be in nothing that the job stores or shows."""
+        return self.redact
 
     @property
     def masked(self) -> bool:

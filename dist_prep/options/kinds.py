@@ -1,6 +1,7 @@
 """What can be declared about an option. `options/__init__.py` holds the declarations."""
 
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -30,6 +31,7 @@ class Heading(Enum):
     START = "to start with"
     FILES = "which files"
     RECORDS = "which records"
+    QUALITY = "quality, language and masking"
     CLEANING = "duplicates and benchmark leaks"
     TEXT = "which text"
     TOKENS = "which tokens"
@@ -64,3 +66,15 @@ def option(
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_flags(keywords: Mapping[str, Any]) -> str:
+    """As they would be typed."""
+    words = list[str]()
+    for name, value in keywords.items():
+        for each in value if isinstance(value, list | tuple) else [value]:
+            words += [flag_of(name)] if each is True else [flag_of(name), str(each)]
+    return " ".join(
+        f'"{word}"' if "'" in word and set(word).isdisjoint('"$`\\!') else shlex.quote(word)
+        for word in words
+    )

@@ -32,8 +32,8 @@ def contradictions(given: Options) -> Iterator[str]:
     parses_a_template = given.is_set("template") and given.special_tokens == "parse"
     if given.split_sentences and (given.masked or parses_a_template):
         yield "--split-sentences does not go with masks, or a template's special tokens."
-    if given.is_set("map_depends") and not given.is_set("map"):
-        yield "--map-depends needs --map."
+    if given.is_set("map_depends") and not (given.is_set("map") or given.is_set("score")):
+        yield "--map-depends needs --map, or a function in --score."
     if given.keep_newlines and not given.split_sentences:
         yield "--keep-newlines needs --split-sentences."
     if given.eod_token is not None and given.no_eod:

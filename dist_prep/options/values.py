@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from dist_prep.errors import UsageError
+from dist_prep.errors import UsageError, check_choice
 from dist_prep.options.kinds import Parse
 from dist_prep.options.quantities import fraction, parse_count, parse_size, positive_number
 
@@ -119,3 +119,28 @@ def name_and_formula(kept: str) -> tuple[str, str | None]:
     """Of a value of --keep, which is a field or NAME=EXPR."""
     found = re.fullmatch(r"([^\W\d]\w*) *=(?!=)(.+)", kept, re.DOTALL)
     return (found[1], found[2]) if found else (kept, None)
+
+
+def scores(flag: str, value: str | Sequence[str] | Mapping[str, Any]) -> tuple[str, ...]:
+    given = (
+        [f"{name}={os.fspath(each)}" for name, each in value.items()]
+        if isinstance(value, Mapping)
+        else texts(flag, value)
+    )
+    names = [each.partition("=")[0] for each in given]
+    if len(set(names)) < len(names) or not all(
+        re.fullmatch(r"[A-Za-z]\w*=.+", each) for each in given
+    ):
+        raise UsageError(f"{flag} is {value!r}. Give NAME=MODEL, with a name of its own for each.")
+    return tuple(given)
+
+
+def names_a_function(model: str) -> bool:
+    return bool(re.fullmatch(r".+:[^\W\d]\w*", model)) and not os.path.isfile(model)
+
+
+def redactions(flag: str, value: str | Sequence[str]) -> tuple[str, ...]:
+    kinds = sorted({each.strip() for some in texts(flag, value) for each in some.split(",")})
+    for each in kinds:
+        check_choice(flag, each, "email", "ip", "secret")
+    return tuple(kinds)

@@ -34,6 +34,11 @@ def stage_records(
     records = {prefix: manifest.to_bytes() for prefix, manifest in manifests.items()}
     if listing:
         records[listing.prefix] = listing.data
+    main = listing.prefix if listing else next(iter(manifests))
+    counts_only = {reason: replace(each, examples=()) for reason, each in run.funnel.items()}
     for prefix, data in records.items():
         write_file(work.staged(prefix + ".json"), data)
-        write_file(work.staged(prefix + RUN), replace(run, folder=folder_of(prefix)).to_bytes())
+        own = replace(
+            run, folder=folder_of(prefix), funnel=run.funnel if prefix == main else counts_only
+        )
+        write_file(work.staged(prefix + RUN), own.to_bytes())

@@ -4,37 +4,34 @@
 records that are still in when something first needs them.
 """
 
-from collections.abc import Collection, Sequence
-from enum import IntEnum
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from dist_prep.arrays import Array
+from dist_prep.columns.texts import Texts
 from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.fields import is_missing
-
-
-class Stage(IntEnum):
-    """From when on a field can be known."""
-
-    RECORD = 0
-    TEXT = 1
-    TOKENS = 2
-
-
-def stage_of(field: str, scores: Collection[str]) -> Stage:
-    """`scores` are the names that --score gives."""
-    return Stage.TOKENS if field == "_tokens" else Stage.RECORD
+from dist_prep.recipe.quality import stats
+from dist_prep.recipe.stages import Stage, stage_of
+from dist_prep.recipe.steps import Scorer
 
 
 class RecordFields:
     """The fields of those records of a `batch` that have `passed` the record steps."""
 
-    def __init__(self, batch: Batch, passed: Batch, places: Array) -> None:
-        self._batch, self._passed, self._places = batch, passed, places
+    def __init__(
+        self, batch: Batch, passed: Batch, places: Array, scorers: Mapping[str, Scorer]
+    ) -> None:
+        self._batch, self._passed, self._places, self._scorers = batch, passed, places, scorers
+        self._scored = {name: dict[int, Any]() for name in scorers}  # by the record's place
         self.lengths = np.zeros(len(passed), np.int64)  # in tokens, of its longest document
+
+    def know_texts(self, texts: Texts) -> None:
+        """As the filters have left them."""
+        self._texts, self._stats = texts, stats.TextStats(texts)
 
     def _own(self, names: Sequence[str]) -> list[list[Any]]:
         """What --map left out comes from the records as they were read."""
@@ -45,15 +42,26 @@ class RecordFields:
                 values[:] = [b if is_missing(a) else a for a, b in zip(values, others, strict=True)]
         return columns
 
-    def columns(self, names: Sequence[str], wanted: Array | None = None) -> list[list[Any]]:
+    def _score(self, name: str, wanted: Array) -> list[Any]:
+        scorer, places = self._scorers[name.partition(".")[0]], np.flatnonzero(wanted).tolist()
+        scored = self._scored[scorer.name]
+        if new := [at for at in places if at not in scored]:
+            scored |= zip(new, scorer.scored(self._texts[np.array(new)]), strict=True)
+        return scorer.field([scored[at] for at in places], name)
+
+    def columns(self, names: Sequence[str], wanted: Array) -> list[list[Any]]:
         """For each name, a value or a Fault for each record that a mask picks."""
-        columns = self._own(names)
-        if wanted is not None:
-            columns = [list(compress(values, wanted.tolist())) for values in columns]
-        for name, values in zip(names, columns, strict=True):
-            if name == "_tokens":
-                computed = self.lengths[wanted].tolist()
-                values[:] = [
-                    b if is_missing(a) else a for a, b in zip(values, computed, strict=True)
+        own = [name for name in names if name.partition(".")[0] not in self._scorers]
+        found = dict(zip(own, self._own(own) if own else (), strict=True))
+        for name, values in found.items():
+            values = values if wanted.all() else list(compress(values, wanted.tolist()))
+            if stage := stage_of(name, ()):
+                computed = (
+                    self.lengths[wanted] if stage is Stage.TOKENS else self._stats.of(name, wanted)
+                )
+                values = [
+                    b if is_missing(a) else a
+                    for a, b in zip(values, computed.tolist(), strict=True)
                 ]
-        return columns
+            found[name] = values
+        return [found[name] if name in found else self._score(name, wanted) for name in names]

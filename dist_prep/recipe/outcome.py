@@ -1,6 +1,5 @@
 """What becomes of a batch's records."""
 
-from collections import Counter
 from dataclasses import dataclass
 from itertools import compress
 
@@ -10,7 +9,7 @@ from dist_prep.arrays import Array
 from dist_prep.columns.documents import Documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.faults import Fault, Reason
-from dist_prep.recipe.steps import Drops, Match
+from dist_prep.recipe.steps import Drops, Evidence, Match
 
 SIDES = ("train", "valid")  # a record's destination is a place in this
 
@@ -23,6 +22,8 @@ class Fates:
         self.dropped: dict[Reason, int] = {}  # how many were
         self.faults: dict[int, Fault] = {}  # by place, what was wrong with the bad ones
         self.matches: dict[int, Match] = {}
+        self.places: list[tuple[Reason, Array]] = []  # of those that were dropped
+        self.evidence: dict[Reason, Evidence] = {}
 
     def drop(self, drops: Drops, places: Array | None = None) -> None:
         """`places` are those of the records that the step saw, if it did not see all."""
@@ -33,25 +34,33 @@ class Fates:
             new = dict(compress(faults, self.kept[bad].tolist()))
             self.kept[bad] = False
             self.faults |= new
-            for reason, count in Counter([fault.reason for fault in new.values()]).items():
-                self._count(reason, count)
+            for reason in dict.fromkeys(fault.reason for fault in new.values()):
+                self._count(
+                    reason, np.array([at for at, each in new.items() if each.reason == reason])
+                )
         for seen_at, match in drops.matches.items():
             if self.kept[at := seen_at if places is None else int(places[seen_at])]:
                 self.kept[at], self.matches[at] = False, match
-                self._count(match.reason, 1)
+                self._count(match.reason, np.array([at]))
         for reason, chosen in drops.chosen.items():
             some = np.flatnonzero(chosen) if places is None else places[chosen]
-            self._count(reason, int(self.kept[some].sum()))
+            self._count(reason, some[self.kept[some]])
             self.kept[some] = False
+        for reason, each in drops.evidence.items():
+            self.evidence[reason] = (
+                each if places is None else each._replace(places=places[each.places])
+            )
 
-    def _count(self, reason: Reason, records: int) -> None:
-        if records:
-            self.dropped[reason] = self.dropped.get(reason, 0) + records
+    def _count(self, reason: Reason, places: Array) -> None:
+        if len(places):
+            self.dropped[reason] = self.dropped.get(reason, 0) + len(places)
+            self.places.append((reason, places))
 
     def copy(self) -> "Fates":
         other = Fates(0)
         other.kept, other.dropped = self.kept.copy(), dict(self.dropped)
         other.faults, other.matches = dict(self.faults), dict(self.matches)
+        other.places, other.evidence = list(self.places), dict(self.evidence)
         return other
 
 

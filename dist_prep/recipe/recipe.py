@@ -17,14 +17,16 @@ from dist_prep.columns.texts import Texts
 from dist_prep.datasets.dataset import narrowed
 from dist_prep.encoders import kernel
 from dist_prep.encoders.encoder import Encoder, TextError
+from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
 from dist_prep.inputs.readers.stored import StoredBatch
 from dist_prep.options import Options
-from dist_prep.recipe.computed import RecordFields, Stage
+from dist_prep.recipe.computed import RecordFields
 from dist_prep.recipe.outcome import SIDES, Fates, KeyOutcome, Outcome
 from dist_prep.recipe.sketches import hashes_of, layout_of, sketches_of
+from dist_prep.recipe.stages import Stage
 from dist_prep.recipe.steps import (
     Composed,
     DocumentStep,
@@ -32,12 +34,15 @@ from dist_prep.recipe.steps import (
     FieldStep,
     Labeller,
     RecordStep,
+    Scorer,
     Step,
     TextSource,
     TextStep,
     Tools,
     make_steps,
 )
+from dist_prep.recipe.steps.filter import Filter
+from dist_prep.recipe.steps.redact import Redact
 from dist_prep.recipe.tokenizing import Tokenizing
 from dist_prep.recipe.words import require_words
 
@@ -72,6 +77,19 @@ def _parts(texts: Sequence[Composed]) -> list[Column]:
     return [*first, *(parts[-1] for parts in others)]
 
 
+def _as_judged(text: Composed) -> Texts:
+    """Of a conversation, only what its messages say."""
+    return (text.searched() if text.searched else text.column).whole
+
+
+def _refuse_specials(text: Composed, what: str) -> None:
+    if text.parsed:
+        raise UsageError(
+            f"--map gave a Special, which does not go with {what}. Clean in one job, and map its "
+            "dataset in a second."
+        )
+
+
 @dataclass
 class _Underway:
     """One batch on its way through the steps."""
@@ -80,6 +98,7 @@ class _Underway:
     passed: Batch  # the records that the record steps let through
     places: Array  # theirs, in the batch
     keys: list[Fates]
+    scorers: dict[str, Scorer]
     mapped: Batch | None = None
     texts: list[Composed] = field(default_factory=list)  # for each key, of the `passed` records
     labels: dict[str, Array] = field(default_factory=dict)  # for all the batch's records
@@ -87,7 +106,7 @@ class _Underway:
 
     @cached_property
     def fields(self) -> RecordFields:
-        return RecordFields(self.batch, self.passed, self.places)
+        return RecordFields(self.batch, self.passed, self.places, self.scorers)
 
     @property
     def still_in(self) -> Array:
@@ -124,8 +143,12 @@ class Recipe:
         self._labellers = [step for step in self.steps if isinstance(step, Labeller)]
         (self._source,) = (step for step in self.steps if isinstance(step, TextSource))
         self._field_steps = [step for step in self.steps if isinstance(step, FieldStep)]
+        self._scorers = {step.name: step for step in self.steps if isinstance(step, Scorer)}
+        self._filter = next((step for step in self.steps if isinstance(step, Filter)), None)
+        self._redact = next((step for step in self.steps if isinstance(step, Redact)), None)
         self._text_steps = [step for step in self.steps if isinstance(step, TextStep)]
         self._document_steps = [step for step in self.steps if isinstance(step, DocumentStep)]
+        self._drops_texts = bool(self._text_steps or self._filter or self._field_steps)
         if options.near_dedup:
             require_words("--near-dedup")
         tokenizing = self._tokenizing  # a circle through `self` would keep the kernel's memory
@@ -136,6 +159,30 @@ class Recipe:
         """All that it may drop a record for."""
         declared = (reason for step in self.steps for reason in step.reasons)
         return list(dict.fromkeys([*READING_REASONS, OTHER_KEY, *declared]))
+
+    @property
+    def reasons_in_order(self) -> list[Reason]:
+        """The same, in the order in which a record meets them."""
+
+        def of(*steps: Step | None) -> Iterator[Reason]:
+            return (
+                reason for step in steps if step for reason in step.reasons if not reason.is_error
+            )
+
+        by_text, by_tokens = (
+            [e for e in self._field_steps if e.stage is stage]
+            for stage in (Stage.TEXT, Stage.TOKENS)
+        )
+        errors = (reason for reason in self.reasons if reason.is_error)
+        later = of(
+            self._source,
+            self._filter,
+            *by_text,
+            *self._text_steps,
+            *self._document_steps,
+            *by_tokens,
+        )
+        return list(dict.fromkeys([*errors, *of(*self._record_steps), EMPTY, *later, OTHER_KEY]))
 
     @property
     def counting_steps(self) -> list[Step]:
@@ -163,12 +210,19 @@ class Recipe:
 
     def apply(self, batch: Batch, *, skip_errors: bool) -> Outcome:
         """Raises InputError at the first bad record, unless those are to be skipped."""
-        work = _Underway(batch, batch, np.arange(len(batch)), [Fates(len(batch))])
+        work = _Underway(batch, batch, np.arange(len(batch)), [Fates(len(batch))], self._scorers)
         self._sift_records(work, skip_errors)
         self._label(work, late=False)
         self._compose(work)
         if not skip_errors:
             _refuse_faults(batch, work.keys)
+        if self._filter:
+            self._apply_filter(work, self._filter)
+        if self._scorers or any(step.stage for step in self.steps):
+            work.fields.know_texts(_as_judged(work.texts[0]))
+        self._sift_by_fields(work, Stage.TEXT)
+        if self._redact:
+            self._apply_redact(work, self._redact)
         for text_step in self._text_steps:
             self._sift_texts(work, text_step)
         try:
@@ -199,13 +253,18 @@ class Recipe:
             work.passed, work.places = work.passed.take(still_in), work.places[still_in]
         if steps := [*self._labellers, *self._field_steps]:
             names = (name for step in (*steps, self._source) for name in step.fields)
-            work.passed = work.passed.ready_for(list(dict.fromkeys(names)))
+            own = (
+                name for name in dict.fromkeys(names) if name.partition(".")[0] not in self._scorers
+            )
+            work.passed = work.passed.ready_for(list(own))
 
     def _label(self, work: _Underway, *, late: bool) -> None:
         for step in (each for each in self._labellers if bool(each.stage) == late):
-            wanted = work.still_in if late else None
-            places = work.places if wanted is None else work.places[wanted]
-            found, drops = step.label(work.fields.columns(step.fields, wanted))
+            wanted = work.still_in if late else np.ones(len(work.places), bool)
+            columns, places = work.fields.columns(step.fields, wanted), work.places[wanted]
+            if self._redact and step.is_stored:
+                columns = self._redact.masker.value(columns)
+            found, drops = step.label(columns)
             work.labels[step.name] = _spread(np.array(found, object), places, len(work.batch), b"")
             work.drop(step, drops, places)
 
@@ -222,6 +281,32 @@ class Recipe:
             work.drop(
                 step, step.sift(work.fields.columns(step.fields, wanted)), work.places[wanted]
             )
+
+    def _apply_filter(self, work: _Underway, step: Filter) -> None:
+        for number, (text, fates) in enumerate(zip(work.texts, work.keys, strict=True)):
+            kept = fates.kept[work.places] & (text.column.sizes > 0)
+            edited, drops = step.apply(_as_judged(text), kept, work.fields.columns)
+            fates.drop(drops, work.places)
+            work.count(step, drops)
+            if step.edits:
+                _refuse_specials(text, "a --filter that edits")
+                work.texts[number] = Composed(Column(edited, repaired=text.column.repaired))
+
+    def _apply_redact(self, work: _Underway, step: Redact) -> None:
+        is_put_together = self._options.masked or self._options.is_set("template")
+        if is_put_together and not (self._filter and self._filter.edits):
+            masked, drops = step.records(work.passed, self._source.fields, work.still_in)
+            work.count(step, drops)
+            if any(drops.counts):
+                work.texts = self._source.texts(masked)
+                for text, fates in zip(work.texts, work.keys, strict=True):
+                    fates.drop(replace(text.drops, faults=text.column.faults), work.places)
+            return
+        for number, (text, fates) in enumerate(zip(work.texts, work.keys, strict=True)):
+            _refuse_specials(text, "--redact")
+            column, drops = step.column(text.column, fates.kept[work.places])
+            work.texts[number] = Composed(column)
+            work.count(step, drops)
 
     def _sift_texts(self, work: _Underway, step: TextStep) -> None:
         """A record that is dropped already shows the step no text."""
@@ -243,7 +328,7 @@ class Recipe:
                 )
             else:
                 column = (
-                    text.column.emptied(~fates.kept[places]) if self._text_steps else text.column
+                    text.column.emptied(~fates.kept[places]) if self._drops_texts else text.column
                 )
                 documents, faults = self._tokenizing.documents(replace(text, column=column))
             is_empty = documents["sequences"] == 0

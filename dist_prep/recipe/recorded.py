@@ -20,6 +20,7 @@ from dist_prep.inputs.stored_texts import StoredTexts
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import chat_identity
 from dist_prep.recipe.recipe import Recipe
+from dist_prep.recipe.steps import make_steps
 
 log = logging.getLogger(__name__)
 
@@ -104,11 +105,15 @@ def recorded_recipe(
         engine="reference",
         markup=bool(chat),
     )
+    steps = make_steps(options)
+    for step in steps:
+        step.take(step.load())
     return Recipe(
         Encoder(files, policy),
         Marks.of(facts.bos, facts.eod),
         np.dtype(job.dtype),
         options,
+        steps,
         sentence_model=sentences.read_model(options.lang) if options.split_sentences else None,
         chat=chat,
     )

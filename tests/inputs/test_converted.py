@@ -172,7 +172,7 @@ TAR = as_tar({"a.jsonl": jsonl(["a"]), "b.jsonl": jsonl(["b"])})
         ),
         ("a.csv", b'id,text\n1,a\n2,"b\n3,c\n', "a.csv:3: not valid CSV"),
         ("a.wet", as_wet("ab")[:-5], "cut short"),
-        ("a.warc", as_wet("a").replace(b"conversion", b"response"), "raw crawl"),
+        ("a.wet", as_wet("a") + as_wet("a").replace(b"conversion", b"response"), "raw pages"),
         ("a.tar", TAR[:1024], "cut short"),
         ("a.tar", TAR[:1030] + b"?" + TAR[1031:], "cut short or damaged"),
         ("a.zip", as_zip({"a.jsonl": jsonl("a")})[:-9], "cut short"),

@@ -15,10 +15,13 @@ from dist_prep.datasets.job import TokenizerSource
 from dist_prep.encoders.load import open_tokenizer, read_tokenizer
 from dist_prep.inputs.extraction import Kind, extract_fields
 from dist_prep.inputs.json_values import parse
+from dist_prep.recipe.quality import stats
+from dist_prep.recipe.quality.fasttext_model import parse_model
 from dist_prep.recipe.sketches import sketches_of
 from dist_prep.recipe.word_table import word_table
 from dist_prep.recipe.words import normalized
 from tests.helpers import ROOT, real_texts, sh
+from tests.models import trained
 from tests.native.fuzzing import MODELS, fuzzed_tokenizer, kernel_of, random_texts
 from tests.native.test_extractor import random_lines
 from tests.references import PATHS
@@ -93,3 +96,20 @@ def test_same_sketches(tmp_path):
     texts = Texts.of(list(normalized(texts, table)))
     found = output_of(built("sketch_driver", tmp_path), table, texts.data, texts.edges)
     assert found == sketches_of([texts]).tobytes() and any(found)
+
+
+def test_same_stats_and_vectors(tmp_path):
+    given = [*real_texts(100), *random_texts(0, 300)]
+    texts, everyone = Texts.packed([text.encode() for text in given]), np.ones(len(given), bool)
+    path = trained(tmp_path / "model", wordNgrams=2, minn=2, maxn=4, dim=37)
+    facts, arrays = parse_model(np.fromfile(path, np.uint8))
+    model = np.array(facts.sizes, np.int64), *arrays[:4]
+    driver = built("quality_driver", tmp_path)
+    found = output_of(driver, stats.character_classes(), texts.data, texts.edges, *model)
+    means, cache = np.empty((len(texts), 37)), np.zeros(1 << 16, np.uint64)
+    native.c.text_vectors(
+        facts.sizes, *arrays[:-1], cache, texts.data, texts.starts, texts.stops, means
+    )
+    names = (f"split.{e}" if f"split.{e}" in stats.NAMES else e for e in stats._NEEDS)
+    counts = np.array([stats.TextStats(texts).of(name, everyone) for name in names]).T
+    assert found == np.hstack([counts, means.view(np.int64)]).tobytes()

@@ -13,6 +13,7 @@ import pytest
 
 from dist_prep.options import revisions
 from tests.helpers import FOREIGN, refusal, write
+from tests.models import LANGUAGES
 from tests.release.stored_6782a44 import FIXTURE, FUNCTION, TEMPLATE
 from tests.team import Alone
 
@@ -27,6 +28,9 @@ JOBS = {
     "chats": {"chat": "m", **CHAT},
     "nested chats": {"chat": "x.m", **CHAT},
     "--split-sentences": {"split_sentences": True},
+    "--filter": {"filter": "repetition", "keep": "_stats.split.words"},
+    "--score": {"score": f"l={LANGUAGES}", "keep": "l.label", "where": "l.score > 0.5"},
+    "--redact": {"redact": "email,ip", "inputs": "private.jsonl"},
     "--sample": {"sample": 0.5, "seed": 4},
     "--decontaminate": {"decontaminate": "benchmark.jsonl"},
     "lengths": {"min_length": 40, "max_length": 90},
@@ -63,7 +67,10 @@ PINS = {
     ("--decontaminate", 2): "07343a560b74",
     ("--dedup-by", 1): "1626416cf79f",
     ("--near-dedup", 2): "dbca20d02f81",
-    ('datasets as inputs', 1): '0d537a1ba33b',
+    ("datasets as inputs", 1): "0d537a1ba33b",
+    ("--filter", 1): "aae2f94db747",
+    ("--score", 1): "246cf73930d1",
+    ("--redact", 1): "3b0d3ad11976",
 }
 
 
@@ -84,6 +91,7 @@ def job(here, monkeypatch):
     write("formats/k=2/c.txt", "A whole\r\n\r\nfile")
     write("formats/k=3/d.json", json.dumps([{"text": ["two", "parts \ud800"]}, {"text": None}]))
     write("benchmark.jsonl", [{"q": each["text"]} for each in records[3:5]])
+    write("private.jsonl", ["a@b.org 8.8.8.8, but not version 8.8.8.8 or a@2x.png"])
     write("chat.jinja", TEMPLATE)
     write("f.py", FUNCTION)
     for name in "collocations.tab", "sent_starters.txt", "ortho_context.tab":

@@ -67,6 +67,14 @@ class Member:
         options = self.dataset.job.options if self.dataset.job else Options()
         return self.training_set.removesuffix(names.of_keys("", options).get(self.key or "", ""))
 
+    @property
+    def main_prefix(self) -> str:
+        """Of the run record that speaks for the whole job."""
+        if self.partition:
+            return names.record_path(self.output).removesuffix(".json")
+        options = self.dataset.job.options if self.dataset.job else Options()
+        return next(iter(names.of_keys(self.output, options).values()))
+
     def holdout(self) -> "Member | None":
         """The documents that were held out from this dataset, if they stand beside it."""
         train, prefix = self.manifest, names.held_out(self.prefix)

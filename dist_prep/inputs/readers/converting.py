@@ -13,7 +13,7 @@ import orjson
 from dist_prep.errors import InputError
 from dist_prep.inputs.batch import Member
 from dist_prep.inputs.faults import Fault, not_utf8
-from dist_prep.inputs.file_formats import JSONL, ZIP, Format, content_format, format_of
+from dist_prep.inputs.file_formats import HTML, JSONL, WARC, ZIP, Format, content_format, format_of
 from dist_prep.inputs.readers import Reading, resolve
 from dist_prep.inputs.readers.lookalikes import check_text
 from dist_prep.inputs.readers.unpacking import InOrder, unpacked
@@ -60,7 +60,7 @@ def convert(
 ) -> Iterator[Converted]:
     if found is not JSONL and not found.converter:
         raise InputError(f"{path}: holds {found.name}, not JSONL. Unpack it first.")
-    if not found.magic:
+    if not found.magic and found not in (WARC, HTML):
         check_text(path, head, found)
     return resolve(found.converter)(blocks, path, reading) if found.converter else blocks
 

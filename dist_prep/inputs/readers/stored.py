@@ -10,7 +10,7 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
-from dist_prep.columns.documents import Documents, join_documents
+from dist_prep.columns.documents import Documents, Per, join_documents
 from dist_prep.columns.texts import Texts
 from dist_prep.inputs.batch import Batch, Place, Setting
 from dist_prep.inputs.catalog import Input
@@ -47,6 +47,10 @@ class StoredBatch(Batch):
     def texts(self) -> list[Texts]:
         assert self.parent.texts
         return list(map(self.parent.texts.of, self.documents))
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.documents[0].bounds()[Per.TOKEN]) * self.documents[0]["tokens"].itemsize
 
     def paths(self) -> list[str]:
         return list(map(cache(self.parents.named_path), self.origins.tolist()))

@@ -16,13 +16,23 @@ from dist_prep.arrays import Array
 from dist_prep.cluster.phase import Tick
 from dist_prep.columns.ragged import BLANK, split_lines
 from dist_prep.errors import DistPrepError, InputError
-from dist_prep.inputs.batch import Batch, Member, Place, fault_batch, line_batch, setting_of
+from dist_prep.inputs.batch import (
+    Batch,
+    LineBatch,
+    Member,
+    Place,
+    fault_batch,
+    line_batch,
+    setting_of,
+)
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.checksums import Checksummed
 from dist_prep.inputs.faults import Fault, too_large
+from dist_prep.inputs.file_formats import HTML, TAR, WARC, ZIP
 from dist_prep.inputs.readers import NO_LIMIT, Reading
 from dist_prep.inputs.readers.converting import Converted, to_jsonl
 from dist_prep.inputs.readers.unpacking import InOrder
+from dist_prep.inputs.readers.web import PAGE_MARK, with_main_content
 
 
 def _regrouped(converted: Iterable[Converted], size: int) -> Iterator[Converted]:
@@ -126,6 +136,7 @@ class StreamReader:
 
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
         self.item, self._limit = item, limit
+        self._may_have_pages = item.format in (WARC, HTML, TAR, ZIP)
         self._line = 0  # of the last record in the batches that are done with
         self._file = Checksummed(item.open())
         self._file.watch(0, item.stamp.size)
@@ -148,6 +159,8 @@ class StreamReader:
                 line = int(batch.lines[at - 1]) if at else self._line
                 first = first or Place(int(some.records[0]), line)
                 end = Place(int(some.records[-1]) + 1, int(some.lines[-1]))
+                if isinstance(some, LineBatch) and self._may_have_pages and PAGE_MARK in some.data:
+                    some = with_main_content(some)
                 yield replace(some, cost=batch.cost * count // len(batch), start=first, end=end)
             if len(batch) and (offsets[-1] >= stop or batch.records[-1] + 1 >= self._limit):
                 self._held = found

@@ -55,14 +55,19 @@ class InOrder(io.RawIOBase):
 class _Joined(io.RawIOBase):
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks, self._rest = filter(None, blocks), memoryview(b"")
+        self._position = 0
 
     def readable(self) -> bool:
         return True
+
+    def tell(self) -> int:
+        return self._position
 
     def readinto(self, view: Any) -> int:
         self._rest = self._rest or memoryview(next(self._blocks, b""))
         size = min(len(view), len(self._rest))
         view[:size], self._rest = self._rest[:size], self._rest[size:]
+        self._position += size
         return size
 
 

@@ -50,7 +50,7 @@ def _records(file: IO[bytes], path: str, most: int) -> Iterator[_Record]:
             raise ValueError(f"a record starts with {line[:20]!r}")
         header = _header(file)
         if header.get("type") in ("request", "response"):
-            raise InputError(f"{path}: is a raw crawl (WARC), not its text. Use its .wet file.")
+            raise InputError(f"{path}: has raw pages after records of text. Split it in two.")
         if not header.get("content-length", "").isdecimal():
             raise ValueError("a record has no Content-Length")
         left, parts = int(header["content-length"]), []

@@ -89,6 +89,9 @@ def encode(
     lines_dir: StrPath | None = None,
     map_depends: StrPath | Sequence[StrPath] = (),
     dedup_by: str | None = None,
+    filter: StrPath | Sequence[StrPath] = (),
+    score: str | Sequence[str] | Mapping[str, StrPath] = (),
+    redact: str | Sequence[str] = (),
     rare_field: str | Sequence[str] = (),
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.

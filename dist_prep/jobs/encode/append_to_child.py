@@ -28,6 +28,7 @@ from dist_prep.jobs.encode.summary import Summary, summary_of
 from dist_prep.options import Options
 from dist_prep.options.kinds import Effect, flag_of
 from dist_prep.options.parsing import parse_options
+from dist_prep.options.values import names_a_function
 from dist_prep.output.records import manifests_of
 from dist_prep.output.work_folder import Workspace
 from dist_prep.storage.paths import StrPath
@@ -106,6 +107,12 @@ def _stages(
         raise _cannot(
             child, "that needs the --map of its one stage that had a function, and no other"
         )
+    models = {each for stage in stages for each in stage.get("score", ())}
+    if any(
+        names_a_function(each.partition("=")[2])
+        for each in models - {*keywords_of(for_storing(given)).get("score", ())}
+    ):
+        raise _cannot(child, "that needs the --score of each stage that had a function")
     stored = keywords_of(for_storing(given))
     for name in stored.keys() - {
         *_FOR_THE_FIRST_STAGE,

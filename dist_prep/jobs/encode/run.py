@@ -9,7 +9,7 @@ written straight to that shard. Otherwise it waits in a rank's part until all ch
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, cast
 
@@ -18,6 +18,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.datasets.funnel import Funnel
 from dist_prep.datasets.manifest import Manifest, SkipList
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError, UsageError
@@ -28,6 +29,7 @@ from dist_prep.jobs.encode.chunks.checks import check_earlier_datasets, check_ou
 from dist_prep.jobs.encode.chunks.counts import Totals
 from dist_prep.jobs.encode.chunks.encode_chunks import ChunkEncoding
 from dist_prep.jobs.encode.chunks.finished import Finished, place_chunks
+from dist_prep.jobs.encode.chunks.funnel import FunnelCounter, PlacedNote
 from dist_prep.jobs.encode.chunks.indexes import write_indexes
 from dist_prep.jobs.encode.chunks.partition_values import with_partitions
 from dist_prep.jobs.encode.chunks.token_budget import encode_up_to
@@ -43,7 +45,6 @@ from dist_prep.jobs.encode.resume.map_versions import with_map_version
 from dist_prep.jobs.encode.resume.note import expect_new_input
 from dist_prep.jobs.encode.resume.parts import Parts, discard_parts
 from dist_prep.jobs.encode.store.early_merge import EarlyMerge, encode_while_merging
-from dist_prep.jobs.encode.store.leak_counts import LeakCounter
 from dist_prep.jobs.encode.store.publish import Encoded, publish_datasets
 from dist_prep.jobs.encode.store.store_datasets import store_datasets
 from dist_prep.jobs.encode.summary import Summary, summary_of
@@ -129,10 +130,10 @@ def _directly(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
     ChunkEncoding(work, setup, plan, shards, missing).encode(missing)
     totals, found = shards.collect()
     check_outcome(work.comm, setup, plan, totals)
-    leaks, lists = _stage_skip_lists(work, setup, totals, shards.skips)
+    dropped = _account_for_drops(work, setup, totals, shards.skips, shards.notes)
     stored = {target: Stored(some) for target, some in found.items()}
     contents = from_all_ranks(work.comm, shards.contents())
-    return Encoded(setup, totals, stored, contents, leaks, lists)
+    return Encoded(setup, totals, stored, contents, *dropped)
 
 
 def _finished(work: Workspace, setup: Setup, plan: Plan, parts: Parts) -> Finished:
@@ -163,25 +164,31 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
         check_outcome(work.comm, setup, plan, done.totals)
         write_indexes(work, plan, done)
         stored = store_datasets(work, setup, done, early)
-    leaks, lists = _stage_skip_lists(work, setup, done.totals, partial(done.skips, setup))
+    dropped = _account_for_drops(work, setup, done.totals, partial(done.skips, setup), done.notes)
     parts.close()
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}
-    return Encoded(setup, done.totals, stored, contents, leaks, lists)
+    return Encoded(setup, done.totals, stored, contents, *dropped)
 
 
-def _stage_skip_lists(
-    work: Workspace, setup: Setup, totals: Totals, entries_of: Callable[[int], Entries]
-) -> tuple[dict[str, Any], dict[int, SkipList | None]]:
-    """One for each key, which after an append starts with the old one. Collective.
+def _account_for_drops(
+    work: Workspace,
+    setup: Setup,
+    totals: Totals,
+    entries_of: Callable[[int], Entries],
+    notes: Callable[[], Iterable[PlacedNote]],
+) -> tuple[dict[str, Any], dict[int, SkipList | None], Funnel]:
+    """Stages a skip list for each key, which after an append starts with the old one. Collective.
 
-    Returns what they tell of leaks, and by key what the manifests are to say of them.
+    Returns what the lists tell of leaks, what the manifests are to say of them, and the funnel.
     """
-    leaks, lists = LeakCounter(), {}
+    counter, lists = FunnelCounter(setup), {}
+    with Phase(work.comm, "merge"):
+        counter.add(notes())
     for key, prefix in enumerate(setup.settings.prefixes.values()):
         if setup.old or totals.tally.key(key).listed:
             earlier = carried_over(prefix) if setup.old else ()
-            lists[key] = stage_skip_list(work, prefix, earlier, leaks.watching(entries_of(key)))
-    return leaks.findings(work.comm), lists
+            lists[key] = stage_skip_list(work, prefix, earlier, counter.watching(entries_of(key)))
+    return counter.most_matched(work.comm), lists, counter.funnel(work.comm, totals)
 
 
 def _announce(work: Workspace, setup: Setup, plan: Plan, left: int, count: int, noun: str) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from dist_prep.datasets.funnel import funnel_from, funnel_rows
 from dist_prep.datasets.manifest import Manifest
 from dist_prep.datasets.run import read_run
 from dist_prep.jobs.encode.prepare.setup import Setup
@@ -30,6 +31,8 @@ class Summary:
     findings: dict[str, Any] = field(default_factory=dict)
     # The prefixes of the training shards that this run added to an older dataset.
     appended: list[str] = field(default_factory=list)
+    # In the order of the steps, each reason's records and their bytes; and last those kept.
+    funnel: list[dict[str, Any]] = field(default_factory=list)
     # For a dry run, in which the counts are estimates: the files, the first document and more.
     preview: dict[str, Any] | None = None
 
@@ -64,6 +67,7 @@ def summary_of(
         engine=setup.recipe.encoder.engine,
         seconds=seconds,
         already_complete=already_complete,
-        findings=read_run(setup.settings.main).findings,
+        findings=(run := read_run(setup.settings.holder)).findings,
+        funnel=funnel_rows(run.funnel or funnel_from(counts)),
         appended=_appended_shards(setup, manifests),
     )

@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
-from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.cluster.phase import Phase
+from dist_prep.columns.quantiles import Quantiles, as_numbers
 from dist_prep.datasets.dataset import Dataset
 from dist_prep.datasets.group.opening import Group
 from dist_prep.datasets.shard_files import FIELD_ENDS, FIELDS, INDEX
 from dist_prep.errors import UsageError
+from dist_prep.inputs.faults import Fault
+from dist_prep.inputs.fields import field_of
 from dist_prep.jobs.inspect.verify import check_files
 from dist_prep.options.values import name_and_formula
 
-MOST_VALUES = 100_000
+MOST_VALUES, _FEW_NUMBERS, _BINS = 100_000, 100, 20
 _LONGEST_VALUE, _START_SHOWN = 300, 60  # characters
 Rows = list[dict[str, Any]]
 
@@ -52,25 +56,23 @@ def by_partition(group: Group) -> Rows:
     return _with_shares(rows)
 
 
-def _check_kept(dataset: Dataset, field: str) -> None:
+def kept_names(dataset: Dataset) -> list[str] | None:
     """Only a merge of unlike datasets does not say which fields it has."""
     options = dataset.manifest and dataset.manifest.options
-    kept = [name_and_formula(each)[0] for each in options.get("keep", [])] if options else None
-    if (kept is not None and field not in kept) or not dataset.size.field_bytes:
+    return [name_and_formula(each)[0] for each in options.get("keep", [])] if options else None
+
+
+def _check_kept(dataset: Dataset, field: str) -> None:
+    kept = kept_names(dataset)
+    if (
+        kept is not None and not {field, field.partition(".")[0]} & set(kept)
+    ) or not dataset.size.field_bytes:
         keeping = f"it with --keep {shlex.quote(field)}."
         if not kept:
             raise UsageError(f"{dataset.prefix}: keeps no field. Encode {keeping}")
         raise UsageError(
             f"{dataset.prefix}: keeps only {', '.join(map(repr, kept))}. Give --by a name as it "
             f"stands here, or encode {keeping}"
-        )
-
-
-def _check_count(documents: Counter[str], field: str) -> None:
-    if len(documents) > MOST_VALUES:
-        raise UsageError(
-            f"--by {field}: it has more than {MOST_VALUES:,} values. Query the .fields.jsonl "
-            "files instead, as with DuckDB."
         )
 
 
@@ -83,28 +85,47 @@ def _as_key(value: Any) -> str:
     return json.dumps(f"{start}... {xxhash.xxh3_64_hexdigest(spelled.encode())}")
 
 
-def by_field(comm: Communicator, datasets: Sequence[Dataset], field: str) -> Rows:
-    """Collective."""
-    documents, tokens = Counter[str](), Counter[str]()  # by the value as JSON
-    check_files(comm, datasets, (INDEX, FIELDS, FIELD_ENDS))
-    with Phase(comm, "info", sum(each.size.documents for each in datasets)) as phase:
-        for dataset in datasets:
-            _check_kept(dataset, field)
-            mine = comm.share(dataset.size.documents)
-            for start, stop in dataset.in_spans(mine):
-                lengths = np.diff(dataset.bounds(start, stop)).tolist()
-                for fields, length in zip(dataset.fields(start, stop), lengths, strict=True):
-                    documents[value := _as_key(fields.get(field))] += 1
-                    tokens[value] += length
-                _check_count(documents, field)
-                phase.tick(stop - start)
-    gathered = comm.gather((documents, tokens))
+class Breakdown:
+    """Of one field: the documents and tokens of each value, and the spread of its numbers."""
 
-    def joined() -> Rows:
-        for more_documents, more_tokens in gathered[1:]:
-            documents.update(more_documents)
-            tokens.update(more_tokens)
-            _check_count(documents, field)
+    def __init__(self) -> None:
+        self._counts = Counter[str](), Counter[str]()  # documents and tokens, by the value as JSON
+        self._spreads = {"documents": Quantiles(), "tokens": Quantiles()}
+        self._is_numeric, self._is_counted, self._without = True, True, 0
+
+    def _keep_bounded(self) -> None:
+        if not self._is_counted or len(self._counts[0]) > MOST_VALUES:
+            self._is_counted, self._counts = False, (Counter(), Counter())
+
+    def add(self, values: list[Any], lengths: Array) -> None:
+        self._is_numeric &= set(map(type, values)) <= {int, float, type(None)}
+        if self._is_numeric:
+            numbers = as_numbers(values)
+            self._without += int(np.isnan(numbers).sum())
+            self._spreads["documents"].add(numbers, np.ones(len(numbers)))
+            self._spreads["tokens"].add(numbers, lengths)
+        if self._is_counted:
+            documents, tokens = self._counts
+            for key, length in zip(map(_as_key, values), lengths.tolist(), strict=True):
+                documents[key] += 1
+                tokens[key] += length
+            self._keep_bounded()
+
+    def join(self, other: "Breakdown") -> None:
+        self._is_numeric &= other._is_numeric
+        self._is_counted &= other._is_counted
+        self._without += other._without
+        for ours, theirs in zip(self._counts, other._counts, strict=True):
+            ours.update(theirs)
+        for name, each in self._spreads.items():
+            each.join(other._spreads[name])
+        self._keep_bounded()
+
+    def rows(self) -> Rows | None:
+        """None if it has too many values, or if its `numbers` say more."""
+        documents, tokens = self._counts
+        if not self._is_counted or (self._is_numeric and len(documents) > _FEW_NUMBERS):
+            return None
         return _with_shares(
             [
                 {"value": json.loads(value), "documents": count, "tokens": tokens[value]}
@@ -112,4 +133,38 @@ def by_field(comm: Communicator, datasets: Sequence[Dataset], field: str) -> Row
             ]
         )
 
-    return on_root(comm, "info", joined)
+    def numbers(self) -> dict[str, Any] | None:
+        """None unless its values are numbers."""
+        if not (self._is_numeric and all(self._spreads.values())):
+            return None
+        spread = self._spreads["documents"]
+        edges = np.histogram_bin_edges([spread.least, spread.most], _BINS)
+        counts = (each.histogram(edges) for each in self._spreads.values())
+        bins = zip(edges[:-1].tolist(), edges[1:].tolist(), *counts, strict=True)
+        return {
+            "quantiles": {name: each.percentiles() for name, each in self._spreads.items()},
+            "histogram": [dict(zip(("from", "to", *self._spreads), e, strict=True)) for e in bins],
+            "null": self._without,
+        }
+
+
+def by_fields(
+    comm: Communicator, datasets: Sequence[Dataset], fields: Sequence[str]
+) -> dict[str, Breakdown]:
+    """On rank 0. A field may lie inside a kept one, as `lang.score` does in `lang`. Collective."""
+    found = {name: Breakdown() for name in fields}
+    check_files(comm, datasets, (INDEX, FIELDS, FIELD_ENDS))
+    with Phase(comm, "info", sum(each.size.documents for each in datasets)) as phase:
+        for dataset in datasets if fields else ():
+            for name in fields:
+                _check_kept(dataset, name)
+            for start, stop in dataset.in_spans(comm.share(dataset.size.documents)):
+                records, lengths = dataset.fields(start, stop), np.diff(dataset.bounds(start, stop))
+                for name, each in found.items():
+                    values = (e[name] if name in e else field_of(e, name) for e in records)
+                    each.add([None if type(e) is Fault else e for e in values], lengths)
+                phase.tick(stop - start)
+    for more in comm.gather(found)[1:]:
+        for name, each in found.items():
+            each.join(more[name])
+    return found

@@ -9,8 +9,10 @@ import numpy as np
 
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
+from dist_prep.columns.quantiles import PERCENTILES
 from dist_prep.columns.ragged import steps
 from dist_prep.datasets.dataset import DOCUMENTS_AT_ONCE, Dataset
+from dist_prep.datasets.funnel import funnel_rows
 from dist_prep.datasets.group.opening import member_of
 from dist_prep.datasets.job import Ancestor
 from dist_prep.datasets.job_file import keywords_of
@@ -19,8 +21,6 @@ from dist_prep.datasets.skip_list_check import check_skip_list
 from dist_prep.datasets.stored_options import with_defaults
 from dist_prep.jobs.inspect.verify import check_files
 from dist_prep.output.skip_list import entries_in
-
-PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 
 
 def _dropped_by_input(comm: Communicator, dataset: Dataset) -> dict[str, Counter[str]]:
@@ -111,6 +111,7 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
         "tokenizer": tokenizer and {"name": run.tokenizer_source.name or None, **tokenizer},
         "options": manifest and manifest.options and with_defaults(manifest.options),
         "counts": manifest and asdict(manifest.counts),
+        "funnel": funnel_rows(dataset.funnel),
         "inputs": [
             _input(name, documents[n], tokens[n], held_out[n], dropped[name])
             for n, name in enumerate(names if dataset.origins() else ())

@@ -24,6 +24,7 @@ from dist_prep.inputs.readers.stored import StoredBatch, only_tokens
 from dist_prep.inputs.stored_texts import StoredTexts
 from dist_prep.jobs.inspect.source_records import as_recorded
 from dist_prep.options import DEFAULTS, Options
+from dist_prep.options.values import names_a_function
 from dist_prep.recipe.outcome import Outcome
 from dist_prep.recipe.recipe import Recipe
 from dist_prep.recipe.recorded import recorded_recipe
@@ -104,7 +105,7 @@ class Replay:
                 f"{dataset.prefix}: was made with {how}. Pass the same --map as then; one can be "
                 "checked."
             )
-        self._stages = []
+        self._stages, self.has_fields = [], True
         for job, chat, whose in jobs:
             if not job:
                 raise UsageError(
@@ -119,6 +120,11 @@ class Replay:
                 max_record_size=NO_LIMIT,
                 **off,
             )
+            if any(names_a_function(each.partition("=")[2]) for each in vars(options)["score"]):
+                options, self.has_fields = (
+                    replace(options, score=(), keep=()),
+                    False,
+                )  # it is never imported
             job = replace(job, options=options)
             its_files = (
                 files

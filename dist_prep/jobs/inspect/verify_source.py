@@ -23,9 +23,9 @@ _STREAMS = 8  # compressed inputs that a rank reads through for its sample
 _STREAMED = {each.name for each in FORMATS if each.access == "stream"}
 
 
-def _is_stored(dataset: Dataset, number: int, made: Documents) -> bool:
+def _is_stored(dataset: Dataset, number: int, made: Documents, *, with_fields: bool) -> bool:
     (stored,) = dataset.batches(number, number + 1)
-    names = {"tokens", "mask", "fields"} & stored.columns.keys()
+    names = {"tokens", "mask", "fields" if with_fields else "tokens"} & stored.columns.keys()
     return all(np.array_equal(made[name], stored[name]) for name in names)
 
 
@@ -81,7 +81,12 @@ def verify_source(
                     made = replay.documents(batch, key)
                     for at, line in enumerate(batch.lines.tolist()):
                         found.add(line)
-                        if _is_stored(dataset, left[line], made.take(np.array([at]))):
+                        if _is_stored(
+                            dataset,
+                            left[line],
+                            made.take(np.array([at])),
+                            with_fields=replay.has_fields,
+                        ):
                             del left[line]
             if left and (line := min(left)) in found:
                 raise DistPrepError(

@@ -3,6 +3,7 @@
 import ast
 import datetime
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -70,6 +71,7 @@ class Expression:
         """`folder` is where lines() looks."""
         self._flag, self._folder = flag, folder
         self.fields: list[str] = []
+        self.compared_with = defaultdict[str, list[str]](list)  # by field, the texts it must equal
         self.files: list[LineSet] = []  # those that lines() names
         try:
             self.evaluate = self._compile(ast.parse(expression.strip(), mode="eval").body)
@@ -127,6 +129,7 @@ class Expression:
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
                 return self._arithmetic(_ARITHMETIC[type(sign)], left, right)
             case ast.Compare(left, [comparison], [right]):
+                self._note_texts(left, comparison, right)
                 is_lookup = isinstance(comparison, ast.In | ast.NotIn)
                 a, b = self._compile(left), (self._holder if is_lookup else self._compile)(right)
                 test = _comparison(comparison)
@@ -159,6 +162,14 @@ class Expression:
             f"and .{'(), .'.join(_METHODS)}(); "
             'and after `in`, lines("file"). For more, use --map.'
         )
+
+    def _note_texts(self, left: ast.expr, comparison: ast.cmpop, right: ast.expr) -> None:
+        is_equality = isinstance(comparison, ast.Eq | ast.NotEq)
+        for one, other in (left, right), (right, left):
+            constants = [other] if is_equality else getattr(other, "elts", [])
+            for each in (e.value for e in constants if isinstance(e, ast.Constant)):
+                if isinstance(each, str) and (path := self._path(one)):
+                    self.compared_with[path].append(each)
 
     def _holder(self, node: ast.expr) -> Value:
         """What follows `in`. Constants and a file's lines become sets."""

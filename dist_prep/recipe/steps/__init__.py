@@ -7,14 +7,15 @@ options, and it declares its reasons for dropping, its checks, and the outside f
     RecordStep    sees the records, before they have a text
     Labeller      gives each record a label from some of its fields
     TextSource    gives each record its text; a job has exactly one
-    TextStep      sees each key's texts, and may edit them
+    Filter        drops and edits texts; a `Scorer` sees them next, and then `Redact` masks them
+    TextStep      sees each key's texts
     DocumentStep  sees each key's tokens
 
 A `FieldStep` or a `Labeller` that names a computed field runs later, once that field can be known.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -23,17 +24,28 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.columns.documents import Documents
+from dist_prep.columns.texts import Texts
 from dist_prep.encoders.encoder import Encoder
 from dist_prep.encoders.markup import Markup, Spans
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
-from dist_prep.inputs.faults import MISSING_KEY, Fault, Reason
+from dist_prep.inputs.faults import MISSING_KEY, READING_REASONS, Fault, Reason
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.readers import Reading
 from dist_prep.options import Options
-from dist_prep.recipe.computed import Stage, stage_of
+from dist_prep.recipe.expressions.compiling import Expression
+from dist_prep.recipe.quality.stats import check_name
+from dist_prep.recipe.stages import Stage, stage_of
 
 WRONG_TYPE = Reason("wrong_type", is_error=True)  # of a field that an expression uses
+
+
+# No rule and no function may take one of these names for a reason of its own.
+OWN_REASONS = {
+    *(each.label for each in READING_REASONS),
+    *("wrong_type", "other_key", "where", "map", "sample", "contaminated", "too_short", "too_long"),
+    *("duplicate", "near_duplicate", "max_tokens", "grouped", "kept"),
+}
 
 
 class Match(NamedTuple):
@@ -51,6 +63,13 @@ class Loaded(NamedTuple):
     arrays: Sequence[Array] = ()
 
 
+class Evidence(NamedTuple):
+    """The numbers and labels by which some of a batch's records were judged."""
+
+    places: Array
+    values: Mapping[str, Any]  # by what it is, a value for each of those records
+
+
 @dataclass(frozen=True)
 class Drops:
     """What a step drops from a batch. Records are given by their places in it."""
@@ -60,6 +79,7 @@ class Drops:
     counts: Sequence[int] = ()  # what the step counts, for its `complaint` or its `findings`
     replacement: Batch | None = None  # the records that later steps see, if they are others
     matches: dict[int, Match] = field(default_factory=dict)
+    evidence: dict[Reason, Evidence] = field(default_factory=dict)
 
     def left_of(self, batch: Batch) -> Batch:
         """The records that go on from the batch that the step saw."""
@@ -101,6 +121,7 @@ class Step:
     reads_whole_records = False
     reads_json_shapes = False  # as in `Reading`
     runs_in_python = False  # on each record, which is slow
+    expressions: Sequence[Expression] = ()
     scores: Collection[str] = ()  # the names of the job's scores
     counters = 0  # how many numbers its drops count
 
@@ -111,6 +132,9 @@ class Step:
     def stage(self) -> Stage:
         """When all of its fields can be known."""
         return max((stage_of(name, self.scores) for name in self.fields), default=Stage.RECORD)
+
+    def meet(self, steps: Sequence["Step"]) -> None:
+        """Called with all of the job's steps, before `load`."""
 
     def load(self) -> Loaded:
         """Called on rank 0 alone, for what is too large to be read by every rank."""
@@ -155,10 +179,24 @@ class FieldStep(Step, ABC):
         """`columns` has, for each field, each record's value or a Fault."""
 
 
+class Scorer(Step, ABC):
+    """Gives records the fields under its `name`, from their texts."""
+
+    name: str
+
+    @abstractmethod
+    def scored(self, texts: Texts) -> list[Any]:
+        """For each text, whatever `field` needs."""
+
+    @abstractmethod
+    def field(self, scored: list[Any], name: str) -> list[Any]: ...
+
+
 class Labeller(Step, ABC):
     """It sees a record's `fields` as --map left them, or else as they were read."""
 
     name: str  # of its labels, in an outcome
+    is_stored = True  # its labels reach the output as text
 
     @abstractmethod
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
@@ -244,6 +282,11 @@ def make_steps(options: Options) -> list[Step]:
     steps = [step for name in options.steps for step in _load(name, options)]
     if not any(isinstance(step, TextSource) for step in steps):
         steps += _load("text", options)
+    for step in steps:
+        step.scores = options.score_names
+        step.meet(steps)
+        for name in (each for each in step.fields if each.partition(".")[0] == "_stats"):
+            check_name(name, step.names_fields_by or "a field")
     return steps
 
 

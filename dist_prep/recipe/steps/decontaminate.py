@@ -23,6 +23,7 @@ from dist_prep.recipe.leaks.nested import as_text, texts_of_item
 from dist_prep.recipe.leaks.references import References, prepare
 from dist_prep.recipe.leaks.runs import RunTable
 from dist_prep.recipe.leaks.search import Leak, LeakSearch
+from dist_prep.recipe.quality.masking import masker_for
 from dist_prep.recipe.steps import Composed, Drops, Loaded, Match, TextStep
 from dist_prep.recipe.words import require_words
 from dist_prep.storage.paths import common_folder
@@ -56,7 +57,7 @@ class Decontaminate(TextStep):
         require_words("--decontaminate")
         self._paths, self._keys = options.decontaminate, options.decontaminate_key
         self._length, self._overlap = options.ngram, options.overlap
-        self._quoting = options.quoting
+        self._quoting, self._masker = options.quoting, masker_for(options.hidden_kinds)
 
     def _benchmarks(self) -> Iterator[_Benchmark]:
         """A file that is named twice is read once."""
@@ -87,7 +88,7 @@ class Decontaminate(TextStep):
         for _, item in benchmark.items:
             by_key = texts_of_item(item.value, item.path, self._keys)
             unused_keys.difference_update(key for key, texts in by_key.items() if texts)
-            texts = texts_in(by_key)
+            texts = texts_in(self._masker.value(by_key) if self._masker.kinds else by_key)
             found.append([text for text in texts if not _BARE_LINK.fullmatch(text)])
         if self._keys and found and not any(found):
             raise self._nothing_usable(benchmark.path)

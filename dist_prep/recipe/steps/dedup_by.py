@@ -11,6 +11,7 @@ class DedupBy(ByExpression):
     """A record with no value gets an empty label, and is never a copy."""
 
     name = "compared"
+    is_stored = False
     names_fields_by = "--dedup-by"
 
     def __init__(self, options: Options) -> None:

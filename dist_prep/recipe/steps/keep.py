@@ -41,7 +41,7 @@ class Keep(Labeller):
     names_fields_by = "--keep"
 
     def __init__(self, options: Options) -> None:
-        self._expressions: list[Expression] = []
+        self.expressions: list[Expression] = []
         self._values: dict[
             str, tuple[Sequence[str], Value | None]
         ] = {}  # from which fields, and how
@@ -49,17 +49,17 @@ class Keep(Labeller):
             name, formula = name_and_formula(kept)
             self._values[name] = [name], None
             if formula:
-                self._expressions.append(each := Expression(formula, "--keep", options.lines_dir))
+                self.expressions.append(each := Expression(formula, "--keep", options.lines_dir))
                 self._values[name] = each.fields, each.evaluate
         self.fields = list(
             dict.fromkeys(name for some, _ in self._values.values() for name in some)
         )
         self.counters = len(self.fields)
-        self.reasons = (WRONG_TYPE,) if self._expressions else ()
+        self.reasons = (WRONG_TYPE,) if self.expressions else ()
 
     def identity(self) -> dict[str, Any]:
         return {
-            "keep_files": " ".join(filter(None, (e.files_hash for e in self._expressions))) or None
+            "keep_files": " ".join(filter(None, (e.files_hash for e in self.expressions))) or None
         }
 
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:

@@ -1,21 +1,26 @@
 """`--map`: the user's function turns each record into a text, another record, or None."""
 
 import traceback
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.faults import NOT_TEXT, Fault, Reason
 from dist_prep.options import Options
-from dist_prep.recipe.steps import Drops, RecordStep
+from dist_prep.recipe.steps import OWN_REASONS, Drops, RecordStep, Step
 from dist_prep.recipe.user_code.functions import function_identity, load_function
 from dist_prep.recipe.user_code.opened_files import OpenedFiles, contents_hash
-from dist_prep.recipe.user_code.special import Marked, Special
+from dist_prep.recipe.user_code.special import Drop, Marked, Special
 
 DECLINED = Reason("map", flag="--map")
+
+
+_MOST_REASONS = 100
 
 
 class Map(RecordStep):
@@ -24,7 +29,7 @@ class Map(RecordStep):
     runs_in_python = True
 
     def __init__(self, options: Options) -> None:
-        assert options.map is not None
+        self._reasons = set[str]()
         self._key = options.keys[0]  # of a result that is not a record
         changes_texts = options.masked or options.split_sentences or options.is_set("template")
         self._gives_whole_texts = not changes_texts
@@ -59,6 +64,18 @@ class Map(RecordStep):
         cause = f"--map gave {result!r:.40}, not text, a list of texts or a record"
         return result if isinstance(result, Fault) else Fault(NOT_TEXT, cause, "Mend the function")
 
+    def _reason(self, result: Drop | None) -> Reason:
+        if result is None:
+            return DECLINED
+        self._reasons.add(result.reason)
+        if len(self._reasons) > _MOST_REASONS or result.reason in OWN_REASONS:
+            raise UsageError(
+                f"--map gave Drop({result.reason!r:.60}), which is one of dist_prep's own "
+                "reasons, or "
+                f"one of over {_MOST_REASONS}. Name the rule in a reason, and not the record."
+            )
+        return Reason(result.reason, counted_as=DECLINED)
+
     def sift(self, batch: Batch) -> Drops:
         results = batch.values()
         for at, record in enumerate(results):
@@ -71,9 +88,26 @@ class Map(RecordStep):
                     f"the --map function raised {error!r:.200} at {where.filename}:{where.lineno}. "
                     "Mend it, or have it return None for such a record.",
                 ) from None
-        declined = np.array([each is None for each in results], bool)
+        chosen = defaultdict[Reason, Array](lambda: np.zeros(len(results), bool))
+        for at, result in enumerate(results):
+            if result is None or isinstance(result, Drop):
+                chosen[self._reason(result)][at], results[at] = True, None
         records = list(map(self._as_record, results))
-        return Drops({DECLINED: declined}, replacement=ValueBatch.in_place_of(batch, records))
+        return Drops(dict(chosen), replacement=ValueBatch.in_place_of(batch, records))
 
 
-STEP = Map
+class _Depends(Step):
+    """`--map-depends` for a job whose only function is that of a score."""
+
+    def __init__(self, options: Options) -> None:
+        self._depends = options.map_depends
+
+    def identity(self) -> dict[str, Any]:
+        return {"map_depends_hash": contents_hash(self._depends)}
+
+
+def _step(options: Options) -> Step:
+    return Map(options) if options.map else _Depends(options)
+
+
+STEP = _step

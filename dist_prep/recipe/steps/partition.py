@@ -36,7 +36,7 @@ class ByExpression(Labeller):
 
     def __init__(self, expression: str, options: Options) -> None:
         self.expression = Expression(expression, str(self.names_fields_by), options.lines_dir)
-        self.fields = self.expression.fields
+        self.expressions, self.fields = [self.expression], self.expression.fields
         self.counters = len(self.fields)
 
     def notes(self) -> Sequence[str]:

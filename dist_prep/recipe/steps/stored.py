@@ -18,6 +18,9 @@ def needs_text(options: Options, fingerprints: Container[str]) -> bool:
     """`fingerprints` are the stored columns that can be used: "hash", "sketch" or neither."""
     wanted = {"hash": options.dedup, "sketch": options.near_dedup}
     lacks_one = any(is_wanted and name not in fingerprints for name, is_wanted in wanted.items())
+    formulas = [str(vars(options)[name]) for name in ("where", "keep", "partition_by", "dedup_by")]
+    if options.score_names or any("_stats." in each for each in formulas):
+        return True
     return any(map(options.is_own, _JUDGE_THE_TEXT)) or (
         lacks_one and not options.is_set("dedup_by")
     )

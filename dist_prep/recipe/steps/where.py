@@ -1,5 +1,6 @@
 """`--where`: keeps the records for which an expression is true."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,12 @@ from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.faults import Reason
 from dist_prep.options import Options
 from dist_prep.options.values import each_of
-from dist_prep.recipe.computed import stage_of
 from dist_prep.recipe.expressions.compiling import Expression
+from dist_prep.recipe.stages import stage_of
 from dist_prep.recipe.steps import (
     WRONG_TYPE,
     Drops,
+    Evidence,
     FieldStep,
     RecordStep,
     Step,
@@ -28,12 +30,15 @@ FILTERED = Reason("where", flag="--where")
 class _Where(Step):
     """It counts, for each field that it names, the records that have that field."""
 
-    reasons = (FILTERED, WRONG_TYPE)
     names_fields_by = "--where"
 
-    def __init__(self, expression: Expression, files_hash: str | None) -> None:
+    def __init__(self, expression: Expression, reason: Reason, files_hash: str | None) -> None:
         self._expression, self._files_hash = expression, files_hash
-        self.fields = expression.fields
+        self.reasons, self.expressions, self.fields = (
+            (reason, WRONG_TYPE),
+            [expression],
+            expression.fields,
+        )
         self.counters = len(self.fields)
 
     def notes(self) -> Sequence[str]:
@@ -49,7 +54,10 @@ class _Where(Step):
         )
         failed = ~np.fromiter(map(bool, values), bool, len(values))
         failed[list(drops.faults)] = False
-        return replace(drops, chosen={FILTERED: failed})
+        evidence = Evidence(np.arange(len(failed)), dict(zip(self.fields, columns, strict=True)))
+        return replace(
+            drops, chosen={self.reasons[0]: failed}, evidence={self.reasons[0]: evidence}
+        )
 
 
 class EarlyWhere(_Where, RecordStep):
@@ -63,15 +71,20 @@ class LateWhere(_Where, FieldStep):
 
 
 def _steps(options: Options) -> list[Step]:
-    """One for each --where, since each runs as soon as its own fields can be known."""
+    """One for each --where, with a reason of its own. Each runs as soon as its fields are known."""
     texts = each_of(options.where or "")
     expressions = [Expression(text, "--where", options.lines_dir) for text in texts]
     files_hash = " ".join(filter(None, (each.files_hash for each in expressions))) or None
-    is_late = (any(stage_of(name, ()) for name in each.fields) for each in expressions)
-    return [
-        (LateWhere if late else EarlyWhere)(each, files_hash)
-        for each, late in zip(expressions, is_late, strict=True)
-    ]
+    steps = list[Step]()
+    for text, each in zip(texts, expressions, strict=True):
+        is_late = any(stage_of(name, options.score_names) for name in each.fields)
+        reason = (
+            Reason(f"where {text}", flag=f"--where {shlex.quote(text)}")
+            if len(texts) > 1
+            else FILTERED
+        )
+        steps.append((LateWhere if is_late else EarlyWhere)(each, reason, files_hash))
+    return steps
 
 
 STEP = _steps

@@ -37,13 +37,13 @@ _PLAIN_VALUES = (re.Pattern, PurePath, date, timedelta, Decimal, Fraction, range
 _WRAPPERS = staticmethod | classmethod | type(functools.cache(len))
 
 
-def load_function(given: str | Function) -> Function:
+def load_function(given: str | Function, flag: str = "--map") -> Function:
     """MODULE:FUNCTION, where the working directory is searched too; or FILE.py:FUNCTION."""
     if callable(given):
         return given
     module, _, name = given.rpartition(":")
     if not module:
-        raise UsageError(f"--map is {given!r}. Give MODULE:FUNCTION, as in clean:to_text.")
+        raise UsageError(f"{flag} is {given!r}. Give MODULE:FUNCTION, as in clean:to_text.")
     sys.path.append(os.getcwd())
     try:
         if module.endswith(".py"):
@@ -51,9 +51,9 @@ def load_function(given: str | Function) -> Function:
         else:
             found = getattr(importlib.import_module(module), name)
     except Exception as error:
-        raise UsageError(f"--map {given}: cannot load it: {error!r:.200}.") from None
+        raise UsageError(f"{flag} {given}: cannot load it: {error!r:.200}.") from None
     if not callable(found):
-        raise UsageError(f"--map {given}: is not a function.")
+        raise UsageError(f"{flag} {given}: is not a function.")
     return cast(Function, found)
 
 

@@ -1,4 +1,4 @@
-"""Special tokens among plain texts, for a `--map` function."""
+"""What a `--map` function may return beside texts and records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,3 +32,17 @@ class Marked(str):
         marked.tokens = [each.token for each in parts if isinstance(each, Special)]
         marked.plain = [span for part, span in spans if isinstance(part, str) and part]
         return marked
+
+
+@dataclass(frozen=True)
+class Drop:
+    """What a `map` function returns to drop a record under a reason of its own.
+
+    >>> Drop("too_few_words")
+    """
+
+    reason: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reason, str) or not self.reason.strip():
+            raise ValueError("Drop takes its reason as a text")

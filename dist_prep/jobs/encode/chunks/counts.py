@@ -44,7 +44,7 @@ class KeyTally:
         self.numbers, self._reasons = numbers, reasons
 
     def drop(self, reason: Reason, records: ArrayLike) -> None:
-        self.numbers[..., self.NAMED + self._reasons.index(reason)] += records
+        self.numbers[..., self.NAMED + self._reasons.index(reason.counted_as or reason)] += records
 
     def dropped(self) -> dict[Reason, int]:
         """For a single row: the reasons that occurred, with their counts."""

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.chunks.counts import Tally
 from dist_prep.jobs.encode.chunks.destinations import Target, by_target
+from dist_prep.jobs.encode.chunks.funnel import ChunkNote
 from dist_prep.jobs.encode.chunks.indexes import index_entries
 from dist_prep.jobs.encode.chunks.partition_values import ValueWatch
 from dist_prep.jobs.encode.prepare.plan import Plan
@@ -29,6 +30,7 @@ from dist_prep.jobs.encode.resume.map_versions import MapNotes
 from dist_prep.output.skip_list import Skip, entry_end
 from dist_prep.output.work_folder import Workspace
 from dist_prep.recipe.outcome import Outcome
+from dist_prep.recipe.quality.masking import masker_for
 
 
 class Sink(Protocol):
@@ -42,8 +44,8 @@ class Sink(Protocol):
     def add_skips(self, key: int, skips: list[Skip]) -> None: ...
     def add_index_entries(self, entries: list[Bytes]) -> None: ...
 
-    def commit(self, chunk: int, tally: Tally) -> None:
-        """All that was added since the last commit is this chunk's."""
+    def commit(self, chunk: int, tally: Tally, note: dict[str, Any]) -> None:
+        """All that was added since the last commit is this chunk's. The note is for the funnel."""
 
     def finish_writing(self) -> None: ...
 
@@ -68,7 +70,11 @@ def _store(
         for reason, count in fates.dropped.items():
             counts.drop(reason, count)
         if fates.faults or fates.matches:
-            ends = {at: entry_end(bad.reason.label, bad.cause) for at, bad in fates.faults.items()}
+            masked = masker_for(setup.settings.options.hidden_kinds).value
+            ends = {
+                at: entry_end(bad.reason.label, masked(bad.cause))
+                for at, bad in fates.faults.items()
+            }
             for at, (reason, cause, details) in fates.matches.items():
                 ends[at] = entry_end(reason.label, cause, json.dumps(details))
             numbers = lines.tolist()
@@ -117,6 +123,8 @@ class ChunkEncoding:
     ) -> None:
         setup, plan, sink, phase = self._setup, self._plan, self._sink, self._phase
         tally, skip_errors = Tally(setup.tally_shape), setup.settings.options.on_error == "skip"
+        item = int(plan.chunks.input_of(np.array(chunk)))
+        note = ChunkNote(setup, item, chunk - int(plan.chunks.firsts[item]))
         for batch in self._reader.read(chunk, phase.tick):
             tally.opening ^= batch.opening()
             tally.records = batch.end.records - batch.start.records
@@ -126,6 +134,7 @@ class ChunkEncoding:
                 batch = batch.take(batch.lines - batch.start.lines <= lines)
             outcome = setup.recipe.apply(batch, skip_errors=skip_errors)
             _store(setup, batch, outcome, tally, sink, self._watch)
+            note.see(batch, outcome)
             self._map_notes.see(outcome.mapped)
             self._fields.see(outcome)
             if plan.indexes[batch.input.number]:
@@ -136,4 +145,4 @@ class ChunkEncoding:
         if plan.reads_all:
             tally.checksum = self._reader.checksum(chunk, phase.tick)
         self._map_notes.before_finishing(chunk)
-        sink.commit(chunk, tally)
+        sink.commit(chunk, tally, note.reasons)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -123,6 +124,15 @@ class Finished:
             )
             for start, stop in runs_of(with_gap)
         ]
+
+    def notes(self) -> Iterator[tuple[int, int, dict[str, Any]]]:
+        """For the funnel: each chunk's input, the lines before it, and its note."""
+        return zip(
+            self.inputs.tolist(),
+            self.lines.tolist(),
+            map(self.parts.note, self.held.places),
+            strict=True,
+        )
 
     def skips(self, setup: Setup, key: int) -> Entries:
         """This rank's share of one key's skipped records: the bad ones, and those of verdicts."""

@@ -27,6 +27,8 @@ _CALLED = {
     "references_hash": "the hash of what --decontaminate reads",
     "against_hash": "the hash of the datasets of --dedup-against",
     "map_depends_hash": "the hash of the files of --map-depends",
+    "filter_hash": "the hash of the rules of --filter",
+    "score_hash": "the hash of the models of --score",
     "keep_files": "the hash of what lines() reads in --keep",
     "inherited": "what is taken over from the input datasets",
     "copies_tokens": "the copying of the input datasets' tokens",

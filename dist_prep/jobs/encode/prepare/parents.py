@@ -38,7 +38,17 @@ from dist_prep.storage.paths import real
 
 log = logging.getLogger(__name__)
 # With one of these the text is another, so nothing that was made from it can be copied.
-_CHANGE_THE_TEXT = ("key", "map", "template", "chat", "prompt", "chosen", "split_sentences")
+_CHANGE_THE_TEXT = (
+    "key",
+    "map",
+    "template",
+    "chat",
+    "prompt",
+    "chosen",
+    "split_sentences",
+    "filter",
+    "redact",
+)
 _CHOOSE_MARKS = ("bos", "no_eod", "eod_token", "special_tokens")
 _SHAPE_OF_MASKS = (
     "chat",
@@ -321,7 +331,7 @@ def has_marks(dataset: Dataset, wanted: TokenizerFacts) -> bool:
 
 
 def uses_text(options: Options, parents: Parents) -> bool:
-    named = (name for step in make_steps(options) for name in step.fields)
+    named = [name for step in make_steps(options) for name in step.fields]
     is_named = any(name in parents.text_fields and name not in options.keep for name in named)
     return is_named or needs_text(options, [each.column for each in parents.fingerprints])
 

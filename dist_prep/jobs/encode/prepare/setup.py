@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 DUPLICATE = Reason("duplicate")
 NEAR_DUPLICATE = Reason("near_duplicate")
 OVER_BUDGET = Reason("max_tokens")
+LATE_REASONS = (DUPLICATE, NEAR_DUPLICATE, OVER_BUDGET)
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Setup:
     @cached_property
     def tally_shape(self) -> Shape:
         counters = sum(step.counters for step in self.recipe.counting_steps)
-        reasons = [*self.recipe.reasons, DUPLICATE, NEAR_DUPLICATE, OVER_BUDGET]
+        reasons = [*self.recipe.reasons, *LATE_REASONS]
         return Shape.of(len(self.settings.prefixes), counters, reasons)
 
     def announce(self) -> None:

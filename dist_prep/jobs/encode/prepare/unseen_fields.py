@@ -19,9 +19,10 @@ from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.chunks import ChunkReader, Chunks
 from dist_prep.inputs.fields import is_missing
 from dist_prep.jobs.encode.prepare.setup import Setup
-from dist_prep.recipe.computed import stage_of
 from dist_prep.recipe.outcome import Outcome
+from dist_prep.recipe.stages import stage_of
 from dist_prep.recipe.steps import RecordStep, Step, unseen_field
+from dist_prep.recipe.steps.keep import Keep
 
 _RECORDS_LOOKED_AT, _FIELDS_SHOWN = 100, 40
 WHERE_RUNS_FIRST = "--where runs before --map, so it cannot see the fields that the function adds."
@@ -99,7 +100,8 @@ def look_for_fields(comm: Communicator, setup: Setup, chunks: Chunks) -> list[st
         name for step in steps for name in step.fields if not stage_of(name, step.scores)
     )
     options = setup.settings.options
-    rare = [*options.rare_field, *(options.keep if options.parents_hash else ())]
+    carried = (step for step in steps if isinstance(step, Keep) and options.parents_hash)
+    rare = [*options.rare_field, *(name for step in carried for name in step.fields)]
     fields = [name for name in named if name not in rare]
     if not fields or chunks.sizes.sum() < _SMALL_JOB:
         return []

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from dist_prep.datasets.manifest import Shard
 from dist_prep.errors import DistPrepError
 from dist_prep.jobs.encode.chunks.counts import Tally, Totals
 from dist_prep.jobs.encode.chunks.destinations import Target
+from dist_prep.jobs.encode.chunks.funnel import PlacedNote
 from dist_prep.jobs.encode.prepare import identity
 from dist_prep.jobs.encode.prepare.plan import Plan
 from dist_prep.jobs.encode.prepare.same_inputs import Contents, added_up
@@ -56,6 +58,7 @@ class _Underway:
         self.writers: dict[Target, ShardWriter] = {}
         self.skips: list[tuple[int, int, int, list[Skip]]] = []  # key, input, lines before, entries
         self.contents: list[tuple[int, Contents]] = []
+        self.funnel: list[PlacedNote] = []
 
 
 class DirectShards:
@@ -152,8 +155,9 @@ class DirectShards:
     def add_index_entries(self, entries: list[Bytes]) -> None:
         raise AssertionError("a plan for whole shards makes no indexes")
 
-    def commit(self, chunk: int, tally: Tally) -> None:
+    def commit(self, chunk: int, tally: Tally, note: dict[str, Any]) -> None:
         now = self._now
+        now.funnel.append((now.input, now.lines, note))
         now.tally.numbers += tally.numbers
         now.lines += int(tally.lines)
         now.contents.append((now.input, Contents(int(tally.checksum), int(tally.opening))))
@@ -171,6 +175,7 @@ class DirectShards:
             "shards": [(target, stated(shard)) for target, shard in shards.items()],
             "contents": [(item, *each) for item, each in unit.contents.items()],
             "skips": now.skips,
+            "funnel": now.funnel,
         }
         write_checked(self._note(number), note)
         self._done[number] = unit
@@ -207,6 +212,24 @@ class DirectShards:
         sizes: list[Extent] = [total_extent(each.size for each in shards[n]) for n in targets]
         return Totals(Tally(self._setup.tally_shape, numbers), sizes), dict(shards), lines_before
 
+    def _read_note(self, unit: int) -> dict[str, Any]:
+        if not (note := read_checked(path := self._note(unit))):
+            raise DistPrepError(f"{path}: is damaged. Run the same command again.")
+        return note
+
+    def notes(self) -> Iterator[PlacedNote]:
+        """For the funnel. Call `collect` first."""
+        numbers = sorted(self._done)
+        for number, unit in zip(
+            numbers, store.each(self._read_note, numbers, remote=self._work.remote), strict=True
+        ):
+            for item, before, note in unit["funnel"]:
+                yield (
+                    self._inputs(number)[0] + item,
+                    before + (0 if item else self._lines_before[number]),
+                    note,
+                )
+
     def skips(self, key: int) -> Entries:
         """This rank's share of one key's skipped records. Call `collect` first."""
         numbers, name = sorted(self._done), self._setup.settings.options.keys[key]
@@ -215,10 +238,8 @@ class DirectShards:
             number = numbers[at]
             if not self._done[number].tally.key(key).listed:
                 return
-            if not (note := read_checked(path := self._note(number))):
-                raise DistPrepError(f"{path}: is damaged. Run the same command again.")
             first, _ = self._inputs(number)
-            for of_key, item, before, skips in note["skips"]:
+            for of_key, item, before, skips in self._read_note(number)["skips"]:
                 if of_key == key:
                     start = before + (self._lines_before[number] if item == 0 else 0)
                     yield skip_lines(skips, self._setup.catalog.name(first + item), start, name)

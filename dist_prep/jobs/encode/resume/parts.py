@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,7 @@ class Detail(Enum):
 
 # A part's streams. A batch's small columns are followed by any sketches, and then by its tokens.
 # Each key has a stream of skips.
-_INDEX, _SMALL_COLUMNS, _SKETCHES, _TOKENS, _PARTITIONS, _SKIPS = range(6)
+_INDEX, _SMALL_COLUMNS, _SKETCHES, _TOKENS, _PARTITIONS, _NOTES, _SKIPS = range(7)
 _PLACE = 3  # numbers
 _SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
 
@@ -278,9 +278,10 @@ class Parts:
     def add_index_entries(self, entries: list[Bytes]) -> None:
         self._own().add(_INDEX, entries)
 
-    def commit(self, chunk: int, tally: Tally) -> None:
+    def commit(self, chunk: int, tally: Tally, note: dict[str, Any]) -> None:
         """A part names a chunk by its input's key and its place there, never by its number."""
         firsts, numbers = self._plan.chunks.firsts, tally.numbers.tolist() + self._underway
+        self._own().add(_NOTES, [json.dumps(note).encode()])
         if self._its_partitions:
             self._own().add(_PARTITIONS, [json.dumps(list(self._its_partitions.items())).encode()])
         self._partitions |= self._its_partitions
@@ -330,6 +331,9 @@ class Parts:
 
     def skips(self, place: Array, key: int) -> Iterator[Array]:
         return self._read(place, _SKIPS + key)
+
+    def note(self, place: Array) -> dict[str, Any]:
+        return dict(json.loads(next(self._read(place, _NOTES)).tobytes()))
 
     def index_entries(self, place: Array) -> Iterator[Array]:
         return self._read(place, _INDEX)

@@ -3,15 +3,17 @@
 import hashlib
 import logging
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from dist_prep.datasets.funnel import KEPT, Funnel, funnel_from, joined_funnels
 from dist_prep.datasets.group import names
 from dist_prep.datasets.group.record import Entry, Partitions
 from dist_prep.datasets.input_records import with_inputs
 from dist_prep.datasets.job import Ancestor
-from dist_prep.datasets.manifest import RUN, SKIPPED, Manifest, SkipList
+from dist_prep.datasets.manifest import RUN, SKIPPED, Counts, Manifest, SkipList
 from dist_prep.datasets.run import RunRecord, read_run
 from dist_prep.jobs.encode.chunks.checks import findings
 from dist_prep.jobs.encode.chunks.counts import Totals
@@ -27,6 +29,7 @@ from dist_prep.output.notes import digest
 from dist_prep.output.shared_files import Stored
 from dist_prep.output.staging import Listing
 from dist_prep.output.work_folder import Workspace
+from dist_prep.recipe.steps.map import DECLINED
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,20 @@ class Encoded(NamedTuple):
     contents: Mapping[int, Contents]  # by input, on rank 0
     findings: dict[str, Any]  # besides those of the steps
     skip_lists: Mapping[int, SkipList | None]  # by key
+    funnel: Funnel
+
+
+def _counts(encoded: Encoded, key: int, documents: int) -> Counts:
+    """The tallies count all of --map's own reasons as one, and the funnel tells them apart."""
+    counts, setup = encoded.totals.tally.key(key).for_manifest(documents), encoded.setup
+    known, skipped = (
+        {KEPT, *(each.label for each in setup.tally_shape.reasons)},
+        Counter(counts.skipped),
+    )
+    for reason in (each for each in encoded.funnel if each not in known):
+        skipped[reason] = encoded.funnel[reason].records // len(setup.settings.options.counted_keys)
+        skipped[DECLINED.label] -= skipped[reason]
+    return replace(counts, skipped=dict(+skipped))
 
 
 def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
@@ -55,7 +72,7 @@ def _manifests(setup: Setup, encoded: Encoded) -> dict[str, Manifest]:
             **size._asdict(),
             tokenizer=setup.recipe.encoder.facts,
             options=setup.settings.record_of(target) | partition,
-            counts=encoded.totals.tally.key(target.key).for_manifest(size.documents),
+            counts=_counts(encoded, target.key, size.documents),
             shards=stored.shards,
             origins_checksum=stored.origins_checksum,
             inputs=inputs,
@@ -77,6 +94,14 @@ def _with_counts_added(old: Sequence[Ancestor], new: tuple[Ancestor, ...]) -> tu
     return (replace(old[0], counts=counts, parents=parents),)
 
 
+def _earlier_funnel(setup: Setup, earlier: RunRecord) -> Funnel:
+    """An earlier release has left only the counts of the records."""
+    if earlier.funnel or not setup.old:
+        return earlier.funnel
+    counts = {each.key: each.manifest.counts for each in setup.old_members if each.manifest}
+    return funnel_from(total_counts(counts[key] for key in setup.settings.options.counted_keys))
+
+
 def _run_record(work: Workspace, setup: Setup, encoded: Encoded) -> RunRecord:
     job, encoder, parents = setup.job, setup.recipe.encoder, setup.settings.parents
     earlier = read_run(setup.settings.main) if setup.old else RunRecord()
@@ -93,6 +118,7 @@ def _run_record(work: Workspace, setup: Setup, encoded: Encoded) -> RunRecord:
         hive_texts=parents.first.run.hive_texts if parents else setup.reading.hive_texts,
         left_out=setup.catalog.left_out,
         findings=findings(setup, encoded.totals.tally.of_steps) | encoded.findings,
+        funnel=joined_funnels([_earlier_funnel(setup, earlier), encoded.funnel]),
         against=earlier.against | {each.name: each.prefix for each in setup.against},
     ).with_tokenizer(job.tokenizer)
     inputs = parents.inputs if parents else input_records(setup, encoded.contents)

@@ -1,0 +1,1 @@
+"""Judging, scoring and masking texts: `--filter`, `_stats`, `--score` and `--redact`."""
