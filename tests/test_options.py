@@ -63,6 +63,9 @@ CHANGES = {
     "overlap": ({"decontaminate": "b.jsonl"}, 0),
     "keep": ({}, "n"),
     "partition_by": ({"partition_by": "n % 2"}, "n % 3"),
+    "group_by": ({}, "n % 2"),
+    "group_header": ({"group_by": "n % 2"}, "a"),
+    "group_tokens": ({"group_by": "n % 2"}, 9),
     "max_tokens": ({}, 20),
     "shard_input": ({}, "1K"),
 }

@@ -95,6 +95,7 @@ def _documents(dataset: "Dataset", numbers: list[int], options: "dict[str, Any]"
         yield f"document {each.number}: {len(each.ids):,} tokens{origin}"
         if each.fields:
             yield "  fields: " + one_line(json.dumps(each.fields, ensure_ascii=False))
+        yield from ("  member: " + one_line(origin) for origin in each.members)
         yield from _in_margin(each.text)
         yield "  ids: " + " ".join(map(str, each.ids))
         if each.mask:

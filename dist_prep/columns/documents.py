@@ -60,6 +60,7 @@ COLUMNS = {
     "sketch": (Per.DOCUMENT, "V512"),  # of its words; see recipe/sketches.py
     "field_sizes": (Per.DOCUMENT, "<u4"),
     "fields": (Per.FIELD_BYTE, "u1"),  # a line of JSON for each document
+    "group": (Per.DOCUMENT, "V16"),  # a hash of its value of --group-by; zeros if that is null
 }
 _HEADER = struct.Struct(f"<{len(Per) + 1}I")  # an extent, and a bit for each column
 HEADER_BYTES = _HEADER.size

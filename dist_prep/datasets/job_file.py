@@ -66,7 +66,7 @@ def with_paths(keywords: Mapping[str, Any], change: Callable[[str], str]) -> dic
 def _uses_lines(keywords: Mapping[str, Any]) -> bool:
     return any(
         "lines" in str(keywords.get(name, ""))
-        for name in ("where", "partition_by", "dedup_by", "keep")
+        for name in ("where", "partition_by", "dedup_by", "group_by", "keep")
     )
 
 

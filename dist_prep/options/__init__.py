@@ -392,6 +392,33 @@ class Options:
         parse=values.size(),
     )
 
+    group_by: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Heading.GROUPS,
+        "join the documents that are left and have one value of this expression",
+        metavar="EXPR",
+        parse=values.expression,
+        step="group_by",
+    )
+    group_header: str | None = option(
+        None,
+        Effect.DOCUMENTS,
+        Heading.GROUPS,
+        "start each with this, such as '<repo_name>{_group}'",
+        metavar="TEMPLATE",
+        parse=values.filled,
+        as_typed=values.unescaped,
+    )
+    group_tokens: int = option(
+        16_000_000,
+        Effect.DOCUMENTS,
+        Heading.GROUPS,
+        "start a new document before a member that would pass this length (default: 16M)",
+        metavar="N",
+        parse=values.count,
+    )
+
     bos: bool = option(
         False, Effect.TOKENS, Heading.TOKENS, "put a beginning-of-text token before each document"
     )
@@ -512,7 +539,7 @@ class Options:
         "for the buffers of each rank (default: 1G)",
         metavar="SIZE",
         parse=values.size(LEAST_MEMORY),
-        needs=("shuffle", "dedup", "near_dedup", "dedup_against"),
+        needs=("shuffle", "group_by", "dedup", "near_dedup", "dedup_against"),
     )
     scratch: str | None = option(
         None,
@@ -531,6 +558,7 @@ class Options:
     where_files: str | None = option(None, Effect.DOCUMENTS)  # the hashes of what lines() read
     partition_files: str | None = option(None, Effect.DOCUMENTS)
     dedup_by_files: str | None = option(None, Effect.DOCUMENTS)
+    group_by_files: str | None = option(None, Effect.DOCUMENTS)
     references_hash: str | None = option(None, Effect.DOCUMENTS)  # of what --decontaminate read
     against_hash: str | None = option(None, Effect.DOCUMENTS)  # of --dedup-against's datasets
     filter_hash: str | None = option(None, Effect.DOCUMENTS)  # of the rules
@@ -581,7 +609,7 @@ class Options:
 
     @property
     def reorders(self) -> bool:
-        return self.shuffle or self.partitions > 1
+        return self.shuffle or self.partitions > 1 or self.is_set("group_by")
 
     @property
     def steps(self) -> list[str]:

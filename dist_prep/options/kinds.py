@@ -34,6 +34,7 @@ class Heading(Enum):
     QUALITY = "quality, language and masking"
     CLEANING = "duplicates and benchmark leaks"
     TEXT = "which text"
+    GROUPS = "joining documents"
     TOKENS = "which tokens"
     OUTPUT = "the output"
     EXCHANGE = "the seed, memory and temporaries"

@@ -7,6 +7,28 @@ from dist_prep.errors import UsageError, check_choice
 from dist_prep.options import DECLARED, DEFAULTS, Options
 from dist_prep.options.kinds import flag_of
 
+_MOST_GROUP_TOKENS = 10**9
+
+
+def _against_grouping(given: Options) -> Iterator[str]:
+    if not given.is_set("group_by"):
+        if given.group_header or given.is_set("group_tokens"):
+            yield "--group-header and --group-tokens need --group-by."
+    elif given.masked or len(given.keys) > 1 or given.split_sentences:
+        yield (
+            "--group-by makes one sequence of one text, so it does not go with conversations, "
+            "pairs, several --key or --split-sentences."
+        )
+    elif given.append:
+        yield (
+            "--group-by does not go with --append, since a new record may belong to an old group. "
+            "Append to an ungrouped dataset, and group that."
+        )
+    elif given.count and given.shuffle:
+        yield "--count with --shuffle would take parts of groups. Use --max-tokens."
+    elif given.group_tokens > _MOST_GROUP_TOKENS:
+        yield "--group-tokens may be at most 1B, since Megatron's lengths have 31 bits."
+
 
 def contradictions(given: Options) -> Iterator[str]:
     """Each way in which some options do not go together."""
@@ -34,6 +56,7 @@ def contradictions(given: Options) -> Iterator[str]:
         yield "--split-sentences does not go with masks, or a template's special tokens."
     if given.is_set("map_depends") and not (given.is_set("map") or given.is_set("score")):
         yield "--map-depends needs --map, or a function in --score."
+    yield from _against_grouping(given)
     if given.keep_newlines and not given.split_sentences:
         yield "--keep-newlines needs --split-sentences."
     if given.eod_token is not None and given.no_eod:

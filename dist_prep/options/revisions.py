@@ -48,6 +48,7 @@ RULES = {
     "--dedup-by": Rules(1, _with("dedup_by")),
     "--keep": Rules(1, _with("keep")),
     "--partition-by": Rules(1, _with("partition_by")),
+    "--group-by": Rules(1, _with("group_by")),
     "--holdout": Rules(1, _with("holdout")),
     "datasets as inputs": Rules(1, _with("parents_hash")),
     "--shuffle": Rules(1, _with("shuffle")),

@@ -3,6 +3,7 @@
 `encode`, `verify --source` and the loader's raw text all use this, so they cannot disagree.
 """
 
+import json
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,12 +16,14 @@ from dist_prep.columns.documents import Documents, Per
 from dist_prep.columns.marks import Marks
 from dist_prep.columns.texts import Texts
 from dist_prep.datasets.dataset import narrowed
+from dist_prep.datasets.members import GROUP
 from dist_prep.encoders import kernel
 from dist_prep.encoders.encoder import Encoder, TextError
 from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
+from dist_prep.inputs.readers.converting import json_line
 from dist_prep.inputs.readers.stored import StoredBatch
 from dist_prep.options import Options
 from dist_prep.recipe.computed import RecordFields
@@ -69,6 +72,11 @@ def _held_out(columns: Sequence[Column], share: float) -> Array:
             held_out = np.where(decided, held_out, column.within_share(share, 0))
             decided = decided | (column.sizes > 0)
     return held_out
+
+
+def _group_values(labels: Array) -> Column:
+    """Null is empty."""
+    return Column(Texts.packed([b"" if each == b"null" else each for each in labels.tolist()]))
 
 
 def _parts(texts: Sequence[Composed]) -> list[Column]:
@@ -379,12 +387,29 @@ class Recipe:
         documents = documents.having(
             **{name: _spread(each, work.places, count) for name, each in own.items()}
         )
-        if "fields" in work.labels:
-            lines = Texts.packed(work.labels["fields"].tolist())
+        kept = work.labels["fields"].tolist() if "fields" in work.labels else None
+        if "group" in work.labels:
+            values = _group_values(work.labels["group"])
+            hashes = hashes_of([values]).copy()
+            hashes[values.sizes == 0] = b""
+            documents, kept = documents.having(group=hashes), self._with_groups(work, kept)
+        if kept is not None:
+            lines = Texts.packed(kept)
             documents = documents.having(fields=lines.data, field_sizes=lines.sizes.astype("<u4"))
         return KeyOutcome(
             documents, work.keys[key], column.repaired, _spread(column.sizes, work.places, count)
         )
+
+    def _with_groups(self, work: _Underway, kept: list[bytes] | None) -> list[bytes]:
+        """Each record's line of kept fields, with its value of --group-by in front."""
+        values = work.labels["group"].tolist()
+        starts = {}
+        for each in dict.fromkeys(values):
+            value = json.loads(each or b"null")
+            shown = self._redact.masker.value(value) if self._redact else value
+            starts[each] = json_line({GROUP: shown}).removesuffix(b"}\n")
+        ends = (b"," + line[1:] if line else b"}\n" for line in kept or [b""] * len(values))
+        return [starts[each] + end for each, end in zip(values, ends, strict=True)]
 
     def _sides(self, work: _Underway) -> Array:
         """What a parent has held out stays so."""
@@ -392,7 +417,10 @@ class Recipe:
             len(work.places), isinstance(work.batch, StoredBatch) and work.batch.parent.is_held_out
         )
         if self._options.is_own("holdout"):
-            held_out |= _held_out([text.column for text in work.texts], self._options.holdout or 0)
+            deciding = [text.column for text in work.texts]
+            if "group" in work.labels:
+                deciding.insert(0, _group_values(work.labels["group"][work.places]))
+            held_out |= _held_out(deciding, self._options.holdout or 0)
         return _spread(
             np.where(held_out, SIDES.index("valid"), 0).astype(np.uint8),
             work.places,

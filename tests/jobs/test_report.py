@@ -93,7 +93,7 @@ def test_the_numbers_of_a_field_and_of_a_dry_run(ranks):
     job = {"where": "score > 0", "keep": "score", "filter": "repetition"}
     trial = ranks.encode(source, **job, dry_run=True)
     for ours, real in zip(trial.funnel, ranks.encode(source, **job).funnel, strict=True):
-        assert ours == pytest.approx(real, rel=0.02)
+        assert ours == real | {"bytes": pytest.approx(real["bytes"], rel=0.02)}
     assert trial.preview["quantiles"]["score"]["p50"] == pytest.approx(np.median(scores), abs=0.01)
     assert "_stats.repeated_lines / _stats.lines" in trial.preview["quantiles"]
     ranks.encode(source, "all", keep="score")

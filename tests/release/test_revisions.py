@@ -39,6 +39,7 @@ JOBS = {
     "--dedup-by": {"dedup_by": "meta"},
     "--keep": {"keep": ["n", "meta", "meta.score"]},
     "--partition-by": {"partition_by": "meta.lang"},
+    "--group-by": {"group_by": "n % 7", "group_header": "<{_group}>", "group_tokens": 200},
     "--holdout": {"holdout": 0.3},
     "datasets as inputs": {"inputs": str(FIXTURE / "fields"), "where": "n % 2", "keep": "_tokens"},
     "--shuffle": {"shuffle": True, "seed": 9},
@@ -71,6 +72,7 @@ PINS = {
     ("--filter", 1): "aae2f94db747",
     ("--score", 1): "246cf73930d1",
     ("--redact", 1): "3b0d3ad11976",
+    ('--group-by', 1): 'bcbb52fd96cf',
 }
 
 

@@ -93,6 +93,9 @@ def encode(
     score: str | Sequence[str] | Mapping[str, StrPath] = (),
     redact: str | Sequence[str] = (),
     rare_field: str | Sequence[str] = (),
+    group_by: str | None = None,
+    group_header: str | None = None,
+    group_tokens: int | str | None = None,
 ) -> Summary:
     """Tokenize `inputs` into the dataset at the prefix `output`.
 

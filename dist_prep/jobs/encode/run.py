@@ -20,6 +20,7 @@ from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.datasets.funnel import Funnel
 from dist_prep.datasets.manifest import Manifest, SkipList
+from dist_prep.datasets.members import DIFFERING
 from dist_prep.encoders.encoder import EngineDiffers
 from dist_prep.errors import InputError, UsageError
 from dist_prep.inputs.hub import copy_dataset
@@ -166,6 +167,8 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
         stored = store_datasets(work, setup, done, early)
     dropped = _account_for_drops(work, setup, done.totals, partial(done.skips, setup), done.notes)
     parts.close()
+    if options.is_set("group_by"):
+        dropped[0][DIFFERING] = sorted(set().union(*work.comm.gather(done.differing_fields)))
     contents = from_all_ranks(work.comm, done.contents()) if plan.reads_all else {}
     return Encoded(setup, done.totals, stored, contents, *dropped)
 

@@ -15,6 +15,7 @@ from dist_prep.cluster.phase import Phase
 from dist_prep.columns.quantiles import Quantiles, as_numbers
 from dist_prep.datasets.dataset import Dataset
 from dist_prep.datasets.group.opening import Group
+from dist_prep.datasets.members import GROUP, MEMBERS
 from dist_prep.datasets.shard_files import FIELD_ENDS, FIELDS, INDEX
 from dist_prep.errors import UsageError
 from dist_prep.inputs.faults import Fault
@@ -59,7 +60,10 @@ def by_partition(group: Group) -> Rows:
 def kept_names(dataset: Dataset) -> list[str] | None:
     """Only a merge of unlike datasets does not say which fields it has."""
     options = dataset.manifest and dataset.manifest.options
-    return [name_and_formula(each)[0] for each in options.get("keep", [])] if options else None
+    if not options:
+        return None
+    names = (name_and_formula(each)[0] for each in options.get("keep", []))
+    return [*([GROUP] if options.get("group_by") else []), *(e for e in names if e != MEMBERS)]
 
 
 def _check_kept(dataset: Dataset, field: str) -> None:

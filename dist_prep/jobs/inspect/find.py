@@ -18,6 +18,7 @@ from dist_prep.cluster.phase import Phase, Tick, on_root
 from dist_prep.columns.ragged import Speller, spans_up_to, steps
 from dist_prep.datasets.dataset import DOCUMENTS_AT_ONCE, TOKENS_AT_ONCE, Dataset
 from dist_prep.datasets.group.opening import open_group
+from dist_prep.datasets.members import MEMBERS, members_of
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.spelling import unknown_ids
 from dist_prep.encoders.token_bytes import token_bytes
@@ -88,6 +89,10 @@ class _Search:
                 start = int(ends[document])
         return sorted(found)
 
+    def is_in(self, tokens: Array) -> bool:
+        text = self._decoder.text(tokens)
+        return any(each in text for each in self._texts)
+
     def matches(self, dataset: Dataset, mine: range, tick: Tick) -> Iterator[tuple[int, str]]:
         """Each document's number, and the text around its first match."""
         for first, end in steps(mine, DOCUMENTS_AT_ONCE):
@@ -114,16 +119,20 @@ def _share(comm: Communicator, dataset: Dataset) -> range:
     return range(*ends)
 
 
-def _found(dataset: Dataset, matches: Iterator[tuple[int, str]]) -> Iterator[Found]:
+def _found(
+    dataset: Dataset, search: _Search, matches: Iterator[tuple[int, str]]
+) -> Iterator[Found]:
     paths = dataset.input_paths(None) if dataset.origins() else None
     check = DocumentCheck(dataset)
     for number, snippet in matches:
         check(number)
         item, line = dataset.origins_of(number, number + 1)[0].tolist()
+        if members := members_of(dataset, number, fields := dataset.fields(number, number + 1)[0]):
+            tokens = dataset.document(number)
+            item, line, _ = next((e for e in members if search.is_in(tokens[e.tokens])), members[0])
+            del fields[MEMBERS]
         path, line = (paths[item], line) if paths else (None, None)
-        yield Found(
-            dataset.prefix, number, path, line, dataset.fields(number, number + 1)[0], snippet
-        )
+        yield Found(dataset.prefix, number, path, line, fields, snippet)
 
 
 def run_find(
@@ -170,7 +179,7 @@ def _first_matches(
                     search, searched_with = _Search(dataset, files, text), facts
                 assert search
                 matches = search.matches(dataset, _share(comm, dataset), phase.tick)
-                mine = list(islice(_found(dataset, matches), left))
+                mine = list(islice(_found(dataset, search, matches), left))
             except IndexError:
                 raise unknown_ids(dataset.prefix) from None
         wanted = max(left - int(comm.exclusive_sum([len(mine)])[0]), 0)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.load import read_known_tokenizer
 from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
+from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.parents import Parent, Parents
 from dist_prep.inputs.readers import NO_LIMIT
 from dist_prep.inputs.readers.stored import StoredBatch, only_tokens
@@ -25,6 +26,7 @@ from dist_prep.inputs.stored_texts import StoredTexts
 from dist_prep.jobs.inspect.source_records import as_recorded
 from dist_prep.options import DEFAULTS, Options
 from dist_prep.options.values import names_a_function
+from dist_prep.recipe.headers import Headers
 from dist_prep.recipe.outcome import Outcome
 from dist_prep.recipe.recipe import Recipe
 from dist_prep.recipe.recorded import recorded_recipe
@@ -105,8 +107,15 @@ class Replay:
                 f"{dataset.prefix}: was made with {how}. Pass the same --map as then; one can be "
                 "checked."
             )
-        self._stages, self.has_fields = [], True
+        self._stages, self.has_fields, self.groups = list[_Stage](), True, False
         for job, chat, whose in jobs:
+            if self.groups and not (job and job.options.copies_tokens):
+                raise UsageError(
+                    f"{whose}: changes the tokens of groups, so --source cannot follow their "
+                    f"members. Verify {self._stages[-1].whose}."
+                )
+            if self.groups:
+                continue
             if not job:
                 raise UsageError(
                     f"{whose}: --source needs a dataset that `encode` wrote, or a merge of such "
@@ -125,6 +134,8 @@ class Replay:
                     replace(options, score=(), keep=()),
                     False,
                 )  # it is never imported
+            if options.is_set("group_by"):
+                options, self.groups, self.has_fields = replace(options, group_by=None), True, False
             job = replace(job, options=options)
             its_files = (
                 files
@@ -135,6 +146,12 @@ class Replay:
         first = self._stages[0]
         self.reading = as_recorded(reading_for(first.job.options, first.recipe.steps), dataset)
         self.library = self._stages[-1].recipe.encoder.engine
+
+    def around_members(self, value: Any, some_input: Input) -> tuple[list[int], Marks]:
+        """The header of a group with this value, and the marks that its members have lost."""
+        job, recipe, _ = self._stages[-1]
+        (header,) = Headers(recipe, job.options, some_input).of([value])
+        return header.tolist(), Marks.of(job.tokenizer_facts.bos, job.tokenizer_facts.eod)
 
     def documents(self, batch: Batch, key: str) -> Documents:
         """One for each raw record."""

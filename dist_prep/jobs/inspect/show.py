@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from dist_prep.datasets.dataset import Dataset
+from dist_prep.datasets.members import MEMBERS, members_of
 from dist_prep.encoders.base import Tokenizer, TokenizerFiles
 from dist_prep.encoders.load import open_tokenizer
 from dist_prep.encoders.spelling import unknown_ids
@@ -21,6 +22,7 @@ class Shown:
     text: str | None
     mask: list[bool] | None
     fields: dict[str, Any]
+    members: list[str]  # the origins of those of a group
 
 
 def _text(tokenizer: Tokenizer, ids: list[int]) -> str:
@@ -67,4 +69,7 @@ def show(
         except Exception:
             raise unknown_ids(dataset.prefix) from None
         origin = f"{paths[item]}:{line}" if dataset.origins() else None
-        yield Shown(number, origin, ids, text, mask, dataset.fields(number, number + 1)[0])
+        members = members_of(dataset, number, fields := dataset.fields(number, number + 1)[0])
+        fields = {name: each for name, each in fields.items() if name != MEMBERS or not members}
+        origins = [f"{paths[each.input]}:{each.line}" for each in members]
+        yield Shown(number, origin, ids, text, mask, fields, origins)

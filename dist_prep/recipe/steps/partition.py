@@ -53,7 +53,14 @@ class ByExpression(Labeller):
         return [b"null" if each is None else each for each in labels], drops
 
 
-class Partition(ByExpression):
+class BySingleValue(ByExpression):
+    def _label_of(self, value: Any) -> bytes:
+        if isinstance(value, (list, dict)):
+            raise TypeError(f"{value!r:.40} is not a single value")
+        return spelled(value)
+
+
+class Partition(BySingleValue):
     name = "partition"
     names_fields_by = "--partition-by"
 
@@ -62,11 +69,6 @@ class Partition(ByExpression):
 
     def identity(self) -> dict[str, Any]:
         return {"partition_files": self.expression.files_hash}
-
-    def _label_of(self, value: Any) -> bytes:
-        if isinstance(value, (list, dict)):
-            raise TypeError(f"{value!r:.40} is not a single value")
-        return spelled(value)
 
 
 STEP = Partition

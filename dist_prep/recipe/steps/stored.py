@@ -12,13 +12,14 @@ from dist_prep.options import Options
 from dist_prep.recipe.steps import Composed, TextSource
 
 _JUDGE_THE_TEXT = ("sample", "decontaminate", "holdout")
+_HAVE_EXPRESSIONS = ("where", "keep", "partition_by", "dedup_by", "group_by")
 
 
 def needs_text(options: Options, fingerprints: Container[str]) -> bool:
     """`fingerprints` are the stored columns that can be used: "hash", "sketch" or neither."""
     wanted = {"hash": options.dedup, "sketch": options.near_dedup}
     lacks_one = any(is_wanted and name not in fingerprints for name, is_wanted in wanted.items())
-    formulas = [str(vars(options)[name]) for name in ("where", "keep", "partition_by", "dedup_by")]
+    formulas = [str(vars(options)[name]) for name in _HAVE_EXPRESSIONS]
     if options.score_names or any("_stats." in each for each in formulas):
         return True
     return any(map(options.is_own, _JUDGE_THE_TEXT)) or (

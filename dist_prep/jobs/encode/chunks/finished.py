@@ -53,6 +53,7 @@ class Finished:
     catalog: Catalog
     parents: Parents | None
     verdicts: dict[Target, Verdicts] = field(default_factory=dict)
+    differing_fields: set[str] = field(default_factory=set)  # within the groups that it has joined
 
     def contents(self) -> Iterator[tuple[int, Contents]]:
         """What these chunks tell of their inputs."""

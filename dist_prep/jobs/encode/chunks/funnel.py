@@ -24,7 +24,7 @@ from dist_prep.cluster.phase import Phase
 from dist_prep.datasets.funnel import EXAMPLES, KEPT, Example, Funnel, Removed, joined_funnels
 from dist_prep.inputs.batch import Batch
 from dist_prep.jobs.encode.chunks.counts import Totals
-from dist_prep.jobs.encode.prepare.setup import LATE_REASONS, Setup
+from dist_prep.jobs.encode.prepare.setup import GROUPED, LATE_REASONS, Setup
 from dist_prep.jobs.encode.verdicts.search import scrambled
 from dist_prep.output.skip_list import Entries
 from dist_prep.recipe.outcome import Outcome
@@ -157,7 +157,7 @@ class FunnelCounter:
         for late in LATE_REASONS:
             keys = range(len(self._setup.settings.options.counted_keys))
             if records := sum(totals.tally.key(key).dropped().get(late, 0) for key in keys):
-                size = kept.bytes * records // max(kept.records, 1)
+                size = 0 if late is GROUPED else kept.bytes * records // max(kept.records, 1)
                 found[late.label] = replace(
                     found.get(late.label, Removed()), records=records, bytes=size
                 )

@@ -14,6 +14,7 @@ from dist_prep.datasets.group.record import read_partitions
 from dist_prep.datasets.input_records import under_one_root
 from dist_prep.datasets.job import Ancestor, TokenizerSource
 from dist_prep.datasets.manifest import Counts, TokenizerFacts, other_tokenizer, read_manifest
+from dist_prep.datasets.members import GROUP, MEMBERS, differing_fields, is_grouped
 from dist_prep.datasets.shard_files import HASHES, SKETCHES, Sidecar
 from dist_prep.encoders.base import TokenizerFiles
 from dist_prep.encoders.encoder import Encoder, Policy
@@ -32,6 +33,7 @@ from dist_prep.options.values import name_and_formula
 from dist_prep.output.notes import digest
 from dist_prep.recipe.recorded import refuse_masked, stored_texts, tokenizer_files
 from dist_prep.recipe.steps import make_steps
+from dist_prep.recipe.steps.keep import Keep
 from dist_prep.recipe.steps.stored import needs_text
 from dist_prep.storage import store
 from dist_prep.storage.paths import real
@@ -147,7 +149,9 @@ def _common(members: Sequence[Member], name: str) -> Any:
 
 def _kept_names(dataset: Dataset) -> list[str]:
     if dataset.job:
-        return [name_and_formula(each)[0] for each in dataset.job.options.keep]
+        options = dataset.job.options
+        of_groups = [GROUP, MEMBERS] if options.is_set("group_by") else []
+        return [*of_groups, *(name_and_formula(each)[0] for each in options.keep)]
     places = (
         range(0, dataset.size.documents, dataset.size.documents // 1000 + 1)
         if dataset.size.field_bytes
@@ -302,6 +306,9 @@ def inherit(
     taken = _shape(tables, options)
     names_kept = dict.fromkeys(name for each in datasets for name in _kept_names(each))
     own_names = {name_and_formula(each)[0] for each in options.keep}
+    if grouped := [each for each in datasets if is_grouped(each)]:
+        _refuse_what_groups_have_lost(grouped, options)
+        own_names |= set() if copies else {MEMBERS}  # their places are those of the old tokens
     keep = (*(name for name in names_kept if name not in own_names), *options.keep)
     options = replace(options, **taken, inherited=tuple(taken), copies_tokens=copies, keep=keep)
     parents = replace(
@@ -313,6 +320,21 @@ def inherit(
     source = tokenizer or datasets[0].run.tokenizer_source
     source = replace(source, alone=bool(facts) and keeps_tokenizer and files != _as_named(source))
     return Inheritance(replace(options, parents_hash=parents_hash), source, policy, parents)
+
+
+def _refuse_what_groups_have_lost(grouped: list[Dataset], options: Options) -> None:
+    first, steps = grouped[0], (each for each in make_steps(options) if not isinstance(each, Keep))
+    named = {name for step in steps for name in step.fields}
+    lost = [e for e in differing_fields(grouped) if any(f"{n}.".startswith(f"{e}.") for n in named)]
+    if not lost and not options.is_set("group_by"):
+        return
+    why = f"the members of its groups differ in {min(lost)}" if lost else "is grouped already"
+    stages: list[Dataset | Ancestor] = [first]
+    while stages and not (stages[0].job and stages[0].job.options.is_set("group_by")):
+        stages = list(stages[0].parents)
+    parents = stages[0].parents if stages else ()
+    source = " and ".join(each.output for each in parents) or "the raw input"
+    raise UsageError(f"{first.prefix}: {why}. Run this job on {source}, and group there.")
 
 
 def _as_named(source: TokenizerSource) -> TokenizerFiles | None:

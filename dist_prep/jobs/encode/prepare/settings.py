@@ -103,6 +103,8 @@ class EncodeSettings:
     @property
     def files(self) -> list[ShardFile]:
         options = self.options
+        if options.is_set("group_by"):  # a member's hash says nothing of its group
+            return files_for(fields=True)
         return files_for(
             mask=options.masked or (self.parents and self.parents.first.masked),
             hash=options.dedup or HASHES in self._copied,
@@ -118,6 +120,8 @@ class EncodeSettings:
 
     @property
     def sketches(self) -> Sketches | None:
+        if SKETCHES not in self.files:
+            return None
         if SKETCHES in self._copied and self.parents and self.parents.first.manifest:
             return self.parents.first.manifest.sketches
         layout = layout_of(self.options).name

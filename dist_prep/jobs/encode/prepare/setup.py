@@ -35,6 +35,7 @@ from dist_prep.output.notes import digest
 from dist_prep.recipe import sentences
 from dist_prep.recipe.chat.mask import DATE, chat_identity
 from dist_prep.recipe.chat.messages import as_messages
+from dist_prep.recipe.headers import header_steps
 from dist_prep.recipe.recipe import Recipe
 from dist_prep.recipe.steps import Loaded, RecordStep, Step, TextSource, make_steps, reading_for
 from dist_prep.recipe.steps.map import Map
@@ -46,7 +47,8 @@ log = logging.getLogger(__name__)
 DUPLICATE = Reason("duplicate")
 NEAR_DUPLICATE = Reason("near_duplicate")
 OVER_BUDGET = Reason("max_tokens")
-LATE_REASONS = (DUPLICATE, NEAR_DUPLICATE, OVER_BUDGET)
+GROUPED = Reason("grouped")  # it is not lost, but is part of an earlier record's document
+LATE_REASONS = (DUPLICATE, NEAR_DUPLICATE, GROUPED, OVER_BUDGET)
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,7 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
     against = on_root(comm, "load", partial(open_others, s))
     s = s.having(against_hash=others_hash(against))
     with Phase(comm, "load"):
+        header_steps(options)
         encoder = Encoder(files, s.policy, check=False)
         marks = Marks.of(encoder.facts.bos, encoder.facts.eod)
         dtype = token_type(options.dtype, encoder.facts.vocab_size)

@@ -14,6 +14,7 @@ from dist_prep.datasets.group.record import Entry, Partitions
 from dist_prep.datasets.input_records import with_inputs
 from dist_prep.datasets.job import Ancestor
 from dist_prep.datasets.manifest import RUN, SKIPPED, Counts, Manifest, SkipList
+from dist_prep.datasets.members import DIFFERING, differing_fields, is_grouped
 from dist_prep.datasets.run import RunRecord, read_run
 from dist_prep.jobs.encode.chunks.checks import findings
 from dist_prep.jobs.encode.chunks.counts import Totals
@@ -105,6 +106,9 @@ def _earlier_funnel(setup: Setup, earlier: RunRecord) -> Funnel:
 def _run_record(work: Workspace, setup: Setup, encoded: Encoded) -> RunRecord:
     job, encoder, parents = setup.job, setup.recipe.encoder, setup.settings.parents
     earlier = read_run(setup.settings.main) if setup.old else RunRecord()
+    inherited = {}
+    if parents and is_grouped(parents.first):
+        inherited[DIFFERING] = sorted(differing_fields(e.datasets[0] for e in parents.each))
     run = RunRecord(
         job=digest(identity.for_job(job), setup.catalog.digest()).hex(),
         encode=earlier.encode if earlier.parents else job,
@@ -117,7 +121,7 @@ def _run_record(work: Workspace, setup: Setup, encoded: Encoded) -> RunRecord:
         library=encoder.tokenizer.library,
         hive_texts=parents.first.run.hive_texts if parents else setup.reading.hive_texts,
         left_out=setup.catalog.left_out,
-        findings=findings(setup, encoded.totals.tally.of_steps) | encoded.findings,
+        findings=findings(setup, encoded.totals.tally.of_steps) | encoded.findings | inherited,
         funnel=joined_funnels([_earlier_funnel(setup, earlier), encoded.funnel]),
         against=earlier.against | {each.name: each.prefix for each in setup.against},
     ).with_tokenizer(job.tokenizer)

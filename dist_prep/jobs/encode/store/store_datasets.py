@@ -6,18 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from dist_prep.cluster.exchange import Bucket, Exchange
-from dist_prep.cluster.items import ITEM_COST, Items
+from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.phase import Phase
 from dist_prep.columns import documents
-from dist_prep.columns.documents import HEADER_BYTES, Documents, Extent
+from dist_prep.columns.documents import Documents, Extent
 from dist_prep.columns.ragged import edges
 from dist_prep.jobs.encode.chunks.destinations import Target
 from dist_prep.jobs.encode.chunks.finished import Finished
 from dist_prep.jobs.encode.chunks.token_budget import over_budget, runs_within
 from dist_prep.jobs.encode.prepare.plan import record_order
-from dist_prep.jobs.encode.prepare.setup import OVER_BUDGET, Setup
+from dist_prep.jobs.encode.prepare.setup import GROUPED, OVER_BUDGET, Setup
 from dist_prep.jobs.encode.store.early_merge import EarlyMerge
+from dist_prep.jobs.encode.store.grouping import grouped_documents
+from dist_prep.jobs.encode.store.sorting import sort_documents
 from dist_prep.output.shared_files import Run, Stored, merge_runs, needs_shards
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
@@ -40,33 +41,28 @@ def _runs_reordered(
     phase = Phase(comm, "shuffle", total.tokens * setup.recipe.dtype.itemsize)
     order = record_order(options, int(done.totals.tally.records))
 
-    def source() -> Iterator[Items]:
-        for batch in done.documents(target):
-            data, sizes = documents.pack_each(batch.having(record=None))
-            yield Items(order(batch["record"]), edges(sizes)[:-1], sizes, data)
-            phase.tick(batch["tokens"].nbytes)
-
     def read(bucket: Bucket) -> Iterator[Documents]:
         for some in bucket.read():
             yield documents.unpack_each(some.data, some.starts).having(record=some.positions)
 
-    exchange = Exchange(
+    source, groups = done.documents(target), options.is_set("group_by")
+    if groups:
+        source = grouped_documents(work, setup, done, target, Phase(comm, "group", phase.total))
+    buckets = sort_documents(
         phase,
+        ((order(batch["record"]), batch) for batch in source),
+        total,
         positions=int(done.totals.tally.key(target.key).records),
-        cost=phase.total
-        + total.field_bytes
-        + 4 * total.sequences
-        + (ITEM_COST + 2 * HEADER_BYTES) * total.documents,
         grain=_positions_per_shard(setup, done, target),
-        memory=options.memory,
+        memory=options.memory // (2 if groups else 1),
         folder=work.spill_folder(),
-        measure=lambda some: documents.packed_extent(some.data, some.starts),
     )
-    exchange.send(source())
-    buckets = exchange.finish()
     bounds = edges(
         np.array([bucket.measured for bucket in buckets], np.int64).reshape(-1, len(Extent()))
     )
+    if groups:
+        done.totals.sizes[target.number] = joined = Extent(*comm.reduce(bounds[-1]).tolist())
+        done.totals.tally.key(target.key).drop(GROUPED, total.documents - joined.documents)
     bounds += comm.exclusive_sum(bounds[-1])
     yield [
         Run(Extent(*start.tolist()), Extent(*bucket.measured.tolist()), partial(read, bucket))
