@@ -23,7 +23,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv/installer
 
 .venv/core: $(SOURCES) | $(BIN)/python
-	$(INSTALL) -e '.[mpich]'
+	$(INSTALL) -e '.[mpich,plot,quality,web]'
 	touch $@
 
 .venv/test: $(SOURCES) | $(BIN)/python

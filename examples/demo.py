@@ -1,4 +1,4 @@
-"""From raw text to clean, shuffled tokens, and a search in them: demo.py FOLDER"""
+"""From raw pages to clean tokens, with a search in them and a report: demo.py FOLDER"""
 
 import shlex
 import subprocess
@@ -10,13 +10,12 @@ import sample_corpus
 folder = Path(sys.argv[1])
 sample_corpus.main(folder)
 COMMANDS = [
-    "dist-prep index raw/",
-    "mpiexec -n 2 dist-prep encode raw/ -o clean --tokenizer tokenizer.model --near-dedup 0.8 "
-    "--decontaminate benchmark.jsonl --partition-by kind --keep module --shuffle --overwrite",
-    "dist-prep info clean",
+    "mpiexec -n 2 dist-prep encode crawl/ -o clean --tokenizer tokenizer.model --filter gopher "
+    "--redact email,ip --near-dedup 0.8 --decontaminate benchmark.jsonl --keep url --overwrite",
     "dist-prep find clean --text 'Mersenne Twister' --limit 3",
+    "dist-prep report clean -o report.html",
 ]
 for command in COMMANDS:
     print(f"\n$ {command}", flush=True)
     subprocess.run(shlex.split(command), check=True, cwd=folder)
-print(f"\nTo see a dropped record beside its match: dist-prep show {folder / 'clean'} --dropped")
+print(f"\nOpen {folder / 'report.html'} to see what was kept and dropped.")

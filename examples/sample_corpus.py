@@ -1,10 +1,13 @@
 """Makes what the demo and the tutorial work on: sample_corpus.py FOLDER [MODULES]
 
-The text is Python's standard library, as code and as the prose of its docstrings. It also writes a
-small benchmark whose questions are in that text, and a tokenizer that is trained on it.
+The text is Python's standard library, as code and as the prose of its docstrings, which also
+make the pages of a small crawl. It also writes a benchmark whose questions are in that text, and a
+tokenizer that is trained on it.
 """
 
 import ast
+import gzip
+import html
 import json
 import sys
 import sysconfig
@@ -25,6 +28,23 @@ def docstrings(source):
 def write_records(path, records):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def write_crawl(path, texts):
+    """As Common Crawl stores its pages."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with gzip.open(path, "wb") as file:
+        for name, text in texts.items():
+            paragraphs = "".join(f"<p>{html.escape(each)}</p>" for each in text.split("\n\n"))
+            page = f'<nav><a href="/">Home</a></nav><main>{paragraphs}</main>'
+            reply = (
+                f"HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\n\r\n{page}".encode()
+            )
+            headers = (
+                f"WARC/1.0\r\nWARC-Type: response\r\nWARC-Target-URI: https://example.org/{name}\r\n"
+                f"Content-Type: application/http\r\nContent-Length: {len(reply)}\r\n\r\n"
+            )
+            file.write(headers.encode() + reply + b"\r\n\r\n")
 
 
 def train_tokenizer(path, texts):
@@ -54,10 +74,11 @@ def main(folder, most=None):
     for kind, texts in ("code", code), ("prose", prose):
         records = ({"module": name, "kind": kind, "text": text} for name, text in texts.items())
         write_records(folder / "raw" / f"{kind}.jsonl", records)
+    write_crawl(folder / "crawl" / "pages.warc.gz", prose)
     questions = ({"question": max(docs[name], key=len)} for name in QUESTIONS)
     write_records(folder / "benchmark.jsonl", questions)
     train_tokenizer(folder / "tokenizer.model", list(code.values())[:: len(code) // 40 + 1])
-    print(f"wrote raw/ with {len(code):,} modules, benchmark.jsonl and tokenizer.model")
+    print(f"wrote raw/ with {len(code):,} modules, crawl/, benchmark.jsonl and tokenizer.model")
 
 
 if __name__ == "__main__":

@@ -13,9 +13,10 @@ LANGUAGES = (
 )
 
 
-def trained(path, labels=3, quantized=None, **settings):
+def trained(path, labels=3, quantized=None, names=(), **settings):
+    names = names or [f"l{n}" for n in range(labels)]
     lines = (
-        f"__label__l{len(text) % labels} {' '.join(text.split())}\n"
+        f"__label__{names[len(text) % len(names)]} {' '.join(text.split())}\n"
         for text in real_texts(max(150, labels * 5), 300)
     )
     Path(source := f"{path}.txt").write_text("".join(lines))

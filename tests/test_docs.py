@@ -61,3 +61,10 @@ def test_every_help_has_an_example_that_parses():
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!#)([^)#]+)", page.read_text()):
         assert os.path.exists(page.parent / target), target
+
+
+def test_the_demo_runs_the_readmes_command(tmp_path):
+    printed = sh(sys.executable, "examples/demo.py", tmp_path).stdout
+    command = re.search(r"^\$ (.*?[^\\])$", PAGES[0].read_text(), re.M | re.S)[1]
+    assert " ".join(command.replace("\\", "").split()) in printed
+    assert "contaminated" in printed and "<svg" in (tmp_path / "report.html").read_text()

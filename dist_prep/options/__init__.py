@@ -411,10 +411,10 @@ class Options:
         as_typed=values.unescaped,
     )
     group_tokens: int = option(
-        16_000_000,
+        4_000_000,
         Effect.DOCUMENTS,
         Heading.GROUPS,
-        "start a new document before a member that would pass this length (default: 16M)",
+        "start a new document before a member that would pass this length (default: 4M)",
         metavar="N",
         parse=values.count,
     )

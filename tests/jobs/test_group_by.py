@@ -109,7 +109,7 @@ def test_eight_ranks_and_kills_give_the_same_bytes(here):
 def repositories(ranks):
     for path, text in {"a/x": "one", "b/x": "two </s>", "a/y": "three", "a/z": "one"}.items():
         write(f"repos/{path}.py", text)
-    files = {"include": "*.py", "text_unit": "file", "dedup": True, "dedup_by": "text"}
+    files = {"include": "*.py", "text_unit": "file", "near_dedup": 0.8, "dedup_by": "text"}
     marked = {"template": "<s>{_path} {text}", "special_tokens": "parse"}
     grouped = {"group_by": '_path.split("/")[0]', "group_header": "<s>{_group}"}
     ranks.encode(

@@ -27,7 +27,7 @@ def rows(count=400):
         f"{MARKUP} {text} by ann@town.org" for text in [*texts, max(texts[10::10], key=len) + " 2"]
     ]
     return [
-        {"text": text, "n": n + 1 if n < len(texts) - 1 else 1, "score": (n * 37 % 400 + 41) / 450}
+        {"text": text, "n": n + 1 if n < len(texts) - 1 else 1, "score": (n * 37 % 401 + 41) / 450}
         | {"kind": [MARKUP, "$x$"][n % 2]}
         for n, text in enumerate(texts)
     ]

@@ -14,6 +14,7 @@ from dist_prep import encode
 from tests.helpers import BIN, MISTRAL, finish, launcher, real_texts, start, write_jsonl
 from tests.jobs.test_choosing import WHERE
 from tests.jobs.test_partitions import everything
+from tests.models import LANGUAGES
 
 KILLS = int(os.environ.get("KILLS", "4"))
 HALVES = range(1 if KILLS < 100 else 2)  # a long soak runs as two tests, side by side
@@ -27,6 +28,9 @@ CHOICES = [
     [[], ["--dedup"], ["--near-dedup", "0.8"], ["--near-dedup", "0.6", "--dedup-against", "other"]],
     [[], ["--decontaminate", "bench.jsonl"]],
     [[], ["--where", WHERE], ["--sample", "0.8"], ["--min-length", "40", "--max-length", "400"]],
+    [[], [], ["--filter", "repetition"], ["--filter", "lines.toml", "--redact", "email,ip"]],
+    [[], [], ["--score", f"lang={LANGUAGES}", "--where", "lang.score > 0.2"]],
+    [[], [], ["--group-by", "score", "--group-header", "{_group}", "--group-tokens", "3k"]],
     [[], ["--keep", "score", "--keep", "meta.lang"]],
     [
         [],
@@ -45,7 +49,8 @@ CHOICES = [
     ],
 ]
 REFUSED = [
-    ("--append", "--partition-by"),
+    *(("--group-by", other) for other in ("--append", "--chat", "--chosen")),
+    *(("lines.toml", other) for other in ("--map", "--chat", "--chosen")),
     ("--chosen", "--max-tokens"),
     ("--chosen", "--dedup-against"),
 ]
@@ -62,6 +67,7 @@ def random_flags(rng):
 def write_inputs(folder):
     rng, texts = random.Random(0), real_texts(600, 1500)
     (folder / "t.jinja").write_text(TEMPLATE)
+    (folder / "lines.toml").write_text("[[rule]]\nname = 'comments'\nremove_lines_matching = '^#'")
     (folder / "marks.py").write_text(MARKS)
     write_jsonl(folder / "bench.jsonl", texts[:9])
     encode(
@@ -78,6 +84,9 @@ def write_inputs(folder):
                 row = {"text": text, "score": rng.randrange(9), "meta": {"lang": "en"}}
                 print(json.dumps(row | {"messages": messages}), file=file)
             print("{broken", file=file)
+    raw = [folder / "old.jsonl", folder / "new.jsonl"]
+    kept = ["score", "meta", "messages"]
+    encode(raw, folder / "parent", tokenizer=MISTRAL, keep=kept, on_error="skip")
 
 
 def kill(job):
@@ -98,8 +107,17 @@ def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path, half):
     write_inputs(tmp_path)
     rng, kills, wanted, mixes = random.Random(KILLS + half), 0, KILLS // len(HALVES), 0
 
-    def begin(name, ranks, flags, inputs=("old.jsonl", "new.jsonl")):
-        words = [*inputs, "-o", f"{name}/x", "--tokenizer", MISTRAL, "--on-error", "skip", *flags]
+    def begin(name, ranks, flags, first=None):
+        words = [
+            *(first or inputs),
+            "-o",
+            f"{name}/x",
+            "--tokenizer",
+            MISTRAL,
+            "--on-error",
+            "skip",
+            *flags,
+        ]
         return start([*launcher(ranks), BIN / "dist-prep", "encode", *words], cwd=tmp_path)
 
     def time_from_start_of_work(job, name, limit):
@@ -113,6 +131,8 @@ def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path, half):
 
     while kills < wanted:
         flags, mixes = random_flags(rng), mixes + 1
+        is_child = "--append" not in flags and rng.random() < 0.3
+        inputs = ["parent"] if is_child else ["old.jsonl", "new.jsonl"]
         if "--append" in flags:
             finish(begin("clean", None, flags, ["old.jsonl"]))
             shutil.copytree(tmp_path / "clean", tmp_path / "killed")

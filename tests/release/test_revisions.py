@@ -72,7 +72,7 @@ PINS = {
     ("--filter", 1): "aae2f94db747",
     ("--score", 1): "246cf73930d1",
     ("--redact", 1): "3b0d3ad11976",
-    ('--group-by', 1): 'bcbb52fd96cf',
+    ("--group-by", 1): "bcbb52fd96cf",
 }
 
 

@@ -101,6 +101,11 @@ class EncodeSettings:
         return self.parents.fingerprints if self.parents else ()
 
     @property
+    def has_sketches(self) -> bool:
+        """Whether its documents have them, at least until they are grouped."""
+        return bool(self.options.near_dedup) or SKETCHES in self._copied
+
+    @property
     def files(self) -> list[ShardFile]:
         options = self.options
         if options.is_set("group_by"):  # a member's hash says nothing of its group
@@ -108,7 +113,7 @@ class EncodeSettings:
         return files_for(
             mask=options.masked or (self.parents and self.parents.first.masked),
             hash=options.dedup or HASHES in self._copied,
-            sketch=options.near_dedup or SKETCHES in self._copied,
+            sketch=self.has_sketches,
             fields=options.is_set("keep"),
         )
 

@@ -141,7 +141,7 @@ class Parts:
             plan,
         )
         self._job, self._shape = identity.chunk_key(setup), setup.tally_shape
-        self._has_sketches = SKETCHES in setup.settings.files
+        self._has_sketches = setup.settings.has_sketches
         self._cut, self._stop = -1, len(plan.chunks)
         self._paths: list[str] = []
         self._open: File | None = None

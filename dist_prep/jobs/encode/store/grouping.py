@@ -20,7 +20,7 @@ from dist_prep.columns.marks import Marks
 from dist_prep.columns.texts import Texts
 from dist_prep.datasets.members import GROUP, MEMBERS
 from dist_prep.inputs.fields import PATH
-from dist_prep.inputs.readers.converting import json_lines
+from dist_prep.inputs.readers.converting import json_line
 from dist_prep.jobs.encode.chunks.destinations import Target
 from dist_prep.jobs.encode.chunks.finished import Finished
 from dist_prep.jobs.encode.prepare.setup import Setup
@@ -38,20 +38,27 @@ class _Joined:
 
     def __init__(self, opening: Array, origin: tuple[int, int, int], fields: bytes) -> None:
         """`origin` is the first member's input, line and record."""
-        self.pieces, self.size, self.origin = [opening], len(opening), origin
-        self.fields: dict[str, Any] = json.loads(fields)
-        self.members: list[tuple[int, int, int, int]] = []
-        self._first_fields = fields
+        self.tokens, self.size, self.origin = bytearray(opening.data), len(opening), origin
+        self._fields: dict[str, Any] = json.loads(fields)
+        self._first_fields, self._members = fields, bytearray()
 
-    def add(self, tokens: Array, item: int, line: int, fields: bytes, differing: set[str]) -> None:
-        self.members.append((item - self.origin[0], line, self.size, self.size + len(tokens)))
-        self.pieces.append(tokens)
-        self.size += len(tokens)
+    def line(self) -> bytes:
+        """Of its kept fields. A huge group's members would take far more room as objects."""
+        start = json_line(self._fields | {MEMBERS: []}).removesuffix(b"]}\n")
+        return start + self._members[1:] + b"]}\n"
+
+    def add(
+        self, tokens: memoryview, item: int, line: int, fields: bytes, differing: set[str]
+    ) -> None:
+        stop = self.size + len(tokens)
+        self._members += b",[%d,%d,%d,%d]" % (item - self.origin[0], line, self.size, stop)
+        self.tokens += tokens
+        self.size = stop
         if item != self.origin[0]:
             differing.add(PATH)
         for name, value in json.loads(fields).items() if fields != self._first_fields else ():
-            if (type(value), value) != (type(self.fields[name]), self.fields[name]):
-                self.fields[name] = None
+            if (type(value), value) != (type(self._fields[name]), self._fields[name]):
+                self._fields[name] = None
                 differing.add(name)
 
 
@@ -80,7 +87,7 @@ class _Joining:
         parts, records = np.divmod(positions, 1 << self._record_bits)
         starts, stops = bounds[:-1] + len(self._before), bounds[1:] - len(self._after)
         numbers = np.column_stack([parts, starts, stops, batch["input"], batch["line"], records])
-        tokens = batch["tokens"]
+        tokens = batch["tokens"].data
         for group, kept, row in zip(hashes, fields, numbers.tolist(), strict=True):
             part, start, stop, item, line, record = row
             if part != self._part:
@@ -93,12 +100,13 @@ class _Joining:
             joined.add(tokens[start:stop], item, line, kept, self._differing)
 
     def _documents(self, some: list[_Joined]) -> Documents:
-        lines = Texts.packed(json_lines([e.fields | {MEMBERS: e.members} for e in some]))
+        lines = Texts.packed([each.line() for each in some])
         inputs, line_numbers, records = np.array([each.origin for each in some]).T
+        tokens = b"".join(piece for each in some for piece in (each.tokens, self._after.data))
         columns = {
             "sequences": np.ones(len(some), "<u4"),
             "lengths": np.array([each.size + len(self._after) for each in some], "<i4"),
-            "tokens": np.concatenate([piece for e in some for piece in (*e.pieces, self._after)]),
+            "tokens": np.frombuffer(tokens, self._after.dtype),
             "input": inputs.astype("<u4"),
             "line": line_numbers,
             "record": records,

@@ -103,10 +103,15 @@ def _kept(datasets: Sequence[Dataset], tokenizer: str | None, root: str | None) 
     return found
 
 
+def _flags(keywords: dict[str, Any]) -> str:
+    """With paths below the current folder as they would be typed there."""
+    return re.sub(rf"(?<=[ ='])({re.escape(os.getcwd())})/", "", as_flags(keywords))
+
+
 def _page(group: Group, facts: dict[str, Any], tokenizer: str | None, root: str | None) -> str:
     first, folder = (datasets := _training_sets(group))[0], Path(__file__).parent
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(folder), autoescape=True)
-    pages.filters |= {"number": "{:,}".format, "flags": as_flags, "name": os.path.basename}
+    pages.filters |= {"number": "{:,}".format, "flags": _flags, "name": os.path.basename}
     dropped = {
         reason: [with_texts(first, each, root) for each in some[:_DROPPED]]
         for reason, some in examples_of(first).items()
