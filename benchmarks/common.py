@@ -32,6 +32,8 @@ IN_KERNEL = {  # files, and ids on the hub
     "pythia": "EleutherAI/pythia-70m",
     "t5": TOKENIZERS / "t5" / "spiece.model",
     "xlmr": TOKENIZERS / "xlmr" / "tokenizer.model",
+    "t5-json": TOKENIZERS / "t5-json" / "tokenizer.json",
+    "xlmr-json": TOKENIZERS / "xlmr-json" / "tokenizer.json",
     "bert": TOKENIZERS / "bert" / "tokenizer.json",
     "bert-cased": TOKENIZERS / "bert-cased" / "tokenizer.json",
     "bert-multilingual": TOKENIZERS / "bert-multilingual" / "tokenizer.json",

@@ -1,11 +1,13 @@
 """The headline figures: the whole command on 2 ranks, on 2.4 GB of text, with GPT-2."""
 
+import base64
 import io
 import re
 import subprocess
 import sys
 from functools import partial
 
+import orjson
 from backports import zstd
 from isal import igzip
 from pyarrow import json, parquet
@@ -14,6 +16,7 @@ from benchmarks.common import (
     BIN,
     IN_KERNEL,
     LARGE,
+    MISTRAL,
     PEER_PYTHON,
     PEERS,
     ROOT,
@@ -27,6 +30,9 @@ from benchmarks.common import (
     peak,
     run,
 )
+from dist_prep.encoders.vocabularies import BYTE_CHARS
+from tests.native.fuzzing import BYTES, STEPS
+from tests.references import added_token
 
 GPT2 = IN_KERNEL["gpt2"]
 FILES = 16
@@ -73,13 +79,13 @@ def large_formats():
 def large_gigatoken():
     """against gigatoken on 2 threads, which writes only tokens and does not sync them"""
     source = first_bytes(SLICE)
-    for name in ("gpt2", "mistral"):
-        command = [PEER_PYTHON, PEERS, "gigatoken", source, WORK / "peer", IN_KERNEL[name]]
+    for name, tokenizer in {"llama3": llama3_json(), "gpt2": GPT2, "mistral": MISTRAL}.items():
+        command = [PEER_PYTHON, PEERS, "gigatoken", source, WORK / "peer", tokenizer]
         results = in_turn(
-            ours=partial(encode, source, tokenizer=IN_KERNEL[name]),
+            ours=partial(encode, source, tokenizer=tokenizer),
             peer=partial(run, *command, env={"RAYON_NUM_THREADS": "2"}),
         ).values()
-        compare(f"{name}, by the clock", *results, SLICE)
+        compare(f"{name}, {peak(next(iter(results))):.0f} MB a rank, by the clock", *results, SLICE)
         compare(f"{name}, in user CPU time", *([r.user_seconds for r in side] for side in results))
 
 
@@ -92,6 +98,40 @@ def large_tokenizers():
     for name in names[1:]:
         label = f"{name}, {peak(results[name]):.0f} MB a rank"
         compare(label, results[name], results["gpt2"], LARGE.stat().st_size)
+
+
+def unigram_json():
+    """T5's and XLM-R's tokenizer.json on 1.2 GB, against the release, which gets 30 MB"""
+    source, small = first_bytes(SLICE), first_bytes(30_000_000)
+    for name in "t5-json", "xlmr-json":
+        job = partial(encode, tokenizer=IN_KERNEL[name])
+        ours, old = in_turn(ours=partial(job, source))["ours"], job(small, release=True)
+        times = [each.user_seconds for each in ours], [old.user_seconds] * len(ours)
+        compare(f"{name}, {peak(ours):.0f} MB a rank, in user CPU time", *times, SLICE, 30_000_000)
+
+
+def llama3_json():
+    def write(path):
+        lines = map(bytes.split, IN_KERNEL["llama3"].read_bytes().splitlines())
+        ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+        merges = sorted(
+            (rank, ranks[each[:at]], ranks[each[at:]])
+            for each, rank in ranks.items()
+            for at in range(1, len(each))
+            if each[:at] in ranks and each[at:] in ranks
+        )
+        pieces = [
+            "".join(BYTE_CHARS[byte] for byte in each) for each in sorted(ranks, key=ranks.get)
+        ]
+        model = {"type": "BPE", "vocab": {piece: rank for rank, piece in enumerate(pieces)}}
+        model |= {"merges": [[pieces[a], pieces[b]] for _, a, b in merges], "ignore_merges": True}
+        steps = {"type": "Sequence", "pretokenizers": STEPS["llama3"]}
+        spec = {"version": "1.0", "model": model, "pre_tokenizer": steps, "decoder": BYTES}
+        spec["added_tokens"] = [added_token(len(pieces), "<|end_of_text|>", True, False)]
+        path.mkdir()
+        (path / "tokenizer.json").write_bytes(orjson.dumps(spec))
+
+    return derived("llama3-json", write) / "tokenizer.json"
 
 
 def rank_command(source):
@@ -131,4 +171,4 @@ def cpu_shares():
         note(label, f"{around:.1f}%; our C has {shares['_native.abi3.so']:.1f}%")
 
 
-BENCHMARKS = [large_formats, large_gigatoken, large_tokenizers, slow_rank, cpu_shares]
+BENCHMARKS = [large_formats, large_gigatoken, large_tokenizers, unigram_json, slow_rank, cpu_shares]

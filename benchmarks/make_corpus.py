@@ -64,6 +64,8 @@ HUB_TOKENIZERS = {
     "smollm2/tokenizer.json": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "t5/spiece.model": "google-t5/t5-small",
     "xlmr/tokenizer.model": "FacebookAI/xlm-roberta-base",
+    "t5-json/tokenizer.json": "google-t5/t5-small",
+    "xlmr-json/tokenizer.json": "FacebookAI/xlm-roberta-base",
     "bert/tokenizer.json": "google-bert/bert-base-uncased",
     "bert-cased/tokenizer.json": "google-bert/bert-base-cased",
     "bert-multilingual/tokenizer.json": "google-bert/bert-base-multilingual-cased",

@@ -19,6 +19,7 @@ PATHS = {
     "bert": TOKENIZERS / "bert" / "tokenizer.json",
     "llama3": TOKENIZERS / "llama3" / "tokenizer.model",
     "xlmr": TOKENIZERS / "xlmr" / "tokenizer.model",
+    "t5-json": TOKENIZERS / "t5-json" / "tokenizer.json",
     "mistral": MISTRAL,
     "t5": TOKENIZERS / "t5" / "spiece.model",
 }

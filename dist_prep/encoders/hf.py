@@ -9,7 +9,7 @@ import orjson
 import tokenizers
 
 from dist_prep.arrays import Array
-from dist_prep.encoders import hf_kernel, kernel, wordpiece
+from dist_prep.encoders import hf_kernel, hf_unigram, kernel, wordpiece
 from dist_prep.encoders.base import (
     Engine,
     Tokenizer,
@@ -187,17 +187,25 @@ class HuggingFace(Tokenizer):
         at = next(at for at in range(len(whole) + 1) if whole[at : at + len(bare)] == bare)
         return whole[:at], whole[at + len(bare) :]
 
+    def _model_by_words(self, spec: dict[str, Any]) -> kernel.Model:
+        added = hf_kernel.added_tokens(spec, self._added, self._parse_specials, normalized=False)
+        matched, steps = [e for e in added if e.id != kernel.AS_TEXT], _character_steps(spec)
+        if "continuing_subword_prefix" in spec["model"]:
+            return wordpiece.model_of(spec, matched, self.vocab_size, steps)
+        if not isinstance(spec["model"]["vocab"], list):
+            raise Unsupported("the kernel has only BPE, Unigram and WordPiece")
+        _hide_specials(spec, set(self._hidden))
+
+        def as_read() -> Any:
+            loaded = tokenizers.Tokenizer.from_str(orjson.dumps(spec).decode())
+            return orjson.loads(loaded.to_str())["model"]["vocab"]
+
+        return hf_unigram.model_of(spec, matched, self.vocab_size, steps.normalize, as_read)
+
     def fast_engine(self) -> tuple[str, Engine]:
         spec, self._unused_spec = self._unused_spec or _spec(self._data), None
-        if "continuing_subword_prefix" in spec["model"] and not self._is_bpe:
-            added = hf_kernel.added_tokens(
-                spec, self._added, self._parse_specials, normalized=False
-            )
-            matched = [each for each in added if each.id != kernel.AS_TEXT]
-            model = wordpiece.model_of(spec, matched, self.vocab_size, _character_steps(spec))
-            return kernel.NAME, kernel.Kernel(model, self.encode_if_room)
         if not self._is_bpe:
-            raise Unsupported("the kernel runs Unigram only from a SentencePiece model's own file")
+            return kernel.NAME, kernel.Kernel(self._model_by_words(spec), self.encode_if_room)
         try:
             model = hf_kernel.model_of(spec, self._added, self.vocab_size, self._parse_specials)
             return kernel.NAME, kernel.Kernel(model, self.encode_if_room, _ask)

@@ -48,8 +48,9 @@ class Added(NamedTuple):
 
 class Algorithm(IntEnum):
     BPE = 0
-    UNIGRAM = 1
+    UNIGRAM = 1  # as sentencepiece has it
     WORDPIECE = 2
+    UNIGRAM_BY_WORDS = 3  # as `tokenizers` has it
 
 
 class Normalizer(NamedTuple):
@@ -97,7 +98,7 @@ def all_merges(pieces: Texts, ids: Array) -> Array:
 
 def _pair_cuts(model: Model) -> Array:
     """By second byte and first: whether the two stand together in no piece."""
-    if model.algorithm is Algorithm.WORDPIECE:  # it takes whole words
+    if model.algorithm in (Algorithm.WORDPIECE, Algorithm.UNIGRAM_BY_WORDS):  # take whole words
         cuts = np.zeros((256, 256), np.uint8)
         cuts[ord(" ")] = 1
         return cuts
@@ -150,7 +151,7 @@ def _tables(model: Model, width: int, known: Characters | None) -> Tables:
         cut_tables=known.cut_tables() if known else bytes(CUT_TABLES_SIZE),
         classes=np.zeros(CODE_POINTS, np.uint32) if classes is None else classes,
         model=model.algorithm,
-        scores=np.array(model.scores, np.float32),
+        scores=np.array(model.scores, "f4" if model.algorithm is Algorithm.UNIGRAM else "f8"),
         longest_word=model.longest_word,
         spaces=model.normalizer.collapses_spaces,
         adds_space=model.normalizer.adds_space,

@@ -273,7 +273,8 @@ static int point_at_tables(Kernel *k, const Tables *t) {
         t->cut_tables.len == sizeof(CutTables) && t->classes.len == by_character &&
         (k->model == BPE || t->whole_ids.len == (count_of(&t->pieces.edges) - 1) * 4) &&
         (k->model != UNIGRAM ||
-         (t->scores.len == t->whole_ids.len && t->scores.len == m->vocab_size * 4));
+         (t->scores.len == t->whole_ids.len && t->scores.len == m->vocab_size * 4)) &&
+        (k->model != UNIGRAM_BY_WORDS || t->scores.len == 2 * t->whole_ids.len);
     if (!sound) {
         wrong_size();
         return -1;
@@ -295,7 +296,8 @@ static int point_at_tables(Kernel *k, const Tables *t) {
     k->classes = t->classes.buf;
     k->classify = classify;
     k->scores = t->scores.buf;
-    k->normalizer.by_classes = k->model == WORDPIECE;
+    k->word_scores = t->scores.buf;
+    k->normalizer.by_classes = k->model == WORDPIECE || k->model == UNIGRAM_BY_WORDS;
     k->normalizer.map = t->normalizer_map.buf;
     k->normalizer.map_size = t->normalizer_map.len / sizeof(u32);
     k->normalizer.replacements = t->replacements.buf;

@@ -183,6 +183,10 @@ enum { KEEPS_SPACES, COLLAPSES_SPACES };
 /* In `classes`, for a normalizer that the library describes one character at a time: the
  * replacement's start in `replacements` above RULE_SHIFT, and below that its size or a mark. */
 enum { RULE_SHIFT = 8, STAYS = 254, ASK_LIBRARY = 255 };
+/* A further bit, for a character that forms one grapheme with the one before it. `tokenizers`
+ * looks up a grapheme as a whole if it has fewer bytes than LONG_GRAPHEME. */
+#define JOINS (1u << 31)
+#define LONG_GRAPHEME 6
 typedef struct {
     u8 text[3];
     u8 size; /* above 3 if the byte needs the general rules */
@@ -226,13 +230,15 @@ typedef struct {
     int only_first;    /* the first byte of them all, or -1 */
 } Literals;
 
-enum { BPE, UNIGRAM, WORDPIECE };
+/* UNIGRAM is sentencepiece's, and UNIGRAM_BY_WORDS that of `tokenizers`. */
+enum { BPE, UNIGRAM, WORDPIECE, UNIGRAM_BY_WORDS };
 
 typedef struct Kernel {
     u32 model;
-    Trie trie;           /* of `whole.pieces`, for Unigram and WordPiece */
-    const float *scores; /* Unigram's, by id */
-    u32 longest_word;    /* WordPiece's, in characters */
+    Trie trie;                 /* of `whole.pieces`, for Unigram and WordPiece */
+    const float *scores;       /* Unigram's, by id */
+    const double *word_scores; /* the same, for UNIGRAM_BY_WORDS */
+    u32 longest_word;          /* WordPiece's, in characters */
     Normalizer normalizer;
     Merges merges;
     Vocabulary whole; /* pieces that stand for themselves, if the model ignores merges for those */
@@ -273,6 +279,7 @@ u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
 #define DOUBT_CLASSES 17 /* ids past the vocabulary's, which only `unigram_replay` sees */
 u8 *unigram_unit(Kernel *, const u8 *text, size_t size, u8 *to);
 u8 *unigram_replay(Kernel *, const u8 *tokens, size_t count, u8 *to);
+u8 *unigram_word(const Kernel *, const u8 *text, size_t size, u8 *to);
 u8 *wordpiece_unit(const Kernel *, const u8 *text, size_t size, u8 *to);
 void normalizer_prepare(Kernel *);
 /* Returns NULL if the text is left to the library, as when its result would pass `limit`. */

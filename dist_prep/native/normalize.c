@@ -1,7 +1,7 @@
 /* The normalizers of Unigram and WordPiece models. They also give each word its space in front.
  *
- * SentencePiece brings its rules as a trie, in which the longest match counts. BERT's rules are for
- * single characters, and Python asks the library for them: see encoders/wordpiece.py.
+ * SentencePiece brings its rules as a trie, in which the longest match counts. A tokenizer.json's
+ * are for single characters, and Python asks the library for them: see encoders/character_rules.py.
  */
 #include "native.h"
 
@@ -45,7 +45,8 @@ static Replacement by_map(const Normalizer *n, const u8 *text, const u8 *end, Re
     return found;
 }
 
-static Replacement replacement_at(Kernel *k, const u8 *text, const u8 *end) {
+/* `before` is the size of the character before it. */
+static Replacement replacement_at(Kernel *k, const u8 *text, const u8 *end, size_t before) {
     const Normalizer *n = &k->normalizer;
     const u8 *next = text;
     const u32 code = take_utf8(&next);
@@ -53,9 +54,9 @@ static Replacement replacement_at(Kernel *k, const u8 *text, const u8 *end) {
     if (!n->by_classes) {
         return by_map(n, text, end, itself);
     }
-    const u32 rule = class_of(k, code);
+    const u32 class = class_of(k, code), rule = class & ~JOINS;
     const u32 size = rule & ((1 << RULE_SHIFT) - 1);
-    if (!rule || size == ASK_LIBRARY) {
+    if (!rule || size == ASK_LIBRARY || (class & JOINS && before + itself.taken < LONG_GRAPHEME)) {
         return (Replacement){0};
     }
     assert(size == STAYS || (rule >> RULE_SHIFT) + size <= n->replacements_size);
@@ -75,7 +76,7 @@ INLINE Replacement without_leading_spaces(Replacement found) {
 /* Whether an ASCII character has the same short replacement before any other ASCII character. */
 static int is_simple(Kernel *k, u8 byte, Replacement alone) {
     for (u8 pair[2] = {byte, 0}; pair[1] < 128 && alone.text; pair[1]++) {
-        if (replacement_at(k, pair, pair + 2).taken != 1) {
+        if (replacement_at(k, pair, pair + 2, 1).taken != 1) {
             return 0;
         }
     }
@@ -85,7 +86,7 @@ static int is_simple(Kernel *k, u8 byte, Replacement alone) {
 void normalizer_prepare(Kernel *k) {
     Normalizer *n = &k->normalizer;
     for (u8 byte = 0; byte < 128; byte++) {
-        Replacement found = replacement_at(k, &byte, &byte + 1);
+        Replacement found = replacement_at(k, &byte, &byte + 1, 1);
         if (!is_simple(k, byte, found)) {
             n->ascii[0][byte].size = n->ascii[1][byte].size = UINT8_MAX;
             continue;
@@ -108,7 +109,7 @@ u8 *normalize(Kernel *k, const u8 *at, size_t size, u8 *to, const u8 *limit) {
     if (size && n->adds_space && to < limit) {
         *to++ = ' ';
     }
-    while (at < end) {
+    for (size_t before = 1; at < end;) {
         if ((size_t)(limit - to) < (end - at) * sizeof(AsciiRule)) {
             return NULL;
         }
@@ -121,11 +122,11 @@ u8 *normalize(Kernel *k, const u8 *at, size_t size, u8 *to, const u8 *limit) {
             memcpy(to, &rule, sizeof rule);
             to += rule.size;
         }
-        Replacement found = replacement_at(k, at, end);
+        Replacement found = replacement_at(k, at, end, before);
         if (!found.text || (size_t)(limit - to) < found.size) {
             return NULL;
         }
-        at += found.taken;
+        at += before = found.taken;
         found = after_space ? without_leading_spaces(found) : found;
         for (size_t i = 0; i < found.size; i++) {
             *to++ = found.text[i];

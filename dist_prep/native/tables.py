@@ -33,8 +33,8 @@ class Tables(NamedTuple):
     steps: Array  # the pre-tokenizer, as rows of `Step` in native.h
     cut_tables: bytes  # where the pre-tokenizer is sure to cut; see cut_loops.h
     classes: Array  # by code point; filled in as characters are met
-    model: int  # BPE, UNIGRAM or WORDPIECE, as native.h numbers them
-    scores: Array  # Unigram's, as float32 by id
+    model: int  # BPE, UNIGRAM and so on, as native.h numbers them
+    scores: Array  # Unigram's, by id: float32, or float64 for UNIGRAM_BY_WORDS
     longest_word: int  # WordPiece's, in characters
     # The normalizer of those two; see `Normalizer` in native.h.
     spaces: int

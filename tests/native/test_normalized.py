@@ -12,13 +12,15 @@ from tests.native.fuzzing import BITS, differing, random_texts, rounds
 FILES = {
     "t5": "t5/spiece.model",
     "xlmr": "xlmr/tokenizer.model",
+    "t5-json": "t5-json/tokenizer.json",
+    "xlmr-json": "xlmr-json/tokenizer.json",
     "bert": "bert/tokenizer.json",
     "bert-cased": "bert-cased/tokenizer.json",
     "bert-multilingual": "bert-multilingual/tokenizer.json",
 }
 # What normalizers change, what vocabularies mark words with, and special tokens.
 CHANGED = [
-    *"▁ﬁ①Ａｶﾞ™İẞΣ\ufeff\ufffd\u200b\u0345한",
+    *"▁ﬁ①Ａｶﾞ™İẞΣ\ufeff\ufffd\u200b\u0345한\xaa\u0600\ufe0f",
     "##",
     "[SEP]",
     "[UNK]",

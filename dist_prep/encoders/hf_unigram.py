@@ -1,0 +1,88 @@
+"""A Unigram tokenizer.json, as T5's and XLM-R's, as a model for the kernel."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dist_prep.columns.texts import Texts
+from dist_prep.encoders.base import Unsupported
+from dist_prep.encoders.character_rules import Rule, word_normalizer
+from dist_prep.encoders.hf_kernel import steps_of
+from dist_prep.encoders.kernel import (
+    GIVE_UP,
+    NO_MERGES,
+    NO_SYMBOL,
+    SPACE_MARK,
+    Added,
+    Algorithm,
+    Model,
+    require_kernel,
+)
+
+_UNKNOWN_PENALTY = 10
+_WHITESPACE = re.compile(r"[^\S\x1c-\x1f]+")  # Unicode's, which lacks four of Python's
+_WIDE = "\U00010000"  # no rule has it, and a grapheme that starts with it is never looked up
+_CHANGED = "\xaa"  # its rule would swallow a character that joins it
+
+
+def _rule(normalize: Callable[[str], str], char: str) -> Rule:
+    found = normalize(f"{_WIDE}{char}#")
+    if not found.endswith("#") or SPACE_MARK in (replacement := found[1:-1]):
+        return Rule(None)
+    return Rule(_WHITESPACE.sub(" ", replacement), normalize(_CHANGED + char) != "a" + replacement)
+
+
+def _check_steps(spec: dict[str, Any], normalize: Callable[[str], str]) -> None:
+    steps = [*steps_of(spec.get("normalizer")), *steps_of(spec.get("pre_tokenizer"))]
+    usual = {"replacement": SPACE_MARK, "add_prefix_space": True, "prepend_scheme": "always"}
+    usual["split"] = True
+    if (
+        [each["type"] for each in steps] != ["Precompiled", "WhitespaceSplit", "Metaspace"]
+        or any(steps[-1].get(name, each) != each for name, each in usual.items())
+        or normalize(_CHANGED) != "a"
+        or spec["model"].get("byte_fallback")
+        or spec["model"].get("unk_id") is None
+        or any(each.get("normalized") for each in spec["added_tokens"])
+    ):
+        raise Unsupported(
+            "the kernel has a Unigram tokenizer.json only with T5's steps; the model's "
+            "SentencePiece file may run in it"
+        )
+
+
+def model_of(
+    spec: dict[str, Any],
+    added: Sequence[Added],
+    vocab_size: int,
+    normalize: Callable[[str], str],
+    as_read: Callable[[], list[tuple[str, float]]],
+) -> Model:
+    """A text with one of the `added` tokens is left to the library.
+
+    `as_read` gives the library's own scores. It reads a quarter of them with another last digit.
+    """
+    require_kernel()
+    _check_steps(spec, normalize)
+    texts, scores = map(list, zip(*as_read(), strict=True))
+    ids, unknown = {text: number for number, text in enumerate(texts)}, spec["model"]["unk_id"]
+    if len(ids) < len(texts) or SPACE_MARK not in ids:
+        raise Unsupported("the vocabulary has a piece twice, or none for a space")
+    scores[unknown] = min(scores) - _UNKNOWN_PENALTY
+    is_usable = [" " not in e and "\0" not in e and SPACE_MARK not in e[1:] and e for e in texts]
+    is_usable[unknown] = False
+    return Model(
+        algorithm=Algorithm.UNIGRAM_BY_WORDS,
+        vocab_size=vocab_size,
+        pieces=Texts.of([each.replace(SPACE_MARK, " ") for each in texts]),
+        whole=np.where(list(map(bool, is_usable)), np.arange(len(texts)), NO_SYMBOL),
+        scores=scores,
+        merges=NO_MERGES,
+        byte_ids=[0] * 256,
+        unknown=unknown,
+        raw=[Added(each.text, GIVE_UP) for each in added],
+        normalized=[Added(texts[unknown], GIVE_UP)],
+        normalizer=word_normalizer(partial(_rule, normalize)),
+    )
