@@ -127,7 +127,7 @@ def _preview_report(summary: "Summary", preview: "dict[str, Any]") -> Iterator[s
             "first ids",
             " ".join(map(str, first["ids"][:40])) + (" ..." if len(first["ids"]) > 40 else ""),
         )
-    yield "estimated from a sample, with any duplicates still counted"
+    yield "estimated from a sample, with any duplicates still counted, and no documents joined"
     yield row("records", summary.records)
     yield row("documents", summary.documents)
     if summary.held_out:

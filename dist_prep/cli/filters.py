@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dist_prep.cluster.comm import Communicator
 
 SUMMARY = "list the built-in filters, or print one to edit"
-EXAMPLE = "fineweb > mine.toml"
+EXAMPLE = "fineweb"
 
 
 def add_flags(parser: Parser) -> None:

@@ -68,8 +68,9 @@ def _late_difference(text: str, match: str) -> Iterator[str]:
 
 def _dropped(each: "Dropped", in_margin: Callable[[str | None], Iterator[str]]) -> Iterator[str]:
     entry = each.entry
+    verb = "failed its" if entry["reason"].startswith("where") else "is"
     cause = f": {entry['cause']}" if entry["cause"] else ""
-    yield one_line(f"{entry['input']}:{entry['line']} is {entry['reason']}{cause}")
+    yield one_line(f"{entry['input']}:{entry['line']} {verb} {entry['reason']}{cause}")
     yield from in_margin(each.text)
     if match := entry.get("match") or entry.get("reference"):
         yield one_line(f"  its match, {match['input']}:{match['line']}")

@@ -184,6 +184,11 @@ class Manifest:
         return self.options is not None and self.options["split"] == "valid"
 
     @property
+    def has_only_held_out(self) -> bool:
+        """It is a holdout, or was made from one."""
+        return self.is_held_out or bool((self.options or {}).get("of_held_out"))
+
+    @property
     def partition(self) -> str | None:
         """Its value of --partition-by, as JSON."""
         return (self.options or {}).get("partition")

@@ -19,6 +19,7 @@ def _count(
     ensure_indexes(comm, catalog, reading.index_dir, among, serial=reading.serial)
     numbers = np.flatnonzero(~catalog.accessed_by("bytes")[among.start : among.stop]) + among.start
     bounds = edges(catalog.sizes[numbers] + 1)
+    # The ranks take equal shares of the bytes, and a file goes to the one that has its middle.
     owners = (bounds[:-1] + bounds[1:]) / 2 * comm.size // max(bounds[-1], 1)
     found = np.zeros((len(numbers), 2), np.int64)
     with Phase(comm, "count", int(bounds[-1])) as phase:

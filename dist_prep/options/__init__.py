@@ -571,6 +571,7 @@ class Options:
     paths_hash: str | None = option(None, Effect.CHUNKS)  # of the values of `_path`
     # Where the inputs are datasets: their hash, and the options whose results are taken over.
     parents_hash: str | None = option(None, Effect.CHUNKS)
+    of_held_out: bool = option(False, Effect.DOCUMENTS)  # all of them are held-out data
     inherited: tuple[str, ...] = option((), Effect.DOCUMENTS)
     copies_tokens: bool = option(False, Effect.DOCUMENTS, step="stored")
 

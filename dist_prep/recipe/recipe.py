@@ -45,6 +45,7 @@ from dist_prep.recipe.steps import (
     make_steps,
 )
 from dist_prep.recipe.steps.filter import Filter
+from dist_prep.recipe.steps.partition import spelled
 from dist_prep.recipe.steps.redact import Redact
 from dist_prep.recipe.tokenizing import Tokenizing
 from dist_prep.recipe.words import require_words
@@ -74,9 +75,9 @@ def _held_out(columns: Sequence[Column], share: float) -> Array:
     return held_out
 
 
-def _group_values(labels: Array) -> Column:
+def _group_values(labels: list[bytes]) -> Column:
     """Null is empty."""
-    return Column(Texts.packed([b"" if each == b"null" else each for each in labels.tolist()]))
+    return Column(Texts.packed([b"" if each == b"null" else each for each in labels]))
 
 
 def _parts(texts: Sequence[Composed]) -> list[Column]:
@@ -389,7 +390,7 @@ class Recipe:
         )
         kept = work.labels["fields"].tolist() if "fields" in work.labels else None
         if "group" in work.labels:
-            values = _group_values(work.labels["group"])
+            values = _group_values(work.labels["group"].tolist())
             hashes = hashes_of([values]).copy()
             hashes[values.sizes == 0] = b""
             documents, kept = documents.having(group=hashes), self._with_groups(work, kept)
@@ -419,7 +420,12 @@ class Recipe:
         if self._options.is_own("holdout"):
             deciding = [text.column for text in work.texts]
             if "group" in work.labels:
-                deciding.insert(0, _group_values(work.labels["group"][work.places]))
+                deciding.insert(0, _group_values(work.labels["group"][work.places].tolist()))
+            elif isinstance(work.batch, StoredBatch) and any(
+                GROUP in each.fields for each in self._labellers
+            ):
+                (values,) = work.fields.columns([GROUP], np.ones(len(work.places), bool))
+                deciding.insert(0, _group_values(list(map(spelled, values))))
             held_out |= _held_out(deciding, self._options.holdout or 0)
         return _spread(
             np.where(held_out, SIDES.index("valid"), 0).astype(np.uint8),
@@ -429,7 +435,10 @@ class Recipe:
 
     def _partitions(self, work: _Underway) -> list[bytes] | None:
         if "partition_by" in self._options.inherited and isinstance(work.batch, StoredBatch):
-            return [work.batch.parent.partition] * len(work.batch)
+            partition = work.batch.parent.partition
+            if self._redact and partition.startswith(b'"'):
+                partition = spelled(self._redact.masker.value(json.loads(partition)))
+            return [partition] * len(work.batch)
         return list(work.labels["partition"]) if "partition" in work.labels else None
 
 

@@ -247,3 +247,27 @@ def test_exported_text_opens_elsewhere_and_encodes_back(here, kind):
     assert stored("again/en/data", [".bin", ".fields.jsonl"]) == stored(
         "parts/en/data", [".bin", ".fields.jsonl"]
     )
+
+
+def test_a_child_of_a_holdout_does_not_mix_with_training_data(here):
+    Alone().encode(write("a.jsonl", [f"text {n}" for n in range(40)]), "p", holdout=0.5)
+    Alone().encode("p_valid", "again", bos=True)
+    Alone().encode(write("b.jsonl", ["other"]), "more", bos=True)
+    with refusal("again", "held-out"):
+        Alone().encode(["again", "more"], "mixed")
+
+
+def test_the_job_of_a_child_never_loses_what_was_appended(here):
+    Alone().encode(write("a.jsonl", ["one", "two"]), "p")
+    Alone().encode("p", "child", min_length=1)
+    Alone().encode(write("b.jsonl", ["three"]), "child", append=True)
+    assert "lacks b.jsonl" in tool("info", "child", "--config", cwd=".", code=1).stderr
+    Alone().encode("b.jsonl", "p", append=True)
+    assert "min_length" in tool("info", "child", "--config", cwd=".").stdout
+
+
+def test_an_exported_partition_named_test_is_no_split(here):
+    rows = [{"text": f"a {kind}", "kind": kind} for kind in ("en", "test")]
+    Alone().encode(write("a.jsonl", rows), "p", partition_by="kind")
+    Alone().export("p", "jsonl", "exported")
+    assert Alone().encode("exported", "back", split="train").documents == 2

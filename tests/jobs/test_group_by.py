@@ -167,3 +167,10 @@ def test_a_budget_takes_whole_groups(ranks):
 def test_what_cannot_work_is_refused(here, more, words):
     with refusal(words):
         Alone().encode(write("a.jsonl", records(0, 9)), **JOB | more)
+
+
+def test_a_later_holdout_keeps_a_groups_documents_together(here):
+    Alone().encode(write("a.jsonl", records(2, 200)), "joined", **JOB, group_tokens=1)
+    sides = map(TokenDataset, Alone().encode("joined", holdout=0.5).datasets)
+    train, valid = ({each.fields(n)["_group"] for n in range(len(each))} for each in sides)
+    assert train & valid <= {None}

@@ -138,6 +138,17 @@ def test_wrong_models_and_labels_are_refused(here):
             + "\n-----END RSA PRIVATE KEY----- b",
             "a REDACTED_SECRET b",
         ),
+        (
+            r'"Hi\nbo@b.org\nm\u00fc@b.org\n8.8.4.4"',
+            r'"Hi\nemail@example.com\nemail@example.com\n192.0.2.1"',
+        ),
+        (
+            "*a@b.org_ a@b.org-based a@b.xn--p1ai",
+            "*email@example.com_ email@example.com-based email@example.com",
+        ),
+        ("a@b.org.Then A@B.Org", "email@example.com.Then email@example.com"),
+        ("to...9.9.9.8-9.9.9.9", "to...192.0.2.1-192.0.2.1"),
+        (r"x\n@app.route", None),
         ("version 5.15.0.91, section 4.2.1.3, 10.0.0.1, 1.2.3.4.5, at 12:30:45", None),
         ("git@host.org:me/repo logo@2x.png pkg@1.2.3 @decorator a@b", None),
         pytest.param("a-" * 200_000 + "@", None, id="long"),
@@ -196,3 +207,24 @@ def test_a_dry_run_and_a_job_file(here):
     write("job.toml", tool("info", "w", "--config", cwd=".").stdout)
     assert "already complete" in tool("encode", "--config", "job.toml", cwd=".").stdout
     one_error(tool("encode", *job, "--redact", "phone", cwd=".", code="fail"), "phone", "email")
+
+
+def test_the_names_of_partitions_and_reasons_are_masked(here):
+    write("f.py", "import dist_prep\ndef f(r): return r if r['n'] else dist_prep.Drop(r['to'])")
+    source = write("a.jsonl", [{"text": "a", "to": "ann@town.org", "n": n} for n in range(2)])
+    Alone().encode(source, "open", partition_by="to", keep=["n", "to"])
+    Alone().encode("open", redact="email", map="f.py:f")
+    files = [path for path in Path("out").rglob("*") if path.is_file()]
+    assert files and not [e for e in files if "town" in str(e) or b"town" in e.read_bytes()]
+
+
+def test_one_keys_text_never_decides_for_another_unasked(here):
+    job = {"inputs": write("a.jsonl", [{"a": "x y", "b": "z"}]), "key": ["a", "b"]}
+    with refusal("--align-keys"):
+        Alone().encode(**job, where="_stats.words > 1")
+    assert Alone().encode(**job, where="_stats.words > 1", align_keys=True).documents == 2
+
+
+def test_a_field_is_not_blamed_when_no_record_reached_it(here):
+    with refusal("--where dropped all"):
+        Alone().encode(write("a.jsonl", LINES), where="len(text) < 1", keep="text")

@@ -122,7 +122,7 @@ def test_the_work_of_an_earlier_revision_is_not_reused(job, name, monkeypatch):
     monkeypatch.setitem(revisions.RULES, name, rules._replace(revision=rules.revision + 1))
     with refusal(f"rules for {name} was {rules.revision}", "--overwrite"):
         job(name)
-    if name not in ("reading", "budgets", "datasets as inputs"):
+    if name not in ("reading", "budgets", "datasets as inputs", "--group-by"):
         with refusal("--append would mix", f"rules for {name}"):
             job(name, inputs=write("b.jsonl", [record(99)]), append=True)
 

@@ -51,7 +51,9 @@ def _words(name: str) -> list[str]:
 
 def naming_part(path: str) -> int | None:
     """Which of a path's parts is the first with the word of a usual split."""
-    parts = enumerate(path.lower().split("/"))
+    parts = list(enumerate(path.lower().split("/")))
+    if _HUB_SHARD.fullmatch(parts[-1][1]):  # such a name says more than a folder `lang=test` does
+        parts = [(n, part) for n, part in parts if "=" not in part or "split" in part]
     return next((n for n, part in parts if not USUAL_SPLITS.keys().isdisjoint(_words(part))), None)
 
 

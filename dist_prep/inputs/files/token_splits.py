@@ -29,7 +29,7 @@ class TokenSplits:
     def of_dataset(self, prefix: str, below: str) -> str:
         """`below` is the part of its path that may name a split."""
         manifest = self._manifest(prefix)
-        if manifest and manifest.is_held_out:
+        if manifest and manifest.has_only_held_out:
             return "valid"
         if manifest and manifest.partition:  # its folder is named after a value, not a split
             return "train"

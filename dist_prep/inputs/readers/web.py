@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 
 from dist_prep.columns.ragged import edges
-from dist_prep.errors import require
+from dist_prep.errors import InputError, require
 from dist_prep.inputs.batch import LineBatch
 from dist_prep.inputs.faults import TOO_LARGE, Fault
 from dist_prep.inputs.readers import Reading
@@ -82,6 +82,8 @@ def _whole_records(blocks: Iterator[bytes], path: str) -> Iterator[Any]:
 def convert_warc(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterator[Converted]:
     """Each response is a record, numbered from 1. One that is no page of HTML has no text."""
     for record in _whole_records(blocks, path):
+        if record.headers.get("WARC-Type") == "conversion":
+            raise InputError(f"{path}: has both raw pages and records of text. Split it in two.")
         if record.headers.get("WARC-Type") != "response":
             continue
         fields = {

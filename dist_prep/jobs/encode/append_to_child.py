@@ -59,8 +59,8 @@ def _cannot(child: Group, why: str) -> DistPrepError:
     return DistPrepError(
         f"{child.path}: was made from another dataset, and --append cannot add to it, since {why}. "
         f"Append the new files to {parent}. Then `dist-prep info {shlex.quote(child.path)} "
-        "--config "
-        "> job.toml` and `dist-prep encode --config job.toml --overwrite` make this one again."
+        "--config > job.toml` and `dist-prep encode --config job.toml --overwrite` make this one "
+        "again."
     )
 
 
@@ -77,10 +77,10 @@ def _to_compare_with(child: Group, ancestor: Ancestor, given: Options) -> list[s
     if _is_as_it_was(ancestor):
         return [ancestor.output, child.path, *given.dedup_against]
     if not given.dedup_against:
-        raise _cannot(
-            child,
-            f"{ancestor.output} is gone or has changed, and no --dedup-against names the documents "
-            "that were removed from it, whose copies would come back",
+        raise DistPrepError(
+            f"{child.path}: was made from {ancestor.output}, which is gone or has changed, so "
+            "copies of the documents that were removed from it would come back. Name a dataset of "
+            "those in --dedup-against."
         )
     return [child.path, *given.dedup_against]
 
@@ -171,6 +171,8 @@ def append_to_child(
                 return summary_of(setup, manifests, {}, already_complete=True)
         summary, inputs = run_encode(comm, settings, setup), (settings.output,)
         temporaries.append(settings)
+        if summary.skipped and not options.append and comm.rank == 0:
+            log.info("stage %d dropped these of the new records: %s", number + 1, summary.skipped)
     for settings in temporaries[:-1]:
         _remove(comm, settings)
     if comm.rank == 0:

@@ -29,7 +29,9 @@ def _estimate(setup: Setup, trials: Sequence[Trial], started: float) -> Summary:
     for each in others:
         trial.join(each)
     if trial.encoded:
-        for complaint in complaints(setup, trial.step_counts, "record of the sample"):
+        for complaint in complaints(
+            setup, trial.step_counts, "record of the sample", keeps_any=bool(trial.first)
+        ):
             log.warning("%s", complaint)
     taken = Estimate()
     records = trial.total.records / len(options.counted_keys)

@@ -120,7 +120,8 @@ def with_texts(dataset: Dataset, entry: Entry, data_root: str | None) -> Dropped
         except DistPrepError as error:
             texts.append(f"({error})")
             is_missing = True
-    return Dropped(masker.value(entry), texts[0], texts[1], is_missing)
+    entry = entry | {name: masker.value(entry[name]) for name in {"cause", "words"} & entry.keys()}
+    return Dropped(entry, texts[0], texts[1], is_missing)
 
 
 def examples_of(dataset: Dataset) -> dict[str, list[Entry]]:

@@ -2,11 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 
 import tomli_w
 
 from dist_prep.datasets.dataset import Dataset
-from dist_prep.datasets.group.opening import member_of
+from dist_prep.datasets.group.opening import member_of, open_group
 from dist_prep.datasets.job_file import keywords_of
 from dist_prep.errors import DistPrepError
 
@@ -21,6 +22,20 @@ def _escaped(toml: str, prefix: str) -> str:
             f"{line[0].strip()!a:.200}. `dist-prep info --json` prints the options as they are."
         )
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", toml)
+
+
+def _refuse_if_its_parent_lags(dataset: Dataset) -> None:
+    """A child's job reads only its parent, so it would lose what was appended to the child."""
+    parent, held = dataset.parents[0].output, set[tuple[int, str]]()
+    with suppress(DistPrepError):
+        records = open_group(parent).members[0].dataset.input_records()
+        held = {(each.facts.size, each.facts.sample) for each in records}
+    for each in (record.facts for record in dataset.input_records()):
+        if (each.size, each.sample) not in held:
+            raise DistPrepError(
+                f"{dataset.prefix}: was appended to, and its job would lose documents, since "
+                f"{parent} lacks {each.name}. Append to that dataset too."
+            )
 
 
 def config_of(dataset: Dataset) -> str:
@@ -45,6 +60,8 @@ def config_of(dataset: Dataset) -> str:
         f"The job that made {os.path.basename(output)!a}, with dist_prep {dataset.run.dist_prep!a}."
     ]
     if manifest.generations:
+        if dataset.parents:
+            _refuse_if_its_parent_lags(dataset)
         notes.append("It was appended to. One run places the documents otherwise.")
         if manifest.sketches:
             notes.append("Of some near-copies, one run may also keep other ones.")

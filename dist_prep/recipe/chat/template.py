@@ -10,6 +10,7 @@ from dist_prep.recipe.chat.messages import Messages, with_arguments_as
 Arguments = dict[str, Any]
 _LONGEST = 256 << 20  # characters of one rendering
 _LONGEST_PROBE = 1 << 20
+# Messages with odd texts, which are rendered to learn what a template prints.
 QUESTION = {"role": "user", "content": "Qa"}
 CALL = {
     "role": "assistant",

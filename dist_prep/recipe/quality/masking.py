@@ -23,18 +23,24 @@ _UNSPACED = (
     "\u0e00-\u0eff\u2e80-\ua4cf\uac00-\ud7af"  # scripts that run into an address with no space
 )
 _AT_A_DOMAIN = r"@[^\s@]"
+# In JSON and in source code, `\u00fc` is a letter of a name, and `\n` stands before one.
 _NAME_BACKWARDS = re.compile(
-    rf"(?:[^\W{_UNSPACED}]|[%+-]|[.'](?=\w)){{1,64}}|[{_UNSPACED}]{{1,16}}"
+    rf"(?:[0-9a-f]{{4}}u\\|(?![nrt]\\)[^\W{_UNSPACED}]|[%+-]|[.'](?=\w)){{1,64}}"
+    rf"|[{_UNSPACED}]{{1,16}}"
 )
-_DOMAIN = re.compile(
-    rf"(?:[^\W_][\w-]{{0,62}}\.){{1,8}}?(?P<top>[^\W\d_{_UNSPACED}]{{2,24}}|[{_UNSPACED}]{{2}})"
-    rf"(?![^\W{_UNSPACED}]|[.-][^\W{_UNSPACED}]|\(\)|:[\w~]+/|:\S+\.git)"
+_LETTER = rf"[^\W\d_{_UNSPACED}]"
+_DOMAIN = (
+    r"(?:[^\W_][\w-]{0,62}\.){1,8}%s"
+    rf"(?P<top>xn--[a-z0-9-]+|{_LETTER}{{2,24}}|[{_UNSPACED}]{{2}})(?![^\W_{_UNSPACED}])"
 )
+# If it can, a domain ends before a word that seems to start a sentence.
+_DOMAINS = re.compile(_DOMAIN % "(?![A-Z][a-z])"), re.compile(_DOMAIN % "")
+_CALL_OR_REMOTE_PATH = re.compile(r"\(\)|:[\w~]+/|:\S+\.git")
 _FILE_ENDING = re.compile(r"(?i)png|jpe?g|gif|svg|webp|avif|ico|css|js|json|html|pdf|service")
 _IP_CANDIDATE = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[23][0-9A-Fa-f]{3}(?::[0-9A-Fa-f]{0,4}){2,7}"
 _NOT_AN_ADDRESS_AFTER = re.compile(
-    rb"(?i)([\w.]|[a-z0-9]-|[=<>~]=|\xc2\xa7 ?|\b(v|ver|versions?|release|build|kernel|firmware|sec"
-    rb"|(sub)?sections?|chapter|clause|paragraph|table|figure|rfc \d+|oid)[ .:=\"']{1,4})\Z"
+    rb"(?i)((?<!\\)\w\.?|[a-z]-|[=<>~]=|\xc2\xa7 ?|\b(v|ver|versions?|release|build|kernel|sec"
+    rb"|firmware|(sub)?sections?|chapter|clause|paragraph|table|figure|rfc \d+|oid)[ .:=\"']{1,4})\Z"
 )
 _NOT_AN_ADDRESS_BEFORE = re.compile(rb"\w|\.\d|-[a-z]")
 _HEADING = re.compile(rb"(1?\d\.){3}1?\d\.? +[A-Z]")
@@ -56,7 +62,12 @@ _SECRETS = "|".join(
 
 def _email_at(text: bytes, at: int, stop: int) -> Span | None:
     after = text[at + 1 : at + 300].decode(errors="ignore")
-    if not (domain := _DOMAIN.match(after)) or _FILE_ENDING.fullmatch(domain["top"]):
+    domain = _DOMAINS[0].match(after) or _DOMAINS[1].match(after)
+    if (
+        not domain
+        or _FILE_ENDING.fullmatch(domain["top"])
+        or _CALL_OR_REMOTE_PATH.match(after, domain.end())
+    ):
         return None
     name = _NAME_BACKWARDS.match(text[max(at - 200, 0) : at].decode(errors="ignore")[::-1])
     if not name or name[0] == "tig" or not any(map(str.isalnum, name[0])):  # git@host

@@ -27,6 +27,7 @@ from dist_prep.columns.documents import Documents
 from dist_prep.columns.texts import Texts
 from dist_prep.encoders.encoder import Encoder
 from dist_prep.encoders.markup import Markup, Spans
+from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import MISSING_KEY, READING_REASONS, Fault, Reason
@@ -287,6 +288,12 @@ def make_steps(options: Options) -> list[Step]:
         step.meet(steps)
         for name in (each for each in step.fields if each.partition(".")[0] == "_stats"):
             check_name(name, step.names_fields_by or "a field")
+        of_the_text = [e for e in step.fields if stage_of(e, step.scores) is Stage.TEXT]
+        if of_the_text and len(options.keys) > 1 and not options.align_keys:
+            raise UsageError(
+                f"{of_the_text[0]} describes one text, and there are several --key. Pass "
+                "--align-keys for the first key to decide, or encode each key in a job of its own."
+            )
     return steps
 
 

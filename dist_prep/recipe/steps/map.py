@@ -12,6 +12,7 @@ from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch, ValueBatch
 from dist_prep.inputs.faults import NOT_TEXT, Fault, Reason
 from dist_prep.options import Options
+from dist_prep.recipe.quality.masking import masker_for
 from dist_prep.recipe.steps import OWN_REASONS, Drops, RecordStep, Step
 from dist_prep.recipe.user_code.functions import function_identity, load_function
 from dist_prep.recipe.user_code.opened_files import OpenedFiles, contents_hash
@@ -29,7 +30,7 @@ class Map(RecordStep):
     runs_in_python = True
 
     def __init__(self, options: Options) -> None:
-        self._reasons = set[str]()
+        self._reasons, self._masker = set[str](), masker_for(options.hidden_kinds)
         self._key = options.keys[0]  # of a result that is not a record
         changes_texts = options.masked or options.split_sentences or options.is_set("template")
         self._gives_whole_texts = not changes_texts
@@ -67,14 +68,14 @@ class Map(RecordStep):
     def _reason(self, result: Drop | None) -> Reason:
         if result is None:
             return DECLINED
-        self._reasons.add(result.reason)
+        self._reasons.add(label := self._masker.value(result.reason))
         if len(self._reasons) > _MOST_REASONS or result.reason in OWN_REASONS:
             raise UsageError(
                 f"--map gave Drop({result.reason!r:.60}), which is one of dist_prep's own "
-                "reasons, or "
-                f"one of over {_MOST_REASONS}. Name the rule in a reason, and not the record."
+                f"reasons, or one of over {_MOST_REASONS}. "
+                "Name the rule in a reason, and not the record."
             )
-        return Reason(result.reason, counted_as=DECLINED)
+        return Reason(label, counted_as=DECLINED)
 
     def sift(self, batch: Batch) -> Drops:
         results = batch.values()

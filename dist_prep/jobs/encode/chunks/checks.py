@@ -18,7 +18,7 @@ from dist_prep.jobs.encode.prepare.setup import DUPLICATE, Setup
 from dist_prep.jobs.encode.prepare.unseen_fields import WHERE_RUNS_FIRST, fields_found
 from dist_prep.jobs.inspect.verify import check_blocks, check_files
 from dist_prep.jobs.merge_repeats import refuse_repeats
-from dist_prep.recipe.steps import RecordStep
+from dist_prep.recipe.steps import Labeller, RecordStep
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,11 @@ def check_outcome(comm: Communicator, setup: Setup, plan: Plan, totals: Totals) 
     on_root(comm, "encode", partial(_judge, setup, totals))
 
 
-def complaints(setup: Setup, counts: Array, among: str) -> Iterator[str]:
+def complaints(setup: Setup, counts: Array, among: str, *, keeps_any: bool) -> Iterator[str]:
     """What the steps have to say about their `counts` over the records that `among` names."""
     for step, own in setup.recipe.counts_by_step(counts):
+        if isinstance(step, Labeller) and not keeps_any:  # it may have seen no record
+            continue
         if complaint := step.complaint(own, among, partial(fields_found, setup)):
             is_before_the_map = setup.map and isinstance(step, RecordStep) and step is not setup.map
             yield complaint + (f" {WHERE_RUNS_FIRST}" if is_before_the_map else "")
@@ -90,7 +92,10 @@ def _judge(setup: Setup, totals: Totals) -> None:
     s, tally = setup.settings, totals.tally
     for notice in () if s.options.special_tokens else setup.recipe.encoder.notices():
         log.warning("%s", notice)
-    if tally.records and (complaint := next(complaints(setup, tally.of_steps, "record"), None)):
+    found = complaints(
+        setup, tally.of_steps, "record", keeps_any=any(e.documents for e in totals.sizes)
+    )
+    if tally.records and (complaint := next(found, None)):
         raise InputError(complaint)
     if tally.unaligned:
         log.warning(

@@ -72,12 +72,12 @@ def _group_named(path: str) -> Group | None:
         return None
     status, prefix = store.find(path), as_prefix(path)
     if status and status.kind == "folder":
-        if read_partitions(path) or not set(store.children(path)) <= {"cache"}:  # Megatron's
-            return (
-                several_at(path)
-                if not read_manifest(path.rstrip("/")) or read_partitions(path)
-                else None
-            )
+        if read_partitions(path):
+            return several_at(path)
+        if store.is_far(path):  # credentials may reach nothing beside it
+            return None
+        if not set(store.children(path)) <= {"cache"}:  # Megatron's, beside a dataset of its name
+            return None if read_manifest(path.rstrip("/")) else several_at(path)
     elif (status and prefix == path) or (not status and glob.has_magic(path)):
         return None
     is_pair = store.is_file(prefix + ".bin") and store.is_file(prefix + ".idx")
@@ -311,6 +311,8 @@ def inherit(
         own_names |= set() if copies else {MEMBERS}  # their places are those of the old tokens
     keep = (*(name for name in names_kept if name not in own_names), *options.keep)
     options = replace(options, **taken, inherited=tuple(taken), copies_tokens=copies, keep=keep)
+    is_held_out = all(each.manifest and each.manifest.has_only_held_out for each in datasets)
+    options = replace(options, of_held_out=is_held_out and options.split != "all")
     parents = replace(
         _parents(tables, options), fingerprints=_fingerprints(datasets, options) if copies else ()
     )

@@ -1,4 +1,4 @@
-"""One rank's sketches in one round, which wait in files in *blocks* of many documents.
+"""One rank's sketches in one round of `near_copies`. They wait in files, in *blocks* of documents.
 
 A document's *address* is its block's number among all ranks', times BLOCK, and its place there.
 """

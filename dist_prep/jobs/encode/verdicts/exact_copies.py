@@ -23,6 +23,7 @@ def _with_originals(rows: Array) -> tuple[Array, Array]:
 
 
 def _judged(rows: Array) -> Array:
+    """Verdicts on the later copies. An earlier dataset's rows have orders below 0, and get none."""
     order = np.argsort(low := rows["hash"][:, 0])
     same = np.diff(low[order]) == 0
     rows, firsts = _with_originals(rows[order[np.append(same, False) | np.append(False, same)]])
