@@ -228,7 +228,7 @@ def test_a_bad_byte_is_named_by_its_own_column(ranks, name, data):
 def test_a_dataset_is_not_text(ranks):
     ranks.encode(write("a.jsonl", ["a"]), "first")
     with refusal("first.bin: holds tokens"):
-        ranks.encode([write("b.jsonl", ["b"]), "first.bin", "a.jsonl"], include="*")
+        ranks.encode(write("files.json", '["first.bin"]'))
 
 
 def test_every_where_holds(ranks):

@@ -49,6 +49,6 @@ def refuse_tokens(path: str) -> None:
     index = path.removesuffix(".bin") + ".idx"
     if path.endswith(".bin") and store.is_file(index) and store.read(index, 8) == b"MMIDIDX\0":
         raise InputError(
-            f"{path}: holds tokens, not text. Name the files that it was made from; or, to "
-            "join datasets, use `dist-prep merge`."
+            f"{path}: holds tokens, not text. Name its dataset as an input, or the files that it "
+            "was made from."
         )

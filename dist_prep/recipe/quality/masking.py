@@ -40,7 +40,8 @@ _FILE_ENDING = re.compile(r"(?i)png|jpe?g|gif|svg|webp|avif|ico|css|js|json|html
 _IP_CANDIDATE = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[23][0-9A-Fa-f]{3}(?::[0-9A-Fa-f]{0,4}){2,7}"
 _NOT_AN_ADDRESS_AFTER = re.compile(
     rb"(?i)((?<!\\)\w\.?|[a-z]-|[=<>~]=|\xc2\xa7 ?|\b(v|ver|versions?|release|build|kernel|sec"
-    rb"|firmware|(sub)?sections?|chapter|clause|paragraph|table|figure|rfc \d+|oid)[ .:=\"']{1,4})\Z"
+    rb"|firmware|(sub)?sections?|chapter|clause|paragraph|table|figure|rfc \d+|oid)"
+    rb"[ .:=\"']{1,4})\Z"
 )
 _NOT_AN_ADDRESS_BEFORE = re.compile(rb"\w|\.\d|-[a-z]")
 _HEADING = re.compile(rb"(1?\d\.){3}1?\d\.? +[A-Z]")

@@ -70,7 +70,7 @@ def _group_named(path: str) -> Group | None:
     """None for anything that could be raw input, such as a corpus with its output's name."""
     if path == "-" or (format_named(path)[1] and not path.endswith(".json")):
         return None
-    status, prefix = store.find(path), as_prefix(path)
+    status = store.find(path)
     if status and status.kind == "folder":
         if read_partitions(path):
             return several_at(path)
@@ -78,8 +78,9 @@ def _group_named(path: str) -> Group | None:
             return None
         if not set(store.children(path)) <= {"cache"}:  # Megatron's, beside a dataset of its name
             return None if read_manifest(path.rstrip("/")) else several_at(path)
-    elif (status and prefix == path) or (not status and glob.has_magic(path)):
+    elif (status and as_prefix(path) == path) or (not status and glob.has_magic(path)):
         return None
+    prefix = as_prefix(path)
     is_pair = store.is_file(prefix + ".bin") and store.is_file(prefix + ".idx")
     return open_group(prefix) if is_pair or read_manifest(prefix) else several_at(path)
 
