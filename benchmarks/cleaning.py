@@ -32,7 +32,7 @@ from benchmarks.common import (
     tool,
     write_texts,
 )
-from benchmarks.large import GPT2
+from benchmarks.large import GPT2, SLICE
 from dist_prep import native
 from dist_prep.recipe.word_table import word_table
 from dist_prep.recipe.words import words_of
@@ -91,6 +91,25 @@ def large_options():
 def large_keep():
     """kept fields against the plain command, on the large corpus"""
     against_plain({"--keep of two fields": ["--keep", "id", "--keep", "meta.source"]})
+
+
+def python_options():
+    """a --map that returns its text, and 100 partitions, in user CPU time on 1.2 GB"""
+    (WORK / "same.py").write_text("def same(record):\n    return record['text']\n")
+
+    def job(*flags, **how):
+        shutil.rmtree(WORK / "out", ignore_errors=True)
+        return encode(first_bytes(SLICE), *flags, tokenizer=GPT2, **how).user_seconds
+
+    results = in_turn(
+        release=partial(job, release=True),
+        map=partial(job, "--map", f"{WORK}/same.py:same"),
+        partitions=partial(job, "--partition-by", "id % 100"),
+        plain=job,
+    )
+    compare("the plain command, against the release", results["plain"], results["release"])
+    for name in "map", "partitions":
+        compare(f"{name}, against the plain command", results[name], results["plain"])
 
 
 def cleaning_peers():
@@ -246,4 +265,12 @@ def near_families():
         note("on 1, 3 and 8 ranks", f"{len(outputs)} different output; {kept:,} records are kept")
 
 
-BENCHMARKS = [large_options, large_keep, cleaning_peers, near_curve, near_scale, near_families]
+BENCHMARKS = [
+    large_options,
+    large_keep,
+    python_options,
+    cleaning_peers,
+    near_curve,
+    near_scale,
+    near_families,
+]

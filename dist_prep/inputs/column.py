@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -86,6 +87,9 @@ class Column:
 
 def to_column(values: Sequence[Any], key: str = "") -> Column:
     """Sort values into texts and faults. Null is an empty text."""
+    if set(map(type, values)) == {str}:
+        with suppress(UnicodeEncodeError):
+            return Column(Texts.packed(list(map(str.encode, values))))
     parts, counts, faults, repaired = list[bytes](), [], {}, 0
     for at, value in enumerate(values):
         if type(value) is Fault:

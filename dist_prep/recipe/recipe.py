@@ -23,7 +23,6 @@ from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
-from dist_prep.inputs.readers.converting import json_line
 from dist_prep.inputs.readers.stored import StoredBatch
 from dist_prep.options import Options
 from dist_prep.recipe.computed import RecordFields
@@ -404,13 +403,12 @@ class Recipe:
     def _with_groups(self, work: _Underway, kept: list[bytes] | None) -> list[bytes]:
         """Each record's line of kept fields, with its value of --group-by in front."""
         values = work.labels["group"].tolist()
-        starts = {}
-        for each in dict.fromkeys(values):
-            value = json.loads(each or b"null")
-            shown = self._redact.masker.value(value) if self._redact else value
-            starts[each] = json_line({GROUP: shown}).removesuffix(b"}\n")
+        if self._redact:
+            masked = {e: self._redact.masker.value(json.loads(e or b"null")) for e in set(values)}
+            values = [spelled(masked[each]) for each in values]
         ends = (b"," + line[1:] if line else b"}\n" for line in kept or [b""] * len(values))
-        return [starts[each] + end for each, end in zip(values, ends, strict=True)]
+        start = b'{"%b":' % GROUP.encode()
+        return [start + (each or b"null") + end for each, end in zip(values, ends, strict=True)]
 
     def _sides(self, work: _Underway) -> Array:
         """What a parent has held out stays so."""

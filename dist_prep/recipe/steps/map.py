@@ -58,6 +58,8 @@ class Map(RecordStep):
         return Marked.of(value) if is_sound else value
 
     def _as_record(self, result: Any) -> Any:
+        if type(result) is str:
+            return {self._key: result}
         if isinstance(result := self._joined(result), Mapping):
             return {name: self._joined(value) for name, value in result.items()}
         if isinstance(result, str | list | None):

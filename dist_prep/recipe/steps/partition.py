@@ -17,6 +17,8 @@ from dist_prep.recipe.steps import WRONG_TYPE, Drops, Labeller, evaluated, witho
 @lru_cache(maxsize=1024, typed=True)
 def spelled(value: Any) -> bytes:
     """Values that are equal under --where, such as 3 and 3.0, get one spelling."""
+    if type(value) is int:  # this is common, and far quicker than the rest
+        return b"%d" % value
     if isinstance(value, datetime.date):
         value = value.isoformat()
     elif isinstance(value, Decimal) and value.is_finite() and Decimal(str(float(value))) != value:
