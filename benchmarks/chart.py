@@ -12,7 +12,7 @@ rows = re.findall(r"^\| (\S+) \| ([^|]+) \| ([\d.]+) \|", page.partition("\n## "
 groups = list(dict.fromkeys(group for group, _, _ in rows))
 
 matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed", "font.size": 10})
-figure = Figure((7.5, 3.2), layout="constrained")
+figure = Figure((7.5, 4), layout="constrained")
 for axes, group in zip(figure.subplots(len(groups), sharex=True), groups, strict=True):
     names, rates = zip(*((name, float(rate)) for g, name, rate in rows if g == group), strict=True)
     colours = ["#1f6feb" if name.startswith("dist_prep") else "#aab2bd" for name in names]

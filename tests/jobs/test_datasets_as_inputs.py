@@ -271,3 +271,9 @@ def test_an_exported_partition_named_test_is_no_split(here):
     Alone().encode(write("a.jsonl", rows), "p", partition_by="kind")
     Alone().export("p", "jsonl", "exported")
     assert Alone().encode("exported", "back", split="train").documents == 2
+
+
+def test_kept_fields_can_become_a_prompt_and_its_answer(here):
+    Alone().encode(write("a.jsonl", [{"text": "The sky is", "a": " blue"}]), "p", keep="a")
+    Alone().encode("p", prompt="text", completion="a")
+    assert texts_of() == ["The sky is blue"]

@@ -168,7 +168,7 @@ def set_up(comm: Communicator, s: EncodeSettings, copy: str | None = None) -> Se
     with Phase(comm, "load"):
         steps = make_steps(options)
     _load_steps(comm, steps)
-    reading = reading_for(options, steps)
+    reading = replace(reading_for(options, steps), parents=s.parents)
     if s.parents:
         catalog = on_root(comm, "list", partial(_shards_of_parents, s, s.parents))
     else:
