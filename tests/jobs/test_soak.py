@@ -53,6 +53,7 @@ REFUSED = [
     *(("lines.toml", other) for other in ("--map", "--chat", "--chosen")),
     ("--chosen", "--max-tokens"),
     ("--chosen", "--dedup-against"),
+    ("--chat", "--dedup-against"),
 ]
 MARKS = "from dist_prep import Special\ndef marked(row): return [Special('<s>'), row['text']]"
 
