@@ -18,7 +18,7 @@ class Member(NamedTuple):
 def members_of(dataset: Dataset, number: int, fields: Mapping[str, Any]) -> list[Member]:
     """Empty unless the document is a group. A stored input counts from the document's own, so
     that it stays true in a merge."""
-    if not is_grouped(dataset) or not fields.get(MEMBERS):
+    if not fields.get(MEMBERS) or not is_grouped(dataset):
         return []
     first = int(dataset.origins_of(number, number + 1)["input"][0])
     return [

@@ -56,6 +56,10 @@ class Fates:
             self.dropped[reason] = self.dropped.get(reason, 0) + len(places)
             self.places.append((reason, places))
 
+    def by_reason(self) -> list[tuple[Reason | None, Array]]:
+        """The places of all the records. Those that are kept come last, under None."""
+        return [*self.places, (None, np.flatnonzero(self.kept))]
+
     def copy(self) -> "Fates":
         other = Fates(0)
         other.kept, other.dropped = self.kept.copy(), dict(self.dropped)

@@ -60,7 +60,7 @@ class Estimate:
             self.records += len(fates.kept)
             self.documents += int((fates.kept & is_training).sum())
             self.held_out += int((fates.kept & ~is_training).sum())
-            for reason, places in [*fates.places, (None, np.flatnonzero(fates.kept))]:
+            for reason, places in fates.by_reason():
                 self.by_reason[label := reason.label if reason else KEPT] += len(places)
                 self.bytes_by_reason[label] += int(record_sizes[places].sum())
 

@@ -117,7 +117,7 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
             for n, name in enumerate(names if dataset.origins() else ())
         ],
         "lengths": _spread(lengths),
-        "histogram": _histogram(lengths),
+        "histogram": length_histogram(lengths),
     }
 
 
@@ -137,7 +137,7 @@ def _spread(lengths: Counter[int]) -> dict[str, float]:
     }
 
 
-def _histogram(lengths: Counter[int]) -> list[dict[str, int]]:
+def length_histogram(lengths: Counter[int]) -> list[dict[str, int]]:
     """By powers of two."""
     bins = Counter[int]()
     for value, count in lengths.items():

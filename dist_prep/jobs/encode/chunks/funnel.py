@@ -73,7 +73,7 @@ class ChunkNote:
     def see(self, batch: Batch, outcome: Outcome) -> None:
         sizes, lines = batch.sizes, batch.lines - batch.start.lines
         for fates in (key.fates for key in outcome.keys[: self._keys]):
-            for reason, places in [*fates.places, (None, np.flatnonzero(fates.kept))]:
+            for reason, places in fates.by_reason():
                 entry = self.reasons[reason.label if reason else KEPT]
                 entry[0] += len(places)
                 entry[1] += int(sizes[places].sum())

@@ -17,7 +17,7 @@ from dist_prep.datasets.dataset import Dataset
 from dist_prep.datasets.group.opening import Group, open_group
 from dist_prep.errors import DistPrepError, UsageError
 from dist_prep.jobs.inspect.breakdown import by_fields, by_partition, kept_names
-from dist_prep.jobs.inspect.info import run_info
+from dist_prep.jobs.inspect.info import length_histogram, run_info
 from dist_prep.jobs.inspect.report import charts
 from dist_prep.jobs.inspect.show import Shown, show
 from dist_prep.jobs.inspect.show_dropped import examples_of, with_texts
@@ -59,13 +59,10 @@ def _summed(several: Sequence[dict[str, Any]]) -> dict[str, Any]:
     for facts in several:
         for name, counts in inputs.items():
             counts.update({each["name"]: each[name] for each in facts["inputs"]})
-        bins.update({each["from"].bit_length(): each["documents"] for each in facts["histogram"]})
-    span = range(min(bins), max(bins) + 1) if bins else ()
+        bins.update({each["from"]: each["documents"] for each in facts["histogram"]})
     return several[0] | {
         **{name: sum(facts[name] for facts in several) for name in ("documents", "tokens")},
-        "histogram": [
-            {"from": 1 << n >> 1, "to": (1 << n) - 1, "documents": bins[n]} for n in span
-        ],
+        "histogram": length_histogram(bins),
         "inputs": [
             {"value": name, "documents": inputs["documents"][name], "tokens": tokens}
             for name, tokens in inputs["tokens"].most_common()
@@ -108,8 +105,14 @@ def _flags(keywords: dict[str, Any]) -> str:
     return re.sub(rf"(?<=[ ='])({re.escape(os.getcwd())})/", "", as_flags(keywords))
 
 
-def _page(group: Group, facts: dict[str, Any], tokenizer: str | None, root: str | None) -> str:
-    first, folder = (datasets := _training_sets(group))[0], Path(__file__).parent
+def _page(
+    group: Group,
+    datasets: Sequence[Dataset],
+    facts: dict[str, Any],
+    tokenizer: str | None,
+    root: str | None,
+) -> str:
+    first, folder = datasets[0], Path(__file__).parent
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(folder), autoescape=True)
     pages.filters |= {"number": "{:,}".format, "flags": _flags, "name": os.path.basename}
     dropped = {
@@ -151,6 +154,9 @@ def write_report(
     several, fields = [run_info(comm, e) for e in datasets], by_fields(comm, datasets, names)
 
     def write() -> None:
-        _write(output, _page(group, _summed(several) | {"fields": fields}, tokenizer, data_root))
+        _write(
+            output,
+            _page(group, datasets, _summed(several) | {"fields": fields}, tokenizer, data_root),
+        )
 
     on_root(comm, "report", write)
