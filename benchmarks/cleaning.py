@@ -35,7 +35,7 @@ from benchmarks.common import (
 from benchmarks.large import GPT2, SLICE
 from dist_prep import native
 from dist_prep.recipe.word_table import word_table
-from dist_prep.recipe.words import words_of
+from dist_prep.recipe.words import spaced_words
 
 REFERENCES, WORDS_EACH = 50_000, 100
 PAIRS = 1000  # for each kind of text
@@ -130,7 +130,7 @@ def cleaning_peers():
 def jaccard(*texts):
     table = word_table(with_operators=True)
     folded = (
-        native.c.fold_without_links(table, normalize("NFKC", text).replace("://", "//").encode())
+        native.c.spaced_words(table, normalize("NFKC", text).replace("://", "//").encode())
         for text in texts
     )
     lists = (re.findall(r"[0-9a-z\x80-\U0010ffff]+|\S", text) for text in folded)
@@ -141,7 +141,7 @@ def jaccard(*texts):
 def with_edits(text, rng):
     """Up to a tenth of the text is replaced, in stretches of a few characters."""
     chars = list(text)
-    for _ in range(int(len(words_of(text.encode())) * 0.1 * rng.random() ** 1.5) + 1):
+    for _ in range(int(len(spaced_words(text.encode()).split()) * 0.1 * rng.random() ** 1.5) + 1):
         at, source = rng.randrange(len(chars)), rng.randrange(len(chars))
         chars[at : at + rng.randint(0, 4)] = text[source : source + rng.randint(1, 4)]
     return "".join(chars)
@@ -161,7 +161,9 @@ def near_curve():
         if kind.startswith("Chinese"):
             kind, packages = "Chinese", ("manpages-zh",)
         texts = [r["text"][:2000] for r in records() if r["meta"]["source"].startswith(packages)]
-        texts = [text for text in dict.fromkeys(texts) if len(words_of(text.encode())) >= 100]
+        texts = [
+            text for text in dict.fromkeys(texts) if len(spaced_words(text.encode()).split()) >= 100
+        ]
         texts = [
             each for text in rng.sample(texts, PAIRS) for each in (text, with_edits(text, rng))
         ]

@@ -26,6 +26,10 @@ static inline Py_ssize_t count_of(const Py_buffer *numbers) {
     return numbers->len / sizeof(int64_t);
 }
 
+static inline int is_power_of_two(size_t number) {
+    return number && !(number & (number - 1));
+}
+
 /* Byte strings that lie back to back, with one more edge than there are strings. */
 typedef struct {
     Py_buffer data, edges;

@@ -53,10 +53,6 @@ static PyObject *py_strip_spaces(PyObject *self, PyObject *args) {
     return fits ? Py_NewRef(Py_None) : wrong_size();
 }
 
-static int is_power_of_two(size_t number) {
-    return number && !(number & (number - 1));
-}
-
 static PyObject *py_index_entries(PyObject *self, PyObject *args) {
     struct {
         StringBuffers entries;

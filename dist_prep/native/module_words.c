@@ -16,7 +16,7 @@ static int prepare(Words *w, const Py_buffer *table, const Slices *texts, int ot
     return 0;
 }
 
-static PyObject *py_fold_without_links(PyObject *self, PyObject *args) {
+static PyObject *py_spaced_words(PyObject *self, PyObject *args) {
     struct {
         Py_buffer table, text;
     } given = {0};
@@ -31,7 +31,8 @@ static PyObject *py_fold_without_links(PyObject *self, PyObject *args) {
         result = PyErr_NoMemory();
     } else {
         const u8 *text = given.text.buf;
-        const size_t size = fold_without_links(&w, text, given.text.len);
+        const size_t size =
+            with_single_spaces(w.folded, fold_without_links(&w, text, given.text.len));
         result = PyUnicode_DecodeUTF8((const char *)w.folded, size, NULL);
     }
     words_release(&w);
@@ -114,6 +115,29 @@ static PyObject *py_similarities(PyObject *self, PyObject *args) {
     return fits ? Py_NewRef(Py_None) : wrong_size();
 }
 
+static Filter filter_of(const Py_buffer *words) {
+    return (Filter){words->buf, count_of(words)};
+}
+
+static int is_a_filter(const Py_buffer *words) {
+    return count_of(words) > 1 && is_power_of_two(count_of(words));
+}
+
+static PyObject *py_fill_filter(PyObject *self, PyObject *args) {
+    struct {
+        Py_buffer filter, samples;
+    } given = {0};
+    if (!PyArg_ParseTuple(args, "w*y*", &given.filter, &given.samples)) {
+        return NULL;
+    }
+    const int fits = is_a_filter(&given.filter);
+    if (fits) {
+        fill_filter(filter_of(&given.filter), given.samples.buf, count_of(&given.samples));
+    }
+    RELEASE(given);
+    return fits ? Py_NewRef(Py_None) : wrong_size();
+}
+
 /* One length of runs that are sought, and where those that pass its filter go. */
 typedef struct {
     Py_buffer filter, out, counts;
@@ -122,7 +146,7 @@ typedef struct {
 static int has_room(const Sought *sought, Py_ssize_t length, const Slices *texts) {
     const Py_ssize_t count = count_of(&texts->starts);
     return !length ||
-           (length > 0 && count_of(&sought->filter) > 1 && count_of(&sought->counts) == count &&
+           (length > 0 && is_a_filter(&sought->filter) && count_of(&sought->counts) == count &&
             count_of(&sought->out) >= total_size(texts) / 2 + count);
 }
 
@@ -154,10 +178,10 @@ static PyObject *py_word_runs(PyObject *self, PyObject *args) {
         const size_t folded = fold_without_links(&w, text, size);
         const size_t words = vector->hash_words(w.folded, folded, w.hashes);
         assert(words <= size / 2 + 1);
+        sum_up(w.hashes, words);
         for (int n = 0; n < 2 && lengths[n]; n++) {
-            const size_t runs = hash_runs(w.hashes, words, lengths[n], to[n]);
-            const int bits = 63 - __builtin_clzll(count_of(&sought[n].filter));
-            const size_t passed = pass_filter(to[n], runs, sought[n].filter.buf, bits, to[n]);
+            const size_t passed =
+                find_runs(w.hashes, words, lengths[n], filter_of(&sought[n].filter), to[n]);
             ((int64_t *)sought[n].counts.buf)[i] = passed;
             to[n] += passed;
         }
@@ -168,7 +192,8 @@ static PyObject *py_word_runs(PyObject *self, PyObject *args) {
     return failed ? NULL : Py_NewRef(Py_None);
 }
 
-PyMethodDef word_functions[] = {METHOD("fold_without_links", py_fold_without_links),
+PyMethodDef word_functions[] = {METHOD("spaced_words", py_spaced_words),
+                                METHOD("fill_filter", py_fill_filter),
                                 METHOD("needs_nfkc", py_needs_nfkc),
                                 METHOD("sketches", py_sketches),
                                 METHOD("similarities", py_similarities),

@@ -55,7 +55,7 @@ INLINE u32 scrambled(u64 least) {
 }
 
 /* Leaves each bin's least value in `least`. */
-static void make_fine(u64 *runs, size_t *count, u64 rounds, u64 *least, u64 *fine, size_t words) {
+INLINE void make_fine(u64 *runs, size_t *count, u64 rounds, u64 *least, u64 *fine, size_t words) {
     memset(least, 0xff, words * BINS_A_WORD * sizeof *least);
     *count = fill_bins(runs, *count, FOR_FINE, rounds, least, words * BINS_A_WORD);
     for (size_t word = 0; word < words; word++) {
@@ -92,7 +92,6 @@ static u64 hash_as_a_whole(const Words *w, size_t words, Part part) {
 void make_sketch(Words *w, const Part *parts, int count, int first_answer, Sketch *sketch) {
     assert(0 < count && count <= MOST_PARTS);
     const size_t fine_words = FINE_WORDS / count;
-    const u64 fine_rounds = count == 1 ? 1 : ROUNDS_FOR_A_PART;
     u64 least[MOST_PARTS][BAND_VALUES];
     int sets = 0;   /* the parts that are sets of runs */
     u64 wholes = 0; /* a hash of the others */
@@ -115,7 +114,12 @@ void make_sketch(Words *w, const Part *parts, int count, int first_answer, Sketc
             runs = hash_runs(w->hashes, words, SKETCH_RUN, w->hashes);
         }
         u64 fine[FINE_WORDS * BINS_A_WORD];
-        make_fine(w->hashes, &runs, fine_rounds, fine, sketch->fine + n * fine_words, fine_words);
+        if (count == 1) { /* with constants, the compiler makes far quicker loops */
+            make_fine(w->hashes, &runs, 1, fine, sketch->fine, FINE_WORDS);
+        } else {
+            make_fine(w->hashes, &runs, ROUNDS_FOR_A_PART, fine, sketch->fine + n * fine_words,
+                      fine_words);
+        }
         if (!is_whole) {
             /* Several parts have too few fine bins each to start the bands. */
             make_bands(w->hashes, runs, fine,

@@ -2,13 +2,13 @@
 #include "words.h"
 
 #define RUN_BASE 0x9e3779b97f4a7c15u /* a run's hash is a polynomial in this */
-#define FETCHED_AHEAD 24
+#define AT_ONCE 128                  /* samples, whose reads from the filter overlap */
 #define HIGH_BITS 0x8080808080808080u
 
 int words_prepare(Words *w, const u32 *table, size_t size) {
     w->table = table;
     w->folded = malloc(2 * size + 2 * PADDING);
-    w->hashes = malloc((size + 1) * sizeof(u64));
+    w->hashes = malloc((size + 2) * sizeof(u64));
     return w->folded && w->hashes ? 0 : -1;
 }
 
@@ -68,6 +68,17 @@ size_t fold_without_links(Words *w, const u8 *text, size_t size) {
     return to - w->folded + vector->fold_text(w->table, text, end, to);
 }
 
+size_t with_single_spaces(u8 *folded, size_t size) {
+    size_t kept = 0;
+    u8 last = ' ';
+    for (size_t at = 0; at < size; at++) {
+        const u8 byte = folded[kept] = folded[at];
+        kept += (byte != ' ') | (last != ' ');
+        last = byte;
+    }
+    return kept - (kept && last == ' ');
+}
+
 size_t hash_runs(const u64 *words, size_t count, size_t length, u64 *runs) {
     assert(length);
     if (count < length) {
@@ -87,23 +98,64 @@ size_t hash_runs(const u64 *words, size_t count, size_t length, u64 *runs) {
     return count - length + 1;
 }
 
-/* recipe/leaks/runs.py sets the same bits. */
-size_t pass_filter(const u64 *hashes, size_t count, const u64 *filter, int bits, u64 *to) {
-    const int shift = 64 - bits;
-    size_t passed = 0;
-    for (size_t n = 0; n < count && n < FETCHED_AHEAD; n++) {
-        __builtin_prefetch(filter + (hashes[n] >> shift));
-    }
+void sum_up(u64 *hashes, size_t count) {
+    u64 before = 0;
     for (size_t n = 0; n < count; n++) {
-        if (n + FETCHED_AHEAD < count) {
-            __builtin_prefetch(filter + (hashes[n + FETCHED_AHEAD] >> shift));
+        const u64 word = hashes[n];
+        hashes[n] = before;
+        before = before * RUN_BASE + word;
+    }
+    hashes[count] = before;
+}
+
+static u64 weight_of(size_t words) {
+    u64 weight = 1;
+    while (words--) {
+        weight *= RUN_BASE;
+    }
+    return weight;
+}
+
+/* A hash's top bits pick a word of the filter, and its low bits pick four bits there. */
+INLINE size_t place_in(Filter filter, u64 hash) {
+    return hash >> __builtin_clzll(filter.count - 1);
+}
+
+INLINE u64 bits_of(u64 hash) {
+    return 1ull << (hash & 63) | 1ull << (hash >> 6 & 63) | 1ull << (hash >> 12 & 63) |
+           1ull << (hash >> 18 & 63);
+}
+
+void fill_filter(Filter filter, const u64 *samples, size_t count) {
+    for (size_t n = 0; n < count; n++) {
+        filter.words[place_in(filter, samples[n])] |= bits_of(samples[n]);
+    }
+}
+
+size_t find_runs(const u64 *sums, size_t count, size_t length, Filter filter, u64 *runs) {
+    if (count < length) {
+        return 0;
+    }
+    const size_t sampled = length < SAMPLE ? length : SAMPLE;
+    const size_t step = length - sampled + 1; /* so many runs have each sample */
+    const u64 sample_weight = weight_of(sampled), run_weight = weight_of(length);
+    size_t found = 0;
+    for (size_t first = 0; first + length <= count; first += AT_ONCE * step) {
+        u64 samples[AT_ONCE];
+        size_t some = 0;
+        for (size_t at = first + step - 1; at + sampled <= count && some < AT_ONCE; at += step) {
+            samples[some] = sums[at + sampled] - sums[at] * sample_weight;
+            __builtin_prefetch(filter.words + place_in(filter, samples[some++]));
         }
-        const u64 hash = hashes[n];
-        const u64 word = filter[hash >> shift];
-        if (word >> (hash & 63) & word >> (hash >> 6 & 63) & word >> (hash >> 12 & 63) &
-            word >> (hash >> 18 & 63) & 1) {
-            to[passed++] = hash;
+        for (size_t n = 0; n < some; n++) {
+            if (LIKELY(bits_of(samples[n]) & ~filter.words[place_in(filter, samples[n])])) {
+                continue;
+            }
+            const size_t start = first + n * step;
+            for (size_t at = start; at < start + step && at + length <= count; at++) {
+                runs[found++] = sums[at + length] - sums[at] * run_weight;
+            }
         }
     }
-    return passed;
+    return found;
 }

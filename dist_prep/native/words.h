@@ -21,7 +21,7 @@ enum {
 typedef struct {
     const u32 *table;
     u8 *folded;  /* 2 x size + 2 x PADDING */
-    u64 *hashes; /* size + 1 */
+    u64 *hashes; /* size + 2 */
 } Words;
 
 int words_prepare(Words *, const u32 *table, size_t size); /* -1 if memory runs out */
@@ -32,8 +32,22 @@ size_t fold_without_links(Words *, const u8 *text, size_t size);
 /* From the hashes of `count` words to those of their runs of `length`. Returns how many there are.
  * `runs` may be `words` itself. */
 size_t hash_runs(const u64 *words, size_t count, size_t length, u64 *runs);
-/* Copies the hashes whose four bits are set in a filter of 2^bits words. Returns their count. */
-size_t pass_filter(const u64 *hashes, size_t count, const u64 *filter, int bits, u64 *to);
+/* Leaves one space between each two words, and none at the ends. Returns the new size. */
+size_t with_single_spaces(u8 *folded, size_t size);
+
+/* A filter knows every SAMPLE words in a row of the texts that are sought. A longer run has several
+ * such samples, so a search need not try one at each word. */
+#define SAMPLE 6
+typedef struct {
+    u64 *words;
+    size_t count; /* a power of two, and at least 2 */
+} Filter;
+
+void fill_filter(Filter, const u64 *samples, size_t count);
+/* Turns the hashes of `count` words into those of the text's first 0, 1, ... `count` words. */
+void sum_up(u64 *hashes, size_t count);
+/* From such sums, the hashes of the runs that the filter does not rule out. Returns their count. */
+size_t find_runs(const u64 *sums, size_t count, size_t length, Filter, u64 *runs);
 
 INLINE u8 *put_folded(u32 entry, u8 *to) {
     const u32 code = entry & CODE;

@@ -16,6 +16,8 @@ from dist_prep.columns.texts import Texts
 from dist_prep.errors import DistPrepError
 from dist_prep.recipe.word_table import word_table
 
+_SAMPLE = 6  # words, as in native/words.h
+_SAMPLES_PER_FILTER_WORD = 3  # at most; then about one in 1,000 of all other samples passes
 _LETS_ALL_PASS = np.full(2, 2**64 - 1, np.uint64)
 
 
@@ -52,13 +54,13 @@ def for_words(texts: Texts) -> Texts:
     return normalized(texts, word_table(with_operators=False))
 
 
-def words_of(text: Bytes) -> list[str]:
-    """All that `split` takes for a space is a gap here too."""
-    return native.c.fold_without_links(word_table(with_operators=False), text).split()
+def spaced_words(text: Bytes) -> str:
+    """With single spaces between them. All that `split` takes for a space is a gap here too."""
+    return native.c.spaced_words(word_table(with_operators=False), text)
 
 
 class Sought(NamedTuple):
-    """The runs of `length` words whose hashes pass a filter."""
+    """The runs of `length` words that a filter does not rule out."""
 
     length: int
     filter: Array = _LETS_ALL_PASS
@@ -72,3 +74,11 @@ def runs_of_words(texts: Texts, sought: Sequence[Sought]) -> list[tuple[Array, A
     table = word_table(with_operators=False)
     native.c.word_runs(table, texts.data, texts.starts, texts.stops, *arguments)
     return [(hashes[: counts.sum()], counts) for hashes, counts in found]
+
+
+def filter_for(texts: Texts, length: int) -> Array:
+    """It lets these texts' runs of `length` words pass, and few others."""
+    ((samples, _),) = runs_of_words(texts, [Sought(min(length, _SAMPLE))])
+    bits = max((len(samples) // _SAMPLES_PER_FILTER_WORD).bit_length(), 12)
+    native.c.fill_filter(words := np.zeros(1 << bits, np.uint64), samples)
+    return words

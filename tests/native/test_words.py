@@ -11,7 +11,7 @@ from dist_prep import native
 from dist_prep.columns.texts import Texts
 from dist_prep.recipe.sketches import SKETCH, TEXT, similarities, sketches_of
 from dist_prep.recipe.word_table import word_table
-from dist_prep.recipe.words import Sought, runs_of_words, words_of
+from dist_prep.recipe.words import Sought, filter_for, runs_of_words, spaced_words
 from tests.native.fuzzing import BITS, random_texts, rounds
 
 MORE = [*"ẞςΣİıกขคงＡ１٣\u200b\ufeff_", "word ", "x" * 15, "y" * 33, "𠀀"]
@@ -37,7 +37,7 @@ def test_random_texts(either_path):
     for seed in rounds(2, cases=2):
         texts, length = random_texts(seed, bits=[*BITS, *MORE]), 1 + seed % 9
         words = list(map(naive_words, texts))
-        assert [words_of(text.encode()) for text in texts] == words
+        assert [spaced_words(text.encode()) for text in texts] == list(map(" ".join, words))
         runs = [
             [tuple(each[n : n + length]) for n in range(len(each) - length + 1)] for each in words
         ]
@@ -45,6 +45,10 @@ def test_random_texts(either_path):
         assert counts.tolist() == list(map(len, runs))
         pairs = set(zip(hashes.tolist(), (run for some in runs for run in some), strict=True))
         assert len(pairs) == len(dict(pairs)) == len({run for _, run in pairs})
+        some = Texts.of(texts[::2])
+        found, _ = runs_of_words(Texts.of(texts), [Sought(length, filter_for(some, length))])[0]
+        wanted = runs_of(texts[::2], length)[0]
+        assert np.isin(found, wanted).sum() == np.isin(hashes, wanted).sum()
         spaced = (" " + text.replace(" ", ",  ") for text in texts)
         assert sketched(*texts).tobytes() == sketched(*spaced).tobytes()
 
@@ -67,7 +71,7 @@ def test_every_path_gives_the_same_sketches():
 
 def test_blocks_of_ascii_follow_the_table(either_path):
     text = "".join(f"a{chr(code)}" for code in range(128)) * 2
-    assert words_of(text.encode()) == naive_words(text)
+    assert spaced_words(text.encode()).split() == naive_words(text)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +87,7 @@ def test_blocks_of_ascii_follow_the_table(either_path):
     ],
 )
 def test_case_punctuation_and_spacing_are_ignored(text, words):
-    assert words_of(text.encode()) == words.split()
+    assert spaced_words(text.encode()).split() == words.split()
 
 
 def test_sketches_estimate_the_similarity_without_bias():

@@ -5,7 +5,7 @@ that is one object may also hold its items in any list, or under their ids.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import compress, count
+from itertools import dropwhile
 from typing import Any
 
 from dist_prep.inputs.fields import columns_named, field_of, parts_of, texts_in
@@ -44,8 +44,11 @@ def _holds_questions(value: Any, depth: int = 0) -> bool:
 
 def _collections(value: dict[Any, Any], *, is_whole_file: bool) -> list[str | int]:
     """The names of the members that are items, or hold some."""
-    if is_whole_file and len(value) > _MANY and len(set(map(type, value.values()))) == 1:
+    types = set(map(type, value.values()))
+    if is_whole_file and len(value) > _MANY and len(types) == 1:
         return list(value)
+    if types.isdisjoint([dict, list]):
+        return []
     is_an_item, found = any(map(_is_prose, value.values())), []
     for name, each in value.items():
         if isinstance(each, dict | list):
@@ -104,11 +107,14 @@ def _with_scored_options(value: Any) -> Any:
     return value | {"target_scores": list(scores)}
 
 
+def _is_a_label(text: str) -> bool:
+    return text.isascii() and len(text.split(maxsplit=1)) < 2
+
+
 def texts_of_item(item: Any, path: Path, keys: Sequence[str]) -> dict[str, list[str]]:
     """By key; with no keys, all under "". Ids and labels in front of its question are left out."""
     item = _with_scored_options(item)
     if keys:
         return {key: texts_under(key, path, item) for key in keys}
     texts = list(texts_in(item))
-    is_a_phrase = (not text.isascii() or len(text.split(maxsplit=1)) > 1 for text in texts)
-    return {"": texts[next(compress(count(), is_a_phrase), 0) :]}
+    return {"": list(dropwhile(_is_a_label, texts)) or texts}

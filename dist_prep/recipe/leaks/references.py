@@ -7,8 +7,8 @@ Chinese character is half a word. docs/cleaning.md states the rules, and `search
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, islice
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +16,18 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.columns.ragged import distinct, edges, ranges
 from dist_prep.columns.texts import Texts
-from dist_prep.recipe.leaks.runs import RunTable
-from dist_prep.recipe.words import Sought, for_words, runs_of_words, words_of
+from dist_prep.recipe.leaks.runs import RunTable, sorting_order
+from dist_prep.recipe.words import Sought, filter_for, for_words, runs_of_words, spaced_words
 
 WORD = 2  # halves
 PART_OF_A_TEXT, WHOLE_TEXT, WHOLE_QUESTION = 20 * WORD, 13 * WORD, 8 * WORD  # for a leak
 TELLING_WORDS = 4  # so many different ones must match, or rows of digits would
 OPTIONS = 3  # so many further texts make a leak with a short question, however short they are
 ANCHOR = 3  # words of a phrase that are sought in C
+_FIRST_FEW = 2 * TELLING_WORDS
 _TEMPLATE_TEXTS, _TEMPLATE_SHARE = 5, 0.005  # a run must be in so many texts, and of the items
 
+_WORD = re.compile("[^ ]+")
 _HALF_WORD = re.compile("(?<![^ ])[\u3000-\u9fff\U00020000-\U0003ffff]")  # how one starts
 
 Benchmark = Sequence[Sequence[str]]  # each item's texts
@@ -41,11 +43,10 @@ def is_telling(word: str) -> bool:
     return (len(word) > 1 or word >= "\u2e80") and not word.isdecimal()
 
 
-def has_telling_words(words: Sequence[str]) -> bool:
-    for some in words[: 3 * TELLING_WORDS], words:  # the first few nearly always do
-        if len(list(islice(filter(is_telling, set(some)), TELLING_WORDS))) == TELLING_WORDS:
-            return True
-    return False
+def has_telling_words(words: str) -> bool:
+    if len({*filter(is_telling, words.split(maxsplit=_FIRST_FEW)[:_FIRST_FEW])}) >= TELLING_WORDS:
+        return True  # as nearly always
+    return len({*filter(is_telling, set(words.split()))}) >= TELLING_WORDS
 
 
 class Phrase(NamedTuple):
@@ -64,7 +65,7 @@ def is_enough(lead: str, others: Sequence[str]) -> bool:
         len(options) > OPTIONS or sum(any(map(is_telling, e.split())) for e in options) >= OPTIONS
     )
     is_long = amount_of(words) >= WHOLE_TEXT
-    return bool(others) and (is_long or has_many) and has_telling_words(words.split())
+    return bool(others) and (is_long or has_many) and has_telling_words(words)
 
 
 class References(NamedTuple):
@@ -111,7 +112,7 @@ class _Collected:
 
     def _add(self, items: Benchmark) -> None:
         given = Texts.packed([text.encode("utf-8", "replace") for item in items for text in item])
-        as_words = (" ".join(words_of(text)) for text in for_words(given).views())
+        as_words = map(spaced_words, for_words(given).views())
         numbers, first, first_item = dict[str, int](), len(self.texts), len(self.items)
         for item in items:
             own = dict.fromkeys(filter(None, [next(as_words) for _ in item]))
@@ -126,7 +127,8 @@ def _amounts_of_words(texts: Texts) -> Array:
     """As `amount_of` for each word, by its first two bytes."""
     starts_word = np.append(False, texts.data[:-1] == ord(" "))[: len(texts.data)]
     starts_word[texts.starts] = True
-    first, second = texts.data[starts_word], np.roll(texts.data, -1)[starts_word]
+    starts = np.flatnonzero(starts_word)
+    first, second = texts.data[starts], texts.data.take(starts + 1, mode="clip")
     is_half = ((first >= 0xE3) & (first <= 0xE9)) | ((first == 0xF0) & (second >= 0xA0))
     return np.asarray(WORD - is_half.astype(np.uint8))
 
@@ -148,7 +150,7 @@ def _own_runs(
 ) -> tuple[RunTable, Array]:
     """The runs that are not template, and a mask of the words that are."""
     ((runs, counts),) = runs_of_words(texts, [Sought(length)])
-    order = np.argsort(runs)
+    order = sorting_order(runs)
     runs, places = runs[order], ranges(word_edges[:-1], counts).astype(np.uint32)[order]
     del order
     is_template = np.zeros(word_edges[-1], bool)
@@ -166,7 +168,7 @@ def _own_runs(
         runs, places = np.delete(runs, template), np.delete(places, template)
     for text in collected.repeated:
         is_template[word_edges[text] : word_edges[text + 1]] = True
-    return RunTable.of(runs, places), is_template
+    return RunTable(runs, places, filter_for(texts, length)), is_template
 
 
 class _Rules:
@@ -178,13 +180,15 @@ class _Rules:
         """`whole` is the amount of all words in each text."""
         self._texts, self._references, self._length = collected.texts, references, length
         self._own = references.own_amounts(np.arange(len(self._texts))).tolist()
-        self._whole = whole
+        self._whole, self._counts = whole, np.diff(references.word_edges).tolist()
         self.phrases: dict[tuple[str, tuple[str, ...]], Phrase] = {}
         self.anchors: list[str] = []  # for each phrase
 
     def _add(self, phrase: Phrase, anchored_in: Iterable[tuple[list[str], list[bool]]]) -> bool:
         """Its anchor is the run with the longest own words, which is likely to be rare."""
-        anchor = max(_anchors(anchored_in), default=None)
+        anchor = max(
+            (_anchor(*each) for each in anchored_in if len(each[0]) >= ANCHOR), default=None
+        )
         if anchor and (key := (phrase.words, phrase.others)) not in self.phrases:
             self.phrases[key] = phrase
             self.anchors.append(anchor[1])
@@ -198,24 +202,26 @@ class _Rules:
         own, whole = self._own[text], self._whole[text]
         if whole < needed:
             return False
-        if own == whole and self._texts[text].count(" ") + 1 >= self._length:
-            return has_telling_words(self._texts[text].split())
+        if own == whole and self._counts[text] >= self._length:
+            return has_telling_words(self._texts[text])
         words, is_own = self._words(text)
         left, can_match = list(compress(words, is_own)), False
-        if own >= needed and has_telling_words(left):
-            can_match = self._add(Phrase(" ".join(left), item), [(left, [True] * len(left))])
-        if not can_match and has_telling_words(words):
+        if own >= needed and has_telling_words(phrase := " ".join(left)):
+            can_match = self._add(Phrase(phrase, item), [(left, [True] * len(left))])
+        if not can_match and has_telling_words(self._texts[text]):
             can_match = self._add(Phrase(self._texts[text], item), [(words, is_own)])
         return can_match
 
     def _can_match_together(self, texts: list[int], item: int) -> bool:
         """For an item whose first text is too short to match alone."""
-        is_text = (any(map(is_telling, self._texts[n].split())) for n in texts)
+        is_text = (
+            any(is_telling(each[0]) for each in _WORD.finditer(self._texts[n])) for n in texts
+        )
         first = next(compress(texts, is_text), None)
         if first is None or self._whole[first] >= WHOLE_QUESTION:
             return False
         lead, others = self._texts[first], [self._texts[n] for n in texts if n != first]
-        anchored_in = [first] if lead.count(" ") + 1 >= ANCHOR else texts
+        anchored_in = [first] if self._counts[first] >= ANCHOR else texts
         phrase = Phrase(lead, item, tuple(others))
         return is_enough(lead, others) and self._add(phrase, map(self._words, anchored_in))
 
@@ -238,12 +244,12 @@ class _Rules:
         return found
 
 
-def _anchors(texts: Iterable[tuple[list[str], list[bool]]]) -> Iterator[tuple[int, str]]:
-    """Each run of ANCHOR words, after the size of its own words."""
-    for words, is_own in texts:
-        sizes = [len(word.encode()) if own else 0 for word, own in zip(words, is_own, strict=True)]
-        for at in range(len(words) - ANCHOR + 1):
-            yield sum(sizes[at : at + ANCHOR]), " ".join(words[at : at + ANCHOR])
+def _anchor(words: list[str], is_own: list[bool]) -> tuple[int, str]:
+    """The run of ANCHOR words whose own words are longest, after their size."""
+    sizes = np.fromiter(map(len, map(str.encode, words)), np.int64, len(words)) * is_own
+    sums = np.convolve(sizes, np.ones(ANCHOR, np.int64), "valid")
+    at = int(sums.argmax())
+    return int(sums[at]), " ".join(words[at : at + ANCHOR])
 
 
 def prepare(benchmarks: Sequence[Benchmark], length: int) -> Prepared:
@@ -259,6 +265,6 @@ def prepare(benchmarks: Sequence[Benchmark], length: int) -> Prepared:
     references = References(texts.data, texts.edges, word_edges, own_before, needed, items)
     rules = _Rules(collected, references, np.diff(edges(amounts)[word_edges]).tolist(), length)
     can_match = [rules.can_match(its_texts, item) for item, its_texts in enumerate(collected.items)]
-    ((anchors, _),) = runs_of_words(Texts.of(rules.anchors), [Sought(ANCHOR)])
-    by_anchor = RunTable.of(np.sort(anchors), np.argsort(anchors))
+    ((hashes, _),) = runs_of_words(anchors := Texts.of(rules.anchors), [Sought(ANCHOR)])
+    by_anchor = RunTable(np.sort(hashes), np.argsort(hashes), filter_for(anchors, ANCHOR))
     return Prepared(references, runs, list(rules.phrases.values()), by_anchor, can_match)

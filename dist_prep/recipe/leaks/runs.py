@@ -8,23 +8,17 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.columns.ragged import distinct, edges, ranges, spans_up_to
 
-_RUNS_PER_FILTER_WORD = 5  # at most; then under 1% of other runs pass
 _AT_ONCE = 1 << 19
 
 
-def _filter_for(sorted_runs: Array) -> Array:
-    """A hash's top bits pick a word, and its low bits pick four bits there, as in words.c."""
-    bits = max((len(sorted_runs) // _RUNS_PER_FILTER_WORD).bit_length(), 12)
-    words = np.zeros(1 << bits, np.uint64)
-    for start in range(0, len(sorted_runs), _AT_ONCE):
-        runs = sorted_runs[start : start + _AT_ONCE]
-        places = (runs >> np.uint64(64 - bits)).astype(np.int64)
-        masks = np.zeros(len(runs), np.uint64)
-        for shift in range(0, 24, 6):
-            masks |= np.uint64(1) << (runs >> np.uint64(shift) & np.uint64(63))
-        firsts = np.flatnonzero(np.diff(places, prepend=-1))
-        words[places[firsts]] |= np.bitwise_or.reduceat(masks, firsts)
-    return words
+def sorting_order(hashes: Array) -> Array:
+    """As `argsort`, but quicker: a plain sort, with each place in the low bits, does most of it."""
+    low_bits = np.uint64((1 << len(hashes).bit_length()) - 1)
+    marked = hashes & ~low_bits
+    marked |= np.arange(len(hashes), dtype=np.uint32)
+    marked.sort()
+    order = np.bitwise_and(marked, low_bits, out=marked).view(np.int64)
+    return np.asarray(order[np.argsort(hashes[order], kind="stable")])
 
 
 def _count_before(table: Array, is_before: np.ufunc, wanted: Array) -> Array:
@@ -39,10 +33,6 @@ class RunTable(NamedTuple):
     runs: Array  # sorted; one may come several times
     numbers: Array  # for each of those
     filter: Array  # it rejects nearly all of a record's other runs in C
-
-    @classmethod
-    def of(cls, sorted_runs: Array, numbers: Array) -> "RunTable":
-        return cls(sorted_runs, numbers.astype(np.uint32, copy=False), _filter_for(sorted_runs))
 
     def look_up(self, hashes: Array, counts: Array) -> Iterator[tuple[Array, Array]]:
         """For records that have so many of the hashes each: the pairs of a record and a number.

@@ -19,7 +19,7 @@ from dist_prep.recipe.leaks.references import (
     is_enough,
 )
 from dist_prep.recipe.leaks.runs import RunTable
-from dist_prep.recipe.words import Sought, for_words, runs_of_words, words_of
+from dist_prep.recipe.words import Sought, for_words, runs_of_words, spaced_words
 
 _WORDS_SHOWN = 40
 _BETWEEN = 200  # characters that may stand among an item's texts, beside their own
@@ -85,13 +85,13 @@ class LeakSearch(NamedTuple):
         for at in enough[np.argsort(-matched[enough], kind="stable")].tolist():
             if (record := int(records[at])) not in found:
                 words = self._matched_words(int(texts[at]), places[bounds[at] : bounds[at + 1]])
-                if has_telling_words(words):
+                if has_telling_words(" ".join(words)):
                     item, share = int(references.items[texts[at]]), float(matched[at] / own[at])
                     found[record] = Leak(item, share, _first_words(words))
         return found
 
     def _by_phrases(self, text: memoryview, numbers: Iterator[int]) -> Leak | None:
-        record = f" {' '.join(words_of(text))} "
+        record = f" {spaced_words(text)} "
         for phrase in map(self.phrases.__getitem__, numbers):
             if not phrase.others and f" {phrase.words} " in record:
                 return Leak(phrase.item, 1, _first_words(phrase.words.split()))

@@ -7,7 +7,7 @@ So the time is linear in the text.
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from ipaddress import ip_address
 from typing import Any
 
@@ -104,6 +104,10 @@ class Masker:
         self.kinds = kinds
         self._searches = [(Pattern(_KINDS[each][0], "--redact"), _KINDS[each][1]) for each in kinds]
 
+    @cached_property
+    def _any_candidate(self) -> Pattern:
+        return Pattern("|".join(_KINDS[each][0] for each in self.kinds), "--redact")
+
     def _masked(self, text: bytes, counts: Array) -> bytes:
         spans = []
         for number, (pattern, judge) in enumerate(self._searches):
@@ -113,18 +117,12 @@ class Masker:
             spans += new
         return with_spans_replaced(text, sorted(spans)) if spans else text
 
-    def texts(self, texts: Texts, counts: Array) -> Texts:
+    def texts(self, texts: Texts, counts: Array | None = None) -> Texts:
         """Adds to `counts` how many of each kind it masks."""
-        olds = list(map(bytes, texts.views()))
-        news = [self._masked(each, counts) for each in olds]
-        places = [
-            at for at, (old, new) in enumerate(zip(olds, news, strict=True)) if old is not new
-        ]
-        return (
-            texts.replacing(np.array(places), Texts.packed([news[at] for at in places]))
-            if places
-            else texts
-        )
+        counts = np.zeros(len(self.kinds), np.int64) if counts is None else counts
+        places = np.flatnonzero(self._any_candidate.found_in(texts))
+        news = [self._masked(bytes(each), counts) for each in texts[places].views()]
+        return texts.replacing(places, Texts.packed(news)) if news else texts
 
     def value(self, value: Any, counts: Array | None = None) -> Any:
         """With every text in it masked, at any depth."""

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain, filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from dist_prep.columns.texts import Texts
 from dist_prep.errors import InputError, UsageError
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import Reason
-from dist_prep.inputs.fields import texts_in
 from dist_prep.options import Options
 from dist_prep.recipe.leaks.files import Item, benchmark_files, read_items
 from dist_prep.recipe.leaks.nested import as_text, texts_of_item
@@ -88,11 +88,14 @@ class Decontaminate(TextStep):
         for _, item in benchmark.items:
             by_key = texts_of_item(item.value, item.path, self._keys)
             unused_keys.difference_update(key for key, texts in by_key.items() if texts)
-            texts = texts_in(self._masker.value(by_key) if self._masker.kinds else by_key)
-            found.append([text for text in texts if not _BARE_LINK.fullmatch(text)])
+            found.append(list(filterfalse(_BARE_LINK.fullmatch, chain(*by_key.values()))))
         if self._keys and found and not any(found):
             raise self._nothing_usable(benchmark.path)
-        return found
+        if not self._masker.kinds:
+            return found
+        given = Texts.packed([text.encode("utf-8", "replace") for text in chain(*found)])
+        masked = iter(self._masker.texts(given))
+        return [list(islice(masked, len(texts))) for texts in found]
 
     def _unused(self, key: str, first: _Benchmark) -> UsageError:
         record = first.items[0][1].value if first.items else None
