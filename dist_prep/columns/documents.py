@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dist_prep.arrays import Array, Bytes, DType
+from dist_prep.arrays import Array, DType
 from dist_prep.columns.ragged import edges, gather
 from dist_prep.errors import DistPrepError
 
@@ -140,21 +140,18 @@ def _packed(batch: Documents, largest: int) -> tuple[int, list[tuple[Per, Array]
     return flags, [(per, np.ascontiguousarray(batch[n], t)) for n, per, t in _layout(flags)]
 
 
-def pack(batch: Documents) -> list[Bytes]:
-    """One packet for the whole batch, in parts."""
-    flags, columns = _packed(batch, max(extent := batch.extent))
-    return [_HEADER.pack(*extent, flags), *(values for _, values in columns)]
-
-
-def pack_each(batch: Documents) -> tuple[Array, Array]:
-    """A packet for each document, back to back, and their sizes."""
+def pack_each(batch: Documents, cuts: Array | None = None) -> tuple[Array, Array]:
+    """A packet for each document, or between each two `cuts`, back to back; and their sizes."""
     bounds = np.stack(batch.bounds(), axis=1)
+    bounds = bounds if cuts is None else bounds[cuts]
     extents = np.diff(bounds, axis=0)
     flags, columns = _packed(batch, int(extents.max(initial=0)))
     headers = np.column_stack([extents, np.full(len(extents), flags)]).astype("<u4", order="C")
     arrays = [headers.view(np.uint8).ravel(), *(values.view(np.uint8) for _, values in columns)]
-    pers = [Per.DOCUMENT, *(per for per, _ in columns)]
-    bounds = bounds[:, pers] * [HEADER_BYTES, *(values.itemsize for _, values in columns)]
+    of_headers = np.arange(len(bounds)) * HEADER_BYTES
+    bounds = np.column_stack(
+        [of_headers, *(bounds[:, per] * each.itemsize for per, each in columns)]
+    )
     starts, sizes = bounds[:-1] + edges(list(map(len, arrays)))[:-1], np.diff(bounds, axis=0)
     return gather(np.concatenate(arrays), starts.ravel(), sizes.ravel()), sizes.sum(axis=1)
 
@@ -167,15 +164,6 @@ def _headers(data: Array, starts: Array) -> Array:
 def packed_extent(data: Array, starts: Array) -> Array:
     """How much the packets at `starts` hold together."""
     return np.asarray(_headers(data, starts)[:, :-1].sum(axis=0))
-
-
-def unpack(data: Array) -> Documents:
-    """The documents of one packet. Nothing is copied."""
-    (*extent, flags), at, columns = _HEADER.unpack_from(data.data), HEADER_BYTES, {}
-    for name, per, kind in _layout(flags):
-        columns[name] = np.frombuffer(data.data, kind, extent[per], at)
-        at += extent[per] * kind.itemsize
-    return Documents(columns)
 
 
 def unpack_each(data: Array, starts: Array) -> Documents:

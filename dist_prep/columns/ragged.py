@@ -45,6 +45,19 @@ def spans_up_to(bounds: Array, size: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
+class RisingNumbers:
+    """Hands out numbers that come in rising arrays, and reads no further than it must."""
+
+    def __init__(self, arrays: Iterator[Array]) -> None:
+        self._arrays, self._held = arrays, np.zeros(0, np.int64)
+
+    def take_below(self, limit: int) -> Array:
+        while (self._held[-1:] < limit).all() and (more := next(self._arrays, None)) is not None:
+            self._held = np.append(self._held, more)
+        taken, self._held = np.split(self._held, [self._held.searchsorted(limit)])
+        return taken
+
+
 def gather(values: Array, starts: Array, sizes: Array, out: Array | None = None) -> Array:
     """The slices `values[start : start + size]`, joined."""
     starts, sizes = starts.astype(np.int64, copy=False), sizes.astype(np.int64, copy=False)

@@ -219,11 +219,11 @@ class Dataset:
         found = overlaps(self.document_edges, start, stop)
         return edges(np.concatenate([np.diff(self._field_edges(*each)) for each in found]))
 
-    def in_spans(self, wanted: range) -> Iterator[tuple[int, int]]:
+    def in_spans(self, wanted: range, size: int = TOKENS_AT_ONCE) -> Iterator[tuple[int, int]]:
         """Cut some documents into runs whose tokens and kept fields are few enough to hold."""
         for first, end in steps(wanted, DOCUMENTS_AT_ONCE):
             sizes = self.bounds(first, end) + self.field_edges(first, end)
-            yield from ((first + a, first + b) for a, b in spans_up_to(sizes, TOKENS_AT_ONCE))
+            yield from ((first + a, first + b) for a, b in spans_up_to(sizes, size))
 
     def fields(self, start: int, stop: int) -> list[dict[str, Any]]:
         """What --keep stored for some documents."""
@@ -365,7 +365,9 @@ class Dataset:
             return self.starts[shard].plus(Extent(inside, sequence, token, field_byte))
         return self.size
 
-    def batches(self, start: int, stop: int, also: Sequence[Sidecar] = ()) -> Iterator[Documents]:
+    def batches(
+        self, start: int, stop: int, also: Sequence[Sidecar] = (), size: int = TOKENS_AT_ONCE
+    ) -> Iterator[Documents]:
         """`also` are further files with a value for each document."""
         for shard, low, high in overlaps(self.document_edges, start, stop):
             pair = self.pair(shard)
@@ -375,7 +377,7 @@ class Dataset:
                 sequences, number = sequences - sequences[0], self.document_edges[shard] + first
                 found = self.origins_of(number, number + len(sequences) - 1)
                 fields = self._field_edges(shard, first, first + len(sequences) - 1)
-                for a, b in spans_up_to(tokens[sequences] + fields, TOKENS_AT_ONCE):
+                for a, b in spans_up_to(tokens[sequences] + fields, size):
                     bounds = tokens[sequences[a] : sequences[b] + 1]
                     columns = {
                         "sequences": np.diff(sequences[a : b + 1]),

@@ -33,7 +33,7 @@ def absolute_input(path: str) -> str:
 
 
 def _with_filter_path(change: Callable[[str], str], given: str) -> str:
-    return change(given) if given.endswith(".toml") else given
+    return change(given) if given.lower().endswith(".toml") else given
 
 
 def _with_model_path(change: Callable[[str], str], score: str) -> str:

@@ -18,7 +18,15 @@ from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column, to_column
 from dist_prep.inputs.extraction import Extracted, Kind, extract_fields
 from dist_prep.inputs.faults import Fault, missing_key
-from dist_prep.inputs.fields import COMPUTED, PATH, as_cell, field_of, is_missing, partition_of
+from dist_prep.inputs.fields import (
+    COMPUTED,
+    PATH,
+    as_cell,
+    column_of,
+    field_of,
+    is_missing,
+    partition_of,
+)
 from dist_prep.inputs.file_formats import CSV, format_named
 from dist_prep.inputs.json_values import parse, parse_each, parse_exactly
 
@@ -274,7 +282,7 @@ class ValueBatch(Batch):
         return self.held.copy()
 
     def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]:
-        return [[field_of(record, key) for record in self.held] for key in keys]
+        return [column_of(self.held, key) for key in keys]
 
     def _own_columns(self, keys: Sequence[str]) -> list[Column]:
         return list(map(to_column, self._own_fields(keys), keys))

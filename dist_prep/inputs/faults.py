@@ -5,6 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 _CONVERSATIONS = ("messages", "conversations")
 _NEVER_TEXT = re.compile(
@@ -88,3 +89,9 @@ def missing_key(key: str, found: tuple[str, ...], texts: tuple[str, ...]) -> Fau
     elif (guess := next(likely, None)) and len(guess) < 60:
         remedy = f"Pass --key{'=' if guess.startswith('-') else ' '}{shlex.quote(guess)}"
     return Fault(MISSING_KEY, cause, remedy)
+
+
+def places_of_faults(values: list[Any]) -> list[int]:
+    if Fault not in set(map(type, values)):  # as a rule; and this is quick
+        return []
+    return [at for at, value in enumerate(values) if type(value) is Fault]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import takewhile
+from itertools import repeat, takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -134,6 +134,14 @@ def field_of(record: Any, key: str) -> Any:
             return _lacking(key, holder, path)
         path = f"{path}{part}."
     return value
+
+
+def column_of(records: list[Any], key: str) -> list[Any]:
+    """`field_of` for each record."""
+    try:
+        return list(map(dict.__getitem__, records, repeat(key)))
+    except (KeyError, TypeError):
+        return [field_of(record, key) for record in records]
 
 
 def is_missing(value: Any) -> bool:

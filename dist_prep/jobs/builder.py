@@ -199,7 +199,7 @@ class PackedDatasetBuilder:
             while self._masks:
                 start, flags = self._masks.popitem()
                 batch["mask"][start : start + len(flags)] = flags
-        self._part.add(0, documents.pack(batch))
+        self._part.add(0, documents.pack_each(batch, np.array([0, len(batch)]))[0])
         self._held, self._lines, self._waiting, self._size = (
             [],
             [],
@@ -240,7 +240,7 @@ class PackedDatasetBuilder:
         def read() -> Iterator[Documents]:
             with File(self._part.file.path) as file:
                 for payload in part.read_stream(file, span[0], span[1], 0):
-                    batch = documents.unpack(payload)
+                    batch = documents.unpack_each(payload, np.zeros(1, np.int64))
                     ones = np.ones(len(batch["tokens"]) * self._masked, np.uint8)
                     yield (
                         batch.having(mask=batch.columns.get("mask", ones))

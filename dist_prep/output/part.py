@@ -9,7 +9,7 @@ need no syncing and a kill can tear them anywhere.
 """
 
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import xxhash
@@ -25,46 +25,43 @@ _HEADER = struct.Struct("<8sQ16s")
 _FRAME = struct.Struct("<8sQQQ")
 _MARK = b"\xf5DPFRAME"
 
-_SMALL = 1 << 16
+_SMALL, _WRITTEN_AT_ONCE = 1 << 16, 1 << 18
 
 
-def _checksum(at: int, stream: int, views: Iterable[memoryview]) -> int:
-    hasher = xxhash.xxh3_64(seed=at ^ stream << 32)
-    for view in views:
-        hasher.update(view)
-    return hasher.intdigest()
+def _checksum(at: int, stream: int, payload: memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(payload, at ^ stream << 32)
 
 
 class PartWriter:
     def __init__(self, path: str, job: bytes) -> None:
         self.file = File(path, "create")
         self._start = self._end = self.file.write(0, _HEADER.pack(MAGIC, VERSION, job))
-        self._small: list[bytes] = []  # these wait, and are written in one call
+        self._waiting = bytearray()  # small frames are written together
         self._written = self._end
 
-    def add(self, stream: int, payload: Sequence[Bytes]) -> int:
+    def add(self, stream: int, payload: Bytes) -> int:
         """Returns where the frame starts."""
-        start, views = self._end, [as_bytes(part) for part in payload]
-        size = sum(map(len, views))
-        self._small.append(_FRAME.pack(_MARK, stream, size, _checksum(self._end, stream, views)))
-        self._end += _FRAME.size + size
-        for view in views:
-            if len(view) < _SMALL:
-                self._small.append(bytes(view))
-            else:
-                self._flush()
-                self._written = self.file.write(self._written, view)
-        if self._end - self._written >= _SMALL:
+        start, view = self._end, as_bytes(payload)
+        self._waiting += _FRAME.pack(_MARK, stream, len(view), _checksum(start, stream, view))
+        self._end += _FRAME.size + len(view)
+        if len(view) >= _SMALL:
             self._flush()
+            self.file.write(start + _FRAME.size, view)
+            self._written = self._end
+        else:
+            self._waiting += view
+            if len(self._waiting) >= _WRITTEN_AT_ONCE:
+                self._flush()
         return start
 
     def _flush(self) -> None:
-        self._written, self._small = self.file.write(self._written, b"".join(self._small)), []
+        self._written = self.file.write(self._written, self._waiting)
+        self._waiting = bytearray()
 
     def commit(self, numbers: Sequence[int]) -> tuple[int, int]:
         """Finish a chunk, which `numbers` describe. Returns where it starts and stops."""
         start = self._start
-        self.add(COMMIT, [np.array([start, *numbers], "<i8")])
+        self.add(COMMIT, np.array([start, *numbers], "<i8"))
         self._flush()
         self._start = self._end
         return start, self._end
@@ -83,7 +80,7 @@ def _head(file: File, at: int, stop: int) -> tuple[int, int, int] | None:
 def _payload(file: File, at: int, stream: int, size: int, checksum: int) -> Array | None:
     payload = np.empty(size, np.uint8)
     file.read_into(at + _FRAME.size, payload.data)
-    return payload if _checksum(at, stream, [payload.data]) == checksum else None
+    return payload if _checksum(at, stream, payload.data) == checksum else None
 
 
 def _damaged(file: File, at: int) -> FormatError:
@@ -106,12 +103,13 @@ def _frame_after(at: int, payload: Array) -> int:
     return at + _FRAME.size + len(payload)
 
 
-def read_frames(file: File, at: int, stop: int) -> Iterator[Array]:
-    """That frame's payload, and then the next ones'. Each is read only when it is asked for."""
-    while True:
-        payload = _read_frame(file, at, stop)
-        yield payload
-        at = _frame_after(at, payload)
+def read_frames(file: File, at: int, stop: int, count: int) -> list[Array]:
+    """That frame's payload, and then the next ones'."""
+    payloads = []
+    for _ in range(count):
+        payloads.append(_read_frame(file, at, stop))
+        at = _frame_after(at, payloads[-1])
+    return payloads
 
 
 def read_stream(file: File, start: int, stop: int, stream: int) -> Iterator[Array]:

@@ -7,7 +7,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_prep.arrays import as_bytes
 from dist_prep.columns import documents as packets
 from dist_prep.columns.documents import COLUMNS, Documents, Per
 from dist_prep.columns.ragged import edges
@@ -28,8 +27,8 @@ def test_a_new_column_needs_only_its_row_in_the_table(monkeypatch, shapes, dtype
     def plain(some):
         return {name: values.tolist() for name, values in some.columns.items()}
 
-    whole = np.frombuffer(b"".join(map(as_bytes, packets.pack(batch))), np.uint8)
-    assert plain(packets.unpack(whole)) == plain(batch)
+    halves, sizes = packets.pack_each(batch, np.array([0, len(batch) // 2, len(batch)]))
+    assert plain(packets.unpack_each(halves, edges(sizes)[:-1])) == plain(batch)
     data, sizes = packets.pack_each(batch)
     backwards = packets.unpack_each(data, edges(sizes)[-2::-1])
     assert plain(backwards) == plain(batch.take(np.arange(len(batch))[::-1]))

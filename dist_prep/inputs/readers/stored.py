@@ -15,7 +15,7 @@ from dist_prep.columns.texts import Texts
 from dist_prep.inputs.batch import Batch, Place, Setting
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column, to_column
-from dist_prep.inputs.fields import field_of
+from dist_prep.inputs.fields import column_of
 from dist_prep.inputs.parents import Parent, Parents
 from dist_prep.inputs.readers import NO_LIMIT, Reading
 
@@ -70,7 +70,7 @@ class StoredBatch(Batch):
         return [
             list(self.texts[names.index(key)])
             if key in names and self.parent.texts
-            else [field_of(each, key) for each in self.kept]
+            else column_of(self.kept, key)
             for key in keys
         ]
 
@@ -97,6 +97,7 @@ class ShardReader:
     def __init__(self, item: Input, reading: Reading, limit: int = NO_LIMIT) -> None:
         assert reading.parents
         self.item, self._parents = item, reading.parents
+        self._tokens_at_once = reading.batch_bytes // 2
         self._parent, documents = reading.parents.shards[item.path]
         self._documents, self._dataset = documents[:limit], self._parent.datasets[0]
 
@@ -112,9 +113,9 @@ class ShardReader:
             range(self._cut(piece, pieces), self._cut(piece + 1, pieces)),
             self._documents.start,
         )
-        for start, stop in self._dataset.in_spans(wanted):
+        for start, stop in self._dataset.in_spans(wanted, self._tokens_at_once):
             read = (
-                each.batches(start, stop, self._parents.fingerprints)
+                each.batches(start, stop, self._parents.fingerprints, self._tokens_at_once)
                 for each in self._parent.datasets
             )
             documents = [join_documents(list(each)) for each in read]

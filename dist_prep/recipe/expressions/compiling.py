@@ -1,4 +1,4 @@
-"""`--where` and `--partition-by`: some of Python's expressions, as functions of a record."""
+"""Some of Python's expressions, as `--where` takes them, compiled to functions of columns."""
 
 import ast
 import datetime
@@ -6,9 +6,21 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from dist_prep.arrays import Array
 from dist_prep.errors import UsageError
+from dist_prep.recipe.expressions.columns import (
+    Rows,
+    Values,
+    as_column,
+    for_each,
+    has_plain_numbers,
+    overruled,
+)
 from dist_prep.recipe.expressions.comparing import (
     Constants,
     Test,
@@ -20,9 +32,9 @@ from dist_prep.recipe.expressions.comparing import (
 )
 from dist_prep.recipe.expressions.line_sets import LineSet
 
-Value = Callable[[Sequence[Any]], Any]  # from the values of the fields
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_ON_NUMBERS = _ORDER | {ast.Eq: operator.eq, ast.NotEq: operator.ne}
 _ARITHMETIC = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -64,9 +76,82 @@ def _item(holder: Any, number: Any) -> Any:
     return holder[number] if holder and -len(holder) <= number < len(holder) else None
 
 
-class Expression:
-    """`evaluate` takes a record's values of `fields`, in that order."""
+def _length(value: Any) -> int:
+    return 0 if value is None else len(value)
 
+
+def _called(method: Callable[..., Any], text: Any, *arguments: Any) -> Any:
+    given = (tuple(each) if type(each) is list else each for each in arguments)
+    if isinstance(text, datetime.date):
+        text = text.isoformat()
+    try:
+        return None if text is None else method(text, *given)
+    except ValueError as error:  # such as an empty separator
+        raise TypeError(error) from None
+
+
+_FUNCTIONS: dict[str, Callable[[Any], Any]] = {"len": _length, "int": _whole, "domain": domain_of}
+
+
+def _always(constant: Any) -> Values:
+    column = as_column([constant])
+    return lambda rows: rows.each_with(column)
+
+
+def _applied(function: Callable[..., Any], *arguments: Values) -> Values:
+    return lambda rows: for_each(function, *(each(rows) for each in arguments))
+
+
+def _compared(comparison: ast.cmpop, first: Values, second: Values) -> Values:
+    test, on_numbers = _comparison(comparison), _ON_NUMBERS.get(type(comparison))
+
+    def values(rows: Rows) -> Array:
+        a, b = first(rows), second(rows)
+        if on_numbers and has_plain_numbers(a) and has_plain_numbers(b):
+            return np.asarray(on_numbers(a, b))
+        return for_each(test, a, b)
+
+    return values
+
+
+def _worked_out(function: Callable[[Any, Any], Any], first: Values, second: Values) -> Values:
+    divides = function in (operator.truediv, operator.mod)
+
+    def of_two(a: Any, b: Any) -> Any:
+        a, b = as_number(a), as_number(b)
+        return None if a is None or b is None or (divides and not b) else function(a, b)
+
+    def values(rows: Rows) -> Array:
+        a, b = first(rows), second(rows)
+        if has_plain_numbers(a) and has_plain_numbers(b) and (not divides or b.all()):
+            with np.errstate(all="ignore"):
+                return np.asarray(function(a, b))
+        return for_each(of_two, a, b)
+
+    return values
+
+
+def _joined(is_or: bool, parts: list[Values]) -> Values:
+    """As in Python, the result is one of the sides: `(score or 0) > 3` compares the score."""
+
+    def values(rows: Rows) -> Array:
+        found = parts[0](rows)
+        for part in parts[1:]:  # `or` stops at a true side, and `and` at a false one
+            found = overruled(found, found.astype(bool) != is_or, part, rows)
+        return found
+
+    return values
+
+
+def _either(condition: Values, then: Values, otherwise: Values) -> Values:
+    def values(rows: Rows) -> Array:
+        holds = condition(rows).astype(bool)
+        return overruled(overruled(holds, holds, then, rows), ~holds, otherwise, rows)
+
+    return values
+
+
+class Expression:
     def __init__(self, expression: str, flag: str = "--where", folder: str | None = None) -> None:
         """`folder` is where lines() looks."""
         self._flag, self._folder = flag, folder
@@ -74,7 +159,7 @@ class Expression:
         self.compared_with = defaultdict[str, list[str]](list)  # by field, the texts it must equal
         self.files: list[LineSet] = []  # those that lines() names
         try:
-            self.evaluate = self._compile(ast.parse(expression.strip(), mode="eval").body)
+            self._values = self._compile(ast.parse(expression.strip(), mode="eval").body)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             if isinstance(error, UsageError):
                 raise
@@ -85,6 +170,10 @@ class Expression:
             ) from None
         if not self.fields:
             raise UsageError(f"{flag} {expression!r} names no field. Check its quotation marks.")
+
+    def __call__(self, columns: Sequence[Sequence[Any] | Array]) -> Array:
+        """Its value for each record, from a column for each of `fields`. Raises TypeError."""
+        return self._values(Rows(list(map(as_column, columns))))
 
     @property
     def files_hash(self) -> str | None:
@@ -106,56 +195,49 @@ class Expression:
                 return (path := self._path(inner)) and f"{path}[-{place}]"
         return None
 
-    def _compile(self, node: ast.expr) -> Value:
+    def _compile(self, node: ast.expr) -> Values:
         if isinstance(node, ast.Name) and node.id in _CONSTANTS:
             node = ast.Constant(_CONSTANTS[node.id])
         if path := self._path(node):
             if path not in self.fields:
                 self.fields.append(path)
-            return operator.itemgetter(self.fields.index(path))
+            place = self.fields.index(path)
+            return lambda rows: rows.columns[place]
         match node:
             case ast.Constant(constant) if isinstance(constant, str | int | float | None):
-                return lambda row: constant
+                return _always(constant)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 parts = list(map(self._compile, items))
-                return lambda row: [part(row) for part in parts]
+                return _applied(lambda *each: list(each), *parts) if parts else _always([])
             case ast.BoolOp(op, items):
-                return self._logic(type(op) is ast.Or, items)
+                return _joined(type(op) is ast.Or, list(map(self._compile, items)))
             case ast.UnaryOp(ast.Not(), inner):
-                value = self._compile(inner)
-                return lambda row: not value(row)
+                values = self._compile(inner)
+                return lambda rows: ~values(rows).astype(bool)
             case ast.UnaryOp(ast.USub(), inner):
-                return self._compile(ast.BinOp(ast.Constant(0), ast.Sub(), inner))
+                return _worked_out(operator.sub, _always(0), self._compile(inner))
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
-                return self._arithmetic(_ARITHMETIC[type(sign)], left, right)
+                return _worked_out(_ARITHMETIC[type(sign)], *map(self._compile, (left, right)))
             case ast.Compare(left, [comparison], [right]):
                 self._note_texts(left, comparison, right)
-                is_lookup = isinstance(comparison, ast.In | ast.NotIn)
-                a, b = self._compile(left), (self._holder if is_lookup else self._compile)(right)
-                test = _comparison(comparison)
-                return lambda row: test(a(row), b(row))
+                compile_right = (
+                    self._holder if isinstance(comparison, ast.In | ast.NotIn) else self._compile
+                )
+                return _compared(comparison, self._compile(left), compile_right(right))
             case ast.Compare(left, ops, rights):
                 links = zip([left, *rights], ops, rights, strict=False)
-                return self._compile(
-                    ast.BoolOp(ast.And(), [ast.Compare(x, [o], [y]) for x, o, y in links])
+                return _joined(
+                    False, [self._compile(ast.Compare(x, [o], [y])) for x, o, y in links]
                 )
-            case ast.Call(ast.Name("len"), [inner], []):
-                value = self._compile(inner)
-                return lambda row: 0 if (found := value(row)) is None else len(found)
-            case ast.Call(ast.Name("int"), [inner], []):
-                value = self._compile(inner)
-                return lambda row: _whole(value(row))
-            case ast.Call(ast.Name("domain"), [inner], []):
-                value = self._compile(inner)
-                return lambda row: domain_of(value(row))
-            case ast.Subscript(inner, place) if not isinstance(place, ast.Slice):
-                holder, number = self._compile(inner), self._compile(place)
-                return lambda row: _item(holder(row), number(row))
+            case ast.Call(ast.Name(name), [inner], []) if name in _FUNCTIONS:
+                return _applied(_FUNCTIONS[name], self._compile(inner))
+            case ast.Subscript(inner, index) if not isinstance(index, ast.Slice):
+                return _applied(_item, self._compile(inner), self._compile(index))
             case ast.IfExp(condition, then, otherwise):
-                holds, first, second = map(self._compile, (condition, then, otherwise))
-                return lambda row: first(row) if holds(row) else second(row)
+                return _either(*map(self._compile, (condition, then, otherwise)))
             case ast.Call(ast.Attribute(inner, name), items, []) if name in _METHODS:
-                return self._method(getattr(str, name), inner, items)
+                method = partial(_called, getattr(str, name))
+                return _applied(method, *map(self._compile, [inner, *items]))
         raise UsageError(
             f"{self._flag} cannot do {ast.unparse(node)!r:.80}. It has fields, constants, lists, "
             f"comparisons, in, and, or, not, + - * / %, len(), int(), domain(), a if c else b, "
@@ -171,54 +253,13 @@ class Expression:
                 if isinstance(each, str) and (path := self._path(one)):
                     self.compared_with[path].append(each)
 
-    def _holder(self, node: ast.expr) -> Value:
+    def _holder(self, node: ast.expr) -> Values:
         """What follows `in`. Constants and a file's lines become sets."""
         match node:
             case ast.Call(ast.Name("lines"), [ast.Constant(str(path))], []):
                 self.files.append(lines := LineSet(path, self._folder))
-                return lambda row: lines
+                return _always(lines)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 with suppress(ValueError, TypeError):
-                    constants = Constants(list(map(_constant, items)))
-                    return lambda row: constants
+                    return _always(Constants(list(map(_constant, items))))
         return self._compile(node)
-
-    def _logic(self, is_or: bool, items: list[ast.expr]) -> Value:
-        """As in Python, the result is one of the sides: `(score or 0) > 3` compares the score."""
-        parts = list(map(self._compile, items))
-
-        def value(row: Sequence[Any]) -> Any:
-            for part in parts:
-                found = part(row)
-                if bool(found) == is_or:  # `or` stops at a true side, and `and` at a false one
-                    break
-            return found
-
-        return value
-
-    def _arithmetic(self, function: Any, left: ast.expr, right: ast.expr) -> Value:
-        first, second = self._compile(left), self._compile(right)
-
-        def value(row: Sequence[Any]) -> Any:
-            a, b = as_number(first(row)), as_number(second(row))
-            undefined = (
-                a is None or b is None or (not b and function in (operator.truediv, operator.mod))
-            )
-            return None if undefined else function(a, b)
-
-        return value
-
-    def _method(self, method: Any, inner: ast.expr, items: list[ast.expr]) -> Value:
-        text, arguments = self._compile(inner), list(map(self._compile, items))
-
-        def value(row: Sequence[Any]) -> Any:
-            given = (tuple(v) if type(v := each(row)) is list else v for each in arguments)
-            found = text(row)
-            if isinstance(found, datetime.date):
-                found = found.isoformat()
-            try:
-                return None if found is None else method(found, *given)
-            except ValueError as error:  # such as an empty separator
-                raise TypeError(error) from None
-
-        return value

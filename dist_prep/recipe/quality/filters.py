@@ -16,7 +16,6 @@ from dist_prep.columns.texts import Texts
 from dist_prep.errors import UsageError
 from dist_prep.inputs.faults import Reason
 from dist_prep.recipe.expressions.compiling import Expression
-from dist_prep.recipe.expressions.on_columns import condition_on_columns, number_on_columns
 from dist_prep.recipe.quality.lines import Lines
 from dist_prep.recipe.quality.patterns import Pattern, with_spans_replaced
 from dist_prep.recipe.quality.stats import TextStats, check_name
@@ -50,7 +49,7 @@ def built_in() -> dict[str, Path]:
 
 
 def path_of(given: str) -> Path:
-    path = Path(given) if given.endswith(".toml") else built_in().get(given)
+    path = Path(given) if given.lower().endswith(".toml") else built_in().get(given)
     if not path or not path.is_file():
         raise UsageError(
             f"--filter {given}: no such filter. Give a .toml file, or one of "
@@ -84,30 +83,30 @@ class Condition:
         self.others = [name for name in self.expression.fields if name not in (*self.stats, "text")]
         for name in self.stats:
             check_name(name, where)
-        node = ast.parse(text.strip(), mode="eval").body
-        self._at_once = condition_on_columns(node) if self.stats == self.expression.fields else None
-        self._compared = None  # what is compared with a threshold tells more than its parts do
-        if self._at_once and isinstance(node, ast.Compare):
-            self._compared = ast.unparse(node.left), number_on_columns(node.left)
+        # What is compared with a threshold tells more than its parts do.
+        self._compared: dict[str, Expression] = {}
+        match ast.parse(text.strip(), mode="eval").body:
+            case ast.Compare(ast.BinOp() as left, _, [ast.Constant()]) if (
+                self.stats == self.expression.fields
+            ):
+                self._compared = {ast.unparse(left): Expression(ast.unparse(left), where)}
 
     def __call__(
         self, texts: Texts, stats: TextStats, wanted: Array, fields_of: FieldsOf
     ) -> tuple[Array, Measured]:
         """Whether it holds, for the texts that a mask picks. Raises TypeError."""
-        counts = {name: stats.of(name, wanted) for name in self.stats}
-        if self._at_once:
-            name, value = self._compared or ("", None)
-            return np.asarray(self._at_once(counts)), counts | (
-                {name: value(counts)} if value else {}
-            )
+        counts: Measured = {name: stats.of(name, wanted) for name in self.stats}
         others = fields_of(self.others, wanted) if self.others else []
         without_faults(others)
-        columns = {name: each.tolist() for name, each in counts.items()} | dict(
-            zip(self.others, others, strict=True)
-        )
-        columns["text"] = texts[wanted]
-        rows = zip(*(columns[name] for name in self.expression.fields), strict=True)
-        return np.array([bool(self.expression.evaluate(row)) for row in rows], bool), counts
+        columns = counts | dict(zip(self.others, others, strict=True))
+        if "text" in self.expression.fields:
+            columns["text"] = list(texts[wanted])
+
+        def values_of(expression: Expression) -> Array:
+            return expression([columns[name] for name in expression.fields])
+
+        compared = {name: values_of(each) for name, each in self._compared.items()}
+        return values_of(self.expression).astype(bool), counts | compared
 
 
 class Rule:

@@ -30,7 +30,7 @@ from dist_prep.encoders.markup import Markup, Spans
 from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
-from dist_prep.inputs.faults import MISSING_KEY, READING_REASONS, Fault, Reason
+from dist_prep.inputs.faults import MISSING_KEY, READING_REASONS, Fault, Reason, places_of_faults
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.readers import Reading
 from dist_prep.options import Options
@@ -208,7 +208,7 @@ def without_faults(columns: list[list[Any]]) -> Drops:
     """Makes a missing value null. The drops count, for each column, the records that have it."""
     faults, seen = dict[int, Fault](), []
     for values in columns:
-        absent = [at for at, value in enumerate(values) if type(value) is Fault]
+        absent = places_of_faults(values)
         for at in absent:
             if values[at].reason is not MISSING_KEY:
                 faults[at] = values[at]
@@ -218,19 +218,25 @@ def without_faults(columns: list[list[Any]]) -> Drops:
 
 
 def evaluated(
-    evaluate: Callable[[Sequence[Any]], Any], columns: list[list[Any]], drops: Drops, failure: str
-) -> list[Any]:
+    evaluate: Callable[[list[list[Any]]], Array],
+    columns: list[list[Any]],
+    drops: Drops,
+    failure: str,
+) -> Array:
     """An expression's value for each record. Where it has none, that is null and a fault."""
-    values = []
-    for at, row in enumerate(zip(*columns, strict=True)):
+
+    def of_some(start: int, stop: int) -> Array:
         try:
-            values.append(evaluate(row))
+            return evaluate([column[start:stop] for column in columns])
         except (TypeError, OverflowError, RecursionError) as error:
-            drops.faults.setdefault(
-                at, Fault(WRONG_TYPE, f"{failure}: {error}", "Change the expression")
-            )
-            values.append(None)
-    return values
+            fault = Fault(WRONG_TYPE, f"{failure}: {error}", "Change the expression")
+        if middle := (stop - start) // 2:
+            halves = of_some(start, start + middle), of_some(start + middle, stop)
+            return np.concatenate(halves, dtype=object)
+        drops.faults.setdefault(start, fault)
+        return np.array([None])
+
+    return of_some(0, len(columns[0]))
 
 
 def unseen_field(

@@ -1,13 +1,13 @@
 """`--keep`: stores some of a record's fields with its document, as a line of JSON."""
 
-from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from dist_prep.inputs.faults import INVALID_JSON, Fault
 from dist_prep.inputs.readers.converting import json_lines
 from dist_prep.options import Options
 from dist_prep.options.values import name_and_formula
-from dist_prep.recipe.expressions.compiling import Expression, Value
+from dist_prep.recipe.expressions.compiling import Expression
 from dist_prep.recipe.steps import WRONG_TYPE, Drops, Labeller, evaluated, without_faults
 
 _HOLDERS = frozenset([dict, list, tuple])
@@ -41,19 +41,15 @@ class Keep(Labeller):
     names_fields_by = "--keep"
 
     def __init__(self, options: Options) -> None:
-        self.expressions: list[Expression] = []
-        self._values: dict[
-            str, tuple[Sequence[str], Value | None]
-        ] = {}  # from which fields, and how
-        for kept in options.keep:
-            name, formula = name_and_formula(kept)
-            self._values[name] = [name], None
-            if formula:
-                self.expressions.append(each := Expression(formula, "--keep", options.lines_dir))
-                self._values[name] = each.fields, each.evaluate
-        self.fields = list(
-            dict.fromkeys(name for some, _ in self._values.values() for name in some)
-        )
+        formulas = dict(map(name_and_formula, options.keep))
+        # By the name that is stored: its expression, unless it is a field as it stands.
+        self._kept = {
+            name: Expression(formula, "--keep", options.lines_dir) if formula else None
+            for name, formula in formulas.items()
+        }
+        self.expressions = list(filter(None, self._kept.values()))
+        named = (each.fields if each else [name] for name, each in self._kept.items())
+        self.fields = list(dict.fromkeys(chain.from_iterable(named)))
         self.counters = len(self.fields)
         self.reasons = (WRONG_TYPE,) if self.expressions else ()
 
@@ -65,15 +61,14 @@ class Keep(Labeller):
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
         drops, by_name = without_faults(columns), dict(zip(self.fields, columns, strict=True))
         records: list[dict[str, Any]] = [{} for _ in columns[0]]
-        for name, (fields, evaluate) in self._values.items():
-            values = by_name[fields[0]]
-            if evaluate:
+        for name, expression in self._kept.items():
+            if expression:
+                given = [by_name[each] for each in expression.fields]
                 values = evaluated(
-                    evaluate,
-                    [by_name[each] for each in fields],
-                    drops,
-                    f"--keep cannot work out {name}",
-                )
+                    expression, given, drops, f"--keep cannot work out {name}"
+                ).tolist()
+            else:
+                values = by_name[name]
             for record, value in zip(records, values, strict=True):
                 record[name] = value
             for at in _too_deep(values):

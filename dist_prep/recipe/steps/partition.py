@@ -9,7 +9,11 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
+from dist_prep.arrays import Array
 from dist_prep.options import Options
+from dist_prep.recipe.expressions.columns import for_each
 from dist_prep.recipe.expressions.compiling import Expression
 from dist_prep.recipe.steps import WRONG_TYPE, Drops, Labeller, evaluated, without_faults
 
@@ -49,10 +53,19 @@ class ByExpression(Labeller):
         """Raises TypeError for a value that has none."""
 
     def label(self, columns: list[list[Any]]) -> tuple[list[bytes], Drops]:
-        drops, evaluate = without_faults(columns), self.expression.evaluate
-        failure = f"{self.names_fields_by} cannot place this record"
-        labels = evaluated(lambda row: self._label_of(evaluate(row)), columns, drops, failure)
-        return [b"null" if each is None else each for each in labels], drops
+        def labels_of(some: list[list[Any]]) -> Array:
+            values = self.expression(some)
+            if values.dtype.kind != "i":
+                return for_each(self._label_of, values)
+            distinct, places = np.unique(values, return_inverse=True)
+            return np.asarray(for_each(self._label_of, distinct)[places])
+
+        drops = without_faults(columns)
+        labels = evaluated(
+            labels_of, columns, drops, f"{self.names_fields_by} cannot place this record"
+        )
+        labels[list(drops.faults)] = b"null"
+        return labels.tolist(), drops
 
 
 class BySingleValue(ByExpression):

@@ -49,10 +49,8 @@ class _Where(Step):
 
     def _judged(self, columns: list[list[Any]]) -> Drops:
         drops = without_faults(columns)
-        values = evaluated(
-            self._expression.evaluate, columns, drops, "--where cannot judge this record"
-        )
-        failed = ~np.fromiter(map(bool, values), bool, len(values))
+        values = evaluated(self._expression, columns, drops, "--where cannot judge this record")
+        failed = ~values.astype(bool)
         failed[list(drops.faults)] = False
         evidence = Evidence(np.arange(len(failed)), dict(zip(self.fields, columns, strict=True)))
         return replace(

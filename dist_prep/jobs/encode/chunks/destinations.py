@@ -8,9 +8,11 @@ without any, and a partition's target goes by a *code* that follows from its val
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -63,24 +65,30 @@ def in_partitions(targets: Sequence[Target], folders: Mapping[bytes, str]) -> li
     return found
 
 
-def by_target(
+class Sorted(NamedTuple):
+    """One key's documents of a batch, by their destinations."""
+
+    documents: Documents
+    cuts: Array  # the edges of each destination's
+    targets: list[Target]  # for each, its key's and side's target in a job without partitions
+    partitions: list[bytes | None]
+
+
+def by_destination(
     targets: Sequence[Target], documents: Documents, kept: Array, outcome: Outcome
-) -> Iterator[tuple[Target, Documents]]:
+) -> Sorted:
     """The `kept` ones of a batch's documents under one key, which has these targets."""
-    values: dict[bytes | None, int] = {None: 0}
+    values: list[bytes | None] = [None]
     labels = outcome.destinations.astype(np.int64)
     if outcome.partitions is not None:
-        numbers = [values.setdefault(each, len(values)) for each in outcome.partitions]
-        labels += len(SIDES) * np.array(numbers, np.int64)
+        values = list(dict.fromkeys(outcome.partitions))
+        numbers = map(dict(zip(values, count())).__getitem__, outcome.partitions)
+        labels += len(SIDES) * np.fromiter(numbers, np.int64, len(labels))
     order = np.flatnonzero(kept)[np.argsort(labels[kept], kind="stable")]
     if not np.array_equal(order, np.arange(len(documents))):
         documents = documents.take(order)
     found, counts = np.unique(labels[order], return_counts=True)
-    partitions = list(values)
-    for label, some in zip(found.tolist(), documents.cut(edges(counts)), strict=True):
-        partition, side = divmod(label, len(SIDES))
-        target = targets[side]
-        yield (
-            Target(target.number, target.key, target.side, target.prefix, partitions[partition]),
-            some,
-        )
+    partitions, sides = (each.tolist() for each in np.divmod(found, len(SIDES)))
+    return Sorted(
+        documents, edges(counts), [targets[n] for n in sides], [values[n] for n in partitions]
+    )

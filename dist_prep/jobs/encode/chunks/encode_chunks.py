@@ -15,11 +15,10 @@ import numpy as np
 from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase
 from dist_prep.cluster.sharing import Sharing, Tasks
-from dist_prep.columns.documents import Documents
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.readers.jsonl import lines_placed
 from dist_prep.jobs.encode.chunks.counts import Tally
-from dist_prep.jobs.encode.chunks.destinations import Target, by_target
+from dist_prep.jobs.encode.chunks.destinations import Sorted, by_destination
 from dist_prep.jobs.encode.chunks.funnel import ChunkNote
 from dist_prep.jobs.encode.chunks.indexes import index_entries
 from dist_prep.jobs.encode.chunks.partition_values import ValueWatch
@@ -40,7 +39,7 @@ class Sink(Protocol):
         """A rank's first share of the runs `missing`. `busy` weighs each rank's other work."""
 
     def chunks_of(self, task: int) -> Iterable[int]: ...
-    def add_documents(self, target: Target, batch: Documents) -> None: ...
+    def add_documents(self, batch: Sorted) -> None: ...
     def add_skips(self, key: int, skips: list[Skip]) -> None: ...
     def add_index_entries(self, entries: list[Bytes]) -> None: ...
 
@@ -60,10 +59,10 @@ def _store(
     for key, made in enumerate(outcome.keys):
         documents, fates = made.documents.having(line=lines, record=records), made.fates
         targets = setup.settings.targets_of(key)
-        for target, some in by_target(targets, documents, fates.kept, outcome):
-            if target.partition:
-                watch.see(target.partition)
-            sink.add_documents(target, some)
+        in_order = by_destination(targets, documents, fates.kept, outcome)
+        for partition in filter(None, in_order.partitions):
+            watch.see(partition)
+        sink.add_documents(in_order)
         counts = tally.key(key)
         counts.records += len(batch)
         counts.repaired += made.repaired

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.comm import Communicator
 from dist_prep.cluster.scattered import runs_of, sums_before
-from dist_prep.columns.documents import Documents, Extent, join_documents
+from dist_prep.columns.documents import Documents, Extent, Per
+from dist_prep.columns.ragged import RisingNumbers, edges, spans_up_to
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.parents import Parents
 from dist_prep.jobs.encode.chunks.counts import Totals
@@ -21,21 +22,22 @@ from dist_prep.jobs.encode.chunks.destinations import Target
 from dist_prep.jobs.encode.prepare.plan import Plan
 from dist_prep.jobs.encode.prepare.same_inputs import Contents
 from dist_prep.jobs.encode.prepare.setup import Setup
-from dist_prep.jobs.encode.resume.parts import Detail, Held, Parts
+from dist_prep.jobs.encode.resume.parts import Detail, Held, Parts, Sizes
 from dist_prep.jobs.encode.verdicts import Verdicts
 from dist_prep.output.shared_files import Run
 from dist_prep.output.skip_list import Entries, Skip, skip_lines
 
-_JOINED_SIZE = 1 << 18  # in tokens and bytes of fields: small chunks are written together
+_JOINED_SIZE = 1 << 20  # in tokens and bytes of fields: small chunks are written together
 _SKIPS_AT_ONCE = 4096  # of which one chunk may have hundreds of thousands
 
 
-def _without(batches: Iterator[Documents], gone: Array) -> Iterator[Documents]:
-    """`gone` are places among all the documents of the batches."""
+def _without(batches: Iterator[Documents], gone: Iterator[Array]) -> Iterator[Documents]:
+    """`gone` gives rising places among all the documents of the batches."""
+    places, first = RisingNumbers(gone), 0
     for batch in batches:
         kept = np.ones(len(batch), bool)
-        kept[gone[gone < len(kept)]] = False
-        gone = gone[gone >= len(kept)] - len(kept)
+        kept[places.take_below(first + len(batch)) - first] = False
+        first += len(batch)
         yield batch if kept.all() else batch.take(kept)
 
 
@@ -61,29 +63,22 @@ class Finished:
         found = map(Contents, tallies.checksum.tolist(), tallies.opening.tolist())
         return zip(self.inputs.tolist(), found, strict=True)
 
-    def _with_origins(self, batch: Documents, item: int) -> Documents:
-        """A parent's shard and a place there become the first source's input and line."""
-        if not self.parents or not len(batch):
-            return batch
-        origins = self.parents.origins(self.catalog[item].path, batch["line"])
-        return batch.having(input=origins["input"], line=origins["line"].astype(np.int64))
+    def _read(self, frames: Sizes, some: slice, detail: Detail) -> Documents:
+        """With a column "input" that has each document's chunk."""
+        places = frames.places[some]
+        batch = self.parts.documents(self.held.places[places], frames.frames[some], detail)
+        return batch.having(input=np.repeat(places, frames.extents[some, Per.DOCUMENT]))
 
-    def _chunk(
-        self, at: int, target: Target, frames: list[int], detail: Detail, as_read: bool
-    ) -> Iterator[Documents]:
-        place = self.held.places[at]
-        batches: Iterator[Documents] = (
-            self.parts.documents(place, frame, detail) for frame in frames
-        )
-        if verdicts := self.verdicts.get(target):
-            batches = _without(batches, verdicts.of(at)["place"])
-        for batch in batches:
-            batch = batch.having(
-                input=np.full(len(batch), self.inputs[at], "<u4"),
-                line=batch["line"] + self.lines[at],
-                record=batch["record"] + self.records[at] if "record" in batch.columns else None,
-            )
-            yield batch if as_read else self._with_origins(batch, int(self.inputs[at]))
+    def _placed(self, batch: Documents, as_read: bool) -> Documents:
+        chunks = batch["input"]
+        inputs, lines = self.inputs[chunks].astype("<u4"), batch["line"] + self.lines[chunks]
+        if self.parents and not as_read:  # a shard and a place there become the first source's
+            for span in pairwise(edges(np.unique(chunks, return_counts=True)[1]).tolist()):
+                some, shard = slice(*span), self.catalog[int(inputs[span[0]])].path
+                origins = self.parents.origins(shard, lines[some])
+                inputs[some], lines[some] = origins["input"], origins["line"]
+        records = batch["record"] + self.records[chunks] if "record" in batch.columns else None
+        return batch.having(input=inputs, line=lines, record=records)
 
     def documents(
         self,
@@ -98,17 +93,15 @@ class Finished:
 
         With `as_read`, a child's documents have their places in its parents, and not their origins.
         """
-        waiting, size = [], 0
-        chunks = range(len(self.inputs))[start:stop]
-        for at, frames in self.held.sizes.frames_of(target, chunks).items():
-            for batch in self._chunk(at, target, frames, detail, as_read):
-                waiting.append(batch)
-                size += sum(batch.extent)
-                if size >= _JOINED_SIZE:
-                    yield join_documents(waiting)
-                    waiting, size = [], 0
-        if waiting:
-            yield join_documents(waiting)
+        frames = self.held.sizes.frames_of(target, range(len(self.inputs))[start:stop])
+        spans = spans_up_to(edges(frames.extents.sum(axis=1)), _JOINED_SIZE)
+        batches: Iterator[Documents] = (self._read(frames, slice(*each), detail) for each in spans)
+        if verdicts := self.verdicts.get(target):
+            chunks, firsts = np.unique(frames.places, return_index=True)
+            before = edges(frames.extents[:, Per.DOCUMENT])[firsts]
+            gone = (verdicts.of(at)["place"] + n for at, n in zip(chunks, before, strict=True))
+            batches = _without(batches, gone)
+        return (self._placed(batch, as_read) for batch in batches)
 
     def runs(self, comm: Communicator, target: Target, written_early: int = 0) -> list[Run]:
         """A target's documents. The first `written_early` chunks give no tokens. Collective."""

@@ -17,12 +17,12 @@ import numpy as np
 from dist_prep.arrays import Array, Bytes
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.sharing import Tasks
-from dist_prep.columns.documents import Documents, Extent, total_extent
+from dist_prep.columns.documents import Extent, total_extent
 from dist_prep.columns.ragged import edges
 from dist_prep.datasets.manifest import Shard
 from dist_prep.errors import DistPrepError
 from dist_prep.jobs.encode.chunks.counts import Tally, Totals
-from dist_prep.jobs.encode.chunks.destinations import Target
+from dist_prep.jobs.encode.chunks.destinations import Sorted, Target
 from dist_prep.jobs.encode.chunks.funnel import PlacedNote
 from dist_prep.jobs.encode.prepare import identity
 from dist_prep.jobs.encode.prepare.plan import Plan
@@ -142,12 +142,16 @@ class DirectShards:
             yield chunk
         self._finish(task)
 
-    def add_documents(self, target: Target, batch: Documents) -> None:
-        now, setup = self._now, self._setup
-        if target not in now.writers:
-            now.writers[target] = ShardWriter(self._work, setup.recipe.dtype, setup.settings.files)
-        inputs = np.full(len(batch), now.input, "<u4")
-        now.writers[target].add(batch.having(input=inputs, line=batch["line"] + now.lines))
+    def add_documents(self, batch: Sorted) -> None:
+        now, setup, documents = self._now, self._setup, batch.documents
+        inputs = np.full(len(documents), now.input, "<u4")
+        documents = documents.having(input=inputs, line=documents["line"] + now.lines)
+        for target, some in zip(batch.targets, documents.cut(batch.cuts), strict=True):
+            if target not in now.writers:
+                now.writers[target] = ShardWriter(
+                    self._work, setup.recipe.dtype, setup.settings.files
+                )
+            now.writers[target].add(some)
 
     def add_skips(self, key: int, skips: list[Skip]) -> None:
         self._now.skips.append((key, self._now.input, self._now.lines, skips))

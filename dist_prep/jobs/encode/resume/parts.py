@@ -13,19 +13,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dist_prep.arrays import Array, Bytes
+from dist_prep.arrays import Array, Bytes, as_bytes
 from dist_prep.cluster.phase import Phase, on_root
 from dist_prep.cluster.scattered import settle_holders
 from dist_prep.cluster.sharing import Tasks
 from dist_prep.columns import documents
-from dist_prep.columns.documents import Documents, Extent
+from dist_prep.columns.documents import Documents, Extent, Per
+from dist_prep.columns.ragged import edges
 from dist_prep.datasets.shard_files import SKETCHES
 from dist_prep.jobs.encode.chunks.counts import Tally
-from dist_prep.jobs.encode.chunks.destinations import Target
+from dist_prep.jobs.encode.chunks.destinations import Sorted, Target, code_of
 from dist_prep.jobs.encode.prepare import identity
 from dist_prep.jobs.encode.prepare.plan import Plan
 from dist_prep.jobs.encode.prepare.setup import Setup
@@ -84,15 +86,14 @@ class Sizes:
     def by_target(self, targets: Sequence[Target]) -> Array:
         return np.array([self.extents[self.codes == each.code].sum(axis=0) for each in targets])
 
-    def frames_of(self, target: Target, chunks: range) -> dict[int, list[int]]:
-        """By the places of those among some chunks that have any, in order."""
+    def frames_of(self, target: Target, chunks: range) -> "Sizes":
+        """The entries of a target's frames in some of the chunks, in order."""
         is_wanted = (self.places >= chunks.start) & (self.places < chunks.stop) & (self.frames >= 0)
-        mine, found = np.flatnonzero(is_wanted & (self.codes == target.code)), defaultdict(list)
-        for at, frame in sorted(
-            zip(self.places[mine].tolist(), self.frames[mine].tolist(), strict=True)
-        ):
-            found[at].append(frame)
-        return found
+        mine = np.flatnonzero(is_wanted & (self.codes == target.code))
+        mine = mine[np.lexsort((self.frames[mine], self.places[mine]))]
+        return Sizes(
+            self.count, self.places[mine], self.codes[mine], self.frames[mine], self.extents[mine]
+        )
 
     def less(self, target: Target, lost: Array) -> "Sizes":
         """Without some documents of a target, whose extent in each chunk is `lost`."""
@@ -128,6 +129,15 @@ class Detail(Enum):
 _INDEX, _SMALL_COLUMNS, _SKETCHES, _TOKENS, _PARTITIONS, _NOTES, _SKIPS = range(7)
 _PLACE = 3  # numbers
 _SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
+
+
+def _slices(values: Array, bounds: Array) -> list[memoryview]:
+    data = values.view(np.uint8).data
+    return [data[start:stop] for start, stop in pairwise((bounds * values.itemsize).tolist())]
+
+
+def _joined(payloads: Sequence[Array]) -> Array:
+    return payloads[0] if len(payloads) == 1 else np.concatenate(payloads)
 
 
 class Parts:
@@ -261,29 +271,38 @@ class Parts:
     def chunks_of(self, task: int) -> list[int]:
         return [task]
 
-    def add_documents(self, target: Target, batch: Documents) -> None:
-        frame = self._own().add(
-            _SMALL_COLUMNS, documents.pack(batch.having(sketch=None, tokens=None))
-        )
+    def add_documents(self, batch: Sorted) -> None:
+        whole, own = batch.documents, self._own()
+        packets, sizes = documents.pack_each(whole.having(sketch=None, tokens=None), batch.cuts)
+        bounds = np.stack(whole.bounds(), axis=1)[batch.cuts]
+        columns = {_SMALL_COLUMNS: (packets, edges(sizes))}
         if self._has_sketches:
-            self._own().add(_SKETCHES, [np.ascontiguousarray(batch["sketch"])])
-        self._own().add(_TOKENS, [np.ascontiguousarray(batch["tokens"], self._setup.recipe.dtype)])
-        self._underway += [target.code, frame, *batch.extent]
-        if target.partition:
-            self._its_partitions[target.code] = target.partition.decode()
+            columns[_SKETCHES] = np.ascontiguousarray(whole["sketch"]), batch.cuts
+        tokens = np.ascontiguousarray(whole["tokens"], self._setup.recipe.dtype)
+        columns[_TOKENS] = tokens, bounds[:, Per.TOKEN]
+        payloads = zip(*(_slices(*each) for each in columns.values()), strict=True)
+        extents = np.diff(bounds, axis=0).tolist()
+        for target, partition, extent, its_payloads in zip(
+            batch.targets, batch.partitions, extents, payloads, strict=True
+        ):
+            code = code_of(target.key, target.side, partition)
+            first_frame, *_ = map(own.add, columns, its_payloads)
+            self._underway += [code, first_frame, *extent]
+            if partition:
+                self._its_partitions[code] = partition.decode()
 
     def add_skips(self, key: int, skips: list[Skip]) -> None:
-        self._own().add(_SKIPS + key, [json.dumps(skips).encode()])
+        self._own().add(_SKIPS + key, json.dumps(skips).encode())
 
     def add_index_entries(self, entries: list[Bytes]) -> None:
-        self._own().add(_INDEX, entries)
+        self._own().add(_INDEX, b"".join(map(as_bytes, entries)))
 
     def commit(self, chunk: int, tally: Tally, note: dict[str, Any]) -> None:
         """A part names a chunk by its input's key and its place there, never by its number."""
         firsts, numbers = self._plan.chunks.firsts, tally.numbers.tolist() + self._underway
-        self._own().add(_NOTES, [json.dumps(note).encode()])
+        self._own().add(_NOTES, json.dumps(note).encode())
         if self._its_partitions:
-            self._own().add(_PARTITIONS, [json.dumps(list(self._its_partitions.items())).encode()])
+            self._own().add(_PARTITIONS, json.dumps(list(self._its_partitions.items())).encode())
         self._partitions |= self._its_partitions
         self._underway, self._its_partitions = [], {}
         item = firsts.searchsorted(chunk, "right") - 1
@@ -318,18 +337,24 @@ class Parts:
                     self._partitions |= dict(json.loads(payload.tobytes()))
         return {self._partitions[code].encode() for code in codes.tolist()}
 
-    def documents(self, place: Array, frame: int, detail: Detail) -> Documents:
-        """This and the next two read from the chunk at one of `Held.places`."""
-        number, _, stop = place.tolist()
-        payloads = part.read_frames(self._file(number), frame, stop)
-        batch = documents.unpack(next(payloads))
-        if self._has_sketches and detail is not Detail.SMALL_COLUMNS:
-            batch = batch.having(sketch=next(payloads).view(SKETCHES.type))
+    def documents(self, places: Array, frames: Array, detail: Detail) -> Documents:
+        """Those of some batches, joined. Each lies at a frame, in a chunk of `Held.places`."""
+        has_sketches = self._has_sketches and detail is not Detail.SMALL_COLUMNS
+        count = 1 + has_sketches + (detail is Detail.WHOLE)
+        read = (
+            part.read_frames(self._file(number), frame, stop, count)
+            for (number, _, stop), frame in zip(places.tolist(), frames.tolist(), strict=True)
+        )
+        packets, *others = zip(*read, strict=True)
+        batch = documents.unpack_each(_joined(packets), edges(list(map(len, packets)))[:-1])
+        if has_sketches:
+            batch = batch.having(sketch=_joined(others[0]).view(SKETCHES.type))
         if detail is Detail.WHOLE:
-            batch = batch.having(tokens=next(payloads).view(self._setup.recipe.dtype))
+            batch = batch.having(tokens=_joined(others[-1]).view(self._setup.recipe.dtype))
         return batch
 
     def skips(self, place: Array, key: int) -> Iterator[Array]:
+        """This and the next two read from the chunk at one of `Held.places`."""
         return self._read(place, _SKIPS + key)
 
     def note(self, place: Array) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.items import Items
+from dist_prep.columns.ragged import RisingNumbers
 from dist_prep.datasets.shard_files import SKETCHES
 from dist_prep.jobs.encode.chunks.finished import Finished
 from dist_prep.jobs.encode.prepare.setup import Setup
@@ -29,13 +30,9 @@ from dist_prep.recipe.sketches import layout_of
 
 def _without(documents: Iterable[Array], verdicts: list[Bucket]) -> Iterator[Array]:
     """The places of both rise."""
-    later = (some.positions for bucket in verdicts for some in bucket.read())
-    gone = np.zeros(0, np.int64)
+    gone = RisingNumbers(some.positions for bucket in verdicts for some in bucket.read())
     for rows in filter(len, documents):
-        last = rows["place"][-1]
-        while (not len(gone) or gone[-1] < last) and (more := next(later, None)) is not None:
-            gone = np.append(gone, more)
-        here, gone = np.split(gone, [gone.searchsorted(last, "right")])
+        here = gone.take_below(rows["place"][-1] + 1)
         yield np.delete(rows, here - rows["place"][0]) if len(here) else rows
 
 
