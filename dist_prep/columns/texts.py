@@ -22,7 +22,7 @@ class Texts(Sequence[str]):
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Texts":
-        return texts if isinstance(texts, Texts) else cls.packed([text.encode() for text in texts])
+        return texts if isinstance(texts, Texts) else cls.packed(list(map(str.encode, texts)))
 
     def __len__(self) -> int:
         return len(self.starts)

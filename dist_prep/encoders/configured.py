@@ -7,8 +7,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import orjson
-
+from dist_prep.encoders.hf_spec import parsed, read_spec
 from dist_prep.encoders.vocabularies import BYTE_LEVEL_CLASSES, WORDPIECE_CLASSES
 
 Json = dict[str, Any]
@@ -98,8 +97,8 @@ def configured(data: bytes, config: Json, beside: Callable[[str], Json]) -> byte
     if not (config or beside("special_tokens_map.json") or beside("added_tokens.json")):
         return data
     try:
-        spec = orjson.loads(data)
+        spec = read_spec(data)
     except ValueError:
         return data  # its library says what is wrong with it
     changes = _set_options(spec, config), _add_tokens(spec, config, beside)
-    return json.dumps(spec).encode() if any(changes) else data
+    return json.dumps(spec, default=parsed).encode() if any(changes) else data

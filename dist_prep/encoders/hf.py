@@ -21,6 +21,7 @@ from dist_prep.encoders.base import (
     loading,
 )
 from dist_prep.encoders.fast import on_fastokens
+from dist_prep.encoders.hf_spec import as_json, read_spec
 from dist_prep.encoders.vocabularies import BYTE_CHARS, byte_level_step, tokenizer_json
 
 _COMPILES = hasattr(tokenizers.Tokenizer, "compile")  # from 1.0
@@ -29,13 +30,13 @@ _EOS = ("</s>", "<eos>", "[EOS]", "<|endoftext|>", "<|end_of_text|>", "<|im_end|
 
 
 def _load(spec: dict[str, Any]) -> Any:
-    tokenizer = tokenizers.Tokenizer.from_str(orjson.dumps(spec).decode())
+    tokenizer = tokenizers.Tokenizer.from_str(as_json(spec).decode())
     return tokenizer.compile() if _COMPILES else tokenizer
 
 
 def _spec(data: bytes) -> dict[str, Any]:
     """The file's settings, less those that would cut, pad or randomize a document."""
-    spec: dict[str, Any] = {"added_tokens": []} | orjson.loads(data)
+    spec: dict[str, Any] = {"added_tokens": []} | read_spec(data)
     spec["truncation"] = spec["padding"] = None
     if "dropout" in spec["model"]:
         spec["model"]["dropout"] = None
@@ -197,7 +198,7 @@ class HuggingFace(Tokenizer):
         _hide_specials(spec, set(self._hidden))
 
         def as_read() -> Any:
-            loaded = tokenizers.Tokenizer.from_str(orjson.dumps(spec).decode())
+            loaded = tokenizers.Tokenizer.from_str(as_json(spec).decode())
             return orjson.loads(loaded.to_str())["model"]["vocab"]
 
         return hf_unigram.model_of(spec, matched, self.vocab_size, steps.normalize, as_read)
@@ -215,7 +216,7 @@ class HuggingFace(Tokenizer):
             if "ByteLevel" not in steps or (_COMPILES and steps[:-1] not in ([], ["Split"])):
                 raise
         spec["post_processor"] = None  # it lacks some kinds, and the template is not its job
-        return on_fastokens(orjson.dumps(spec), self._parse_specials)
+        return on_fastokens(as_json(spec), self._parse_specials)
 
 
 def _hide_specials(spec: dict[str, Any], specials: set[str]) -> dict[str, int]:

@@ -1,18 +1,18 @@
 """A BPE tokenizer.json as a model for the kernel: byte-level, or converted from SentencePiece."""
 
-import operator
 import unicodedata
 from collections.abc import Iterable, Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from dist_prep import native
 from dist_prep.arrays import Array
-from dist_prep.columns.ragged import edges, gather
+from dist_prep.columns.ragged import distinct, edges, gather
 from dist_prep.columns.texts import Texts
 from dist_prep.encoders import patterns
 from dist_prep.encoders.base import Unsupported
+from dist_prep.encoders.hf_spec import Spec
 from dist_prep.encoders.kernel import (
     AS_TEXT,
     GIVE_UP,
@@ -29,7 +29,6 @@ from dist_prep.encoders.vocabularies import BYTE_CHARS
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
 _SCHEMES = {"never": Prefix.NEVER, "always": Prefix.UNLESS_SPACE, "first": Prefix.FIRST}
-Spec = dict[str, Any]
 
 
 def steps_of(step: Spec | None) -> list[Spec]:
@@ -45,17 +44,19 @@ def is_byte_level(spec: Spec) -> bool:
 
 
 def _merges(model: Spec) -> Array:
-    vocab, listed = model["vocab"].__getitem__, model["merges"]
-    as_lines = bool(listed) and isinstance(listed[0], str)
-    halves = " ".join(listed).split(" ") if as_lines else list(chain.from_iterable(listed))
-    rows = np.empty((len(listed), 4), np.int64)
-    try:
-        rows[:, :2] = np.fromiter(map(vocab, halves), np.int64).reshape(len(listed), 2)
-        rows[:, 3] = np.fromiter(map(vocab, map(operator.add, halves[::2], halves[1::2])), np.int64)
-    except (KeyError, ValueError):
-        raise Unsupported("some of its merges are not pieces of its vocabulary") from None
-    rows[:, 2] = np.arange(len(listed))
-    last = np.unique((rows[:, 0] << 32 | rows[:, 1])[::-1], return_index=True)[1]
+    vocab, listed = model["vocab"], memoryview(model["merges"])
+    pieces, found = Texts.of(list(vocab)), np.empty((len(listed) // 5, 3), np.uint32)
+    if (
+        listed[0] != ord("[")
+        or (count := native.c.read_merges(pieces.data, pieces.edges, listed, found)) < 0
+    ):
+        raise Unsupported("some of its merges are not pieces of its vocabulary")
+    rows = np.fromiter(vocab.values(), np.uint32, len(vocab))[found[:count, [0, 1, 2, 2]]]
+    rows[:, 2] = np.arange(count)
+    pairs = rows[:, 0].astype(np.int64) << 32 | rows[:, 1]
+    if len(distinct(pairs)) == count:
+        return np.asarray(rows)
+    last = np.unique(pairs[::-1], return_index=True)[1]
     return np.asarray(rows[::-1][last])  # of two rows for one pair, the library keeps the later
 
 

@@ -174,7 +174,7 @@ class Kernel:
         self._added = [each.text for each in model.raw]
         self._normalizes = model.algorithm is not Algorithm.BPE
         ids = model.vocab_size + (_DOUBT_CLASSES if model.algorithm is Algorithm.UNIGRAM else 0)
-        self._dtype = np.dtype(np.uint16 if ids <= 1 << 16 else np.uint32)
+        self._dtype = np.dtype(np.uint16 if ids <= 1 << 16 else np.int32)
         known = None
         if model.splitting and oracle:
             known = Characters(model.splitting, oracle, nfc=model.nfc)

@@ -6,6 +6,7 @@ import orjson
 
 from dist_prep.columns.texts import Texts
 from dist_prep.encoders.base import Tokenizer, TokenizerFiles
+from dist_prep.encoders.hf_spec import read_spec
 from dist_prep.encoders.kernel import SPACE_MARK
 from dist_prep.encoders.vocabularies import BYTE_CHARS
 
@@ -22,7 +23,7 @@ def token_bytes(files: TokenizerFiles, tokenizer: Tokenizer) -> tuple[Texts, lis
     if files.kind == "sentencepiece":
         found = {n: _piece(tokenizer.spelling(n) or "") for n in range(tokenizer.vocab_size)}
     elif files.kind == "tokenizers":
-        spec = orjson.loads(files.data)
+        spec = read_spec(files.data)
         vocab = spec["model"]["vocab"]
         vocab = vocab if isinstance(vocab, dict) else {each[0]: n for n, each in enumerate(vocab)}
         if b'"ByteLevel"' in orjson.dumps(spec.get("pre_tokenizer")):

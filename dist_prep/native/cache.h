@@ -6,7 +6,7 @@
 #pragma once
 #include "native.h"
 
-#define SHORT_BITS 18 /* 2^18 lines of two entries: 16 MB */
+#define SHORT_BITS 19 /* 2^19 lines of two entries: 32 MB */
 #define LONG_BITS 16  /* 2^16 entries: 8 MB */
 #define RULER_BITS 9
 #define MOST_MISSES 192

@@ -278,7 +278,8 @@ u8 *encode_texts(Kernel *k, const u8 *data, const int64_t *starts, const int64_t
 }
 
 size_t kernel_size(Kernel *k, u32 merge_count) {
-    return sizeof(Cache) + (1 << SPANNED_BITS) / 8 + merges_size(&k->merges, merge_count);
+    return sizeof(Cache) + (1 << SPANNED_BITS) / 8 + vocabulary_size(k->whole.pieces.count) +
+           merges_size(&k->merges, merge_count);
 }
 
 int kernel_prepare(Kernel *k, u8 *memory, const MergeRow *merge_rows, u32 merge_count,
@@ -292,8 +293,10 @@ int kernel_prepare(Kernel *k, u8 *memory, const MergeRow *merge_rows, u32 merge_
         normalizer_prepare(k);
         return trie_build(&k->trie, &k->whole.pieces, whole_ids);
     }
-    if (whole_ids && vocabulary_build(&k->whole, k->whole.pieces, whole_ids)) {
+    memory = k->spanned + (1 << SPANNED_BITS) / 8;
+    if (whole_ids && vocabulary_build(&k->whole, memory, k->whole.pieces, whole_ids)) {
         return -1;
     }
-    return merges_build(&k->merges, k->spanned + (1 << SPANNED_BITS) / 8, merge_rows, merge_count);
+    memory += whole_ids ? vocabulary_size(k->whole.pieces.count) : 0;
+    return merges_build(&k->merges, memory, merge_rows, merge_count);
 }

@@ -1,6 +1,12 @@
 /* The C as Python sees it: buffers in and out, within the limited API, and without the GIL. */
 #include "buffers.h"
 
+/* The caller frees its slots in either case. */
+static int build_vocabulary(Vocabulary *v, const StringBuffers *given) {
+    const Strings pieces = strings_of(given);
+    return vocabulary_build(v, calloc(vocabulary_size(pieces.count), 1), pieces, NULL);
+}
+
 static PyObject *py_splits(PyObject *self, PyObject *args) {
     StringBuffers pieces = {0};
     if (!PyArg_ParseTuple(args, "y*y*", &pieces.data, &pieces.edges)) {
@@ -9,7 +15,7 @@ static PyObject *py_splits(PyObject *self, PyObject *args) {
     Vocabulary vocabulary = {0};
     size_t count = 0;
     Split *rows = NULL;
-    if (!vocabulary_build(&vocabulary, strings_of(&pieces), NULL)) {
+    if (!build_vocabulary(&vocabulary, &pieces)) {
         rows = vocabulary_splits(&vocabulary, &count);
     }
     PyObject *result =
@@ -17,6 +23,34 @@ static PyObject *py_splits(PyObject *self, PyObject *args) {
     free(rows);
     free(vocabulary.slots);
     RELEASE(pieces);
+    return result;
+}
+
+static PyObject *py_read_merges(PyObject *self, PyObject *args) {
+    struct {
+        StringBuffers pieces;
+        Py_buffer json, rows;
+    } given = {0};
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &given.pieces.data, &given.pieces.edges, &given.json,
+                          &given.rows)) {
+        return NULL;
+    }
+    const u8 *const json = given.json.buf;
+    const size_t size = given.json.len;
+    Vocabulary vocabulary = {0};
+    u8 *const text = malloc(size + PADDING);
+    PyObject *result;
+    if (size < 2 || json[size - 1] != ']' || given.rows.len / sizeof(Split) < size / 5) {
+        result = wrong_size();
+    } else if (!text || build_vocabulary(&vocabulary, &given.pieces)) {
+        result = PyErr_NoMemory();
+    } else {
+        result =
+            PyLong_FromLongLong(vocabulary_merges(&vocabulary, json, size, text, given.rows.buf));
+    }
+    free(text);
+    free(vocabulary.slots);
+    RELEASE(given);
     return result;
 }
 
@@ -157,6 +191,7 @@ static PyObject *py_vector_path(PyObject *self, PyObject *args) {
 }
 
 static PyMethodDef functions[] = {METHOD("splits", py_splits),
+                                  METHOD("read_merges", py_read_merges),
                                   METHOD("extract", py_extract),
                                   METHOD("find_records", py_find_records),
                                   METHOD("gather", py_gather),

@@ -352,7 +352,6 @@ static void Kernel_dealloc(KernelObject *self) {
     if (self->mapping) {
         munmap(self->mapping, self->mapping_size);
     }
-    free(self->kernel.whole.slots);
     free(self->kernel.trie.nodes);
     free(self->kernel.scratch);
     RELEASE(self->tables);

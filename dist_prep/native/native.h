@@ -99,13 +99,18 @@ typedef struct {
     size_t mask;
 } Vocabulary;
 
-int vocabulary_build(Vocabulary *, Strings pieces, const u32 *ids);  /* NULL: their numbers */
+size_t vocabulary_size(size_t count);
+/* `memory` holds so many zeros. Without `ids`, the pieces get their numbers. */
+int vocabulary_build(Vocabulary *, void *memory, Strings pieces, const u32 *ids);
 u64 vocabulary_tag(const Vocabulary *, const u8 *text, size_t size); /* also fetches its slot */
 int64_t vocabulary_find(const Vocabulary *, const u8 *text, u64 tag);
 typedef struct {
     u32 left, right, whole;
 } Split; /* numbers of pieces */
 Split *vocabulary_splits(const Vocabulary *, size_t *count);
+/* The merges of a tokenizer.json, from a sound JSON list. `text` has room for `size` + PADDING
+ * bytes, and `rows` for `size` / 5. Returns their count, or -1 if one is not made of pieces. */
+int64_t vocabulary_merges(const Vocabulary *, const u8 *json, size_t size, u8 *text, Split *rows);
 
 /* ---- merge.c: BPE itself ---- */
 

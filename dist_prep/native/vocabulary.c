@@ -1,4 +1,4 @@
-/* A hash table from a piece's bytes to its number, and the pairs of pieces that spell a third. */
+/* A hash table from a piece's bytes to its number, and the merges of two pieces into a third. */
 #include "native.h"
 
 #define HASHED ((u64)1 << 63)
@@ -45,14 +45,18 @@ int64_t vocabulary_find(const Vocabulary *v, const u8 *text, u64 tag) {
     return slot->tag ? (int64_t)slot->id : -1;
 }
 
-int vocabulary_build(Vocabulary *v, Strings pieces, const u32 *ids) {
-    const int64_t *bounds = pieces.bounds;
-    v->pieces = pieces;
-    v->mask = 15;
-    while (v->mask < 2 * pieces.count) {
-        v->mask = 2 * v->mask + 1;
+size_t vocabulary_size(size_t count) {
+    size_t slots = 16;
+    while (slots <= 2 * count) {
+        slots *= 2;
     }
-    if (bounds[pieces.count] >> 32 || !(v->slots = calloc(v->mask + 1, sizeof *v->slots))) {
+    return slots * sizeof(Slot);
+}
+
+int vocabulary_build(Vocabulary *v, void *memory, Strings pieces, const u32 *ids) {
+    const int64_t *bounds = pieces.bounds;
+    *v = (Vocabulary){pieces, memory, vocabulary_size(pieces.count) / sizeof(Slot) - 1};
+    if (!memory || bounds[pieces.count] >> 32) {
         return -1;
     }
     for (size_t n = 0; n < pieces.count; n++) {
@@ -88,4 +92,61 @@ Split *vocabulary_splits(const Vocabulary *v, size_t *count) {
     }
     *count = rows ? next - rows : 0;
     return rows;
+}
+
+/* The first byte from `at` on that is not a space between JSON's values. */
+static const u8 *after_spaces(const u8 *at) {
+    while (*at <= ' ') {
+        at++;
+    }
+    return at;
+}
+
+/* One merge, as "a b" or as ["a", "b"]. Its halves go back to back to `text`. Returns NULL if it is
+ * neither, and else its end. */
+static const u8 *read_merge(const u8 *at, const u8 *end, u8 *text, size_t *cut, size_t *size) {
+    u8 *to = text;
+    if (*at == '"') {
+        u8 *const space =
+            (at = vector->read_string(at + 1, end, end, &to)) ? memchr(text, ' ', to - text) : NULL;
+        if (!space || memchr(space + 1, ' ', to - space - 1)) {
+            return NULL;
+        }
+        memmove(space, space + 1, to - space - 1);
+        *cut = space - text;
+        *size = to - text - 1;
+        return at;
+    }
+    for (const char *before = "[,"; *before; before++) {
+        *cut = to - text;
+        if (*at != *before || *(at = after_spaces(at + 1)) != '"' ||
+            !(at = vector->read_string(at + 1, end, end, &to))) {
+            return NULL;
+        }
+        at = after_spaces(at);
+    }
+    *size = to - text;
+    return *at == ']' ? at + 1 : NULL;
+}
+
+int64_t vocabulary_merges(const Vocabulary *v, const u8 *json, size_t size, u8 *text, Split *rows) {
+    const u8 *at = after_spaces(json + 1);
+    int64_t count = 0;
+    for (size_t cut, length; *at != ']'; at = after_spaces(at + (*at == ','))) {
+        if (!(at = read_merge(at, json + size, text, &cut, &length))) {
+            return -1;
+        }
+        const u64 tags[] = {vocabulary_tag(v, text, cut),
+                            vocabulary_tag(v, text + cut, length - cut),
+                            vocabulary_tag(v, text, length)};
+        const int64_t left = vocabulary_find(v, text, tags[0]);
+        const int64_t right = vocabulary_find(v, text + cut, tags[1]);
+        const int64_t whole = vocabulary_find(v, text, tags[2]);
+        if (left < 0 || right < 0 || whole < 0) {
+            return -1;
+        }
+        rows[count++] = (Split){left, right, whole};
+        at = after_spaces(at);
+    }
+    return count;
 }
