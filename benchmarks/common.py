@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,8 +81,28 @@ def run(*command, env=None):
     return Result(seconds, kilobytes * 1024 / 1e6, done.stdout, user + system, user, blocks * 512)
 
 
-def tool(*args, ranks=2, release=False):
-    return run(
+def own_peaks(*command, env=None):
+    """For each rank of a command, the most MB that it shared with no other, sampled every 10 ms."""
+    peaks, marker = {}, f"SAMPLED={os.getpid()}"
+    settings = {**os.environ, **(env or {}), "SAMPLED": str(os.getpid())}
+    job = subprocess.Popen(
+        list(map(str, command)), env=settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    while job.poll() is None:
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError, TypeError):  # it has ended, or it is no rank
+                if marker in (variables := (process / "environ").read_text(errors="replace")):
+                    rank = int(re.search(r"PMI_RANK=(\d+)", variables)[1])
+                    own = int(re.search(r"RssAnon:\s*(\d+)", (process / "status").read_text())[1])
+                    peaks[rank] = max(peaks.get(rank, 0), own * 1024 / 1e6)
+        time.sleep(0.01)
+    if job.returncode:
+        sys.exit(f"{command} failed")
+    return " and ".join(f"{peaks[rank]:.0f}" for rank in sorted(peaks)) + " MB"
+
+
+def tool(*args, ranks=2, release=False, measure=run):
+    return measure(
         *([BIN / "mpiexec", "-n", ranks] if ranks > 1 else []),
         (RELEASE / "bin" if release else BIN) / "dist-prep",
         *args,

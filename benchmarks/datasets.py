@@ -4,12 +4,15 @@ import shutil
 
 from benchmarks.common import (
     CORPUS,
+    LARGE,
+    ROUNDS,
     WORK,
     compare,
     encode,
     first_bytes,
     in_turn,
     note,
+    peak,
     phase_seconds,
     run,
     tenfold,
@@ -55,20 +58,28 @@ def finished():
 
 
 def as_input():
-    """choosing from a dataset, and exporting its text, against encoding its raw input again"""
-    source, child = first_bytes(600_000_000), WORK / "child"
+    """choosing from a dataset, and exporting its text, against encoding the large corpus again"""
+    child = WORK / "child"
 
     def afresh(*command):
         shutil.rmtree(child, ignore_errors=True)
-        return tool(*command).user_seconds
+        return tool(*command)
 
-    results = in_turn(
-        raw=lambda: encode(source, "--keep", "id", tokenizer=GPT2).user_seconds,
-        where=lambda: afresh("encode", WORK / "out", "-o", child / "x", "--where", "id % 2"),
-        export=lambda: afresh("export", WORK / "out", "--format", "jsonl", "-o", child),
-    )
+    def on(source, rounds):
+        return in_turn(
+            rounds,
+            raw=lambda: encode(source, "--keep", "id", tokenizer=GPT2),
+            where=lambda: afresh("encode", WORK / "out", "-o", child / "x", "--where", "id % 10"),
+            export=lambda: afresh("export", WORK / "out", "--format", "jsonl", "-o", child),
+        )
+
+    tenth, whole = on(first_bytes(LARGE.stat().st_size // 10), 1), on(LARGE, ROUNDS)
     for name in "where", "export":
-        compare(f"{name}, in user CPU time", results[name], results["raw"])
+        times = ([each.user_seconds for each in whole[side]] for side in (name, "raw"))
+        compare(f"{name}, in user CPU time", *times)
+        note(
+            "a rank's memory; on a tenth", f"{peak(whole[name]):.0f} MB; {peak(tenth[name]):.0f} MB"
+        )
 
 
 BENCHMARKS = [finished, as_input]

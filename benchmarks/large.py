@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from functools import partial
+from itertools import islice
 
 import orjson
 from backports import zstd
@@ -27,8 +28,11 @@ from benchmarks.common import (
     first_bytes,
     in_turn,
     note,
+    own_peaks,
     peak,
+    records,
     run,
+    write_texts,
 )
 from dist_prep.encoders.vocabularies import BYTE_CHARS
 from tests.native.fuzzing import BYTES, STEPS
@@ -87,6 +91,17 @@ def large_gigatoken():
         ).values()
         compare(f"{name}, {peak(next(iter(results))):.0f} MB a rank, by the clock", *results, SLICE)
         compare(f"{name}, in user CPU time", *([r.user_seconds for r in side] for side in results))
+
+
+def starting():
+    """Llama 3's tokenizer.json against the release: three records, and each rank's own memory"""
+    write_texts(three := WORK / "three.jsonl", [each["text"] for each in islice(records(), 3)])
+    job = partial(encode, tokenizer=llama3_json())
+    results = in_turn(ours=partial(job, three), release=partial(job, three, release=True))
+    compare("three records", *results.values())
+    for release in False, True:
+        found = job(first_bytes(SLICE), release=release, measure=own_peaks)
+        note(f"on 1.2 GB, rank 0 and rank 1{', in the release' * release}", found)
 
 
 def large_tokenizers():
@@ -171,4 +186,12 @@ def cpu_shares():
         note(label, f"{around:.1f}%; our C has {shares['_native.abi3.so']:.1f}%")
 
 
-BENCHMARKS = [large_formats, large_gigatoken, large_tokenizers, unigram_json, slow_rank, cpu_shares]
+BENCHMARKS = [
+    large_formats,
+    large_gigatoken,
+    starting,
+    large_tokenizers,
+    unigram_json,
+    slow_rank,
+    cpu_shares,
+]

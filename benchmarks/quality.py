@@ -7,6 +7,7 @@ import statistics
 import sys
 from collections import Counter
 from functools import partial
+from operator import attrgetter
 
 import fasttext
 import orjson
@@ -23,12 +24,15 @@ from benchmarks.common import (
     encode,
     in_turn,
     note,
+    own_peaks,
     peak,
     run,
+    seconds,
     tool,
     write_texts,
 )
 from benchmarks.large import GPT2
+from dist_prep.datasets.dataset import Dataset
 from tests.models import LANGUAGES
 
 ENGLISH = "--score", f"lang={LANGUAGES}", "--where", 'lang.label == "en" and lang.score > 0.65'
@@ -50,23 +54,23 @@ def prose():
     return derived("prose.jsonl", write)
 
 
-def some_prose(size):
+def sample_of(source, size):
     """An even sample, for a slow peer."""
 
     def write(path):
-        rng, share = random.Random(0), size / prose().stat().st_size
-        with prose().open("rb") as source:
-            path.write_bytes(b"".join(line for line in source if rng.random() < share))
+        rng, share = random.Random(0), size / source.stat().st_size
+        with source.open("rb") as lines:
+            path.write_bytes(b"".join(line for line in lines if rng.random() < share))
 
-    prose()
-    return derived(f"prose-{size}.jsonl", write)
+    return derived(f"{source.stem}-{size}.jsonl", write)
 
 
 def pair_classifier():
     """Of DCLM's shape: pairs of words, 100 dimensions, and two million buckets."""
+    sample = sample_of(prose(), 20_000_000)
 
     def write(path):
-        texts = (orjson.loads(e)["text"] for e in some_prose(20_000_000).read_bytes().splitlines())
+        texts = (orjson.loads(e)["text"] for e in sample.read_bytes().splitlines())
         lines = (f"__label__{len(text) % 2} {' '.join(text.split())}\n" for text in texts)
         (WORK / "train").write_text("".join(lines))
         model = fasttext.train_supervised(str(WORK / "train"), wordNgrams=2, epoch=1, verbose=0)
@@ -75,34 +79,71 @@ def pair_classifier():
     return derived("pairs.bin", write)
 
 
+def good_prose():
+    """The records of the large corpus that `fineweb` keeps, as they are, so that all rules run."""
+
+    def write(path):
+        encode(LARGE, "--filter", "fineweb", tokenizer=GPT2)
+        made = Dataset(WORK / "out")
+        kept = set(made.origins_of(0, made.size.documents)["line"].tolist())
+        with LARGE.open("rb") as source:
+            path.write_bytes(b"".join(line for n, line in enumerate(source, 1) if n in kept))
+
+    return derived("good-prose.jsonl", write)
+
+
+def past_its_start(measure, peer, source, *arguments):
+    """A peer's time, less that for one record."""
+    whole, start = (run(*peer, each, *arguments) for each in (source, one_record()))
+    return measure(whole) - measure(start)
+
+
+def scores():
+    """the user CPU time that a score adds on prose; the library gets a sample, once"""
+    source, sample = prose(), sample_of(prose(), 20_000_000)
+    for name, path in {"language": LANGUAGES, "pairs": pair_classifier()}.items():
+        plain = partial(encode, source, tokenizer=GPT2)
+        scored = partial(plain, "--score", f"q={path}", "--where", "q.score")
+        more = [
+            a.user_seconds - b.user_seconds
+            for a, b in zip(*in_turn(a=scored, b=plain).values(), strict=True)
+        ]
+        peer = past_its_start(
+            attrgetter("user_seconds"), [sys.executable, PEERS, "fasttext"], sample, path
+        )
+        compare(name, more, [peer] * len(more), source.stat().st_size, sample.stat().st_size)
+        note("each rank's own memory", scored(measure=own_peaks))
+
+
 def quality():
-    """filters, scores and the whole cleaning command on prose; slow peers get a sample, once"""
-    source, sample, small = prose(), some_prose(20_000_000), some_prose(1_000_000)
-    size, models = source.stat().st_size, {"language": LANGUAGES, "pairs": pair_classifier()}
+    """filters and the whole cleaning command; datatrove gets a sample, once"""
     cleaning = "--redact", "email,ip", "--near-dedup", 0.8, "--decontaminate", references()
     jobs = {
         "plain": [],
         "--filter fineweb": ["--filter", "fineweb"],
         "--redact email,ip": cleaning[:2],
         "the whole command": ["--filter", "fineweb", *ENGLISH, *cleaning],
-    } | {name: ["--score", f"q={path}", "--where", "q.score"] for name, path in models.items()}
-    results = in_turn(
-        **{name: partial(encode, source, *flags, tokenizer=GPT2) for name, flags in jobs.items()}
-    )
-    plain = results.pop("plain")
-    note("the plain command", f"{size / 1e6:.0f} MB of text, {peak(plain):.0f} MB a rank")
-    for label, each in results.items():
-        compare(f"{label}, {peak(each):.0f} MB a rank", each, plain, size)
-    for name, path in models.items():
-        more = [a.user_seconds - b.user_seconds for a, b in zip(results[name], plain, strict=True)]
-        peer = run(sys.executable, PEERS, "fasttext", sample, path).user_seconds
-        label = f"{name}: added user CPU time, against the library"
-        compare(label, more, [peer] * len(more), size, sample.stat().st_size)
-    whole = results["the whole command"]
-    peer = run(PEER_PYTHON, PEERS, "fineweb", small, WORK / "peer", LANGUAGES).seconds
-    peer -= run(PEER_PYTHON, PEERS, "fineweb", one_record(), WORK / "peer", LANGUAGES).seconds
-    label = "the whole command, against datatrove without its start"
-    compare(label, whole, [peer] * len(whole), size, small.stat().st_size)
+    }
+    for source in prose(), good_prose():
+        job, size, small = (
+            partial(encode, source, tokenizer=GPT2),
+            source.stat().st_size,
+            sample_of(source, 1_000_000),
+        )
+        results = in_turn(**{name: partial(job, *flags) for name, flags in jobs.items()})
+        plain = results.pop("plain")
+        note(f"{source.name}, {size / 1e6:.0f} MB", f"{peak(plain):.0f} MB a rank")
+        for label, each in results.items():
+            compare(f"{label}, {peak(each):.0f} MB a rank", each, plain, size)
+        whole, datatrove = results["the whole command"], [PEER_PYTHON, PEERS, "fineweb"]
+        peer = past_its_start(seconds, datatrove, small, WORK / "peer", LANGUAGES)
+        compare(
+            "the whole command, against datatrove",
+            whole,
+            [peer] * len(whole),
+            size,
+            small.stat().st_size,
+        )
 
 
 def one_record():
@@ -150,4 +191,4 @@ def fineweb_verdicts():
     return note(f"the same text, of {len(same)}", f"{statistics.mean(same):.1%}")
 
 
-BENCHMARKS = [quality, long_document, fineweb_verdicts]
+BENCHMARKS = [quality, scores, long_document, fineweb_verdicts]

@@ -53,6 +53,19 @@ static PyObject *py_strip_spaces(PyObject *self, PyObject *args) {
     return fits ? Py_NewRef(Py_None) : wrong_size();
 }
 
+static PyObject *py_find_entries(PyObject *self, PyObject *args) {
+    struct {
+        Py_buffer data, stops;
+    } given = {0};
+    if (!PyArg_ParseTuple(args, "y*w*", &given.data, &given.stops)) {
+        return NULL;
+    }
+    const int failed =
+        find_entries(given.data.buf, given.data.len, given.stops.buf, count_of(&given.stops));
+    RELEASE(given);
+    return PyBool_FromLong(!failed);
+}
+
 static PyObject *py_index_entries(PyObject *self, PyObject *args) {
     struct {
         StringBuffers entries;
@@ -76,17 +89,16 @@ static PyObject *py_index_entries(PyObject *self, PyObject *args) {
 static PyObject *py_text_vectors(PyObject *self, PyObject *args) {
     struct {
         StringBuffers entries;
-        Py_buffer index, rows, pruned_to, is_kept, cache;
+        Py_buffer index, rows, kept, cache;
         Slices texts;
         Py_buffer out;
     } given = {0};
     Slices *texts = &given.texts;
     long long sizes[6];
-    if (!PyArg_ParseTuple(args, "(LLLLLL)y*y*y*y*y*y*w*y*y*y*w*", sizes, sizes + 1, sizes + 2,
+    if (!PyArg_ParseTuple(args, "(LLLLLL)y*y*y*y*y*w*y*y*y*w*", sizes, sizes + 1, sizes + 2,
                           sizes + 3, sizes + 4, sizes + 5, &given.entries.data,
-                          &given.entries.edges, &given.index, &given.rows, &given.pruned_to,
-                          &given.is_kept, &given.cache, &texts->data, &texts->starts, &texts->stops,
-                          &given.out)) {
+                          &given.entries.edges, &given.index, &given.rows, &given.kept,
+                          &given.cache, &texts->data, &texts->starts, &texts->stops, &given.out)) {
         return NULL;
     }
     FastText m = {sizes[0],
@@ -99,8 +111,7 @@ static PyObject *py_text_vectors(PyObject *self, PyObject *args) {
                   given.index.buf,
                   given.index.len / sizeof(int32_t),
                   given.rows.buf,
-                  given.pruned_to.len ? given.pruned_to.buf : NULL,
-                  given.is_kept.buf,
+                  given.kept.len ? given.kept.buf : NULL,
                   given.cache.buf,
                   1};
     while (2 * m.cache_slots * slot_size(&m) <= (size_t)given.cache.len) {
@@ -121,8 +132,7 @@ static PyObject *py_text_vectors(PyObject *self, PyObject *args) {
     return !fits ? wrong_size() : failed ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
 
-PyMethodDef quality_functions[] = {METHOD("count_stats", py_count_stats),
-                                   METHOD("strip_spaces", py_strip_spaces),
-                                   METHOD("index_entries", py_index_entries),
-                                   METHOD("text_vectors", py_text_vectors),
-                                   {0}};
+PyMethodDef quality_functions[] = {
+    METHOD("count_stats", py_count_stats),   METHOD("strip_spaces", py_strip_spaces),
+    METHOD("find_entries", py_find_entries), METHOD("index_entries", py_index_entries),
+    METHOD("text_vectors", py_text_vectors), {0}};

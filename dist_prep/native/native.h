@@ -44,6 +44,13 @@ INLINE u64 load64(const u8 *at) {
     return word;
 }
 
+/* Without the CPU's own instruction, which not all have. */
+INLINE size_t count_bits(u64 bits) {
+    bits -= bits >> 1 & 0x5555555555555555u;
+    bits = (bits & 0x3333333333333333u) + (bits >> 2 & 0x3333333333333333u);
+    return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0fu) * 0x0101010101010101u >> 56;
+}
+
 /* A hash of two words. */
 INLINE u64 fold(u64 a, u64 b) {
     __uint128_t product = (__uint128_t)(a ^ 0x9e3779b97f4a7c15u) * (b ^ 0xd6e8feb86659fd93u);
@@ -339,7 +346,9 @@ typedef struct {
     /* See stats.h. `size` is a multiple of 64, and `others` are the bytes beyond ASCII. */
     void (*mark_ascii)(const u8 *text, size_t size, u64 *spaces, u64 *letters, u64 *symbols,
                        u64 *others);
-    void (*add_rows)(const float *const *rows, size_t count, size_t width, float *sum);
+    /* See fasttext.h. The first has a bit for each of 64 bytes that stands between words. */
+    u64 (*mark_gaps)(const u8 *text);
+    void (*add_rows)(const u8 *const *rows, size_t count, size_t width, float *sum);
 } Vector;
 
 extern const Vector *vector;

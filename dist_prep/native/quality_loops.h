@@ -15,13 +15,34 @@ TARGET static void NAMED(mark_ascii)(const u8 *text, size_t size, u64 *spaces, u
     }
 }
 
+TARGET static u64 NAMED(mark_gaps)(const u8 *text) {
+    u64 gaps = 0;
+    for (int at = 0; at < 64; at += SIZE) {
+        const V bytes = NAMED(load)(text + at);
+        gaps |= (u64)NAMED(bits)(NAMED(between)(bytes, 9, 13) | (V)((bytes | ' ') == ' ')) << at;
+    }
+    return gaps;
+}
+
 /* Each number is added to on its own and in the rows' order, so every path gives the same sums. */
-TARGET static void NAMED(add_rows)(const float *const *rows, size_t count, size_t width,
-                                   float *restrict sum) {
-    for (size_t n = 0; n < count; n++) {
-        const float *restrict const row = rows[n];
-        for (size_t at = 0; at < width; at++) {
-            sum[at] += row[at];
+TARGET static void NAMED(add_rows)(const u8 *const *rows, size_t count, size_t width, float *sum) {
+    typedef float Many __attribute__((vector_size(SIZE), aligned(1), may_alias));
+    typedef float One __attribute__((aligned(1), may_alias));
+    size_t at = 0;
+    for (; at + 2 * SIZE / sizeof(float) <= width; at += 2 * SIZE / sizeof(float)) {
+        Many *const both = (Many *)(sum + at);
+        Many first = both[0], second = both[1];
+        for (size_t n = 0; n < count; n++) {
+            const Many *const row = (const Many *)(rows[n] + at * sizeof(float));
+            first += row[0];
+            second += row[1];
+        }
+        both[0] = first;
+        both[1] = second;
+    }
+    for (size_t n = 0; n < count && at < width; n++) {
+        for (size_t rest = at; rest < width; rest++) {
+            sum[rest] += ((const One *)rows[n])[rest];
         }
     }
 }

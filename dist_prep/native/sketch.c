@@ -137,10 +137,6 @@ INLINE u64 filled_bins(u64 bins) {
     return (bins | bins >> 1 | bins >> 2 | bins >> 3) & LOW_BITS;
 }
 
-INLINE int count_bins(u64 marked) {
-    return ((marked + (marked >> 4)) & 0x0f0f0f0f0f0f0f0fu) * 0x0101010101010101u >> 56;
-}
-
 float similarity(const u64 *fine, const u64 *other, int parts) {
     float lowest = 1;
     for (int part = 0; part < parts; part++) {
@@ -148,9 +144,9 @@ float similarity(const u64 *fine, const u64 *other, int parts) {
         for (int n = 0; n < FINE_WORDS / parts; n++, fine++, other++) {
             const u64 both = filled_bins(*fine) & filled_bins(*other);
             const u64 differ = filled_bins(*fine ^ *other);
-            either += count_bins(filled_bins(*fine | *other));
-            equal += count_bins(both & ~differ);
-            unequal += count_bins(both & differ);
+            either += count_bits(filled_bins(*fine | *other));
+            equal += count_bits(both & ~differ);
+            unequal += count_bits(both & differ);
         }
         /* For each 14 bins that differ, one more held different runs that agree by chance. */
         const float estimate = either ? (float)(14 * equal - unequal) / (14 * either) : 0;

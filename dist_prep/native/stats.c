@@ -45,12 +45,6 @@ INLINE u64 marks_at(const u64 *marks, size_t at, size_t size) {
     return (u64)(both >> at % 64) & (size < 64 ? ((u64)1 << size) - 1 : ~(u64)0);
 }
 
-INLINE size_t count_bits(u64 bits) {
-    bits -= bits >> 1 & 0x5555555555555555u;
-    bits = (bits & 0x3333333333333333u) + (bits >> 2 & 0x3333333333333333u);
-    return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0fu) * 0x0101010101010101u >> 56;
-}
-
 INLINE size_t count_marked(const u64 *marks, size_t start, size_t stop) {
     size_t count = 0;
     for (size_t at = start; at < stop; at += 64) {

@@ -19,7 +19,7 @@ TARGET INLINE V NAMED(load)(const u8 *at) {
 static const Vector NAMED(loops) = {STRING_OF(PATH),  NAMED(read_string), NAMED(pattern_cuts),
                                     NAMED(pair_cuts), NAMED(emit),        NAMED(merge_batch),
                                     NAMED(fold_text), NAMED(hash_words),  NAMED(mark_ascii),
-                                    NAMED(add_rows)};
+                                    NAMED(mark_gaps), NAMED(add_rows)};
 #undef PATH
 #undef TARGET
 #undef SIZE

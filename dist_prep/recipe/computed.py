@@ -26,7 +26,7 @@ class RecordFields:
         self, batch: Batch, passed: Batch, places: Array, scorers: Mapping[str, Scorer]
     ) -> None:
         self._batch, self._passed, self._places, self._scorers = batch, passed, places, scorers
-        self._scored = {name: dict[int, Any]() for name in scorers}  # by the record's place
+        self._scores: dict[str, tuple[Array, Array]] = {}  # a mask of some records, and their rows
         self.lengths = np.zeros(len(passed), np.int64)  # in tokens, of its longest document
 
     def know_texts(self, texts: Texts) -> None:
@@ -43,11 +43,14 @@ class RecordFields:
         return columns
 
     def _score(self, name: str, wanted: Array) -> list[Any]:
-        scorer, places = self._scorers[name.partition(".")[0]], np.flatnonzero(wanted).tolist()
-        scored = self._scored[scorer.name]
-        if new := [at for at in places if at not in scored]:
-            scored |= zip(new, scorer.scored(self._texts[np.array(new)]), strict=True)
-        return scorer.field([scored[at] for at in places], name)
+        """Records only ever drop out, so those that are wanted first include all later ones."""
+        scorer = self._scorers[name.partition(".")[0]]
+        if not wanted.any():
+            return []
+        if scorer.name not in self._scores:
+            self._scores[scorer.name] = wanted.copy(), scorer.scored(self._texts[wanted])
+        is_scored, scores = self._scores[scorer.name]
+        return scorer.field(scores if wanted[is_scored].all() else scores[wanted[is_scored]], name)
 
     def columns(self, names: Sequence[str], wanted: Array) -> list[list[Any]]:
         """For each name, a value or a Fault for each record that a mask picks."""

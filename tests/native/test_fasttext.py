@@ -9,7 +9,8 @@ import pytest
 
 from dist_prep import native
 from dist_prep.columns.texts import Texts
-from dist_prep.recipe.quality.classifier import Classifier
+from dist_prep.recipe.quality import classifier as classifiers
+from dist_prep.recipe.quality.classifier import Classifier, agrees_with_its_library
 from dist_prep.recipe.quality.fasttext_model import parse_model
 from tests.helpers import FOREIGN, real_texts
 from tests.models import LANGUAGES, trained
@@ -48,6 +49,18 @@ def test_scores_are_the_librarys(tmp_path, kind):
         assert (classifier(path)[0](Texts.of(TEXTS[::-1]))[::-1] == ours).all()
     finally:
         native.c.vector_path(False)
+
+
+@pytest.mark.parametrize("kind", ["word runs", "hierarchical"])
+def test_a_small_twin_stands_in_for_a_large_model(tmp_path, monkeypatch, kind):
+    path = trained(tmp_path / "model", **KINDS[kind])
+    model = parse_model(np.fromfile(path, np.uint8))
+    monkeypatch.setattr(classifiers, "_LARGEST_CHECKED", 0)
+    assert agrees_with_its_library(path, *model)
+    own = native.c.text_vectors
+    other_buckets = lambda sizes, *rest: own(sizes._replace(buckets=sizes.buckets - 1), *rest)  # noqa: E731
+    monkeypatch.setattr(native.c, "text_vectors", other_buckets)
+    assert not agrees_with_its_library(path, *model)
 
 
 def test_the_text_after_an_end_mark_counts():

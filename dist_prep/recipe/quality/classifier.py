@@ -1,7 +1,9 @@
 """A fastText classifier's scores for texts: from the kernel, or from fastText's own library."""
 
+import os
 import re
 from collections.abc import Sequence
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -9,9 +11,16 @@ from dist_prep import native
 from dist_prep.arrays import Array
 from dist_prep.columns.texts import Texts
 from dist_prep.errors import require
-from dist_prep.recipe.quality.fasttext_model import Loss, ModelArrays, ModelFacts
+from dist_prep.recipe.quality.fasttext_model import (
+    Loss,
+    ModelArrays,
+    ModelFacts,
+    parse_model,
+    small_twin,
+)
+from dist_prep.storage.files import write_file
 
-_CACHE_BYTES = 32 << 20
+_CACHE_BYTES, _LARGEST_CHECKED = 32 << 20, 32 << 20
 _FLOOR = 1e-5  # the library adds this before it takes a logarithm
 _SIGMOID_STEPS, _SIGMOID_REACH = 512, 8  # of the table that it uses for one against all
 _TOLERANCE = 1e-3
@@ -24,7 +33,7 @@ _PROBES = [
 
 
 def _sigmoid(values: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(values / 2))
+    return np.asarray(1 / (1 + np.exp(-values.clip(-50, 50))))
 
 
 def _tree(counts: Sequence[int]) -> list[tuple[int, int]]:
@@ -46,20 +55,17 @@ def _tree(counts: Sequence[int]) -> list[tuple[int, int]]:
 
 class Classifier:
     def __init__(self, facts: ModelFacts, arrays: ModelArrays) -> None:
-        self._facts, self._arrays = (
-            facts,
-            arrays._replace(rows=np.require(arrays.rows, requirements="A")),
-        )
+        self._facts, self._arrays = facts, arrays
         self._output = arrays.output.reshape(-1, facts.sizes.width).astype(np.float64)
         self._tree = _tree(facts.label_counts) if facts.loss is Loss.HIERARCHICAL else []
         self._cache = np.zeros(max(_CACHE_BYTES // 8, facts.sizes.width + 8), np.uint64)
 
     def _down_the_tree(self, logits: Array) -> Array:
-        labels, right = len(self._facts.labels), _sigmoid(logits)
-        shares = np.ones((2 * labels - 1, logits.shape[1]))
+        labels, right = len(self._facts.labels), _sigmoid(logits) + _FLOOR
+        shares, left = np.ones((2 * labels - 1, logits.shape[1])), 1 + 2 * _FLOOR - right
         for inner, (first, second) in reversed(list(enumerate(self._tree))):
-            shares[first] = shares[labels + inner] * (1 - right[inner] + _FLOOR)
-            shares[second] = shares[labels + inner] * (right[inner] + _FLOOR)
+            np.multiply(shares[labels + inner], left[inner], out=shares[first])
+            np.multiply(shares[labels + inner], right[inner], out=shares[second])
         return shares[:labels]
 
     def __call__(self, texts: Texts) -> Array:
@@ -84,7 +90,8 @@ class Classifier:
             step = 2 * _SIGMOID_REACH / _SIGMOID_STEPS
             scores = _sigmoid(np.floor(logits / step) * step)
             scores = np.where(np.abs(logits) > _SIGMOID_REACH, logits > 0, scores) + _FLOOR
-        return np.asarray(np.minimum(np.where(np.isnan(means[:, 0]), np.nan, scores), 1).T.round(6))
+        scores[:, np.isnan(means[:, 0])] = np.nan
+        return np.asarray(np.minimum(scores, 1, out=scores).round(6, out=scores).T)
 
 
 class LibraryClassifier:
@@ -110,7 +117,16 @@ def agrees_with_its_library(path: str, facts: ModelFacts, arrays: ModelArrays) -
     """On some awkward texts, and on some of the model's own words.
 
     One text may differ, since a sum can fall on either side of a step in the library's table.
+    The library would hold a second copy of a large model, so a small twin stands in for that.
     """
+    if os.path.getsize(path) <= _LARGEST_CHECKED:
+        return _agrees(path, facts, arrays)
+    with NamedTemporaryFile(prefix="dist-prep-") as file:
+        write_file(file.name, twin := small_twin(facts, arrays))
+        return _agrees(file.name, *parse_model(np.frombuffer(twin, np.uint8)))
+
+
+def _agrees(path: str, facts: ModelFacts, arrays: ModelArrays) -> bool:
     entries = Texts(arrays.entries, arrays.entry_edges[:-1], arrays.entry_edges[1:])
     words = [
         bytes(each).decode(errors="ignore") for each in entries[:: len(entries) // 200 + 1].views()

@@ -1,6 +1,6 @@
 """Reading a fastText classifier, `.bin` or `.ftz`, into arrays that a host's ranks share."""
 
-import re
+import struct
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -8,13 +8,14 @@ import numpy as np
 
 from dist_prep import native
 from dist_prep.arrays import Array
+from dist_prep.columns.ragged import edges
 from dist_prep.columns.texts import Texts
 
 _MAGIC, _NEWEST, _SUPERVISED = 793712314, 12, 3
+_LABEL = "__label__"
+_TWIN_WORDS, _TWIN_WIDTH = 1000, 1
 _CENTROIDS = 256  # of each quantizer
-_ENTRY = re.compile(
-    rb"([^\0]*)\0(.{8})(.)", re.DOTALL
-)  # a word, its count, and whether it is a label
+_AFTER_AN_ENTRY = 10  # bytes: a zero, its count, and whether it is a label
 _LONGEST_RUN, _MOST_BUCKETS, _MOST_NUMBERS = 100, 1 << 28, 1 << 33  # far beyond any real model
 
 
@@ -48,8 +49,7 @@ class ModelArrays(NamedTuple):
     entry_edges: Array
     entry_index: Array
     rows: Array
-    pruned_to: Array
-    is_kept: Array
+    kept: Array  # rows of `Kept` in native/fasttext.h; none if the model is not pruned
     output: Array
 
 
@@ -69,16 +69,14 @@ class _Reader:
     def numbers(self, kind: str, count: int = 1) -> list[int]:
         return list(self.array(kind, count).tolist())
 
-    def entries(self, count: int) -> tuple[list[bytes], list[bytes]]:
-        """Their texts and their counts."""
-        texts, counts, view = [], [], self.data.data
-        for _ in range(count):
-            if not (found := _ENTRY.match(view, self.at)):
-                raise ValueError("it is cut short")
-            texts.append(found[1])
-            counts.append(found[2])
-            self.at = found.end()
-        return texts, counts
+    def entries(self, count: int) -> Texts:
+        """They lie in the file, where each has its count after it."""
+        stops = np.empty(min(count, len(self.data)), np.int64)
+        if not native.c.find_entries(self.data[self.at :], stops):
+            raise ValueError("it is cut short")
+        bounds = self.at + np.append(0, stops + _AFTER_AN_ENTRY)
+        found, self.at = Texts(self.data, bounds[:-1], self.at + stops), int(bounds[-1])
+        return found
 
     def _decoded(self, codes: Array, rows: int, width: int) -> Array:
         """The rows that some codes stand for, by the quantizer that follows."""
@@ -108,15 +106,19 @@ class _Reader:
         return found.ravel()
 
 
-def _pruning(pairs: Array, buckets: int) -> Array:
-    """For each bucket, its row among those that are left, or -1."""
+def _pruned(pairs: Array, sizes: ModelSizes, rows: Array) -> tuple[Array, Array]:
+    """From pairs of a bucket and its row: the rows in their buckets' order, and which are kept."""
+    buckets, places = pairs[np.unique(pairs[:, 0], return_index=True)[1]].T
     if len(pairs) and (
-        pairs.min() < 0 or pairs[:, 0].max() >= buckets or pairs[:, 1].max() >= len(pairs)
+        pairs.min() < 0 or buckets[-1] >= sizes.buckets or places.max() >= len(pairs)
     ):
         raise ValueError("its list of pruned rows does not fit it")
-    found = np.full(max(buckets, 1), -1, np.int32)
-    found[pairs[:, 0]] = pairs[:, 1]
-    return found
+    is_kept = np.zeros((sizes.buckets // 32 + 1, 32), bool)
+    is_kept.ravel()[buckets] = True
+    bits = np.packbits(is_kept, bitorder="little").view("<u4")
+    kept = np.column_stack([bits, edges(is_kept.sum(axis=1))[:-1]]).astype(np.uint32)
+    order = np.append(np.arange(sizes.words), sizes.words + places)
+    return rows.reshape(-1, sizes.width)[order].ravel(), kept.ravel()
 
 
 def parse_model(data: Array) -> tuple[ModelFacts, ModelArrays]:
@@ -142,22 +144,36 @@ def parse_model(data: Array) -> tuple[ModelFacts, ModelArrays]:
         or max(longest_run, most) > _LONGEST_RUN
     ):
         raise ValueError("its sizes do not fit together")
-    texts, counts = file.entries(count)
-    pruned_to = (
-        np.zeros(0, np.int32)
-        if pruned < 0
-        else _pruning(file.array("<i4", 2 * pruned).reshape(-1, 2), buckets)
-    )
+    in_file = file.entries(count)
+    pairs = file.array("<i4", 2 * max(pruned, 0)).reshape(-1, 2)
     is_quantized = bool(file.numbers("u1")[0])
     rows = file.matrix(
         words + (buckets if pruned < 0 else pruned), width, is_quantized=is_quantized
     )
     output = file.matrix(labels, width, is_quantized=bool(file.numbers("u1")[0]) and is_quantized)
-    entries, index = Texts.packed(texts), np.empty(2 << count.bit_length(), np.int32)
+    rows, kept = (rows, np.zeros(0, np.uint32)) if pruned < 0 else _pruned(pairs, sizes, rows)
+    entries, index = in_file.back_to_back(), np.empty(2 << count.bit_length(), np.int32)
     native.c.index_entries(entries.data, entries.edges, index)
-    names = [each.decode(errors="replace").removeprefix("__label__") for each in texts[words:]]
-    facts = ModelFacts(
-        sizes, Loss(loss), names, [int.from_bytes(each, "little") for each in counts[words:]]
-    )
-    is_kept = np.packbits(pruned_to >= 0, bitorder="little")
-    return facts, ModelArrays(entries.data, entries.edges, index, rows, pruned_to, is_kept, output)
+    names = [str(each, "utf-8", "replace").removeprefix(_LABEL) for each in entries[words:].views()]
+    counts = [int.from_bytes(data[at + 1 : at + 9].data, "little") for at in in_file.stops[words:]]
+    facts = ModelFacts(sizes, Loss(loss), names, counts)
+    return facts, ModelArrays(entries.data, entries.edges, index, rows, kept, output)
+
+
+def small_twin(facts: ModelFacts, arrays: ModelArrays) -> bytes:
+    """The file of a model with the same settings and labels, some of the words, and random rows."""
+    sizes, rng = facts.sizes, np.random.default_rng(0)
+    entries = Texts(arrays.entries, arrays.entry_edges[:-1], arrays.entry_edges[1:])
+    words = entries[: sizes.words : sizes.words // _TWIN_WORDS + 1]
+    settings = _TWIN_WIDTH, 0, 0, 0, 0, sizes.longest_run, facts.loss, _SUPERVISED, sizes.buckets
+    parts = [
+        struct.pack("<14id", _MAGIC, _NEWEST, *settings, *sizes[-2:], 0, 0),
+        struct.pack("<3i2q", len(words) + len(facts.labels), len(words), len(facts.labels), 1, -1),
+        *(bytes(word) + struct.pack("<xqb", 1, 0) for word in words.views()),
+    ]
+    for label, count in zip(entries[sizes.words :].views(), facts.label_counts, strict=True):
+        parts.append(bytes(label) + struct.pack("<xQb", count, 1))
+    for rows in len(words) + sizes.buckets, len(facts.labels):
+        numbers = rng.random(rows * _TWIN_WIDTH, np.float32) * 6 - 3
+        parts += struct.pack("<x2q", rows, _TWIN_WIDTH), numbers.tobytes()
+    return b"".join(parts)

@@ -186,11 +186,11 @@ class Scorer(Step, ABC):
     name: str
 
     @abstractmethod
-    def scored(self, texts: Texts) -> list[Any]:
-        """For each text, whatever `field` needs."""
+    def scored(self, texts: Texts) -> Array:
+        """A row for each text, with whatever `field` needs."""
 
     @abstractmethod
-    def field(self, scored: list[Any], name: str) -> list[Any]: ...
+    def field(self, scores: Array, name: str) -> list[Any]: ...
 
 
 class Labeller(Step, ABC):

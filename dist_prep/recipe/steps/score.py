@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from dist_prep.arrays import Array
 from dist_prep.columns.texts import Texts
 from dist_prep.encoders.hub import on_hub
 from dist_prep.errors import InputError, UsageError
@@ -65,7 +66,7 @@ class FunctionScore(_Score):
     def take(self, loaded: Loaded) -> None:
         self.hashes[self.name] = function_identity(self._function)
 
-    def scored(self, texts: Texts) -> list[Any]:
+    def scored(self, texts: Texts) -> Array:
         try:
             values = self._function(list(texts))
             values = [each.tolist() if hasattr(each, "tolist") else each for each in values]
@@ -78,10 +79,10 @@ class FunctionScore(_Score):
                 f"the function of --score {self.name} gave {len(values)} values for {len(texts)} "
                 "texts. Mend it."
             )
-        return values
+        return np.fromiter(values, object, len(values))
 
-    def field(self, scored: list[Any], name: str) -> list[Any]:
-        return [field_of({self.name: each}, name) for each in scored]
+    def field(self, scores: Array, name: str) -> list[Any]:
+        return [field_of({self.name: each}, name) for each in scores]
 
 
 class ModelScore(_Score):
@@ -132,11 +133,10 @@ class ModelScore(_Score):
             else Classifier(facts, ModelArrays(*loaded.arrays))
         )
 
-    def scored(self, texts: Texts) -> list[Any]:
-        return list(self._classify(texts))
+    def scored(self, texts: Texts) -> Array:
+        return self._classify(texts)
 
-    def field(self, scored: list[Any], name: str) -> list[Any]:
-        scores = np.array(scored).reshape(len(scored), len(self._labels))
+    def field(self, scores: Array, name: str) -> list[Any]:
         part, _, label = name.removeprefix(self.name).removeprefix(".").partition(".")
         values: list[Any]
         if part == "label":
@@ -148,7 +148,7 @@ class ModelScore(_Score):
         elif part:
             values = [dict(zip(self._labels, each, strict=True)) for each in scores.tolist()]
         else:
-            labels, best = (self.field(scored, f"{name}.{each}") for each in ("label", "score"))
+            labels, best = (self.field(scores, f"{name}.{each}") for each in ("label", "score"))
             values = [{"label": a, "score": b} for a, b in zip(labels, best, strict=True)]
         return [
             None if is_null else each

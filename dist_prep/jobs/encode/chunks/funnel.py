@@ -28,7 +28,7 @@ from dist_prep.jobs.encode.prepare.setup import GROUPED, LATE_REASONS, Setup
 from dist_prep.jobs.encode.verdicts.search import scrambled
 from dist_prep.output.skip_list import Entries
 from dist_prep.recipe.outcome import Outcome
-from dist_prep.recipe.quality.masking import masker_for
+from dist_prep.recipe.quality.masking import Masker, masker_for
 from dist_prep.recipe.steps import Evidence
 from dist_prep.recipe.steps.map import DECLINED
 
@@ -39,16 +39,13 @@ _MOST_MATCHED = 5
 PlacedNote = tuple[int, int, dict[str, Any]]
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: Any, masker: Masker) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float):
         return float(f"{value:.5g}") if math.isfinite(value) else None
-    is_label = isinstance(value, str) and _LABEL.fullmatch(value)
-    return (
-        value
-        if is_label or value is None or (isinstance(value, int) and abs(value) < 1 << 63)
-        else "..."
-    )
+    if isinstance(value, str) and _LABEL.fullmatch(value):
+        return masker.value(value)
+    return value if value is None or (isinstance(value, int) and abs(value) < 1 << 63) else "..."
 
 
 class ChunkNote:
@@ -61,14 +58,15 @@ class ChunkNote:
 
     def _details(self, evidence: Evidence | None, places: Array) -> list[dict[str, Any]]:
         details: list[dict[str, Any]] = [{} for _ in places]
-        rows = evidence.places.searchsorted(places).tolist() if evidence else []
-        for name, values in evidence.values.items() if evidence else ():
-            for each, row in (
-                zip(details, rows, strict=True) if name not in self._never_shown else ()
-            ):
-                if row < len(values):
-                    each[name] = _shown(values[row])
-        return self._masker.value(details) if self._masker.kinds else details
+        if not evidence:
+            return details
+        rows = evidence.places.searchsorted(places).tolist()
+        for name, values in evidence.values.items():
+            if name not in self._never_shown:
+                for each, row in zip(details, rows, strict=True):
+                    if row < len(values):
+                        each[name] = _shown(values[row], self._masker)
+        return details
 
     def see(self, batch: Batch, outcome: Outcome) -> None:
         sizes, lines = batch.sizes, batch.lines - batch.start.lines
