@@ -68,8 +68,8 @@ class Bucket:
     def cost(self) -> int:
         return self.size + ITEM_COST * self.count
 
-    def read(self) -> Iterator[Items]:
-        """Its items in order, a span at a time."""
+    def read(self, *, keep_ties: bool = False) -> Iterator[Items]:
+        """Its items in order, a span at a time. `keep_ties` keeps each position in one span."""
         items = self.held
         if items is None:
             with File(self.path) as file:
@@ -77,7 +77,11 @@ class Bucket:
         if self.following:
             self.following.expect()
         items = items.take(np.argsort(items.positions))
-        return (items.take(slice(*span)) for span in spans_up_to(edges(items.sizes + 16), _AT_ONCE))
+        bounds = edges(items.sizes + 16)
+        if not keep_ties:
+            return (items.take(slice(*span)) for span in spans_up_to(bounds, _AT_ONCE))
+        cuts = np.flatnonzero(np.diff(items.positions, prepend=-1, append=-1))
+        return (items.take(slice(cuts[a], cuts[b])) for a, b in spans_up_to(bounds[cuts], _AT_ONCE))
 
     def expect(self) -> None:
         if self.packets:
@@ -105,7 +109,7 @@ class _Sorter:
         bucket_count = -(-len(positions) // self._step)
         self._buckets = [Bucket(f"{path}-{n}") for n in range(bucket_count)]
         if cost > self._room:
-            self._room = min(self._room, max(_COMFORTABLE, len(self._buckets) << 19))
+            self._room = min(self._room, max(_COMFORTABLE, len(self._buckets) << 18))
         self._waiting: list[Items] = []
         self._cost = 0
 

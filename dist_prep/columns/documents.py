@@ -161,9 +161,9 @@ def _headers(data: Array, starts: Array) -> Array:
     return found.view("<u4").reshape(-1, len(Per) + 1).astype(np.int64)
 
 
-def packed_extent(data: Array, starts: Array) -> Array:
-    """How much the packets at `starts` hold together."""
-    return np.asarray(_headers(data, starts)[:, :-1].sum(axis=0))
+def packed_extents(data: Array, starts: Array) -> Array:
+    """How much each of the packets at `starts` holds."""
+    return _headers(data, starts)[:, :-1]
 
 
 def unpack_each(data: Array, starts: Array) -> Documents:

@@ -79,3 +79,15 @@ class Texts(Sequence[str]):
         order = np.arange(len(self))
         order[places] = len(self) + np.arange(len(others))
         return self.followed_by(others)[order]
+
+    def spliced(self, parts: "Texts", counts: Array, others: "Texts") -> "Texts":
+        """With `others` in place of `parts`, of which each text has so many, in order."""
+        firsts, numbers = edges(counts), np.arange(len(self) + 1)
+        starts = np.insert(parts.stops, firsts[:-1], self.starts)
+        around = Texts(self.data, starts, np.insert(parts.starts, firsts[1:], self.stops))
+        news = np.arange(len(parts))
+        after = news + np.repeat(numbers[1:], counts)
+        order = np.insert(np.arange(len(around)), after, len(around) + news)
+        joined = around.followed_by(others)[order].back_to_back()
+        bounds = joined.edges[2 * firsts + numbers]
+        return Texts(joined.data, bounds[:-1], bounds[1:])

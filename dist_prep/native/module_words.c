@@ -40,24 +40,26 @@ static PyObject *py_spaced_words(PyObject *self, PyObject *args) {
     return result;
 }
 
-static PyObject *py_needs_nfkc(PyObject *self, PyObject *args) {
+/* The spans of all the texts go to `spans`, and their counts to `counts`. */
+static PyObject *py_find_unstable(PyObject *self, PyObject *args) {
     struct {
         Py_buffer table;
         Slices texts;
-        Py_buffer out;
+        Py_buffer spans, counts;
     } given = {0};
     Slices *texts = &given.texts;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*w*", &given.table, &texts->data, &texts->starts,
-                          &texts->stops, &given.out)) {
+    if (!PyArg_ParseTuple(args, "y*y*y*y*w*w*", &given.table, &texts->data, &texts->starts,
+                          &texts->stops, &given.spans, &given.counts)) {
         return NULL;
     }
-    const Py_ssize_t count = count_of(&texts->starts);
-    const int fits = total_size(texts) >= 0 && given.table.len == CODE_POINTS * sizeof(u32) &&
-                     given.out.len == count;
-    for (Py_ssize_t i = 0; i < count && fits; i++) {
-        size_t size;
-        const u8 *text = text_at(texts, i, &size);
-        ((u8 *)given.out.buf)[i] = needs_nfkc(given.table.buf, text, size);
+    const Py_ssize_t count = count_of(&texts->starts), size = total_size(texts);
+    const int fits = size >= 0 && given.table.len == CODE_POINTS * sizeof(u32) &&
+                     count_of(&given.counts) == count &&
+                     count_of(&given.spans) / 2 >= size / 3 + count;
+    const int64_t *const starts = texts->starts.buf, *const stops = texts->stops.buf;
+    int64_t *spans = given.spans.buf, *const counts = given.counts.buf;
+    for (Py_ssize_t i = 0; i < count && fits; spans += 2 * counts[i++]) {
+        counts[i] = find_unstable(given.table.buf, texts->data.buf, starts[i], stops[i], spans);
     }
     RELEASE(given);
     return fits ? Py_NewRef(Py_None) : wrong_size();
@@ -194,7 +196,7 @@ static PyObject *py_word_runs(PyObject *self, PyObject *args) {
 
 PyMethodDef word_functions[] = {METHOD("spaced_words", py_spaced_words),
                                 METHOD("fill_filter", py_fill_filter),
-                                METHOD("needs_nfkc", py_needs_nfkc),
+                                METHOD("find_unstable", py_find_unstable),
                                 METHOD("sketches", py_sketches),
                                 METHOD("similarities", py_similarities),
                                 METHOD("word_runs", py_word_runs),

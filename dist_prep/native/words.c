@@ -21,19 +21,38 @@ static int is_ascii_block(const u8 *at) {
     return !((load64(at) | load64(at + 8) | load64(at + 16) | load64(at + 24)) & HIGH_BITS);
 }
 
-int needs_nfkc(const u32 *table, const u8 *text, size_t size) {
-    const u8 *const end = text + size;
-    u32 marks = 0;
-    while (text < end && !(marks & NEEDS_NFKC)) {
-        const u8 *const stop = end - text < 32 ? end : text + 32;
-        if (stop - text == 32 && is_ascii_block(text)) {
-            text = stop;
+/* The first character that needs NFKC, or `end`. */
+static const u8 *next_unstable(const u32 *table, const u8 *at, const u8 *end) {
+    while (at < end) {
+        const u8 *const stop = end - at < 32 ? end : at + 32;
+        if (stop - at == 32 && is_ascii_block(at)) {
+            at = stop;
         }
-        while (text < stop) {
-            marks |= table[take_utf8(&text)];
+        for (const u8 *first = at; at < stop; first = at) {
+            if (table[take_utf8(&at)] & NEEDS_NFKC) {
+                return first;
+            }
         }
     }
-    return (marks & NEEDS_NFKC) != 0;
+    return end;
+}
+
+size_t find_unstable(const u32 *table, const u8 *data, int64_t start, int64_t stop,
+                     int64_t *spans) {
+    size_t count = 0;
+    for (int64_t at = start; (at = next_unstable(table, data + at, data + stop) - data) < stop;
+         count++) {
+        int64_t first = at;
+        while (first > start && data[first] >= 128 && data[first - 1] > ' ') {
+            first--;
+        }
+        while (at < stop && data[at] >= 128) {
+            at++;
+        }
+        spans[2 * count] = first;
+        spans[2 * count + 1] = at;
+    }
+    return count;
 }
 
 static int is_in_a_link(u8 byte) {

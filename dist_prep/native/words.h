@@ -26,7 +26,9 @@ typedef struct {
 
 int words_prepare(Words *, const u32 *table, size_t size); /* -1 if memory runs out */
 void words_release(Words *);
-int needs_nfkc(const u32 *table, const u8 *text, size_t size);
+/* The start and stop of each stretch of a text that needs NFKC. A stretch is beyond ASCII, but for
+ * the character in front that it may join. Returns their count. */
+size_t find_unstable(const u32 *table, const u8 *data, int64_t start, int64_t stop, int64_t *spans);
 /* Folds a text into `folded`, and returns its size there. Links count as gaps. */
 size_t fold_without_links(Words *, const u8 *text, size_t size);
 /* From the hashes of `count` words to those of their runs of `length`. Returns how many there are.

@@ -42,11 +42,12 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
-    """Neighbouring documents. `read` may be called more than once."""
+    """Neighbouring documents. `read` may be called more than once, until `release` is."""
 
     start: Extent
     size: Extent
     read: Callable[[], Iterable[Documents]]
+    release: Callable[[], None] = lambda: None
 
     def batches(self) -> Iterator[tuple[Extent, Documents]]:
         at = self.start
@@ -246,9 +247,11 @@ def merge_runs(
     def pieces() -> Iterator[Write]:
         yield from layout.headers() if comm.rank == 0 else ()
         yield from early_tokens.unwritten if early_tokens else ()
-        for at, batch in (placed for run in runs() for placed in run.batches()):
-            yield from layout.pieces(at, batch)
-            phase.tick(batch.extent.tokens * dtype.itemsize)
+        for run in runs():
+            for at, batch in run.batches():
+                yield from layout.pieces(at, batch)
+                phase.tick(batch.extent.tokens * dtype.itemsize)
+            run.release()
 
     on_root(comm, "merge", layout.create)
     writer.write(phase, pieces(), caller_reads=True)

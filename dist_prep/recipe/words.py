@@ -11,7 +11,6 @@ import numpy as np
 
 from dist_prep import native
 from dist_prep.arrays import Array, Bytes
-from dist_prep.columns.ragged import distinct
 from dist_prep.columns.texts import Texts
 from dist_prep.errors import DistPrepError
 from dist_prep.recipe.word_table import word_table
@@ -29,24 +28,19 @@ def require_words(flag: str) -> None:
         )
 
 
-def _needing_nfkc(texts: Texts, table: Array) -> Array:
-    needs_it = np.empty(len(texts), bool)
-    native.c.needs_nfkc(table, texts.data, texts.starts, texts.stops, needs_it)
-    return np.flatnonzero(needs_it)
-
-
 def normalized(texts: Texts, table: Array) -> Texts:
-    """In NFKC, wherever that could change their words. Only a few lines of few texts need it."""
-    if not len(places := _needing_nfkc(texts, table)):
+    """In NFKC, where that could change their words. Only short stretches of few texts need it."""
+    spans = np.empty((int(texts.sizes.sum()) // 3 + len(texts), 2), np.int64)
+    counts = np.empty(len(texts), np.int64)
+    native.c.find_unstable(table, texts.data, texts.starts, texts.stops, spans, counts)
+    if not counts.any():
         return texts
-    some = texts[places].back_to_back()
-    cuts = distinct(np.append(some.edges, np.flatnonzero(some.data == ord("\n"))))
-    lines = Texts(some.data, cuts[:-1], cuts[1:])
-    odd = _needing_nfkc(lines, table)
-    changed = Texts.of([unicodedata.normalize("NFKC", line) for line in lines[odd]])
-    lines = lines.replacing(odd, changed).back_to_back()
-    bounds = lines.edges[cuts.searchsorted(some.edges)]
-    return texts.replacing(places, Texts(lines.data, bounds[:-1], bounds[1:]))
+    unstable = Texts(texts.data, *spans[: counts.sum()].T)
+    together = unstable.back_to_back()  # one call is far quicker than many
+    lines = str(np.insert(together.data, together.stops, ord("\n")).data, "utf-8")
+    data = np.frombuffer(unicodedata.normalize("NFKC", lines).encode(), np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    return texts.spliced(unstable, counts, Texts(data, np.append(0, ends[:-1] + 1), ends))
 
 
 def for_words(texts: Texts) -> Texts:

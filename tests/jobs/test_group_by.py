@@ -26,7 +26,7 @@ from tests.helpers import (
     tool,
     write,
 )
-from tests.team import Alone
+from tests.team import Alone, team
 
 BOS, EOS = 1, 2
 
@@ -66,15 +66,18 @@ def naive(rows, limit):
 JOB = {"group_by": "repo", "group_header": "# {_group}", "bos": True, "keep": "k"}
 
 
-@settings(max_examples=12)
-@given(
+JOBS = given(
     seed=st.integers(0, 999),
     count=st.sampled_from([1, 40, 900]),
     limit=st.sampled_from([1, 300, 10**6]),
     shards=st.sampled_from([{}, {"shard_input": "8K"}, {"shard_size": "8K"}]),
     flags=st.fixed_dictionaries(dict.fromkeys(["shuffle", "dedup", "holdout"], st.booleans())),
 )
-def test_it_equals_the_naive_version(ranks, seed, count, limit, shards, flags):
+GROUPING = "dist_prep.jobs.encode.store.grouping"
+KILLED_AT = ["_first_pieces", "Grouping._by_place", "_later_pieces", "_pieces"]
+
+
+def check_against_the_naive_version(encode, seed, count, limit, shards, flags):
     rows = [each | {"dedup": flags["dedup"]} for each in records(seed, count)]
     wanted, out = naive(rows, limit), f"{mkdtemp(dir='.')}/web"
     if flags["shuffle"]:
@@ -82,7 +85,7 @@ def test_it_equals_the_naive_version(ranks, seed, count, limit, shards, flags):
         wanted.sort(key=lambda each: order[each[0]])
     flags = flags | {"holdout": 0.2 if flags["holdout"] and count > 100 else None}
     job = JOB | flags | shards | {"group_tokens": limit, "memory": "256K"}
-    done, values = ranks.encode(write("a.jsonl", rows), out, **job), []
+    done, values = encode(write("a.jsonl", rows), out, **job), []
     assert done.documents + done.held_out == len(wanted)
     assert done.skipped.get("grouped", 0) == sum(len(e[2]["_members"]) - 1 for e in wanted)
     for prefix in done.datasets:
@@ -94,11 +97,43 @@ def test_it_equals_the_naive_version(ranks, seed, count, limit, shards, flags):
     assert len(set.union(*values)) == sum(map(len, values))
 
 
+@settings(max_examples=12)
+@JOBS
+def test_it_equals_the_naive_version(ranks, seed, count, limit, shards, flags):
+    check_against_the_naive_version(ranks.encode, seed, count, limit, shards, flags)
+
+
+@pytest.fixture(scope="module")
+def eight_ranks():
+    with team(8) as eight:
+        yield eight
+
+
+@pytest.mark.slow
+@settings(max_examples=12)
+@JOBS
+def test_it_equals_the_naive_version_on_eight_ranks_after_a_kill(
+    here, eight_ranks, seed, count, limit, shards, flags
+):
+    def killed_and_resumed(source, out, **job):
+        Path("job.toml").write_text(
+            "".join(f"{name} = {json.dumps(each)}\n" for name, each in job.items() if each)
+        )
+        fault = {"at": f"{GROUPING}:{KILLED_AT[seed % 4]}", "do": "kill all 0"}
+        command = "encode", source, "-o", out, "--tokenizer", MISTRAL, "--config", "job.toml"
+        killed = faulty(fault, *command, ranks=[1, 3][seed % 2])
+        sh(*killed, cwd=".", env={"PYTHONPATH": str(ROOT)}, code="fail")
+        assert Path(f"{out}.work").is_dir() and not Path(f"{out}.json").exists()
+        return eight_ranks.encode(source, out, **job)
+
+    check_against_the_naive_version(killed_and_resumed, seed, count, limit, shards, flags)
+
+
 def test_eight_ranks_and_kills_give_the_same_bytes(here):
     job = ["encode", write("a.jsonl", records(0, 3000)), "--tokenizer", MISTRAL, "--shuffle"]
     job += ["--group-by", "repo", "--holdout", 0.2, "--memory", "256K", "-o"]
     tool(*job, "whole", cwd=".")
-    fault = {"at": "dist_prep.jobs.encode.store.grouping:_Joining._documents", "do": "kill all 0"}
+    fault = {"at": f"{GROUPING}:_later_pieces", "do": "kill all 0"}
     sh(*faulty(fault, *job, "killed", ranks=3), cwd=".", env={"PYTHONPATH": str(ROOT)}, code="fail")
     tool(*job, "killed", ranks=8, cwd=".")
     endings = ".bin", ".idx", ".json", ".src", ".fields.jsonl", "_valid.bin"

@@ -6,12 +6,14 @@ import unicodedata
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dist_prep import native
 from dist_prep.columns.texts import Texts
 from dist_prep.recipe.sketches import SKETCH, TEXT, similarities, sketches_of
 from dist_prep.recipe.word_table import word_table
-from dist_prep.recipe.words import Sought, filter_for, runs_of_words, spaced_words
+from dist_prep.recipe.words import Sought, filter_for, for_words, runs_of_words, spaced_words
 from tests.native.fuzzing import BITS, random_texts, rounds
 
 MORE = [*"ẞςΣİıกขคงＡ１٣\u200b\ufeff_", "word ", "x" * 15, "y" * 33, "𠀀"]
@@ -119,7 +121,12 @@ def test_every_character_gives_the_sketch_of_its_normal_forms():
         chr(n) for n in range(0x30000) if unicodedata.category(chr(n)) not in ("Cs", "Cn")
     ]
     texts = [f"one two a{each}b か{each} ᄀ{each} three" for each in characters]
-    given = sketched(*texts)
+    as_given = sketched(*texts)
     for form in "NFKC", "NFD":
         normal = sketched(*(unicodedata.normalize(form, text) for text in texts))
-        assert [characters[n] for n in np.flatnonzero(given != normal)] == []
+        assert [characters[n] for n in np.flatnonzero(as_given != normal)] == []
+
+
+@given(st.lists(st.text("ae \n\u0301\u0323\u0928\u094d\u093c\u1100\u1161\ufb01\xa8中", max_size=9)))
+def test_normalizing_some_stretches_is_normalizing_the_text(texts):
+    assert list(for_words(Texts.of(texts))) == [unicodedata.normalize("NFKC", e) for e in texts]

@@ -17,6 +17,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import orjson
+
 from dist_prep.errors import DistPrepError, InputError
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.fields import columns_named, parts_of
@@ -195,6 +197,10 @@ def _as_jsonl(data: bytes, name: str) -> bytes:
 def _items(data: bytes, name: str, keys: Sequence[str], quoting: str | None) -> list[Item]:
     if format_of(data[:512]) is not JSONL:
         return _json_items(_json_records(_as_jsonl(data, name).decode(), name))
+    with suppress(orjson.JSONDecodeError):  # strict JSONL is common, and needs far less memory so
+        if data.startswith(b'{"'):
+            lines = enumerate(io.BytesIO(data), 1)
+            return _json_items([(n, orjson.loads(line)) for n, line in lines if line.strip()])
     text, (stem, named) = _as_text(data, name), format_named(name)
     if ".json" in name[len(stem) :].lower() or name.lower().endswith(".ndjson"):
         return _json_items(_json_records(text, name))
@@ -203,8 +209,8 @@ def _items(data: bytes, name: str, keys: Sequence[str], quoting: str | None) -> 
             return _json_items(_json_records(text, name))
     if named is CSV:
         return _csv_items(text, name, keys, quoting)
-    lines = enumerate(io.StringIO(text, newline=None), 1)
-    return [Item(number, (), {"text": line.rstrip("\n")}) for number, line in lines if line.strip()]
+    plain = enumerate(io.StringIO(text, newline=None), 1)
+    return [Item(number, (), {"text": line.rstrip("\n")}) for number, line in plain if line.strip()]
 
 
 def _read(

@@ -16,7 +16,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.columns.ragged import distinct, edges, ranges
 from dist_prep.columns.texts import Texts
-from dist_prep.recipe.leaks.runs import RunTable, sorting_order
+from dist_prep.recipe.leaks.runs import RunTable
 from dist_prep.recipe.words import Sought, filter_for, for_words, runs_of_words, spaced_words
 
 WORD = 2  # halves
@@ -24,10 +24,10 @@ PART_OF_A_TEXT, WHOLE_TEXT, WHOLE_QUESTION = 20 * WORD, 13 * WORD, 8 * WORD  # f
 TELLING_WORDS = 4  # so many different ones must match, or rows of digits would
 OPTIONS = 3  # so many further texts make a leak with a short question, however short they are
 ANCHOR = 3  # words of a phrase that are sought in C
-_FIRST_FEW = 2 * TELLING_WORDS
+_START = 64  # characters
 _TEMPLATE_TEXTS, _TEMPLATE_SHARE = 5, 0.005  # a run must be in so many texts, and of the items
 
-_WORD = re.compile("[^ ]+")
+_WORD, _LONG_WORD = re.compile("[^ ]+"), re.compile(r"(?<![^ ])[^ \d][^ ]+")
 _HALF_WORD = re.compile("(?<![^ ])[\u3000-\u9fff\U00020000-\U0003ffff]")  # how one starts
 
 Benchmark = Sequence[Sequence[str]]  # each item's texts
@@ -44,7 +44,7 @@ def is_telling(word: str) -> bool:
 
 
 def has_telling_words(words: str) -> bool:
-    if len({*filter(is_telling, words.split(maxsplit=_FIRST_FEW)[:_FIRST_FEW])}) >= TELLING_WORDS:
+    if len(set(_LONG_WORD.findall(words, 0, _START))) > TELLING_WORDS:  # the last may be cut
         return True  # as nearly always
     return len({*filter(is_telling, set(words.split()))}) >= TELLING_WORDS
 
@@ -149,10 +149,12 @@ def _own_runs(
     collected: _Collected, texts: Texts, word_edges: Array, items_each: Array, length: int
 ) -> tuple[RunTable, Array]:
     """The runs that are not template, and a mask of the words that are."""
+    runs_filter = filter_for(texts, length)
     ((runs, counts),) = runs_of_words(texts, [Sought(length)])
-    order = sorting_order(runs)
-    runs, places = runs[order], ranges(word_edges[:-1], counts).astype(np.uint32)[order]
-    del order
+    places = np.repeat((word_edges - edges(counts))[:-1].astype(np.uint32), counts)
+    places += np.arange(len(places), dtype=np.uint32)
+    places = places[np.argsort(runs)]
+    runs.sort()
     is_template = np.zeros(word_edges[-1], bool)
     # Only a run that comes several times needs a closer look.
     reach = _TEMPLATE_TEXTS - 1
@@ -168,7 +170,7 @@ def _own_runs(
         runs, places = np.delete(runs, template), np.delete(places, template)
     for text in collected.repeated:
         is_template[word_edges[text] : word_edges[text + 1]] = True
-    return RunTable(runs, places, filter_for(texts, length)), is_template
+    return RunTable(runs, places, runs_filter), is_template
 
 
 class _Rules:
@@ -214,6 +216,8 @@ class _Rules:
 
     def _can_match_together(self, texts: list[int], item: int) -> bool:
         """For an item whose first text is too short to match alone."""
+        if len(texts) < 2:
+            return False
         is_text = (
             any(is_telling(each[0]) for each in _WORD.finditer(self._texts[n])) for n in texts
         )
@@ -258,12 +262,13 @@ def prepare(benchmarks: Sequence[Benchmark], length: int) -> Prepared:
     texts = Texts.of(collected.texts)
     counts = np.array([text.count(" ") + 1 for text in collected.texts], np.int64)
     word_edges, items_each = edges(counts), np.array(list(map(len, benchmarks)))
-    runs, is_template = _own_runs(collected, texts, word_edges, items_each, length)
     amounts = _amounts_of_words(texts)
-    own_before = edges(amounts * ~is_template).astype(np.int32)
+    whole = np.diff(edges(amounts)[word_edges]).tolist()
+    runs, is_template = _own_runs(collected, texts, word_edges, items_each, length)
+    own_before = np.append(np.uint8(0), amounts * ~is_template).cumsum(dtype=np.int32)
     needed, items = np.full(len(texts), WHOLE_TEXT, np.uint8), np.full(len(texts), -1)
     references = References(texts.data, texts.edges, word_edges, own_before, needed, items)
-    rules = _Rules(collected, references, np.diff(edges(amounts)[word_edges]).tolist(), length)
+    rules = _Rules(collected, references, whole, length)
     can_match = [rules.can_match(its_texts, item) for item, its_texts in enumerate(collected.items)]
     ((hashes, _),) = runs_of_words(anchors := Texts.of(rules.anchors), [Sought(ANCHOR)])
     by_anchor = RunTable(np.sort(hashes), np.argsort(hashes), filter_for(anchors, ANCHOR))

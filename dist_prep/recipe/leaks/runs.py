@@ -11,16 +11,6 @@ from dist_prep.columns.ragged import distinct, edges, ranges, spans_up_to
 _AT_ONCE = 1 << 19
 
 
-def sorting_order(hashes: Array) -> Array:
-    """As `argsort`, but quicker: a plain sort, with each place in the low bits, does most of it."""
-    low_bits = np.uint64((1 << len(hashes).bit_length()) - 1)
-    marked = hashes & ~low_bits
-    marked |= np.arange(len(hashes), dtype=np.uint32)
-    marked.sort()
-    order = np.bitwise_and(marked, low_bits, out=marked).view(np.int64)
-    return np.asarray(order[np.argsort(hashes[order], kind="stable")])
-
-
 def _count_before(table: Array, is_before: np.ufunc, wanted: Array) -> Array:
     """As `searchsorted`, but the searches go in step, so that their waits for memory overlap."""
     counts = np.zeros(len(wanted), np.int64)

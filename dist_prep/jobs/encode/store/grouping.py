@@ -1,151 +1,165 @@
 """`--group-by`: joins the documents that have one value, wherever they lie.
 
-An exchange puts them in order by a part of their value's hash, and then by their records. So a
-group's members meet on one rank, in input order, among those of the few groups that share that
-part. They pass through as a stream, and only the documents that are being joined are held.
+    1  by value    the members meet without their tokens, and `group_plan` gives each its *seat*
+    2  by place    each seat goes to the rank that holds the member
+    3  in order    the tokens go to their document's position in the output
+
+So the tokens travel once. They travel as *pieces*, which are packed as documents whose "record"
+says where in the joined document they start. The first piece has the header and the kept fields.
 """
 
-import json
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.cluster.exchange import Bucket
+from dist_prep.cluster.exchange import Bucket, Exchange
+from dist_prep.cluster.items import ITEM_COST, Items
 from dist_prep.cluster.phase import Phase
 from dist_prep.columns.documents import Documents, Per, unpack_each
 from dist_prep.columns.marks import Marks
+from dist_prep.columns.ragged import gather, steps
 from dist_prep.columns.texts import Texts
-from dist_prep.datasets.members import GROUP, MEMBERS
-from dist_prep.inputs.fields import PATH
-from dist_prep.inputs.readers.converting import json_line
 from dist_prep.jobs.encode.chunks.destinations import Target
 from dist_prep.jobs.encode.chunks.finished import Finished
 from dist_prep.jobs.encode.prepare.setup import Setup
-from dist_prep.jobs.encode.store.sorting import sort_documents
-from dist_prep.jobs.encode.verdicts.search import scrambled
+from dist_prep.jobs.encode.resume.parts import Detail
+from dist_prep.jobs.encode.store.group_plan import POSITION_BITS, SEAT, GroupPlan, Joined, seats_in
+from dist_prep.jobs.encode.store.sorting import Sorting, documents_in
+from dist_prep.jobs.encode.verdicts.search import as_items, drained, rows_in
 from dist_prep.output.work_folder import Workspace
-from dist_prep.recipe.headers import Headers
+from dist_prep.storage.files import File, remove
 
-_POSITION_BITS = 62
-_ALONE = bytes(16)  # the hash of a null value
-
-
-class _Joined:
-    """A document that is being joined."""
-
-    def __init__(self, opening: Array, origin: tuple[int, int, int], fields: bytes) -> None:
-        """`origin` is the first member's input, line and record."""
-        self.tokens, self.size, self.origin = bytearray(opening.data), len(opening), origin
-        self._fields: dict[str, Any] = json.loads(fields)
-        self._first_fields, self._members = fields, bytearray()
-
-    def line(self) -> bytes:
-        """Of its kept fields. A huge group's members would take far more room as objects."""
-        start = json_line(self._fields | {MEMBERS: []}).removesuffix(b"]}\n")
-        return start + self._members[1:] + b"]}\n"
-
-    def add(
-        self, tokens: memoryview, item: int, line: int, fields: bytes, differing: set[str]
-    ) -> None:
-        stop = self.size + len(tokens)
-        self._members += b",[%d,%d,%d,%d]" % (item - self.origin[0], line, self.size, stop)
-        self.tokens += tokens
-        self.size = stop
-        if item != self.origin[0]:
-            differing.add(PATH)
-        for name, value in json.loads(fields).items() if fields != self._first_fields else ():
-            if (type(value), value) != (type(self._fields[name]), self._fields[name]):
-                self._fields[name] = None
-                differing.add(name)
+_SEATS_AT_ONCE = 1 << 15
+Placed = Iterator[tuple[Array, Documents]]  # documents after their positions
 
 
-class _Joining:
-    def __init__(self, setup: Setup, record_bits: int, differing: set[str]) -> None:
-        recipe, options = setup.recipe, setup.settings.options
-        marks = Marks.of(recipe.encoder.facts.bos, recipe.encoder.facts.eod)
-        self._before, self._after = (np.array(e, recipe.dtype) for e in (marks.before, marks.after))
-        self._headers = Headers(recipe, options, setup.catalog[0])
-        self._room = options.group_tokens - len(self._after)
-        self._record_bits, self._differing = record_bits, differing
-        self._open: dict[bytes, _Joined] = {}  # by the hash of the value
-        self._part = -1  # of a hash, which all the open groups share
-
-    def _openings(self, hashes: list[bytes], fields: list[bytes]) -> dict[bytes, Array]:
-        """For each group, the BOS and the header."""
-        some_line = dict(zip(hashes, fields, strict=True))
-        headers = self._headers.of([json.loads(line)[GROUP] for line in some_line.values()])
-        openings = (np.concatenate([self._before, each]) for each in headers)
-        return dict(zip(some_line, openings, strict=True))
-
-    def _add(self, batch: Documents, positions: Array) -> Iterator[_Joined]:
-        """Gives the documents that are complete."""
-        hashes, fields = batch["group"].tolist(), batch["fields"].tobytes().splitlines()
-        bounds, openings = batch.bounds()[Per.TOKEN], self._openings(hashes, fields)
-        parts, records = np.divmod(positions, 1 << self._record_bits)
-        starts, stops = bounds[:-1] + len(self._before), bounds[1:] - len(self._after)
-        numbers = np.column_stack([parts, starts, stops, batch["input"], batch["line"], records])
-        tokens = batch["tokens"].data
-        for group, kept, row in zip(hashes, fields, numbers.tolist(), strict=True):
-            part, start, stop, item, line, record = row
-            if part != self._part:
-                yield from self._open.values()
-                self._open, self._part = {}, part
-            joined = self._open.get(group)
-            if not joined or group == _ALONE or joined.size + stop - start > self._room:
-                yield from [joined] if joined else ()
-                joined = self._open[group] = _Joined(openings[group], (item, line, record), kept)
-            joined.add(tokens[start:stop], item, line, kept, self._differing)
-
-    def _documents(self, some: list[_Joined]) -> Documents:
-        lines = Texts.packed([each.line() for each in some])
-        inputs, line_numbers, records = np.array([each.origin for each in some]).T
-        tokens = b"".join(piece for each in some for piece in (each.tokens, self._after.data))
-        columns = {
-            "sequences": np.ones(len(some), "<u4"),
-            "lengths": np.array([each.size + len(self._after) for each in some], "<i4"),
-            "tokens": np.frombuffer(tokens, self._after.dtype),
-            "input": inputs.astype("<u4"),
-            "line": line_numbers,
-            "record": records,
-            "field_sizes": lines.sizes.astype("<u4"),
-            "fields": lines.data,
-        }
-        return Documents(columns)
-
-    def joined(self, buckets: Iterable[Bucket]) -> Iterator[Documents]:
-        for bucket in buckets:
-            for items in bucket.read():
-                if some := list(self._add(unpack_each(items.data, items.starts), items.positions)):
-                    yield self._documents(some)
-            bucket.discard()
-        if self._open:
-            yield self._documents(list(self._open.values()))
-
-
-def grouped_documents(
-    work: Workspace, setup: Setup, done: Finished, target: Target, phase: Phase
-) -> Iterator[Documents]:
-    """Some of a target's groups, in no order. Each has its first member's record. Collective."""
-    record_bits = int(done.totals.tally.records).bit_length()
-
-    def placed() -> Iterator[tuple[Array, Documents]]:
-        for batch in done.documents(target):
-            hashes, records = batch["group"].copy().view("<u8")[::2], batch["record"]
-            hashes = np.where(hashes, hashes, scrambled(records, 0).astype(np.uint64))
-            parts = (hashes % (1 << _POSITION_BITS - record_bits)).astype(np.int64)
-            yield parts << record_bits | records, batch.having(hash=None, sketch=None)
-
-    buckets = sort_documents(
-        phase,
-        placed(),
-        done.totals.sizes[target.number],
-        positions=1 << _POSITION_BITS,
-        grain=1 << record_bits,
-        memory=setup.settings.options.memory // 2,
-        folder=os.path.join(work.spill_folder(), "members"),
+def _pieces(tokens: Array, lengths: Array, starts: Array) -> Documents:
+    zeros = np.zeros(len(lengths), np.int64)
+    columns = {"sequences": zeros + 1, "lengths": lengths, "tokens": tokens, "record": starts}
+    return Documents(columns).having(
+        input=zeros, line=zeros, field_sizes=zeros, fields=np.zeros(0, np.uint8)
     )
-    with phase:
-        return _Joining(setup, record_bits, done.differing_fields).joined(buckets)
+
+
+def _first_pieces(some: list[Joined]) -> tuple[Array, Documents]:
+    """After their first records."""
+    openings, fields = [e.opening for e in some], Texts.packed([e.kept_fields() for e in some])
+    inputs, lines, firsts = np.array([each.origin for each in some]).T
+    lengths = np.array(list(map(len, openings)))
+    pieces = _pieces(np.concatenate(openings), lengths, np.full(len(some), -1))
+    return firsts, pieces.having(
+        input=inputs, line=lines, field_sizes=fields.sizes, fields=fields.data
+    )
+
+
+def _later_pieces(members: Documents, seats: Array, marks: Marks) -> tuple[Array, Documents]:
+    """The same. Members that are neighbours in their document make one piece."""
+    order, bounds = np.lexsort((seats["start"], seats["first"])), members.bounds()[Per.TOKEN]
+    firsts, starts = seats["first"][order], seats["start"][order]
+    sizes = np.diff(bounds)[order] - len(marks) + len(marks.after) * seats["closes"][order]
+    tokens = gather(members["tokens"], bounds[order] + len(marks.before), sizes)
+    follows = (firsts[1:] == firsts[:-1]) & (starts[1:] == (starts + sizes)[:-1])
+    opening = np.flatnonzero(~np.append(False, follows))
+    return firsts[opening], _pieces(tokens, np.add.reduceat(sizes, opening), starts[opening])
+
+
+def _with_seats(
+    batches: Iterable[Documents], seats: Iterator[Array]
+) -> Iterator[tuple[Documents, Array]]:
+    held = np.zeros(0, SEAT)
+    for batch in filter(len, batches):
+        while len(held) < len(batch):
+            held = np.concatenate([held, next(seats)])
+        its_own, held = np.split(held, [len(batch)])
+        yield batch, its_own
+
+
+class Grouping:
+    """Sends one target's documents as pieces."""
+
+    def __init__(self, work: Workspace, setup: Setup, done: Finished, target: Target) -> None:
+        """Collective."""
+        facts, self._setup = setup.recipe.encoder.facts, setup
+        self._done, self._target, self._marks = done, target, Marks.of(facts.bos, facts.eod)
+        self._phase, self._total = Phase(work.comm, "group"), done.totals.sizes[target.number]
+        self._folder, self._memory = work.spill_folder(), setup.settings.options.memory // 4
+        held = done.held.sizes.of(target)[:, Per.DOCUMENT].sum()
+        self._places_each = max(int(work.comm.reduce([held], "max")[0]), 1)
+
+    def _by_value(self, plan: GroupPlan) -> Placed:
+        """Collective."""
+
+        def members() -> Placed:
+            place = self._phase.comm.rank * self._places_each
+            for batch in self._done.documents(self._target, detail=Detail.SMALL_COLUMNS):
+                places, place = np.arange(place, place + len(batch)), place + len(batch)
+                yield plan.positions(batch), batch.having(record=places, hash=None)
+
+        sorting = Sorting(
+            self._phase,
+            self._total,
+            positions=1 << POSITION_BITS,
+            grain=1 << plan.record_bits,
+            memory=self._memory,
+            folder=os.path.join(self._folder, "members"),
+        )
+        sorting.send(members())
+        return ((e.positions, unpack_each(e.data, e.starts)) for e in drained(sorting.finish()))
+
+    def _by_place(self, file: File) -> Iterator[Array]:
+        """From the seats that this rank gave out, to those of its own members. Collective."""
+
+        def given() -> Iterator[Items]:
+            for start, stop in steps(range(file.size), _SEATS_AT_ONCE * SEAT.itemsize):
+                seats = file.read_array(start, stop - start, np.uint8).view(SEAT)
+                yield as_items(seats["place"], seats)
+
+        exchange = Exchange(
+            self._phase,
+            positions=self._places_each * self._phase.comm.size,
+            cost=self._total.documents * (ITEM_COST + SEAT.itemsize),
+            memory=self._memory,
+            folder=os.path.join(self._folder, "seats"),
+        )
+        exchange.send(given())
+        return (rows_in(some, SEAT) for some in drained(exchange.finish()))
+
+    def send(self, sorting: Sorting, order: Callable[[Array], Array]) -> None:
+        """Send the pieces to the `order` of their documents' first records. Collective."""
+        records = int(self._done.totals.tally.records)
+        with self._phase:
+            plan = GroupPlan(self._setup, self._marks, records, self._done.differing_fields)
+            os.makedirs(self._folder, exist_ok=True)
+            seats = File(os.path.join(self._folder, f"seats-{self._target.number}"), "create")
+        members = self._by_value(plan)
+
+        def first_pieces() -> Placed:
+            for some in plan.joined(members):
+                seats.write(seats.size, seats_in(some).view(np.uint8))
+                yield _first_pieces(some)
+
+        sorting.send((order(firsts), pieces) for firsts, pieces in first_pieces())
+        seated = _with_seats(self._done.documents(self._target), self._by_place(seats))
+        with self._phase:
+            seats.close()
+            remove(seats.path)
+        later = (_later_pieces(*each, self._marks) for each in seated)
+        sorting.send((order(firsts), pieces) for firsts, pieces in later)
+
+
+def joined_extent(extents: Array) -> Array:
+    """What some pieces add to the output. Only a document's first piece has fields."""
+    total = extents.sum(axis=0)
+    total[Per.DOCUMENT] = total[Per.SEQUENCE] = np.count_nonzero(extents[:, Per.FIELD_BYTE])
+    return np.asarray(total)
+
+
+def joined_documents(bucket: Bucket) -> Placed:
+    for positions, pieces in documents_in(bucket, keep_ties=True):
+        pieces = pieces.take(np.lexsort((pieces["record"], positions)))
+        firsts = np.flatnonzero(pieces["field_sizes"])
+        own = {name: pieces[name][firsts] for name in ("sequences", "input", "line", "field_sizes")}
+        lengths = np.add.reduceat(pieces["lengths"], firsts, dtype=np.int32)
+        yield positions[firsts], pieces.having(**own, lengths=lengths)

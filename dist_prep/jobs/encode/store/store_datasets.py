@@ -8,7 +8,6 @@ import numpy as np
 
 from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.phase import Phase
-from dist_prep.columns import documents
 from dist_prep.columns.documents import Documents, Extent
 from dist_prep.columns.ragged import edges
 from dist_prep.jobs.encode.chunks.destinations import Target
@@ -17,8 +16,8 @@ from dist_prep.jobs.encode.chunks.token_budget import over_budget, runs_within
 from dist_prep.jobs.encode.prepare.plan import record_order
 from dist_prep.jobs.encode.prepare.setup import GROUPED, OVER_BUDGET, Setup
 from dist_prep.jobs.encode.store.early_merge import EarlyMerge
-from dist_prep.jobs.encode.store.grouping import grouped_documents
-from dist_prep.jobs.encode.store.sorting import sort_documents
+from dist_prep.jobs.encode.store.grouping import Grouping, joined_documents, joined_extent
+from dist_prep.jobs.encode.store.sorting import Sorting, documents_in, total_of
 from dist_prep.output.shared_files import Run, Stored, merge_runs, needs_shards
 from dist_prep.output.whole_shards import by_shard, write_shards
 from dist_prep.output.work_folder import Workspace
@@ -41,22 +40,27 @@ def _runs_reordered(
     phase = Phase(comm, "shuffle", total.tokens * setup.recipe.dtype.itemsize)
     order = record_order(options, int(done.totals.tally.records))
 
-    def read(bucket: Bucket) -> Iterator[Documents]:
-        for some in bucket.read():
-            yield documents.unpack_each(some.data, some.starts).having(record=some.positions)
+    groups = options.is_set("group_by")
 
-    source, groups = done.documents(target), options.is_set("group_by")
-    if groups:
-        source = grouped_documents(work, setup, done, target, Phase(comm, "group", phase.total))
-    buckets = sort_documents(
+    def read(bucket: Bucket) -> Iterator[Documents]:
+        placed = joined_documents(bucket) if groups else documents_in(bucket)
+        return (batch.having(record=positions) for positions, batch in placed)
+
+    sorting = Sorting(
         phase,
-        ((order(batch["record"]), batch) for batch in source),
         total,
         positions=int(done.totals.tally.key(target.key).records),
         grain=_positions_per_shard(setup, done, target),
         memory=options.memory // (2 if groups else 1),
         folder=work.spill_folder(),
+        measure=joined_extent if groups else total_of,
     )
+    if groups:
+        Grouping(work, setup, done, target).send(sorting, order)
+    else:
+        batches = done.documents(target)
+        sorting.send((order(batch["record"]), batch.having(record=None)) for batch in batches)
+    buckets = sorting.finish()
     bounds = edges(
         np.array([bucket.measured for bucket in buckets], np.int64).reshape(-1, len(Extent()))
     )
@@ -65,7 +69,12 @@ def _runs_reordered(
         done.totals.tally.key(target.key).drop(GROUPED, total.documents - joined.documents)
     bounds += comm.exclusive_sum(bounds[-1])
     yield [
-        Run(Extent(*start.tolist()), Extent(*bucket.measured.tolist()), partial(read, bucket))
+        Run(
+            Extent(*start.tolist()),
+            Extent(*bucket.measured.tolist()),
+            partial(read, bucket),
+            bucket.discard,
+        )
         for start, bucket in zip(bounds, buckets, strict=False)
     ]
     with Phase(comm, "merge"):
