@@ -89,10 +89,8 @@ def loader():
     results = in_turn(5, ours=lambda: timed(ours, ROWS // 8), theirs=lambda: timed(samples, ROWS))
     compare("against GPTDataset with reset_position_ids", *results.values(), ROWS * SEQ_LEN)
 
-    rows, lengths = (
-        pack(open_source(prefix), "best-fit", seq_len=SEQ_LEN),
-        list(map(len, TokenDataset(prefix))),
-    )
+    rows = pack(open_source(prefix), "best-fit", seq_len=SEQ_LEN)
+    lengths = list(map(len, TokenDataset(prefix)))
     pieces = [piece for row in rows for piece in row.pieces]
     cut = sum(stop - start < lengths[n] <= SEQ_LEN for n, start, stop in pieces)
     padded = 1 - sum(lengths) / (len(rows) * SEQ_LEN)

@@ -125,11 +125,9 @@ def quality():
         "the whole command": ["--filter", "fineweb", *ENGLISH, *cleaning],
     }
     for source in prose(), good_prose():
-        job, size, small = (
-            partial(encode, source, tokenizer=GPT2),
-            source.stat().st_size,
-            sample_of(source, 1_000_000),
-        )
+        job = partial(encode, source, tokenizer=GPT2)
+        size = source.stat().st_size
+        small = sample_of(source, 1_000_000)
         results = in_turn(**{name: partial(job, *flags) for name, flags in jobs.items()})
         plain = results.pop("plain")
         note(f"{source.name}, {size / 1e6:.0f} MB", f"{peak(plain):.0f} MB a rank")

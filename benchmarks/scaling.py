@@ -87,10 +87,8 @@ def planning():
 def projection():
     """PROJECTED, not measured: 1.2 TB on nodes of 40 ranks, at 1 GB/s a node and 20 GB/s in all"""
     report, size = encode(CORPUS).output, CORPUS.stat().st_size
-    rate, written = (
-        size / 2 / phase_seconds(report, "encode"),
-        (WORK / "out.bin").stat().st_size / size,
-    )
+    rate = size / 2 / phase_seconds(report, "encode")
+    written = (WORK / "out.bin").stat().st_size / size
     note(
         "measured here",
         f"{rate / 1e6:.0f} MB/s a rank while encoding; output {written:.2f} of the input",

@@ -24,6 +24,20 @@ class InputError(DistPrepError):
     """An input that cannot be read as it stands."""
 
 
+class UnclearFiles(InputError):
+    """Which files are meant must be settled. The commands do that by flags, and the loader not."""
+
+    for_the_loader = ""
+
+
+def unclear_files(
+    problem: str, by_flags: str, by_arguments: str = "Name the files, by a glob or a meta file"
+) -> UnclearFiles:
+    error = UnclearFiles(f"{problem}. {by_flags}.")
+    error.for_the_loader = f"{problem}. {by_arguments}."
+    return error
+
+
 class FormatError(DistPrepError):
     """A stored file that is damaged, or newer than this release."""
 

@@ -65,10 +65,8 @@ def launched() -> Launched | None:
         )
     if _typed_into_a_slurm_shell():
         return None
-    tasks, rank = (
-        int(given.get("SLURM_STEP_NUM_TASKS", 0)),
-        next((given[n] for n in _RANKS if n in given), None),
-    )
+    tasks = int(given.get("SLURM_STEP_NUM_TASKS", 0))
+    rank = next((given[n] for n in _RANKS if n in given), None)
     by_hydra = "MPI_LOCALNRANKS" in given or "PMI_ID" in given
     by_prte = not given.get("PMIX_NAMESPACE", "slurm").startswith("slurm")
     if tasks and not by_hydra and not by_prte and given.get("PMI_SIZE", str(tasks)) == str(tasks):

@@ -9,6 +9,7 @@ from dist_prep import native
 from dist_prep.arrays import Array, Bytes, as_bytes
 
 BLANK = b" \t\r"
+_SHORT_LINE = 32  # bytes; few files have shorter lines on average
 
 
 def edges(sizes: ArrayLike) -> Array:
@@ -103,8 +104,8 @@ class Speller:
 def find_records(text: Bytes, base: int, at_line_start: bool, out: Array) -> tuple[int, int]:
     """Put `base` + the start of each non-blank line in `out`. Returns (records, newlines).
 
-    A last line that is blank so far counts, because it may go on. `out` needs room for
-    `len(text) // 2 + 1` values.
+    A last line that is blank so far counts, because it may go on. Starts for which `out`
+    has no room are only counted; `len(text) // 2 + 1` is room for any.
     """
     if native.BUILT:
         return native.c.find_records(text, base, at_line_start, out)
@@ -117,15 +118,17 @@ def find_records(text: Bytes, base: int, at_line_start: bool, out: Array) -> tup
         if line < len(ends) - 1:
             keep[line] = bool(data[starts[line] : ends[line]].tobytes().strip(BLANK))
     found = starts[keep] + base
-    out[: len(found)] = found
+    out[: len(found)] = found[: len(out)]
     return len(found), len(ends) - 1
 
 
 def split_lines(text: Bytes) -> tuple[Array, Array, int]:
     """For whole lines: each record's start and zero-based line, and the count of newlines."""
     data = np.frombuffer(text, np.uint8)
-    out = np.empty(len(data) // 2 + 1, np.int64)
+    out = np.empty(len(data) // _SHORT_LINE + 1, np.int64)
     count, newlines = find_records(data, 0, True, out)
+    if count > len(out):
+        find_records(data, 0, True, out := np.empty(count, np.int64))
     unended = len(data) > 0 and bool(data[-1] != 10)
     if unended and count and data[-1] <= 32 and not data[out[count - 1] :].tobytes().strip(BLANK):
         count -= 1

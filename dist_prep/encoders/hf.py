@@ -66,10 +66,8 @@ def _asker(question: bytes) -> Any:
             "invert": False,
         }
     pieces, nul = [*BYTE_CHARS, *(BYTE_CHARS[0] + char for char in BYTE_CHARS[1:])], BYTE_CHARS[0]
-    vocab, merges = (
-        {piece: n for n, piece in enumerate(pieces)},
-        [[nul, char] for char in BYTE_CHARS[1:]],
-    )
+    vocab = {piece: n for n, piece in enumerate(pieces)}
+    merges = [[nul, char] for char in BYTE_CHARS[1:]]
     steps = [step, byte_level_step(add_prefix_space=False, use_regex=False)]
     model = {"type": "BPE", "vocab": vocab, "merges": merges}
     return _load(

@@ -84,10 +84,8 @@ class Markup:
         places = [at for at in guards if lengths[at]]
         if not places:
             return tokens, lengths
-        others, starts = (
-            [self._guarded(texts[at], guards[at]) for at in places],
-            edges(lengths)[:-1],
-        )
+        others = [self._guarded(texts[at], guards[at]) for at in places]
+        starts = edges(lengths)[:-1]
         lengths[places] = list(map(len, others))
         starts[places] = len(tokens) + edges(lengths[places])[:-1]
         return gather(

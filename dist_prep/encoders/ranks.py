@@ -55,10 +55,8 @@ class Ranks(Tokenizer):
         rules, pieces, ids = read_ranks(files)
         self._rules, self._pieces, self._ids = rules, Texts.packed(pieces), np.array(ids)
         self.specials, self.bos, self.eos = rules.specials, rules.bos, rules.eos
-        self.library, self.check_cost = (
-            f"tiktoken {getattr(tiktoken, '__version__', '')}",
-            300 * len(ids),
-        )
+        self.library = f"tiktoken {getattr(tiktoken, '__version__', '')}"
+        self.check_cost = 300 * len(ids)
         self.vocab_size = 1 + max(max(ids), *self.specials.values())
 
     @cached_property

@@ -24,10 +24,8 @@ def pickled(tokens: Iterable[Array], row: int) -> Iterator[Bytes]:
         rest, narrow = some[len(some) // row * row :], some.itemsize == 2
         item = np.dtype([("code", "S1"), ("id", "<u2" if narrow else "<i4")])
         rows = np.empty(len(some) // row, [("open", "S2"), ("ids", item, (row,)), ("close", "S2")])
-        rows["open"], rows["close"] = (
-            pickle.EMPTY_LIST + pickle.MARK,
-            pickle.APPENDS + pickle.APPEND,
-        )
+        rows["open"] = pickle.EMPTY_LIST + pickle.MARK
+        rows["close"] = pickle.APPENDS + pickle.APPEND
         rows["ids"]["code"] = pickle.BININT2 if narrow else pickle.BININT
         rows["ids"]["id"] = some[: len(some) - len(rest)].reshape(-1, row)
         yield rows

@@ -15,15 +15,15 @@ from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.faults import Fault
 from dist_prep.inputs.file_formats import JSONL
-from dist_prep.inputs.indexing import ensure_indexes, index_path
+from dist_prep.inputs.indexing import ensure_indexes, index_path, with_sound_indexes
 from dist_prep.inputs.json_values import parse_exactly
-from dist_prep.inputs.jsonl_index import IndexMismatch, JsonlIndex
+from dist_prep.inputs.jsonl_index import JsonlIndex
 from dist_prep.inputs.readers import BATCH_BYTES
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.survey import refuse_faults, survey
 from dist_prep.options import MAX_RECORD
 from dist_prep.storage import store
-from dist_prep.storage.files import File, remove
+from dist_prep.storage.files import File
 from dist_prep.storage.paths import StrPath, absolute
 
 T = TypeVar("T")
@@ -105,12 +105,7 @@ class IndexedJSONL:
         return self._lines(number, number + 1)[0].partition(b"\n")[0].removesuffix(b"\r")
 
     def _soundly(self, read: Callable[[], T]) -> T:
-        try:
-            return read()
-        except IndexMismatch as error:
-            remove(error.path)
-            self._open(OneProcess())
-            return read()
+        return with_sound_indexes(alone := OneProcess(), read, partial(self._open, alone))
 
     def _bounds(self, start: int, stop: int) -> Array:
         return self._reader.index.bounds(start, stop)

@@ -301,16 +301,25 @@ def _build(
     return records
 
 
-def with_sound_indexes(comm: Communicator, work: Callable[[], T]) -> T:
-    """Do `work`, which makes any index that it lacks; again if one proves damaged. Collective."""
-    removed = set()
+def with_sound_indexes(
+    comm: Communicator,
+    work: Callable[[], T],
+    rebuild: Callable[[], object] = lambda: None,
+    times: int = 1,
+) -> T:
+    """Do `work`; and again, so many `times` for each index that proves damaged. Collective.
+
+    Unless `work` makes the indexes that it lacks, `rebuild` must.
+    """
+    removed = list[str]()
     while True:
         try:
             return work()
         except IndexMismatch as error:
-            if error.path in removed:
+            if removed.count(error.path) == times:
                 raise
-            removed.add(error.path)
+            removed.append(error.path)
             if comm.rank == 0:
                 log.warning("%s does not match its source, so it is built again", error.path)
             on_root(comm, "index", partial(remove, error.path))
+            rebuild()

@@ -200,12 +200,10 @@ class PackedDatasetBuilder:
                 start, flags = self._masks.popitem()
                 batch["mask"][start : start + len(flags)] = flags
         self._part.add(0, documents.pack_each(batch, np.array([0, len(batch)]))[0])
-        self._held, self._lines, self._waiting, self._size = (
-            [],
-            [],
-            0,
-            self._size.plus(batch.extent),
-        )
+        self._held = []
+        self._lines = []
+        self._waiting = 0
+        self._size = self._size.plus(batch.extent)
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         if os.getpid() != self._pid:

@@ -164,10 +164,8 @@ def load(
             raise wrong_resume(host)
         sample = _count(shared["sample"])
         old = Identity(**{name: shared[name] for name in vars(identity)})
-        seq_len, (since, offsets) = (
-            _count(old.settings["seq_len"]),
-            shared.get("extension", (0, {})),
-        )
+        seq_len = _count(old.settings["seq_len"])
+        (since, offsets) = shared.get("extension", (0, {}))
         extension = Extension(_count(since), {name: int(each) for name, each in offsets.items()})
         if any_seq_len:
             old.settings["seq_len"] = identity.settings["seq_len"]

@@ -7,7 +7,7 @@
 #include "native.h"
 
 #define SHORT_BITS 19 /* 2^19 lines of two entries: 32 MB */
-#define LONG_BITS 16  /* 2^16 entries: 8 MB */
+#define LONG_BITS 15  /* 2^15 entries: 4 MB */
 #define RULER_BITS 9
 #define MOST_MISSES 192
 #define MOST_GAPS 512

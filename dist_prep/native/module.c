@@ -108,8 +108,7 @@ static PyObject *py_find_records(PyObject *self, PyObject *args) {
     const size_t count = find_records(given.text.buf, given.text.len, base, at_line_start,
                                       given.out.buf, room, &newlines);
     RELEASE(given);
-    return count > room ? wrong_size()
-                        : Py_BuildValue("nn", (Py_ssize_t)count, (Py_ssize_t)newlines);
+    return Py_BuildValue("nn", (Py_ssize_t)count, (Py_ssize_t)newlines);
 }
 
 static PyObject *py_gather(PyObject *self, PyObject *args) {

@@ -326,6 +326,7 @@ static int build(KernelObject *self) {
         PyErr_NoMemory();
         return -1;
     }
+    PyBuffer_Release(&self->tables.merges); /* the kernel has its own table of them now */
     return 0;
 }
 

@@ -169,10 +169,8 @@ class _Layout:
         first = at.documents
         while at.documents < first + len(batch):
             n = bisect_right(self.bounds, at.documents, key=lambda edge: edge.documents) - 1
-            start, stop = (
-                at.documents - first,
-                min(self.bounds[n + 1].documents - first, len(batch)),
-            )
+            start = at.documents - first
+            stop = min(self.bounds[n + 1].documents - first, len(batch))
             some = batch if stop - start == len(batch) else batch.take(np.arange(start, stop))
             shard, inside = self.prefix + self.suffixes[n], at.minus(self.bounds[n])
             for file in self.files:

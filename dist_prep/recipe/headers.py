@@ -47,10 +47,8 @@ class Headers:
         """A null value has none."""
         if not self._recipe or not values:
             return [self._none] * len(values)
-        numbers, records = (
-            np.arange(len(values)),
-            [{GROUP: each, _NOTHING: None} for each in values],
-        )
+        numbers = np.arange(len(values))
+        records = [{GROUP: each, _NOTHING: None} for each in values]
         batch = ValueBatch(self._input, numbers, numbers + 1, 0, records)
         documents = self._recipe.apply(batch, skip_errors=False).keys[0].documents
         each = np.split(documents["tokens"], documents.bounds()[Per.TOKEN][1:-1])

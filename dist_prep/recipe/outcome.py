@@ -19,7 +19,6 @@ class Fates:
 
     def __init__(self, count: int) -> None:
         self.kept = np.ones(count, bool)
-        self.dropped: dict[Reason, int] = {}  # how many were
         self.faults: dict[int, Fault] = {}  # by place, what was wrong with the bad ones
         self.matches: dict[int, Match] = {}
         self.places: list[tuple[Reason, Array]] = []  # of those that were dropped
@@ -53,7 +52,6 @@ class Fates:
 
     def _count(self, reason: Reason, places: Array) -> None:
         if len(places):
-            self.dropped[reason] = self.dropped.get(reason, 0) + len(places)
             self.places.append((reason, places))
 
     def by_reason(self) -> list[tuple[Reason | None, Array]]:
@@ -62,7 +60,7 @@ class Fates:
 
     def copy(self) -> "Fates":
         other = Fates(0)
-        other.kept, other.dropped = self.kept.copy(), dict(self.dropped)
+        other.kept = self.kept.copy()
         other.faults, other.matches = dict(self.faults), dict(self.matches)
         other.places, other.evidence = list(self.places), dict(self.evidence)
         return other

@@ -65,10 +65,8 @@ def encode_with_a_slow_rank(comm, jobs):
 
 def test_the_bytes_do_not_depend_on_who_did_a_chunk(tmp_path):
     lines = b"".join(jsonl(real_texts()) + b"not JSON\n" for _ in range(4))
-    plain, packed = (
-        write(tmp_path / "a.jsonl", lines),
-        write(tmp_path / "b.gz", gzip.compress(lines)),
-    )
+    plain = write(tmp_path / "a.jsonl", lines)
+    packed = write(tmp_path / "b.gz", gzip.compress(lines))
     jobs = [(plain, {}), (packed, {"dedup": True}), (plain, {"shard_input": "40K"})]
     for side in "slow", "alone":
         calls = [

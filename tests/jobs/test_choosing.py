@@ -22,10 +22,8 @@ def shout(record):
 
 
 def records(count, seed=0):
-    rng, texts = (
-        random.Random(seed),
-        [text[:900] for text in real_texts()[: count // 2]] + ["", "a"],
-    )
+    rng = random.Random(seed)
+    texts = [text[:900] for text in real_texts()[: count // 2]] + ["", "a"]
     langs = ["en", "de", "fr", None]
     return [
         {"text": rng.choice(texts), "score": rng.randrange(6), "meta": {"lang": rng.choice(langs)}}

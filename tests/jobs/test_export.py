@@ -98,10 +98,8 @@ def test_lit(web):
 def test_accessory(web):
     folder, summary = exported(web, "accessory", shards=3)
     listed = json.loads((folder / "PretrainMetaPacked.json").read_text())
-    files, stream = (
-        [pickle.loads((folder / name).read_bytes()) for name in listed],
-        joined(wanted(())),
-    )
+    files = [pickle.loads((folder / name).read_bytes()) for name in listed]
+    stream = joined(wanted(()))
     assert len(files) == 3 + 1 and {len(row) for row in joined(files)} == {32}
     assert joined(joined(files)) == stream + [0] * (-len(stream) % 32)
     assert f"{len(files[-1])} rows, is the validation set" in summary.notes[1]
@@ -172,10 +170,8 @@ def test_llmc(web):
 def test_olmo(web):
     files, found = contents(exported(web, "olmo", shards=2)[0]), []
     for stem in ("part-0-00000", "part-0-00001"):
-        tokens, table = (
-            np.frombuffer(files[stem + ".npy"], "<u2"),
-            gzip.decompress(files[stem + ".csv.gz"]),
-        )
+        tokens = np.frombuffer(files[stem + ".npy"], "<u2")
+        table = gzip.decompress(files[stem + ".csv.gz"])
         for start, end, number, source, line in (
             row.split(",") for row in table.decode().split("\r\n")[:-1]
         ):

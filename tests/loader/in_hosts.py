@@ -246,10 +246,8 @@ def save_raw_text(folder):
 
 def resume_raw_text(folder):
     accelerator = Accelerator(cpu=True)
-    resumed, unbroken = (
-        prepare(accelerator, raw_text(folder, batch_size=6)),
-        iter(raw_text(folder, batch_size=6)),
-    )
+    resumed = prepare(accelerator, raw_text(folder, batch_size=6))
+    unbroken = iter(raw_text(folder, batch_size=6))
     accelerator.load_state(f"{folder}/raw")
     next(unbroken)
     assert torch.equal(next(iter(resumed))["input_ids"], next(unbroken)["input_ids"])

@@ -121,10 +121,8 @@ def test_a_prompt_and_its_completion(tmp_path, out):
     summary = encode(
         path, out, tokenizer=MISTRAL, prompt="q", completion="a", bos=True, on_error="skip"
     )
-    ids, lead = (
-        [1, *processor().encode("Größe? Yes </s>"), 2],
-        1 + len(processor().encode("Größe?")),
-    )
+    ids = [1, *processor().encode("Größe? Yes </s>"), 2]
+    lead = 1 + len(processor().encode("Größe?"))
     assert masked(out) == [[ids, [0] * lead + [1] * (len(ids) - lead)]]
     assert summary.skipped == {"nothing_to_train_on": 1}
 

@@ -6,7 +6,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, unclear_files
 from dist_prep.inputs import shuffle_mark
 from dist_prep.inputs.file_formats import format_named
 from dist_prep.inputs.files.names import Choice
@@ -37,26 +37,26 @@ def refuse_twins(root: str, paths: Sequence[str], choice: Choice) -> None:
             example = _exclusion(root, (other, path), paths)
             left = sum(not Choice(exclude=(example,)).rejects(each[len(root) :]) for each in paths)
             both = "by naming each in --include" if choice.include else "with --include '*'"
-            raise InputError(
-                f"{other} and {path} may hold the same records. Leave one out, as with "
-                f"--exclude {shlex.quote(example)}, which takes {left:,} of the {len(paths):,} "
-                f"files; or take both {both}."
+            raise unclear_files(
+                f"{other} and {path} may hold the same records",
+                f"Leave one out, as with --exclude {shlex.quote(example)}, which takes {left:,} of "
+                f"the {len(paths):,} files; or take both {both}",
             )
 
 
 def outweighed(where: str, example: str, left_out: int, taken: int) -> InputError:
     """The error for a small file that would displace the corpus beside it. Sizes are in bytes."""
-    return InputError(
+    return unclear_files(
         f"{where}: files such as {example} would be left out, and they are larger than what would "
-        f"be read ({left_out:,} bytes against {taken:,}). Say which are the data, with --include "
-        "GLOB or --exclude GLOB."
+        f"be read ({left_out:,} bytes against {taken:,})",
+        "Say which are the data, with --include GLOB or --exclude GLOB",
     )
 
 
 def mixed_kinds(table: str, other: str) -> InputError:
-    return InputError(
-        f"{table} and {other} are of different kinds, and one may only describe the other. Choose "
-        "with --include GLOB or --exclude GLOB, or take both with --include '*'."
+    return unclear_files(
+        f"{table} and {other} are of different kinds, and one may only describe the other",
+        "Choose with --include GLOB or --exclude GLOB, or take both with --include '*'",
     )
 
 
@@ -82,8 +82,8 @@ def is_shuffled_copy(
     if mark and mark.shuffled_from and unchanged == len(mark.shuffled_from):
         return True
     if similar:
-        raise InputError(
-            f"{path}: is a shuffle of {similar[0]}, which is an input too, so records would "
-            "repeat. Leave one out with --exclude, or take both with --include '*'."
+        raise unclear_files(
+            f"{path}: is a shuffle of {similar[0]}, which is an input too, so records would repeat",
+            "Leave one out with --exclude, or take both with --include '*'",
         )
     return False

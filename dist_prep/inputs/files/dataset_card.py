@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
-from dist_prep.errors import AccessRefused, InputError
+from dist_prep.errors import AccessRefused, InputError, unclear_files
 from dist_prep.inputs.files.names import Choice
 from dist_prep.storage import store
 
@@ -178,9 +178,9 @@ class Cards:
         for config in speaking or [config for config, _ in listed_by.values()]:
             for path, splits in listed_by[config.name][1].items():
                 if listing.splits.setdefault(path, splits) != splits and not self._takes_all_splits:
-                    raise InputError(
-                        f"{path}: its dataset card puts it in different splits, by configuration. "
-                        "Choose the files with --include, and pass --split all."
+                    raise unclear_files(
+                        f"{path}: its dataset card puts it in different splits, by configuration",
+                        "Choose the files with --include, and pass --split all",
                     )
                 if splits == (BY_NAME,):
                     del listing.splits[path]
@@ -197,9 +197,10 @@ class Cards:
         for split, patterns in config.patterns.items():
             for pattern in patterns if self._choice.takes_named_split(split) else ():
                 if not glob.has_magic(pattern) and pattern not in found:
-                    raise InputError(
+                    raise unclear_files(
                         f"{folder}: its dataset card lists {pattern}, which is missing or is not "
-                        "data. Fetch it, or choose the files to read with --include."
+                        "data",
+                        "Fetch it, or choose the files to read with --include",
                     )
 
 
@@ -208,8 +209,9 @@ def _several_configs(folder: str, configs: Sequence[Config], below: dict[str, st
     patterns = dict.fromkeys(each for some in likely.patterns.values() for each in some)
     flags = " ".join(f"--include {shlex.quote(each)}" for each in patterns)
     taken = sum(map(Choice(include=tuple(patterns)).includes, below.values()))
-    return InputError(
+    return unclear_files(
         f"{folder}: its README lists {len(configs)} configurations, such as {configs[0].name} and "
-        f"{configs[1].name}, which may hold the same records. Choose, as in {flags}, which takes "
-        f"{taken:,} of the {len(below):,} files; or take them all with --include '*'."
+        f"{configs[1].name}, which may hold the same records",
+        f"Choose, as in {flags}, which takes {taken:,} of the {len(below):,} files; or take them "
+        "all with --include '*'",
     )

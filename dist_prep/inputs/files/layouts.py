@@ -12,7 +12,7 @@ from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, unclear_files
 from dist_prep.inputs.files.names import ALL_FILES, Choice, why_not_data
 from dist_prep.inputs.files.splits import several_splits
 from dist_prep.storage import store
@@ -74,10 +74,8 @@ def _hub_cache(folder: str, names: set[str], choice: Choice) -> Rule | None:
     """Every file is there once as a blob, and again as a link in each revision's snapshot."""
     if not {"blobs", "snapshots"} <= names:
         return None
-    revisions, main = (
-        store.children(os.path.join(folder, "snapshots")),
-        os.path.join(folder, "refs", "main"),
-    )
+    revisions = store.children(os.path.join(folder, "snapshots"))
+    main = os.path.join(folder, "refs", "main")
     if len(revisions) > 1 and store.is_file(main):
         revisions = [store.read(main).decode(errors="replace").strip()]
     if len(revisions) > 1:
@@ -107,9 +105,9 @@ def _datatrove(folder: str, names: set[str], choice: Choice) -> Rule | None:
     if any(name.endswith("output") for name in names):
         why = "documents that a filter removed"
         return lambda path: why if path.partition("/")[0] == "removed" else None
-    error = InputError(
-        f"{folder}: holds the folder removed, which may hold documents that a filter rejected. "
-        "Leave it out with --exclude removed, or take it too with --include '*'."
+    error = unclear_files(
+        f"{folder}: holds the folder removed, which may hold documents that a filter rejected",
+        "Leave it out with --exclude removed, or take it too with --include '*'",
     )
     seen = set[bool]()
 

@@ -25,6 +25,7 @@ _NOT_DATA = {
     ),
     "indexes or tokens": r".*\.(idx|bin|src|mask|hash|sketch|fields\.ends|npy)",
 }
+EXCLUDED, NOT_INCLUDED = "matched by --exclude", "not matched by --include"
 UNDERSCORED = "folders whose names start with _; --include takes them"
 _PATTERNS = [(why, re.compile(each, re.I | re.S).fullmatch) for why, each in _NOT_DATA.items()]
 
@@ -110,8 +111,8 @@ class Choice:
 
     def rejects(self, path: str) -> str | None:
         if self.exclude and any(_matches(path, each) for each in self.exclude):
-            return "matched by --exclude"
-        return "not matched by --include" if self.include and not self.includes(path) else None
+            return EXCLUDED
+        return NOT_INCLUDED if self.include and not self.includes(path) else None
 
     def takes_split(self, path: str) -> bool:
         """Whether --split takes a file, going by its path."""

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, unclear_files
 from dist_prep.inputs.files.names import Choice
 from dist_prep.inputs.files.split_names import (
     VARIANTS,
@@ -30,9 +30,11 @@ def several_splits(
 ) -> InputError:
     likely = next((name for name in splits if name.startswith("train")), splits[0])
     one, every = _taking(likely, counts)
-    return InputError(
-        f"{folder}: holds the splits {', '.join(splits)}. Pass --split {shlex.quote(likely)} for "
-        f"one of them{one}, or --split all to mix them{every}."
+    return unclear_files(
+        f"{folder}: holds the splits {', '.join(splits)}",
+        f"Pass --split {shlex.quote(likely)} for one of them{one}, or --split all to mix "
+        f"them{every}",
+        f'Pass split="{likely}" for one of them{one}, or split="all" to mix them{every}',
     )
 
 
@@ -50,14 +52,18 @@ def refuse_mixed_splits(
         return
     one, every = _taking(named[0], counts)
     if named[0].startswith("train"):
-        raise InputError(
+        raise unclear_files(
             f"{folder}: holds {examples[named[0]]}, which is named like training data, beside "
-            f"{examples[None]}, which is not. Pass --split {shlex.quote(named[0])} for the "
-            f"training data alone{one}, or --split all to mix them{every}."
+            f"{examples[None]}, which is not",
+            f"Pass --split {shlex.quote(named[0])} for the training data alone{one}, or --split "
+            f"all to mix them{every}",
+            f'Pass split="{named[0]}" for the training data alone{one}, or split="all" to mix them',
         )
-    raise InputError(
+    raise unclear_files(
         f"{folder}: holds {examples[named[0]]}, which is named like held-out data{one}, beside "
-        f"{examples[None]}. Leave it out with --exclude, or pass --split all to mix them{every}."
+        f"{examples[None]}",
+        f"Leave it out with --exclude, or pass --split all to mix them{every}",
+        f'Name the others, or pass split="all" to mix them{every}',
     )
 
 
@@ -135,9 +141,9 @@ class Splits:
                 continue
             (folder, name), own = place, os.path.basename(path)
             if LikelySplits().of(own) not in (None, split_of(name)) and not further_words(own):
-                raise InputError(
-                    f"{path}: its name says one split, and the folder {name} another. Name that "
-                    "folder itself as the input, or take the file with --include '*'."
+                raise unclear_files(
+                    f"{path}: its name says one split, and the folder {name} another",
+                    "Name that folder itself as the input, or take the file with --include '*'",
                 )
             (longer if further_words(name) else plain).setdefault(folder, name)
             other = longer.get(folder, name)
@@ -151,8 +157,8 @@ class Splits:
 
 def _may_be_its_own_split(where: str, name: str, other: str, taken: Sequence[str]) -> InputError:
     left = sum(not Choice(exclude=(name,)).rejects(path) for path in taken)
-    return InputError(
-        f"{where}: holds {name} beside {other}, and it may be a split of its own. Leave it out "
-        f"with --exclude {shlex.quote(name)} (which takes {left:,} of the {len(taken):,} files), "
-        "or take both with --include '*'."
+    return unclear_files(
+        f"{where}: holds {name} beside {other}, and it may be a split of its own",
+        f"Leave it out with --exclude {shlex.quote(name)} (which takes {left:,} of the "
+        f"{len(taken):,} files), or take both with --include '*'",
     )

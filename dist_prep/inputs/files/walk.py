@@ -14,7 +14,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, unclear_files
 from dist_prep.inputs.file_formats import (
     TAR,
     ZIP,
@@ -34,6 +34,8 @@ from dist_prep.inputs.files.dataset_card import Cards, Listing
 from dist_prep.inputs.files.layouts import Rule, rules_for
 from dist_prep.inputs.files.names import (
     ALL_FILES,
+    EXCLUDED,
+    NOT_INCLUDED,
     Choice,
     why_not_data,
     why_not_entered,
@@ -248,16 +250,22 @@ class Finder:
                 self.named_folders.add(absolute(root or "."))
             found = self._settled(root, list(self._matched(root, matches)))
             if not found and not (several and self._choice != ALL_FILES):
-                whys = "; ".join(why for why in self.left_out if why not in before)
-                advice = "To read a file with an unusual name, name it outright or pass --include."
-                if _OTHER_SPLIT in whys:
-                    found_names = ", ".join(sorted(self._other_splits)) or "none"
-                    advice = f"It has no such split (found {found_names}): check --split."
-                elif "matched by" in whys:
-                    advice = "Check the patterns of --include and --exclude."
-                left_out = f" (left out: {whys})" if whys else ""
-                raise InputError(f"{pattern}: holds no data files{listed}{left_out}. {advice}")
+                whys = [why for why in self.left_out if why not in before]
+                raise self._nothing_found(f"{pattern}: holds no data files{listed}", whys)
             yield from found
+
+    def _nothing_found(self, problem: str, whys: list[str]) -> InputError:
+        problem += f" (left out: {'; '.join(whys)})" if whys else ""
+        if _OTHER_SPLIT in whys:
+            advice = (
+                f"It has no such split (found {', '.join(sorted(self._other_splits)) or 'none'})"
+            )
+            return unclear_files(problem, f"{advice}: check --split", f"{advice}: check split=")
+        if EXCLUDED in whys or NOT_INCLUDED in whys:
+            return unclear_files(problem, "Check the patterns of --include and --exclude")
+        return unclear_files(
+            problem, "To read a file with an unusual name, name it outright or pass --include"
+        )
 
     def _telling(self, path: str, least: int) -> str:
         """A path's last parts, from where the inputs differ: a split may be named far up."""

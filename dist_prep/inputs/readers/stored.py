@@ -109,10 +109,8 @@ class ShardReader:
         return max(self._dataset.document_at(first + (last - first) * piece // pieces), start)
 
     def piece(self, piece: int, pieces: int, step: int, tick: Tick) -> Iterator[Batch]:
-        wanted, first = (
-            range(self._cut(piece, pieces), self._cut(piece + 1, pieces)),
-            self._documents.start,
-        )
+        wanted = range(self._cut(piece, pieces), self._cut(piece + 1, pieces))
+        first = self._documents.start
         for start, stop in self._dataset.in_spans(wanted, self._tokens_at_once):
             read = (
                 each.batches(start, stop, self._parents.fingerprints, self._tokens_at_once)

@@ -152,10 +152,8 @@ class StreamReader:
             batch, offsets = found
             chosen = (offsets >= start) & (offsets < stop) & (batch.records < self._limit)
             if count := int(np.count_nonzero(chosen)):
-                some, at = (
-                    batch if count == len(batch) else batch.take(chosen),
-                    int(chosen.argmax()),
-                )
+                some = batch if count == len(batch) else batch.take(chosen)
+                at = int(chosen.argmax())
                 line = int(batch.lines[at - 1]) if at else self._line
                 first = first or Place(int(some.records[0]), line)
                 end = Place(int(some.records[-1]) + 1, int(some.lines[-1]))

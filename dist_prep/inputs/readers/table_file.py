@@ -74,10 +74,8 @@ class TableFile:
             self._arrow = arrow
             if item.format is PARQUET:
                 self._parquet = self._open_parquet()
-                self.schema, self.rows = (
-                    self._parquet.schema_arrow,
-                    self._parquet.metadata.num_rows,
-                )
+                self.schema = self._parquet.schema_arrow
+                self.rows = self._parquet.metadata.num_rows
                 groups = map(self._parquet.metadata.row_group, range(self._parquet.num_row_groups))
                 self._groups = edges([group.num_rows for group in groups])
             else:

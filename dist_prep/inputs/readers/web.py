@@ -104,10 +104,8 @@ def convert_warc(blocks: Iterator[bytes], path: str, reading: Reading) -> Iterat
 
 
 def with_main_content(batch: LineBatch) -> LineBatch:
-    extract, lines = (
-        _library("resiliparse.extract.html2text", batch.input.path).extract_plain_text,
-        batch.raw(),
-    )
+    extract = _library("resiliparse.extract.html2text", batch.input.path).extract_plain_text
+    lines = batch.raw()
     for at, line in enumerate(lines):
         if line.startswith(PAGE_MARK):
             record = json.loads(line)

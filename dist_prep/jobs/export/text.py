@@ -88,10 +88,8 @@ def _sides_as_text(documents: Documents, texts: StoredTexts) -> tuple[list[str],
     """The prompts, and the answers up to their last trained token."""
     bounds, trained = documents.bounds()[Per.TOKEN], np.flatnonzero(documents["mask"])
     starts, stops = texts.marks.bodies(bounds, documents["tokens"].take)
-    first, last = (
-        trained[trained.searchsorted(bounds[:-1])],
-        trained[trained.searchsorted(bounds[1:]) - 1],
-    )
+    first = trained[trained.searchsorted(bounds[:-1])]
+    last = trained[trained.searchsorted(bounds[1:]) - 1]
     prompts, whole = (
         texts.speller.texts(
             gather(documents["tokens"], starts, ends - starts), edges(ends - starts)

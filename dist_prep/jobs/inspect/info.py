@@ -81,10 +81,8 @@ def run_info(comm: Communicator, dataset: Dataset) -> dict[str, Any]:
     with Phase(comm, "info", 32 * dataset.size.documents) as phase:
         mine = comm.share(dataset.size.documents)
         for start, stop in steps(mine, DOCUMENTS_AT_ONCE):
-            sizes, inputs = (
-                np.diff(dataset.bounds(start, stop)),
-                dataset.origins_of(start, stop)["input"],
-            )
+            sizes = np.diff(dataset.bounds(start, stop))
+            inputs = dataset.origins_of(start, stop)["input"]
             values, counts = np.unique(sizes, return_counts=True)
             lengths.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
             np.add.at(by_input[0], inputs, 1)

@@ -59,10 +59,8 @@ def show(
                 f"{dataset.prefix}: has no document {number}; they run from 0 to {last}."
             )
         check(number)
-        ids, (item, line) = (
-            dataset.document(number).tolist(),
-            dataset.origins_of(number, number + 1)[0],
-        )
+        ids = dataset.document(number).tolist()
+        (item, line) = dataset.origins_of(number, number + 1)[0]
         mask = dataset.mask(*dataset.span(number)).tolist() if dataset.masked else None
         try:
             text = _with_mask(tokenizer, ids, mask) if tokenizer else None

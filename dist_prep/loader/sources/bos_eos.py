@@ -114,10 +114,8 @@ class Edited(Sliced):
         for document, start, stop in pieces:
             number, skip, size = self._table[document].tolist()
             body = self._inner.mask_of([(number, skip, skip + size)])
-            before, after = (
-                np.zeros(len(self._added.before), bool),
-                [body[-1:]] * len(self._added.after),
-            )
+            before = np.zeros(len(self._added.before), bool)
+            after = [body[-1:]] * len(self._added.after)
             found.append(np.concatenate([before, body, *after])[start:stop])
         return np.concatenate(found)
 

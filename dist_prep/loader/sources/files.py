@@ -15,7 +15,7 @@ from dist_prep.datasets.dataset import Dataset, as_prefix
 from dist_prep.datasets.group.opening import Group, member_at, several_at
 from dist_prep.datasets.manifest import SHARD_SUFFIX, TAGGED_SUFFIX, other_tokenizer, read_manifest
 from dist_prep.datasets.shard_files import SHARD_FILES, Sidecar
-from dist_prep.errors import InputError
+from dist_prep.errors import InputError, UnclearFiles
 from dist_prep.formats import arrow_shard, flat_reader, lit, megatron
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.files.classify import is_text_data
@@ -32,7 +32,7 @@ from dist_prep.loader.sources.lit import LitChunk
 from dist_prep.loader.sources.megatron import DatasetSource, GroupSource
 from dist_prep.loader.sources.pairs import Pairs
 from dist_prep.loader.sources.pickles import Pickles
-from dist_prep.loader.sources.splits import Label, in_keywords, of_split
+from dist_prep.loader.sources.splits import Label, of_split
 from dist_prep.loader.sources.unfinished import refuse_unfinished, unfinished
 from dist_prep.storage import store
 from dist_prep.storage.paths import absolute, is_url, without_secrets
@@ -249,7 +249,9 @@ def open_files(
                 kinds = _find(path, data_root, "all", owner)[0]
             if kinds:
                 _only_kind(path, kinds)
-            raise in_keywords(error) from None
+            if isinstance(error, UnclearFiles):
+                raise InputError(error.for_the_loader) from None
+            raise
     names, examples = list(kinds), _only_kind(path, kinds)
     parts: list[Source]
     if _PAIR in examples:

@@ -189,10 +189,8 @@ def open_source(
     given = None if tokenizer is None else os.fspath(tokenizer)
     template = Marks() if raw or bos == eos == "keep" else opened.template_marks(given)
     stored = (known.bos, known.eod) if known else (None, None)
-    bos_id, eos_id = (
-        stored[0] if bos_id is None else bos_id,
-        stored[1] if eos_id is None else eos_id,
-    )
+    bos_id = stored[0] if bos_id is None else bos_id
+    eos_id = stored[1] if eos_id is None else eos_id
     asks = (bos != "keep" and bos_id is None) or (eos != "keep" and eos_id is None)
     files = (
         _read_tokenizer(name, given, known)

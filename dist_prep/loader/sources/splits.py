@@ -1,7 +1,6 @@
 """`split=`, which means what `--split` means: held-out files are read only when asked for."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 
 from dist_prep.errors import InputError
@@ -12,15 +11,6 @@ from dist_prep.inputs.files.token_splits import is_accessory_list
 from dist_prep.storage.paths import common_folder
 
 Label = Callable[[str, str], str]  # as for `Finder`
-
-
-def in_keywords(error: InputError) -> InputError:
-    """An error of the commands, with the loader's ways forward in place of their flags."""
-    message = re.sub(r"--split '?([^\s',]+)'? (?=for|to)", r'split="\1" ', str(error))
-    message = message.replace("Leave it out with --exclude, or pass", "Name the others, or pass")
-    flags = r"(Leave (one|it) out|Choose,? (as in|with)|To read a file with|Say which).*--.*"
-    message = re.sub(flags, "Name the files, by a glob or a meta file.", message)
-    return InputError(message.replace("--split", "split="))
 
 
 def of_split(path: str, files: Sequence[str], label: Label, split: str | None) -> list[str]:

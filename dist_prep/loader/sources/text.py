@@ -20,8 +20,8 @@ from dist_prep.errors import InputError, UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.file_formats import FORMATS, JSONL, PARQUET
-from dist_prep.inputs.indexing import ensure_indexes, open_index
-from dist_prep.inputs.jsonl_index import IndexMismatch
+from dist_prep.inputs.indexing import ensure_indexes, index_path, open_index, with_sound_indexes
+from dist_prep.inputs.jsonl_index import mismatch
 from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.readers.jsonl_indexed import IndexedReader
 from dist_prep.inputs.readers.table import TableReader
@@ -29,7 +29,6 @@ from dist_prep.loader.sources.base import Chunked, Flat, Order, Source, Traits, 
 from dist_prep.loader.sources.bos_eos import Edited, Edits
 from dist_prep.options import MAX_RECORD, Options
 from dist_prep.recipe.recipe import Recipe
-from dist_prep.storage.files import remove
 
 log = logging.getLogger(__name__)
 
@@ -124,27 +123,24 @@ class RawText(Chunked):
 
     def _indexed(self, file: int, start: int, stop: int) -> list[Batch]:
         """Records of a JSONL file. A damaged or missing index is built again."""
-        catalog = self._catalog
+        catalog, alone = self._catalog, OneProcess()
 
-        def read() -> list[Batch]:
-            index = open_index(item := catalog[file], self._index_dir)
-            return list(IndexedReader(item, index, MAX_RECORD).records(start, stop))
-
-        for _ in range(_REBUILDS):
-            try:
-                return read()
-            except IndexMismatch as error:
-                log.warning("%s does not match its source, so it is built again", error.path)
-                remove(error.path)
-            except FileNotFoundError:
-                pass  # if it is the source that is gone, building says so
-            ensure_indexes(OneProcess(), catalog, self._index_dir, range(file, file + 1))
+        def rebuild() -> None:
+            ensure_indexes(alone, catalog, self._index_dir, range(file, file + 1))
             if catalog.records[file] != self._firsts[file + 1] - self._firsts[file]:
                 raise InputError(
                     f"{catalog[file].path}: its number of records changed while the loader was "
                     "reading it. Put the file back as it was, or start a new loader."
                 )
-        return read()
+
+        def read() -> list[Batch]:
+            try:
+                index = open_index(item := catalog[file], self._index_dir)
+            except FileNotFoundError:
+                raise mismatch(index_path(item, self._index_dir)) from None
+            return list(IndexedReader(item, index, MAX_RECORD).records(start, stop))
+
+        return with_sound_indexes(alone, read, rebuild, _REBUILDS)
 
     def _batches(self, chunk: int, chunks: int, soon: Sequence[int]) -> list[Batch]:
         found: list[Batch] = []

@@ -45,10 +45,8 @@ class Filter(Step):
     def apply(self, texts: Texts, kept: Array, fields_of: FieldsOf) -> tuple[Texts, Drops]:
         """The texts as the rules leave them, and the drops among those that are `kept`."""
         columns = fields_of(self.fields, kept) if self.fields else []
-        work, drops = (
-            Filtering(texts, kept, fields_of),
-            Drops(counts=without_faults(columns).counts),
-        )
+        work = Filtering(texts, kept, fields_of)
+        drops = Drops(counts=without_faults(columns).counts)
         for rule in self._rules:
             try:
                 if not rule.reason:

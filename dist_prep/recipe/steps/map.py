@@ -30,14 +30,13 @@ class Map(RecordStep):
     runs_in_python = True
 
     def __init__(self, options: Options) -> None:
-        self._reasons, self._masker = set[str](), masker_for(options.hidden_kinds)
+        self._reasons, self._masker = set[str](), masker_for(options.redact)
         self._key = options.keys[0]  # of a result that is not a record
         changes_texts = options.masked or options.split_sentences or options.is_set("template")
         self._gives_whole_texts = not changes_texts
         self._depends, self.opened = options.map_depends, OpenedFiles()
         with self.opened.watching():
             self.function = load_function(options.map)
-        self._watched = self.opened.watched(self.function)
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -58,8 +57,6 @@ class Map(RecordStep):
         return Marked.of(value) if is_sound else value
 
     def _as_record(self, result: Any) -> Any:
-        if type(result) is str:
-            return {self._key: result}
         if isinstance(result := self._joined(result), Mapping):
             return {name: self._joined(value) for name, value in result.items()}
         if isinstance(result, str | list | None):
@@ -81,16 +78,21 @@ class Map(RecordStep):
 
     def sift(self, batch: Batch) -> Drops:
         results = batch.values()
-        for at, record in enumerate(results):
-            try:
-                results[at] = record if isinstance(record, Fault) else self._watched(record)
-            except (Exception, SystemExit) as error:
-                where = traceback.extract_tb(error.__traceback__)[-1]
-                raise batch.error(
-                    at,
-                    f"the --map function raised {error!r:.200} at {where.filename}:{where.lineno}. "
-                    "Mend it, or have it return None for such a record.",
-                ) from None
+        try:
+            with self.opened.watching():
+                for at, record in enumerate(results):
+                    if type(record) is not Fault:
+                        results[at] = self.function(record)
+        except (Exception, SystemExit) as error:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            raise batch.error(
+                at,
+                f"the --map function raised {error!r:.200} at {where.filename}:{where.lineno}. "
+                "Mend it, or have it return None for such a record.",
+            ) from None
+        if set(map(type, results)) == {str}:  # as a rule
+            records = [{self._key: each} for each in results]
+            return Drops(replacement=ValueBatch.in_place_of(batch, records))
         chosen = defaultdict[Reason, Array](lambda: np.zeros(len(results), bool))
         for at, result in enumerate(results):
             if result is None or isinstance(result, Drop):

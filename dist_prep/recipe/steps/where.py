@@ -34,11 +34,9 @@ class _Where(Step):
 
     def __init__(self, expression: Expression, reason: Reason, files_hash: str | None) -> None:
         self._expression, self._files_hash = expression, files_hash
-        self.reasons, self.expressions, self.fields = (
-            (reason, WRONG_TYPE),
-            [expression],
-            expression.fields,
-        )
+        self.reasons = (reason, WRONG_TYPE)
+        self.expressions = [expression]
+        self.fields = expression.fields
         self.counters = len(self.fields)
 
     def notes(self) -> Sequence[str]:

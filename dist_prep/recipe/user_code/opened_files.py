@@ -15,7 +15,7 @@ from typing import Any
 import xxhash
 
 from dist_prep.errors import UsageError
-from dist_prep.recipe.user_code.functions import INSTALLED, Function
+from dist_prep.recipe.user_code.functions import INSTALLED
 from dist_prep.storage import store
 
 MOST_FILES = 1000  # a function may open a file for each record
@@ -129,13 +129,3 @@ class OpenedFiles:
             yield
         finally:
             _watching.pop()
-
-    def watched(self, function: Function) -> Function:
-        def call(record: Any) -> Any:
-            _watching.append(self)  # as in `watching`, which is too slow for each record
-            try:
-                return function(record)
-            finally:
-                _watching.pop()
-
-        return call

@@ -66,10 +66,10 @@ def _store(
         counts = tally.key(key)
         counts.records += len(batch)
         counts.repaired += made.repaired
-        for reason, count in fates.dropped.items():
-            counts.drop(reason, count)
+        for reason, places in fates.places:
+            counts.drop(reason, len(places))
         if fates.faults or fates.matches:
-            masked = masker_for(setup.settings.options.hidden_kinds).value
+            masked = masker_for(setup.settings.options.redact).value
             ends = {
                 at: entry_end(bad.reason.label, masked(bad.cause))
                 for at, bad in fates.faults.items()

@@ -94,7 +94,8 @@ def make_plan(comm: Communicator, setup: Setup) -> Plan:
     s, catalog, options = setup.settings, setup.catalog, setup.settings.options
     reading = setup.reading
     if setup.recipe.is_quick:
-        reading = replace(reading, batch_bytes=LARGE_BATCH_BYTES)
+        is_wide = setup.recipe.dtype.itemsize > 2  # such tokens take twice the memory
+        reading = replace(reading, batch_bytes=LARGE_BATCH_BYTES // (2 if is_wide else 1))
     catalog.records[:] = -1  # an earlier try may have left counts from a damaged index
     sizes, limits, firsts = catalog.sizes, dict[int, int](), None
     if options.count is not None and options.reorders:

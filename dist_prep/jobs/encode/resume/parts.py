@@ -144,12 +144,10 @@ class Parts:
     """A part's commit frame has an input's key, a piece of it, a tally, and then the sizes."""
 
     def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
-        self._work, self._setup, self._options, self._plan = (
-            work,
-            setup,
-            setup.settings.options,
-            plan,
-        )
+        self._work = work
+        self._setup = setup
+        self._options = setup.settings.options
+        self._plan = plan
         self._job, self._shape = identity.chunk_key(setup), setup.tally_shape
         self._has_sketches = setup.settings.has_sketches
         self._cut, self._stop = -1, len(plan.chunks)
@@ -243,10 +241,8 @@ class Parts:
         with File(path) as file:
             for start, stop, frame in part.sound_chunks(file, self._job, phase.tick):
                 key, piece, *numbers = frame.tolist()
-                item, tally = (
-                    self._input_with(key),
-                    Tally(self._shape, numbers[: self._shape.width]),
-                )
+                item = self._input_with(key)
+                tally = Tally(self._shape, numbers[: self._shape.width])
                 if item is not None and tally.is_usable(self._options.on_error):
                     chunk = int(self._plan.chunks.firsts[item]) + piece
                     self._add_row(chunk, (len(self._paths), start, stop), numbers)

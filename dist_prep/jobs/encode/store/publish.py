@@ -50,10 +50,8 @@ class Encoded(NamedTuple):
 def _counts(encoded: Encoded, key: int, documents: int) -> Counts:
     """The tallies count all of --map's own reasons as one, and the funnel tells them apart."""
     counts, setup = encoded.totals.tally.key(key).for_manifest(documents), encoded.setup
-    known, skipped = (
-        {KEPT, *(each.label for each in setup.tally_shape.reasons)},
-        Counter(counts.skipped),
-    )
+    known = {KEPT, *(each.label for each in setup.tally_shape.reasons)}
+    skipped = Counter(counts.skipped)
     for reason in (each for each in encoded.funnel if each not in known):
         skipped[reason] = encoded.funnel[reason].records // len(setup.settings.options.counted_keys)
         skipped[DECLINED.label] -= skipped[reason]
@@ -88,10 +86,8 @@ def _with_counts_added(old: Sequence[Ancestor], new: tuple[Ancestor, ...]) -> tu
     """An append's new files have gone through the same stages as the old ones."""
     if not old:
         return new
-    counts, parents = (
-        total_counts([old[0].counts, new[0].counts]),
-        _with_counts_added(old[0].parents, new[0].parents),
-    )
+    counts = total_counts([old[0].counts, new[0].counts])
+    parents = _with_counts_added(old[0].parents, new[0].parents)
     return (replace(old[0], counts=counts, parents=parents),)
 
 

@@ -114,10 +114,8 @@ def _keep_usable_early_tokens(
     """Since it began, a dataset may have outgrown one shard, or lost its folder's name to a
     partition whose value is spelled alike."""
     for target in setup.settings.targets:
-        early_tokens, size = (
-            early.tokens_by_target.get(target.code),
-            done.totals.sizes[target.number],
-        )
+        early_tokens = early.tokens_by_target.get(target.code)
+        size = done.totals.sizes[target.number]
         if early_tokens and (needs_shards(size) or early_tokens.prefix != target.prefix):
             early.tokens_by_target.pop(target.code).give_up(work.comm)
 

@@ -122,10 +122,8 @@ class Search:
 
     def documents(self, column: Sidecar) -> Iterator[Array]:
         """The same for the documents that this rank holds, by their places."""
-        place, detail = (
-            self._firsts[0],
-            Detail.NO_TOKENS if column is SKETCHES else Detail.SMALL_COLUMNS,
-        )
+        place = self._firsts[0]
+        detail = Detail.NO_TOKENS if column is SKETCHES else Detail.SMALL_COLUMNS
         for target in self._targets:
             for batch in self._done.documents(target, detail=detail, as_read=True):
                 rows = np.empty(len(batch), self.row_type(column))

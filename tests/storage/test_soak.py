@@ -1,4 +1,7 @@
-"""Random kills over random mixes of options. `make soak` does 1,000, and KILLS sets the number."""
+"""Random kills over random mixes of options, on a disk and in a bucket.
+
+`make soak` does 1,000, and KILLS sets the number.
+"""
 
 import json
 import os
@@ -6,14 +9,15 @@ import random
 import shutil
 import signal
 import time
+from collections import Counter
 from contextlib import suppress
 
 import pytest
 
 from dist_prep import encode
+from dist_prep.storage import store
 from tests.helpers import BIN, MISTRAL, finish, launcher, real_texts, start, write_jsonl
 from tests.jobs.test_choosing import WHERE
-from tests.jobs.test_partitions import everything
 from tests.models import LANGUAGES
 
 KILLS = int(os.environ.get("KILLS", "4"))
@@ -101,57 +105,61 @@ def kill(job):
             os.kill(pid, signal.SIGKILL)
 
 
+def everything(folder):
+    names = store.files_under(folder) if store.is_folder(folder) else ()
+    return {name: store.read(f"{folder}/{name}") for name in names if ".run" not in name}
+
+
+def time_from_start_of_work(job, folder, limit):
+    """The stage of a job for a bucket is in the temporary folder, which is `folder` too."""
+    old = set(folder.glob(stages := "**/tmp-*"))
+    while job.poll() is None:
+        with suppress(OSError):  # the job removes folders meanwhile
+            if set(folder.glob(stages)) - old:
+                break
+        time.sleep(0.005)
+    began = time.monotonic()
+    while job.poll() is None and time.monotonic() < began + limit:
+        time.sleep(0.002)
+    return time.monotonic() - began
+
+
 @pytest.mark.timeout(200 + 10 * KILLS)
 @pytest.mark.parametrize("half", HALVES)
 @pytest.mark.slow
-def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path, half):
+def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path, bucket, half):
     write_inputs(tmp_path)
-    rng, kills, wanted, mixes = random.Random(KILLS + half), 0, KILLS // len(HALVES), 0
+    rng, kills, wanted, mixes = random.Random(KILLS + half), Counter(), KILLS // len(HALVES), 0
 
-    def begin(name, ranks, flags, first=None):
-        words = [
-            *(first or inputs),
-            "-o",
-            f"{name}/x",
-            "--tokenizer",
-            MISTRAL,
-            "--on-error",
-            "skip",
-            *flags,
-        ]
-        return start([*launcher(ranks), BIN / "dist-prep", "encode", *words], cwd=tmp_path)
+    def begin(output, ranks, first=None):
+        words = [*(first or inputs), "-o", f"{output}/x", "--tokenizer", MISTRAL, *flags]
+        command = [*launcher(ranks), BIN / "dist-prep", "encode", *words, "--on-error", "skip"]
+        return start(command, cwd=tmp_path)
 
-    def time_from_start_of_work(job, name, limit):
-        old = set(tmp_path.glob(stages := f"{name}/x.work/tmp-*"))
-        while job.poll() is None and not set(tmp_path.glob(stages)) - old:
-            time.sleep(0.005)
-        began = time.monotonic()
-        while job.poll() is None and time.monotonic() < began + limit:
-            time.sleep(0.002)
-        return time.monotonic() - began
-
-    while kills < wanted:
+    while kills.total() < wanted:
         flags, mixes = random_flags(rng), mixes + 1
         is_child = "--append" not in flags and rng.random() < 0.3
         inputs = ["parent"] if is_child else ["old.jsonl", "new.jsonl"]
-        if "--append" in flags:
-            finish(begin("clean", None, flags, ["old.jsonl"]))
-            shutil.copytree(tmp_path / "clean", tmp_path / "killed")
-        span = time_from_start_of_work(job := begin("clean", None, flags), "clean", 100)
+        place = "bucket" if "--shard-size" not in flags and rng.random() < 0.2 else "disk"
+        clean, killed = str(tmp_path / "clean"), str(tmp_path / "killed")
+        if place == "bucket":
+            flags, killed = [*flags, "--shard-input", "400K"], bucket / str(mixes)
+        for output in (clean, killed) if "--append" in flags else ():
+            finish(begin(output, None, ["old.jsonl"]))
+        span = time_from_start_of_work(job := begin(clean, None), tmp_path, 100)
         finish(job)
         for _ in range(12):
-            job = begin("killed", rng.choice([None, None, None, None, 2, 3]), flags)
-            time_from_start_of_work(job, "killed", rng.random() * span)
-            if job.poll() is None:
+            job = begin(killed, rng.choice([None, None, None, None, 2, 3]))
+            time_from_start_of_work(job, tmp_path, rng.random() * span * (1 + (place == "bucket")))
+            if was_running := job.poll() is None:
                 kill(job)
-                finish(job, code=None)
-                kills += any((tmp_path / "killed").glob("x.work/*"))  # it had work in hand
-            else:
-                finish(job)
-            if not (tmp_path / "killed" / "x.work").exists() or kills == wanted:
+            finish(job, code=None if was_running else 0)
+            has_work = store.is_folder(f"{killed}/x.work") and store.children(f"{killed}/x.work")
+            kills[place] += bool(was_running and has_work)
+            if not was_running or kills.total() == wanted:
                 break
-        finish(begin("killed", rng.choice([None, 2]), flags))
-        assert everything(tmp_path / "killed") == everything(tmp_path / "clean"), flags
-        for name in ("clean", "killed"):
-            shutil.rmtree(tmp_path / name)
-    print(f"{kills} kills interrupted work, over {mixes} mixes of options")
+        finish(begin(killed, rng.choice([None, 2])))
+        assert everything(killed) == everything(clean), (place, inputs, flags)
+        for name in "clean", "killed":
+            shutil.rmtree(tmp_path / name, ignore_errors=True)
+    print(f"Kills that interrupted work, over {mixes} mixes of options: {dict(kills)}")
