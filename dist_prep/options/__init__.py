@@ -600,6 +600,11 @@ class Options:
         return [each.partition("=")[0] for each in self.score]
 
     @property
+    def hidden_kinds(self) -> tuple[str, ...]:
+        """The kinds of text that must be in nothing that the job stores or shows."""
+        return self.redact
+
+    @property
     def masked(self) -> bool:
         return bool(self.chat or self.prompt or self.chosen)
 

@@ -25,7 +25,7 @@ from tests.helpers import (
     write_jsonl,
 )
 from tests.jobs.test_choosing import files
-from tests.jobs.test_soak import write_inputs
+from tests.storage.test_soak import write_inputs
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 CHUNK = "dist_prep.jobs.encode.resume.parts:Parts.commit"

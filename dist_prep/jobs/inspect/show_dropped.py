@@ -54,7 +54,7 @@ def _masker(dataset: Dataset) -> Masker:
     kinds, left = set[str](), list[Dataset | Ancestor]([dataset])
     while left:
         each = left.pop()
-        kinds.update(each.job.options.redact if each.job else ())
+        kinds.update(each.job.options.hidden_kinds if each.job else ())
         left += each.parents
     return masker_for(tuple(sorted(kinds)))
 

@@ -57,7 +57,7 @@ class Decontaminate(TextStep):
         require_words("--decontaminate")
         self._paths, self._keys = options.decontaminate, options.decontaminate_key
         self._length, self._overlap = options.ngram, options.overlap
-        self._quoting, self._masker = options.quoting, masker_for(options.redact)
+        self._quoting, self._masker = options.quoting, masker_for(options.hidden_kinds)
 
     def _benchmarks(self) -> Iterator[_Benchmark]:
         """A file that is named twice is read once."""

@@ -30,7 +30,7 @@ class Map(RecordStep):
     runs_in_python = True
 
     def __init__(self, options: Options) -> None:
-        self._reasons, self._masker = set[str](), masker_for(options.redact)
+        self._reasons, self._masker = set[str](), masker_for(options.hidden_kinds)
         self._key = options.keys[0]  # of a result that is not a record
         changes_texts = options.masked or options.split_sentences or options.is_set("template")
         self._gives_whole_texts = not changes_texts

@@ -69,7 +69,7 @@ def _store(
         for reason, places in fates.places:
             counts.drop(reason, len(places))
         if fates.faults or fates.matches:
-            masked = masker_for(setup.settings.options.redact).value
+            masked = masker_for(setup.settings.options.hidden_kinds).value
             ends = {
                 at: entry_end(bad.reason.label, masked(bad.cause))
                 for at, bad in fates.faults.items()

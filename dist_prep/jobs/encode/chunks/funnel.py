@@ -53,7 +53,7 @@ class ChunkNote:
         options = setup.settings.options
         self._seed = xxhash.xxh3_64_intdigest(f"{setup.catalog.name(item)!a} {piece}".encode())
         self._keys, self._never_shown = len(options.counted_keys), {*options.keys, "text"}
-        self._masker = masker_for(options.redact)
+        self._masker = masker_for(options.hidden_kinds)
         self.reasons = defaultdict[str, list[Any]](lambda: [0, 0, []])
 
     def _details(self, evidence: Evidence | None, places: Array) -> list[dict[str, Any]]:
