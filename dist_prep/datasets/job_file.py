@@ -6,7 +6,6 @@ It loads no library, since the file is read before the ranks start.
 import difflib
 import json
 import os
-import tomllib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -15,9 +14,11 @@ from dist_prep.errors import UsageError
 from dist_prep.options import DECLARED, DEFAULTS, Options, values
 from dist_prep.options.kinds import Effect
 from dist_prep.storage.paths import absolute, is_url, without_secrets
+from dist_prep.storage.toml_files import read_toml
 
 _ARGUMENTS = ("inputs", "output", "tokenizer")
 _KEYS = [*_ARGUMENTS, *(name for name, each in DECLARED.items() if each.heading)]
+_HOLD_TEXT = {"where", "template", "keep", "partition_by", "dedup_by", "group_by", "group_header"}
 _PATH_CHECKS = (values.path, values.paths)
 _PATHS = {
     "inputs",
@@ -129,8 +130,9 @@ def _check(path: str, keywords: Mapping[str, Any]) -> None:
 def read_config(path: str) -> dict[str, Any]:
     """The keywords for `encode`."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            keywords = tomllib.loads(file.read())
+        keywords = read_toml(path, name_files={*_KEYS} - _HOLD_TEXT)
+    except UsageError:
+        raise
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check --config.") from None
     except ValueError as error:

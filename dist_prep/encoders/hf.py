@@ -120,6 +120,11 @@ def _numbered_as_stated(spec: dict[str, Any]) -> bool:
     """The library numbers added tokens by a rule of its own, which the file usually follows."""
     vocab = spec["model"]["vocab"]
     following = len(vocab)
+    if (
+        set(map(type, vocab.values())) != {int}
+        or not 0 <= min(vocab.values()) <= max(vocab.values()) < 1 << 31
+    ):
+        return False  # and the library says what is wrong
     for token in spec["added_tokens"]:
         if token["id"] != vocab.get(token["content"], following):
             return False

@@ -45,7 +45,7 @@ def is_byte_level(spec: Spec) -> bool:
 
 def _merges(model: Spec) -> Array:
     vocab, listed = model["vocab"], memoryview(model["merges"])
-    pieces, found = Texts.of(list(vocab)), np.empty((len(listed) // 5, 3), np.uint32)
+    pieces, found = Texts.of(list(vocab)), np.empty((len(listed) // len('"a b"'), 3), np.uint32)
     if (
         listed[0] != ord("[")
         or (count := native.c.read_merges(pieces.data, pieces.edges, listed, found)) < 0

@@ -116,7 +116,8 @@ typedef struct {
 } Split; /* numbers of pieces */
 Split *vocabulary_splits(const Vocabulary *, size_t *count);
 /* The merges of a tokenizer.json, from a sound JSON list. `text` has room for `size` + PADDING
- * bytes, and `rows` for `size` / 5. Returns their count, or -1 if one is not made of pieces. */
+ * bytes, and `rows` for `size` / 5, as no merge of two pieces is shorter than "a b". Returns their
+ * count, or -1 if one is not made of pieces. */
 int64_t vocabulary_merges(const Vocabulary *, const u8 *json, size_t size, u8 *text, Split *rows);
 
 /* ---- merge.c: BPE itself ---- */

@@ -21,15 +21,25 @@ static int is_ascii_block(const u8 *at) {
     return !((load64(at) | load64(at + 8) | load64(at + 16) | load64(at + 24)) & HIGH_BITS);
 }
 
+static int is_in_a_link(u8 byte) {
+    return byte > ' ' && byte < 127 && byte != '"' && byte != '<' && byte != '>';
+}
+
 /* The first character that needs NFKC, or `end`. */
 static const u8 *next_unstable(const u32 *table, const u8 *at, const u8 *end) {
+    const u8 *const start = at;
     while (at < end) {
         const u8 *const stop = end - at < 32 ? end : at + 32;
         if (stop - at == 32 && is_ascii_block(at)) {
             at = stop;
         }
         for (const u8 *first = at; at < stop; first = at) {
-            if (table[take_utf8(&at)] & NEEDS_NFKC) {
+            const u32 entry = table[take_utf8(&at)];
+            if (LIKELY(entry < NEEDS_NFKC)) {
+                continue;
+            }
+            if (entry & NEEDS_NFKC || (first > start && is_in_a_link(first[-1])) ||
+                (at < end && is_in_a_link(*at))) {
                 return first;
             }
         }
@@ -53,10 +63,6 @@ size_t find_unstable(const u32 *table, const u8 *data, int64_t start, int64_t st
         spans[2 * count + 1] = at;
     }
     return count;
-}
-
-static int is_in_a_link(u8 byte) {
-    return byte > ' ' && byte < 127 && byte != '"' && byte != '<' && byte != '>';
 }
 
 /* The "://" of the next link, or NULL. */

@@ -14,7 +14,8 @@ enum {
     STARTS_WORD = 1 << 21,
     ENDS_WORD = 1 << 22,
     DOUBLED = 1 << 23,
-    NEEDS_NFKC = 1 << 24, /* the table is right only once the text has been normalized */
+    NEEDS_NFKC = 1 << 24,      /* the table is right only once the text has been normalized */
+    MAY_JOIN_A_LINK = 1 << 25, /* the same, but only beside ASCII, since NFKC makes it ASCII too */
 };
 
 /* Room for the work on a text of up to `size` bytes. */

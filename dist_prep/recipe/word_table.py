@@ -11,7 +11,8 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.native.tables import CODE_POINTS
 
-_STARTS_WORD, _ENDS_WORD, _DOUBLED, _NEEDS_NFKC = (1 << n for n in range(21, 25))  # see words.h
+# The marks of native/words.h.
+_STARTS_WORD, _ENDS_WORD, _DOUBLED, _NEEDS_NFKC, _MAY_JOIN_A_LINK = (1 << n for n in range(21, 26))
 
 # Each of these is a list of ranges of code points, with both ends included.
 _GAPS = """
@@ -34,6 +35,8 @@ _AS_GOOD_AS_NFKC = """
     1E9E-1EFF 2000-2016 2018-2032 20AC 2190-222B 2231-2328 2500-29FF 3000-3029 3041-3096 30A1-30FE
     3400-9FFF AC00-D7A3 FE00-FE0F FEFF FF01-FF5E FFFD 1F300-1FAFF 20000-2A6DF
 """
+# But NFKC turns these into ASCII, which may be part of a link. The last is the slash.
+_TURN_INTO_ASCII, _FULL_WIDTH_SLASH = "17F 2024-2026 FF01-FF5E", 0xFF0F
 # Capitals, by how far on their small letters are.
 _CAPITALS = {
     32: "41-5A C0-D6 D8-DE 391-3A1 3A3-3AB 410-42F",
@@ -91,4 +94,8 @@ def word_table(*, with_operators: bool) -> Array:
     table |= np.uint32(_NEEDS_NFKC)
     for some in _ranges(_AS_GOOD_AS_NFKC):
         table[some] ^= np.uint32(_NEEDS_NFKC)
+    if not with_operators:  # the table for leaks, in which links are gaps
+        for some in _ranges(_TURN_INTO_ASCII):
+            table[some] |= _MAY_JOIN_A_LINK
+        table[_FULL_WIDTH_SLASH] |= _NEEDS_NFKC
     return table

@@ -8,7 +8,7 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
 from tests.encoders.test_tokenizers import encoder_for, ids
-from tests.helpers import BIN, MISTRAL, TOKENIZERS, one_error, real_texts, sh, write_jsonl
+from tests.helpers import BIN, MISTRAL, TOKENIZERS, one_error, real_texts, refusal, sh, write_jsonl
 from tests.references import added_token, hugging_face, write_llama2_json
 
 
@@ -63,3 +63,34 @@ def test_a_text_too_large_for_a_library(tmp_path, out, tokenizer, first):
     command.append("--no-eod")
     result = sh("bash", "-c", 'ulimit -v 2500000 && exec "$@"', "-", *command, code=1)
     one_error(result, "a.jsonl:2", "not enough memory", "--max-record-size")
+
+
+def gpt2_with(tmp_path, change, **spelling):
+    spec = json.loads((TOKENIZERS / "gpt2" / "tokenizer.json").read_text())
+    change(spec["model"])
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(spec, **spelling))
+    return path
+
+
+@pytest.mark.parametrize("as_pairs", [False, True])
+def test_merges_however_they_are_spelled(tmp_path, as_pairs):
+    def respell(model):
+        model["merges"] = [each.split(" ") if as_pairs else each for each in model["merges"]]
+
+    encoder, texts = encoder_for(gpt2_with(tmp_path, respell, indent="\t")), real_texts(30)
+    assert encoder.engine == "C kernel"
+    assert ids(encoder, texts) == ids(encoder_for(TOKENIZERS / "gpt2" / "tokenizer.json"), texts)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda model: model["vocab"].update(zzzz=-1),
+        lambda model: model["vocab"].update(zzzz="1"),
+        lambda model: model["merges"].append("a b c"),
+        lambda model: model["merges"].append(["a"]),
+    ],
+)
+def test_a_damaged_model_is_refused(tmp_path, damage):
+    with refusal("cannot load it"):
+        ids(encoder_for(gpt2_with(tmp_path, damage)), ["a text"])

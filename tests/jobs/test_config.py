@@ -92,11 +92,18 @@ def test_paths_start_at_the_file_and_flags_overrule_it(here):
         ("key = [1]", "Give a text, or a list of texts"),
         ("holdout = true", "Give a number"),
         ("seed = ", "line 1"),
+        ("""where = 'town == "Ko\u0308ln"'""", "where has an accent"),
     ],
 )
 def test_a_wrong_file_is_refused(here, text, words):
     with refusal("job.toml", words):
         read_config(str(write("job.toml", text + "\n")))
+
+
+def test_a_loose_accent_that_is_meant_survives_printing(here):
+    Alone().encode(write("a.jsonl", ["one"]), "web", template="Ko\u0308ln {text}")
+    printed = write("job.toml", tool("info", "web", "--config", cwd=".").stdout)
+    assert read_config(str(printed))["template"] == "Ko\u0308ln {text}"
 
 
 def test_a_secret_in_lines_is_refused(here):

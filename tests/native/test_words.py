@@ -130,3 +130,12 @@ def test_every_character_gives_the_sketch_of_its_normal_forms():
 @given(st.lists(st.text("ae \n\u0301\u0323\u0928\u094d\u093c\u1100\u1161\ufb01\xa8中", max_size=9)))
 def test_normalizing_some_stretches_is_normalizing_the_text(texts):
     assert list(for_words(Texts.of(texts))) == [unicodedata.normalize("NFKC", e) for e in texts]
+
+
+def test_links_are_the_same_in_every_normal_form():
+    changing = [e for e in map(chr, range(0x30000)) if not unicodedata.is_normalized("NFKC", e)]
+    shapes = "see http://a{}b c", "{}ttp://a b", "http{}//a b", "ｈｔｔｐ：／／ａ{}ｂ c"
+    texts = [shape.format(each) for each in changing for shape in shapes]
+    ours = for_words(Texts.of(texts)).views()
+    normal = (unicodedata.normalize("NFKC", text).encode() for text in texts)
+    assert list(map(spaced_words, ours)) == list(map(spaced_words, normal))

@@ -78,6 +78,7 @@ def test_a_printed_filter_can_be_edited_and_is_part_of_the_job(here):
         ("drop_if = 'nothing > 3'", ["nothing"]),
         ("drop_matching = '(a)\\1'", ["rule r", "RE2"]),
         ("replace = 'a'", ["replace with by"]),
+        ("drop_matching = 'cafe\u0301'", ["f.toml", "NFC"]),
         ("drop_if = ", ["f.toml", "line 3"]),
     ],
 )

@@ -73,6 +73,8 @@ PINS = {
     ("--score", 1): "246cf73930d1",
     ("--redact", 1): "3b0d3ad11976",
     ("--group-by", 1): "bcbb52fd96cf",
+    ("--score", 2): "246cf73930d1",
+    ("--decontaminate", 3): "07343a560b74",
 }
 
 

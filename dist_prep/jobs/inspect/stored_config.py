@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from contextlib import suppress
 
 import tomli_w
@@ -14,6 +15,10 @@ from dist_prep.errors import DistPrepError
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
+def _escape(code: int) -> str:
+    return f"\\u{code:04x}" if code >> 16 == 0 else f"\\U{code:08x}"
+
+
 def _escaped(toml: str, prefix: str) -> str:
     """Characters that could steer a terminal stand only inside strings, where TOML has escapes."""
     if line := re.search(".*[\ud800-\udfff].*", toml):
@@ -21,7 +26,9 @@ def _escaped(toml: str, prefix: str) -> str:
             f"{prefix}: its job has a name that is not UTF-8, which TOML cannot hold: "
             f"{line[0].strip()!a:.200}. `dist-prep info --json` prints the options as they are."
         )
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", toml)
+    # `read_toml` takes an accent that stands apart from its letter only as an escape.
+    unsafe = _UNSAFE if unicodedata.is_normalized("NFC", toml) else re.compile("[^\n -~]")
+    return unsafe.sub(lambda found: _escape(ord(found[0])), toml)
 
 
 def _refuse_if_its_parent_lags(dataset: Dataset) -> None:

@@ -134,9 +134,11 @@ class RawText(Chunked):
                 )
 
         def read() -> list[Batch]:
+            if not os.path.exists(index_path(catalog[file], self._index_dir)):
+                rebuild()
             try:
                 index = open_index(item := catalog[file], self._index_dir)
-            except FileNotFoundError:
+            except FileNotFoundError:  # another worker has just found it damaged
                 raise mismatch(index_path(item, self._index_dir)) from None
             return list(IndexedReader(item, index, MAX_RECORD).records(start, stop))
 

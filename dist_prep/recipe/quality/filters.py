@@ -2,7 +2,6 @@
 
 import ast
 import re
-import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -20,6 +19,7 @@ from dist_prep.recipe.quality.lines import Lines
 from dist_prep.recipe.quality.patterns import Pattern, with_spans_replaced
 from dist_prep.recipe.quality.stats import TextStats, check_name
 from dist_prep.recipe.steps import without_faults
+from dist_prep.storage.toml_files import read_toml
 
 FOLDER = Path(__file__).parent / "built_in"
 FieldsOf = Callable[[Sequence[str], Array], list[list[Any]]]  # of the records that a mask picks
@@ -61,10 +61,12 @@ def path_of(given: str) -> Path:
 def read_filter(given: str) -> list[RuleText]:
     path, known = path_of(given), [each.name for each in fields(RuleText)]
     try:
-        rules = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _File).rule
+        rules = msgspec.convert(read_toml(path), _File).rule
         if odd := [name for rule in rules for name in rule if name not in known]:
             raise ValueError(f"a rule has {odd[0]!r}, and may have only {', '.join(known)}")
         return msgspec.convert(rules, list[RuleText])
+    except UsageError:
+        raise
     except ValueError as error:
         raise UsageError(
             f"{path}: is not a filter in TOML and UTF-8: {error}. `dist-prep filters c4` prints "

@@ -64,7 +64,7 @@ class Finished:
         return zip(self.inputs.tolist(), found, strict=True)
 
     def _read(self, frames: Sizes, some: slice, detail: Detail) -> Documents:
-        """With a column "input" that has each document's chunk."""
+        """Until `_placed`, the column "input" has each document's chunk, so that drops keep it."""
         places = frames.places[some]
         batch = self.parts.documents(self.held.places[places], frames.frames[some], detail)
         return batch.having(input=np.repeat(places, frames.extents[some, Per.DOCUMENT]))
