@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,12 @@ OPEN_MPI = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind
 OPEN_MPI_LIBRARY = {"MPI4PY_LIBMPI": str(next(Path("/usr/lib").glob("*/libmpi.so.40"), ""))}
 
 
+def into(folder, arguments):
+    """The same arguments, with the output in another folder."""
+    at = arguments.index("-o") + 1
+    return [*arguments[:at], folder / "web", *arguments[at + 1 :]]
+
+
 def test_open_mpi(job, out):
     arguments, wanted = job
     assert max(on_ranks(3, contract, launch=[*OPEN_MPI, 3], env=OPEN_MPI_LIBRARY)) < 0.3
@@ -56,7 +63,7 @@ def test_three_hosts_with_private_scratch_and_one_lost(job, hosts, tmp_path, out
 
 
 def test_an_output_that_only_one_host_sees_is_refused(job, hosts, tmp_path):
-    result = sh(*hosts, "dist-prep", "encode", *job[0], "-o", tmp_path / "scratch" / "web", code=1)
+    result = sh(*hosts, "dist-prep", "encode", *into(tmp_path / "scratch", job[0]), code=1)
     one_error(result, "does not see the folder")
 
 
@@ -95,6 +102,7 @@ def run_with_a_requeue(slurm, tmp_path, arguments):
         return sh(*slurm, "scontrol", "show", "job", number).stdout
 
     until(lambda: "Restarts=1" in state() and "JobState=PENDING" in state(), 200)
+    time.sleep(3)  # Slurm refuses a launch in the second in which it revoked the last one
     sh(*slurm, "scontrol", "update", f"JobId={number}", "StartTime=now")
     until(lambda: "JobState=COMPLETED" in state(), 200)
     assert "stopped by a signal" in log.read_text() and "resuming: kept" in log.read_text()
@@ -107,13 +115,15 @@ def test_the_encode_script_requeues_at_the_time_limit(job, slurm, tmp_path, out)
 
 @pytest.mark.parametrize(
     ("free", "file"),
-    [(0, "web.work"), (0.4, "part-"), (1.5, "bucket-"), (2.7, "web.")],
+    [(0, "web.work"), (0.4, "part-"), (1.5, "bucket-"), (1.5, "web.")],
     ids=["start", "encode", "shuffle", "merge"],
 )
 def test_a_full_disk_in_each_phase(job, small_disk, free, file):
     (arguments, wanted), (disk, leave) = job, small_disk
     encode(arguments[0], disk / "web", tokenizer=MISTRAL, count=3)
-    command = ["encode", *arguments, "-o", disk / "web", "--index-dir", disk / "idx", "--overwrite"]
+    command = ["encode", *into(disk, arguments), "--index-dir", disk / "idx", "--overwrite"]
+    if file == "web.":  # with nothing spilled, the disk fills only in the merge
+        command[command.index("--memory") + 1] = "1G"
     leave(int(free * len(wanted[".bin"])))
     one_error(tool(*command, ranks=2, code=1), file, "No space left", "Make room")
     assert len(TokenDataset(disk / "web")) == 3
