@@ -89,6 +89,9 @@ class Bucket:
                 read_ahead(file, 0, sum(self.packets))
 
     def unsorted(self) -> Iterator[Items]:
+        if self.held is not None:
+            yield self.held
+            return
         with File(self.path) as file:
             for start, size in zip(edges(self.packets).tolist(), self.packets, strict=False):
                 yield from_packets(file.read_array(start, size, np.uint8))

@@ -10,6 +10,19 @@
 #define FEW_RUNS 64
 enum { FOR_FINE, FOR_BANDS }; /* the bands' rounds come after the first of the fine bins */
 
+/* From the hashes of words to those of their runs, in place. No step waits for the one before. */
+static size_t hash_runs(u64 *hashes, size_t count) {
+    _Static_assert(SKETCH_RUN == 5, "two pairs of words, and one more");
+    u64 pairs[2] = {hashes[0] * RUN_BASE + hashes[1], hashes[1] * RUN_BASE + hashes[2]};
+    for (size_t n = 0; n + SKETCH_RUN <= count; n++) {
+        const u64 next = hashes[n + 2] * RUN_BASE + hashes[n + 3];
+        hashes[n] = (pairs[0] * (RUN_BASE * RUN_BASE) + next) * RUN_BASE + hashes[n + 4];
+        pairs[0] = pairs[1];
+        pairs[1] = next;
+    }
+    return count - SKETCH_RUN + 1;
+}
+
 /* Drops many of the runs that repeat, so that further rounds on a text like "====" cost little. */
 static size_t thin_out(u64 *runs, size_t count, u64 order) {
     u64 seen[256] = {0};
@@ -111,7 +124,7 @@ void make_sketch(Words *w, const Part *parts, int count, int first_answer, Sketc
             w->hashes[0] = hash_as_a_whole(w, words, parts[n]);
             wholes = fold(wholes + n, w->hashes[0]);
         } else {
-            runs = hash_runs(w->hashes, words, SKETCH_RUN, w->hashes);
+            runs = hash_runs(w->hashes, words);
         }
         u64 fine[FINE_WORDS * BINS_A_WORD];
         if (count == 1) { /* with constants, the compiler makes far quicker loops */

@@ -1,8 +1,7 @@
 /* Runs of words: their hashes, and a filter for them. See words.h. */
 #include "words.h"
 
-#define RUN_BASE 0x9e3779b97f4a7c15u /* a run's hash is a polynomial in this */
-#define AT_ONCE 128                  /* samples, whose reads from the filter overlap */
+#define AT_ONCE 128 /* samples, whose reads from the filter overlap */
 #define HIGH_BITS 0x8080808080808080u
 
 int words_prepare(Words *w, const u32 *table, size_t size) {
@@ -102,25 +101,6 @@ size_t with_single_spaces(u8 *folded, size_t size) {
         last = byte;
     }
     return kept - (kept && last == ' ');
-}
-
-size_t hash_runs(const u64 *words, size_t count, size_t length, u64 *runs) {
-    assert(length);
-    if (count < length) {
-        return 0;
-    }
-    u64 run = 0;
-    u64 weight_of_first = 1;
-    for (size_t n = 0; n + 1 < length; n++) {
-        run = run * RUN_BASE + words[n];
-        weight_of_first *= RUN_BASE;
-    }
-    for (size_t n = 0; n + length <= count; n++) {
-        const u64 whole = run * RUN_BASE + words[n + length - 1];
-        run = whole - words[n] * weight_of_first;
-        runs[n] = whole;
-    }
-    return count - length + 1;
 }
 
 void sum_up(u64 *hashes, size_t count) {

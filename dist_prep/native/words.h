@@ -18,6 +18,8 @@ enum {
     MAY_JOIN_A_LINK = 1 << 25, /* the same, but only beside ASCII, since NFKC makes it ASCII too */
 };
 
+#define RUN_BASE 0x9e3779b97f4a7c15u /* a run's hash is a polynomial in this */
+
 /* Room for the work on a text of up to `size` bytes. */
 typedef struct {
     const u32 *table;
@@ -32,9 +34,6 @@ void words_release(Words *);
 size_t find_unstable(const u32 *table, const u8 *data, int64_t start, int64_t stop, int64_t *spans);
 /* Folds a text into `folded`, and returns its size there. Links count as gaps. */
 size_t fold_without_links(Words *, const u8 *text, size_t size);
-/* From the hashes of `count` words to those of their runs of `length`. Returns how many there are.
- * `runs` may be `words` itself. */
-size_t hash_runs(const u64 *words, size_t count, size_t length, u64 *runs);
 /* Leaves one space between each two words, and none at the ends. Returns the new size. */
 size_t with_single_spaces(u8 *folded, size_t size);
 

@@ -3,12 +3,14 @@
 import random
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dist_prep.columns.texts import Texts
 from dist_prep.recipe.leaks.references import prepare
+from dist_prep.recipe.leaks.runs import in_order
 from dist_prep.recipe.leaks.search import LeakSearch
 
 WORDS = [*(a + b for a in "bcdfg" for b in "aeiou"), "été", "мир", "a", "b", "7", "42", "x1"]
@@ -151,3 +153,10 @@ def test_leaks_equal_a_naive_implementation(seed, length, overlap):
 def test_a_chinese_character_is_half_a_word(characters, is_leak):
     question = "".join(map(chr, range(0x4E00, 0x4E00 + characters)))
     assert found_by_us([[[question]]], [f"前文{question}。"]) == ({0} if is_leak else set())
+
+
+@given(st.lists(st.integers(0, 40) | st.integers(0, 2**64 - 1), max_size=30))
+def test_hashes_are_sorted_with_their_numbers(hashes):
+    found, numbers = in_order(np.array(hashes, np.uint64), np.arange(len(hashes)))
+    assert found.tolist() == sorted(hashes) == [hashes[n] for n in numbers]
+    assert len(set(numbers)) == len(hashes)

@@ -84,8 +84,9 @@ def write_inputs(folder):
     for name in ("old.jsonl", "new.jsonl"):
         with open(folder / name, "w") as file:
             for _ in range(600):
-                text, roles = rng.choice(texts) + "!" * rng.randrange(3), ("user", "assistant")
-                messages = [{"role": role, "content": text} for role in roles]
+                text = rng.choice(texts) + "!" * rng.randrange(3)
+                turns = {"user": "What did it say?", "assistant": text}
+                messages = [{"role": role, "content": said} for role, said in turns.items()]
                 row = {"text": text, "score": rng.randrange(9), "meta": {"lang": "en"}}
                 print(json.dumps(row | {"messages": messages}), file=file)
             print("{broken", file=file)
@@ -159,7 +160,7 @@ def test_any_mix_of_options_ends_in_the_same_bytes(tmp_path, bucket, half):
             if not was_running or kills.total() == wanted:
                 break
         finish(begin(killed, rng.choice([None, 2])))
-        assert everything(killed) == everything(clean), (place, inputs, flags)
+        assert everything(killed) == everything(clean), (place, inputs, flags, kills)
         for name in "clean", "killed":
             shutil.rmtree(tmp_path / name, ignore_errors=True)
     print(f"Kills that interrupted work, over {mixes} mixes of options: {dict(kills)}")

@@ -16,7 +16,7 @@ import numpy as np
 from dist_prep.arrays import Array
 from dist_prep.columns.ragged import distinct, edges, ranges
 from dist_prep.columns.texts import Texts
-from dist_prep.recipe.leaks.runs import RunTable
+from dist_prep.recipe.leaks.runs import RunTable, in_order
 from dist_prep.recipe.words import Sought, filter_for, for_words, runs_of_words, spaced_words
 
 WORD = 2  # halves
@@ -153,8 +153,7 @@ def _own_runs(
     ((runs, counts),) = runs_of_words(texts, [Sought(length)])
     places = np.repeat((word_edges - edges(counts))[:-1].astype(np.uint32), counts)
     places += np.arange(len(places), dtype=np.uint32)
-    places = places[np.argsort(runs)]
-    runs.sort()
+    runs, places = in_order(runs, places)
     is_template = np.zeros(word_edges[-1], bool)
     # Only a run that comes several times needs a closer look.
     reach = _TEMPLATE_TEXTS - 1
@@ -202,17 +201,15 @@ class _Rules:
     def _can_match_alone(self, text: int, item: int, needed: int) -> bool:
         """Adds the phrases that its runs would not find."""
         own, whole = self._own[text], self._whole[text]
-        if whole < needed:
+        if whole < needed or not has_telling_words(self._texts[text]):
             return False
         if own == whole and self._counts[text] >= self._length:
-            return has_telling_words(self._texts[text])
+            return True
         words, is_own = self._words(text)
         left, can_match = list(compress(words, is_own)), False
         if own >= needed and has_telling_words(phrase := " ".join(left)):
             can_match = self._add(Phrase(phrase, item), [(left, [True] * len(left))])
-        if not can_match and has_telling_words(self._texts[text]):
-            can_match = self._add(Phrase(self._texts[text], item), [(words, is_own)])
-        return can_match
+        return can_match or self._add(Phrase(self._texts[text], item), [(words, is_own)])
 
     def _can_match_together(self, texts: list[int], item: int) -> bool:
         """For an item whose first text is too short to match alone."""
@@ -271,5 +268,5 @@ def prepare(benchmarks: Sequence[Benchmark], length: int) -> Prepared:
     rules = _Rules(collected, references, whole, length)
     can_match = [rules.can_match(its_texts, item) for item, its_texts in enumerate(collected.items)]
     ((hashes, _),) = runs_of_words(anchors := Texts.of(rules.anchors), [Sought(ANCHOR)])
-    by_anchor = RunTable(np.sort(hashes), np.argsort(hashes), filter_for(anchors, ANCHOR))
+    by_anchor = RunTable(*in_order(hashes, np.arange(len(hashes))), filter_for(anchors, ANCHOR))
     return Prepared(references, runs, list(rules.phrases.values()), by_anchor, can_match)

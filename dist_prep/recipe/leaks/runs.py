@@ -11,6 +11,23 @@ from dist_prep.columns.ragged import distinct, edges, ranges, spans_up_to
 _AT_ONCE = 1 << 19
 
 
+def in_order(hashes: Array, numbers: Array) -> tuple[Array, Array]:
+    """Both by the hashes. A plain sort, with each place in the low bits, is far quicker than
+    `argsort`, and leaves only the few hashes whose high bits agree."""
+    low = np.uint64((1 << len(hashes).bit_length()) - 1)
+    found = hashes & ~low
+    found |= np.arange(len(hashes), dtype=np.uint32)
+    found.sort()
+    order = np.bitwise_and(found, low, out=found).view(np.int64)
+    found, numbers = hashes[order], numbers[order]
+    highs = distinct(found[1:][found[1:] < found[:-1]] & ~low)
+    starts = found.searchsorted(highs)
+    some = ranges(starts, found.searchsorted(highs | low, "right") - starts)
+    better = some[np.argsort(found[some])]
+    found[some], numbers[some] = found[better], numbers[better]
+    return found, numbers
+
+
 def _count_before(table: Array, is_before: np.ufunc, wanted: Array) -> Array:
     """As `searchsorted`, but the searches go in step, so that their waits for memory overlap."""
     counts = np.zeros(len(wanted), np.int64)

@@ -99,9 +99,11 @@ class Blocks:
             for number, (entries, sketches) in enumerate(
                 _in_blocks(source), search.comm.rank * share
             ):
-                order = np.argsort(entries["turn"], kind="stable")
-                self.entries[number], self.fine[number] = entries[order], sketches["fine"][order]
-                self._strips[number] = sketches["bands"][order].view(_STRIP).T.ravel()
+                if (np.diff(entries["turn"]) < 0).any():
+                    order = np.argsort(entries["turn"], kind="stable")
+                    entries, sketches = entries[order], sketches.view("V512")[order].view(SKETCH)
+                self.entries[number], self.fine[number] = entries, sketches["fine"].copy()
+                self._strips[number] = sketches["bands"].view(_STRIP).T.ravel()
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.entries)

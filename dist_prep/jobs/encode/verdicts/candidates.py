@@ -22,15 +22,16 @@ import numpy as np
 
 from dist_prep.arrays import Array
 from dist_prep.cluster.exchange import Bucket
-from dist_prep.cluster.items import Items
-from dist_prep.columns.ragged import distinct, edges, ranges
-from dist_prep.jobs.encode.verdicts.bands import KEY_BITS, Bands
+from dist_prep.cluster.items import Items, join
+from dist_prep.columns.ragged import distinct, ranges
+from dist_prep.jobs.encode.verdicts.bands import BAND_BITS, KEY_BITS, Bands
 from dist_prep.jobs.encode.verdicts.blocks import BLOCK, BLOCK_BITS, BlockFile, Blocks, by_block
 from dist_prep.jobs.encode.verdicts.search import Search, as_items, drained, rows_in
 
 LEADERS = 4
 NOBODY = np.iinfo(np.int64).max  # a turn after all others
 _AT_ONCE = 1 << 14  # members whose leaders are sought
+_TABLE = 1 << 18
 _SHARE_IN_GROUPS = 0.25  # of all bands; a guess, which only sizes the buckets
 _MEMBER = np.dtype([("turn", "<i8"), ("address", "<i8"), ("asks", "?")])
 # Its leaders are addresses, by their turns.
@@ -108,19 +109,24 @@ class _Members:
         return pairs[is_first], pairs[~is_first], np.flatnonzero(is_grouped)
 
 
+def _are_among(keys: Array, sorted_few: Array) -> Array:
+    """A mask. Nearly all keys are ruled out at once, by a table of their middle bits."""
+    may_be = np.zeros(_TABLE, bool)
+    may_be[sorted_few >> BAND_BITS & _TABLE - 1] = True
+    found = may_be[keys >> BAND_BITS & _TABLE - 1]
+    found[found] = sorted_few.take(sorted_few.searchsorted(keys[found]), mode="clip") == keys[found]
+    return np.asarray(found)
+
+
 def _in_groups(bucket: Bucket) -> tuple[Array, Array]:
     """The keys that several members have, and those members, by key and then by their turns."""
-    pieces = list(bucket.read())
+    items = join(list(bucket.unsorted()))
     bucket.discard()
-    keys = np.concatenate([some.positions for some in pieces])
-    same = np.diff(keys) == 0
-    in_a_group = np.append(same, False) | np.append(False, same)
-    masks = np.split(in_a_group, edges(list(map(len, pieces)))[1:-1])
-    members = np.concatenate(
-        [rows_in(some.take(mask), _MEMBER) for some, mask in zip(pieces, masks, strict=True)]
-    )
-    keys = keys[in_a_group]
-    return keys, members.take(np.lexsort((members["turn"], keys)))
+    keys = np.sort(items.positions)
+    items = items.take(np.flatnonzero(_are_among(items.positions, keys[1:][keys[1:] == keys[:-1]])))
+    members = rows_in(items, _MEMBER)
+    order = np.lexsort((members["turn"], items.positions))
+    return items.positions[order], members.take(order)
 
 
 def _groups(bucket: Bucket) -> Iterator[Items]:

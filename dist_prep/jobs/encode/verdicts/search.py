@@ -55,7 +55,7 @@ def drained(buckets: Iterable[Bucket]) -> Iterator[Items]:
 
 def in_pieces(bucket: Bucket, kind: DType) -> Iterator[Array]:
     """Its rows in any order. One position may have more of them than fit in memory."""
-    return (rows_in(some, kind) for some in (bucket.unsorted if bucket.packets else bucket.read)())
+    return (rows_in(some, kind) for some in bucket.unsorted())
 
 
 def scrambled(orders: Array, seed: int = 0) -> Array:
