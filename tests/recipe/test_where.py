@@ -1,5 +1,6 @@
 """The values that `--where` computes."""
 
+import gc
 from datetime import date
 from decimal import Decimal
 
@@ -79,3 +80,15 @@ def test_only_the_records_that_have_no_value_are_faults():
     found = evaluated(Expression("x > 3"), [column], drops, "no")
     assert found.tolist() == [True, None, False, True, None, False]
     assert list(drops.faults) == [1, 4]
+
+
+def test_a_batch_leaves_no_cycle_behind():
+    """The commands collect garbage seldom, so a cycle would keep many batches' values."""
+    expression = Expression("x > 3 or x % 2")
+    gc.collect()
+    gc.disable()
+    try:
+        evaluated(expression, [[4, "many", 1]], Drops(), "no")
+        assert gc.collect() == 0
+    finally:
+        gc.enable()

@@ -222,21 +222,22 @@ def evaluated(
     columns: list[list[Any]],
     drops: Drops,
     failure: str,
+    first: int = 0,
 ) -> Array:
-    """An expression's value for each record. Where it has none, that is null and a fault."""
+    """An expression's value for each record, of which the first has the place `first`.
 
-    def of_some(start: int, stop: int) -> Array:
-        try:
-            return evaluate([column[start:stop] for column in columns])
-        except (TypeError, OverflowError, RecursionError) as error:
-            fault = Fault(WRONG_TYPE, f"{failure}: {error}", "Change the expression")
-        if middle := (stop - start) // 2:
-            halves = of_some(start, start + middle), of_some(start + middle, stop)
-            return np.concatenate(halves, dtype=object)
-        drops.faults.setdefault(start, fault)
+    Where it has none, that is null and a fault. Such records are found by halving the batch.
+    """
+    try:
+        return evaluate(columns)
+    except (TypeError, OverflowError, RecursionError) as error:
+        fault = Fault(WRONG_TYPE, f"{failure}: {error}", "Change the expression")
+    if not (middle := len(columns[0]) // 2):
+        drops.faults.setdefault(first, fault)
         return np.array([None])
-
-    return of_some(0, len(columns[0]))
+    before = evaluated(evaluate, [each[:middle] for each in columns], drops, failure, first)
+    after = evaluated(evaluate, [each[middle:] for each in columns], drops, failure, first + middle)
+    return np.concatenate([before, after], dtype=object)
 
 
 def unseen_field(
