@@ -115,7 +115,7 @@ def megatron_flags(parts: Sequence[Part]) -> dict[str, Weighted]:
     if smallest >= _ENOUGH_TO_SPLIT:
         return {"--data-path": train}
     log.info(
-        "a shard has only %d documents, too few for Megatron's --split, so leave that flag out. "
+        "a shard has only %d document(s), too few for Megatron's --split, so leave that flag out. "
         "For a validation set, encode with --holdout",
         smallest,
     )

@@ -11,7 +11,7 @@ from dist_prep.jobs.encode.prepare.parents import groups_among, inherit
 from dist_prep.jobs.encode.prepare.settings import EncodeSettings, policy_for
 from dist_prep.jobs.paths import as_output
 from dist_prep.options import Options
-from dist_prep.storage.paths import StrPath
+from dist_prep.storage.paths import StrPath, without_secrets
 
 
 def settings_for(
@@ -28,9 +28,10 @@ def settings_for(
             comm, "list", partial(inherit, groups, options, tokenizer)
         )
     if not tokenizer:
+        named = without_secrets(inputs[0]) if inputs else "the input"
         raise UsageError(
-            "the following arguments are required: --tokenizer. Only a dataset as the input "
-            "brings its own."
+            f"--tokenizer is required, since {named} is not a finished dataset, which would bring "
+            "its own. Pass it, or check that path."
         )
     prefix = as_output(output, folder=options.is_set("partition_by"), buckets=True)
     prefixes = names.of_keys(prefix, options)
