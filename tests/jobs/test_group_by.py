@@ -129,6 +129,15 @@ def test_it_equals_the_naive_version_on_eight_ranks_after_a_kill(
     check_against_the_naive_version(killed_and_resumed, seed, count, limit, shards, flags)
 
 
+def test_partitions_that_spill_one_after_another(here):
+    rows = [{"text": f"text {n}", "repo": n % 50, "k": n // 1500} for n in range(4500)]
+    job = {"group_by": "repo", "partition_by": "k"}
+    Alone().encode(write("a.jsonl", rows), "spilled", memory="256K", **job)
+    Alone().encode("a.jsonl", "held", **job)
+    for k in range(3):
+        assert documents(f"spilled/{k}/data") == documents(f"held/{k}/data")
+
+
 def test_eight_ranks_and_kills_give_the_same_bytes(here):
     job = ["encode", write("a.jsonl", records(0, 3000)), "--tokenizer", MISTRAL, "--shuffle"]
     job += ["--group-by", "repo", "--holdout", 0.2, "--memory", "256K", "-o"]

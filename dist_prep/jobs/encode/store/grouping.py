@@ -74,6 +74,7 @@ def _with_seats(
             held = np.concatenate([held, next(seats)])
         its_own, held = np.split(held, [len(batch)])
         yield batch, its_own
+    next(seats, None)  # this frees their last bucket
 
 
 class Grouping:
@@ -84,7 +85,8 @@ class Grouping:
         facts, self._setup = setup.recipe.encoder.facts, setup
         self._done, self._target, self._marks = done, target, Marks.of(facts.bos, facts.eod)
         self._phase, self._total = Phase(work.comm, "group"), done.totals.sizes[target.number]
-        self._folder, self._memory = work.spill_folder(), setup.settings.options.memory // 4
+        self._folder = os.path.join(work.spill_folder(), f"groups-{target.number}")
+        self._memory = setup.settings.options.memory // 4
         held = done.held.sizes.of(target)[:, Per.DOCUMENT].sum()
         self._places_each = max(int(work.comm.reduce([held], "max")[0]), 1)
 
@@ -132,7 +134,7 @@ class Grouping:
         with self._phase:
             plan = GroupPlan(self._setup, self._marks, records, self._done.differing_fields)
             os.makedirs(self._folder, exist_ok=True)
-            seats = File(os.path.join(self._folder, f"seats-{self._target.number}"), "create")
+            seats = File(os.path.join(self._folder, "given"), "create")
         members = self._by_value(plan)
 
         def first_pieces() -> Placed:
