@@ -36,6 +36,7 @@ class _Journal:
     hash: str  # of that manifest's bytes
     moves: list[tuple[str, str]]  # a waiting file, and its final name
     obsolete: list[str]
+    overtaken: Sequence[str] = ()  # the journals and waiting files of jobs that now cannot commit
 
 
 def _hash(data: bytes | None) -> str:
@@ -51,6 +52,7 @@ def _follow(work: Workspace, path: str, journal: _Journal) -> None:
 
     if not is_committed():
         return
+    writing.delete(os.path.join(work.shared, name) for name in journal.overtaken)
     work.ownership.look()
     for waiting, name in journal.moves:
         try:
@@ -144,13 +146,17 @@ class CommitByManifest:
         work.ownership.check([main, *following])
         kept = {path for prefix, each in manifests.items() for path in dataset_paths(prefix, each)}
         kept |= {main, *following}
+        # What is in the work folder by now cannot be committed after this job. Later files can.
+        overtaken = list(map(os.path.basename, signed_paths(work.shared, "journal", "waiting")))
         moves = []
         for number, path in enumerate(following):
             waiting = signed(f"waiting-{work.token}-{number}")
             writing.place(work.staged(path), os.path.join(work.shared, waiting))
             moves.append((waiting, path.removeprefix(parent)))
         obsolete = [path.removeprefix(parent) for path in old if path not in kept]
-        journal = _Journal(main.removeprefix(parent), _hash(listing.data), moves, obsolete)
+        journal = _Journal(
+            main.removeprefix(parent), _hash(listing.data), moves, obsolete, overtaken
+        )
         write_checked(
             path := os.path.join(work.shared, signed(f"journal-{work.token}")), asdict(journal)
         )
@@ -171,9 +177,7 @@ class CommitByManifest:
         listing = listing or Listing(self._main, manifests[self._main].to_bytes(), [])
         old = list(work.ownership.retire())
         path, journal = self._write_journal(manifests, old, listing)
-        # What is in the work folder by now cannot be committed after this job. Later files can.
-        claims = work.ownership.claims()
-        doomed = signed_paths(work.shared, "journal", "waiting")
+        claims = work.ownership.claims()  # as with journals, only those that are there by now
         try:
             if not extends:
                 self._withdraw_others(old)
@@ -183,7 +187,6 @@ class CommitByManifest:
                 _discard(work, path, journal)
             raise
         _follow(work, path, journal)
-        writing.delete(doomed)
         work.settle(claims | work.ownership.own_claims)
 
     def _withdraw_others(self, old: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """Jobs on a bucket that are cut off before each of their writes, or that race."""
 
 import json
+import os
 from functools import partial
 from itertools import count
 
@@ -12,7 +13,7 @@ from benchmarks.servers import BUCKET
 from dist_prep import DistPrepError
 from dist_prep.datasets.run import read_run
 from dist_prep.storage import store, writing
-from tests.helpers import MISTRAL, numbered, texts_of, tool, write
+from tests.helpers import MISTRAL, ROOT, faulty, numbered, sh, texts_of, tool, write
 from tests.jobs.test_groups import contents, rows
 from tests.sharding import files
 from tests.team import Alone
@@ -182,6 +183,16 @@ def test_a_killed_upload_is_removed(bucket, here, s3_port, monkeypatch):
     assert open_uploads()
     JOBS.encode(source, prefix)
     assert not open_uploads()
+
+
+def test_two_killed_commits_leave_nothing_behind(here):
+    job = ["encode", write("a.jsonl", ["one", "two"]), "-o", "web", "--tokenizer", MISTRAL]
+    job += ["--shard-input", "1M"]
+    for moment in "write_checked", "_follow":  # before its journal; and after its commit
+        fault = {"at": f"dist_prep.output.commit_by_manifest:{moment}", "do": "kill one 0"}
+        sh(*faulty(fault, *job), cwd=".", env={"PYTHONPATH": str(ROOT)}, code="fail")
+    assert "already complete" in tool(*job, cwd=".").stdout
+    assert not os.path.exists("web.work")
 
 
 def test_an_append_to_partitions_that_is_killed(bucket, here):
