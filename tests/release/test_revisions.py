@@ -75,6 +75,7 @@ PINS = {
     ("--group-by", 1): "bcbb52fd96cf",
     ("--score", 2): "246cf73930d1",
     ("--decontaminate", 3): "07343a560b74",
+    ("--redact", 2): "01c04e3a92ee",
 }
 
 
@@ -95,7 +96,8 @@ def job(here, monkeypatch):
     write("formats/k=2/c.txt", "A whole\r\n\r\nfile")
     write("formats/k=3/d.json", json.dumps([{"text": ["two", "parts \ud800"]}, {"text": None}]))
     write("benchmark.jsonl", [{"q": each["text"]} for each in records[3:5]])
-    write("private.jsonl", ["a@b.org 8.8.8.8, but not version 8.8.8.8 or a@2x.png"])
+    private = ["a@b.org 8.8.8.8, but not version 8.8.8.8 or a@2x.png", r"a\nb@c.xn--p1ai\n8.8.8.8"]
+    write("private.jsonl", private)
     write("chat.jinja", TEMPLATE)
     write("f.py", FUNCTION)
     for name in "collocations.tab", "sent_starters.txt", "ortho_context.tab":
