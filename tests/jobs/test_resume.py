@@ -42,7 +42,7 @@ CHUNK = "dist_prep.jobs.encode.resume.parts:Parts.commit"
 MOMENTS = {
     "index": ("dist_prep.inputs.indexing:find_records", 2),
     "encode": (CHUNK, 3),
-    "shuffle": ("dist_prep.cluster.items:Items.packet", 8),
+    "shuffle": ("dist_prep.cluster.items:Items.take", 8),
     "merge": ("dist_prep.cluster.shared:SharedWriter._put", 12),
     "rename": ("os:rename", 6),
 }
@@ -79,7 +79,9 @@ def test_killed_at_a_random_moment(tmp_path, seed):
     rerun = tool(*command, ranks=rng.choice([n for n in (1, 2, 3, 4) if n != first]))
     if name == "web" and phase in ("encode", "shuffle", "merge"):
         kept, chunks = map(int, (re.findall(r"kept (\d+) of (\d+)", rerun.stderr) or [(0, 1)])[0])
-        assert kept >= (fault["after"] if phase == "encode" else chunks)
+        # A merge in input order begins once the first two thirds of the chunks are done.
+        before_merge = chunks if mixed or "serial" in flags else chunks // 2
+        assert kept >= (fault["after"] if phase == "encode" else before_merge)
     assert stored(out / name, endings) == stored(clean / name, endings)
     assert names(out) == names(clean) and names(source.parent) == ["data.jsonl", "data.jsonl.idx"]
     assert not list(tmp_path.glob("scratch/*"))
