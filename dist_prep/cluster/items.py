@@ -50,7 +50,9 @@ class Items:
 
     def split(self, labels: Array, count: int) -> Iterator["Items"]:
         """The items with each label in `range(count)`."""
-        order = np.argsort(labels.astype(np.uint16 if count < 1 << 16 else np.int64), kind="stable")
+        if count == 1:
+            return iter([self])
+        order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")
         bounds = edges(np.bincount(labels, minlength=count)).tolist()
         return (self.take(order[bounds[n] : bounds[n + 1]]) for n in range(count))
 

@@ -34,7 +34,10 @@ class Texts(Sequence[str]):
     def __getitem__(self, at: int | slice | Array) -> "str | Texts":
         if isinstance(at, slice | np.ndarray):
             return Texts(self.data, self.starts[at], self.stops[at])
-        return str(self.data[self.starts[at] : self.stops[at]].data, "utf-8")
+        return str(self.view(at), "utf-8")
+
+    def view(self, at: int) -> memoryview:
+        return self.data[self.starts[at] : self.stops[at]].data
 
     def __iter__(self) -> Iterator[str]:
         return map(str, self.views(), repeat("utf-8"))

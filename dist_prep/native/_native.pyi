@@ -45,6 +45,7 @@ def sketches(
     data: Array,
     starts: Array,
     stops: Array,
+    raw: Array,
     parts: int,
     first_answer: int,
     out: Array,
@@ -52,7 +53,7 @@ def sketches(
 ) -> None: ...
 def similarities(ours: Array, theirs: Array, parts: int, out: Array, /) -> None: ...
 def word_runs(
-    table: Array, data: Array, starts: Array, stops: Array, /, *sought: int | Array
+    table: Array, data: Array, starts: Array, stops: Array, raw: Array, /, *sought: int | Array
 ) -> None: ...
 def spell(
     pieces: Array,

@@ -65,30 +65,44 @@ static PyObject *py_find_unstable(PyObject *self, PyObject *args) {
     return fits ? Py_NewRef(Py_None) : wrong_size();
 }
 
-/* The texts are the parts of the first record, then those of the second, and so on. */
+static int needs_nfkc(const Words *w, const u8 *text, size_t size) {
+    return vector->next_unstable(w->table, text, text + size) < text + size;
+}
+
+/* The texts are the parts of the first record, then those of the second, and so on.
+ *
+ * `raw` marks the records that have not been normalized. One that needs it keeps its mark and is
+ * left out, and the others lose theirs. */
 static PyObject *py_sketches(PyObject *self, PyObject *args) {
     struct {
         Py_buffer table;
         Slices texts;
-        Py_buffer out;
+        Py_buffer raw, out;
     } given = {0};
     Slices *texts = &given.texts;
     int parts, first_answer;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*iiw*", &given.table, &texts->data, &texts->starts,
-                          &texts->stops, &parts, &first_answer, &given.out)) {
+    if (!PyArg_ParseTuple(args, "y*y*y*y*w*iiw*", &given.table, &texts->data, &texts->starts,
+                          &texts->stops, &given.raw, &parts, &first_answer, &given.out)) {
         return NULL;
     }
     const Py_ssize_t count = given.out.len / sizeof(Sketch);
-    const int fits = 0 < parts && parts <= MOST_PARTS && count * parts == count_of(&texts->starts);
+    const int fits = 0 < parts && parts <= MOST_PARTS &&
+                     count * parts == count_of(&texts->starts) && given.raw.len == count;
+    u8 *const raw = given.raw.buf;
     Words w = {0};
     const int failed = prepare(&w, &given.table, texts, fits);
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < count && !failed; i++) {
         Part record[MOST_PARTS];
+        int is_left_out = 0;
         for (int n = 0; n < parts; n++) {
             record[n].text = text_at(texts, i * parts + n, &record[n].size);
+            is_left_out |= raw[i] && needs_nfkc(&w, record[n].text, record[n].size);
         }
-        make_sketch(&w, record, parts, first_answer, (Sketch *)given.out.buf + i);
+        raw[i] = is_left_out;
+        if (!is_left_out) {
+            make_sketch(&w, record, parts, first_answer, (Sketch *)given.out.buf + i);
+        }
     }
     Py_END_ALLOW_THREADS
     words_release(&w);
@@ -153,23 +167,28 @@ static int has_room(const Sought *sought, Py_ssize_t length, const Slices *texts
 }
 
 /* For two lengths, of which the second may be 0 for none: the texts' runs that pass its filter go
- * to `out`, back to back, and their counts to `counts`. The table must not keep operators. */
+ * to `out`, back to back, and their counts to `counts`. The table must not keep operators.
+ * `raw` is as for sketches. */
 static PyObject *py_word_runs(PyObject *self, PyObject *args) {
     struct {
         Py_buffer table;
         Slices texts;
+        Py_buffer raw;
         Sought sought[2];
     } given = {0};
     Slices *texts = &given.texts;
     Sought *sought = given.sought;
     Py_ssize_t lengths[2] = {0};
-    if (!PyArg_ParseTuple(args, "y*y*y*y*ny*w*w*|ny*w*w*", &given.table, &texts->data,
-                          &texts->starts, &texts->stops, lengths, &sought[0].filter, &sought[0].out,
-                          &sought[0].counts, lengths + 1, &sought[1].filter, &sought[1].out,
-                          &sought[1].counts)) {
+    if (!PyArg_ParseTuple(args, "y*y*y*y*w*ny*w*w*|ny*w*w*", &given.table, &texts->data,
+                          &texts->starts, &texts->stops, &given.raw, lengths, &sought[0].filter,
+                          &sought[0].out, &sought[0].counts, lengths + 1, &sought[1].filter,
+                          &sought[1].out, &sought[1].counts)) {
         return NULL;
     }
-    const int fits = has_room(sought, lengths[0], texts) && has_room(sought + 1, lengths[1], texts);
+    const int fits = has_room(sought, lengths[0], texts) &&
+                     has_room(sought + 1, lengths[1], texts) &&
+                     given.raw.len == count_of(&texts->starts);
+    u8 *const raw = given.raw.buf;
     Words w = {0};
     const int failed = prepare(&w, &given.table, texts, fits);
     u64 *to[2] = {sought[0].out.buf, sought[1].out.buf};
@@ -177,13 +196,13 @@ static PyObject *py_word_runs(PyObject *self, PyObject *args) {
     for (Py_ssize_t i = 0; i < count_of(&texts->starts) && !failed; i++) {
         size_t size;
         const u8 *text = text_at(texts, i, &size);
-        const size_t folded = fold_without_links(&w, text, size);
-        const size_t words = vector->hash_words(w.folded, folded, w.hashes);
+        raw[i] = raw[i] && needs_nfkc(&w, text, size);
+        const size_t folded = fold_without_links(&w, text, raw[i] ? 0 : size);
+        const size_t words = vector->sum_words(w.folded, folded, w.sums);
         assert(words <= size / 2 + 1);
-        sum_up(w.hashes, words);
         for (int n = 0; n < 2 && lengths[n]; n++) {
             const size_t passed =
-                find_runs(w.hashes, words, lengths[n], filter_of(&sought[n].filter), to[n]);
+                vector->find_runs(w.sums, words, lengths[n], filter_of(&sought[n].filter), to[n]);
             ((int64_t *)sought[n].counts.buf)[i] = passed;
             to[n] += passed;
         }

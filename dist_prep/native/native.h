@@ -9,6 +9,7 @@
 #pragma once
 #include <assert.h>
 #include <stddef.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -327,6 +328,12 @@ int extract(const Fields *, const u8 *line, const u8 *end, const u8 *limit, cons
 
 /* ---- vector.c: the loops that have a version for each kind of CPU ---- */
 
+/* Of runs of words; see words.h. */
+typedef struct {
+    u64 *words;
+    size_t count; /* a power of two, and at least 2 */
+} Filter;
+
 typedef struct {
     const char *name;
     /* From after a string's opening quote to after its closing one; NULL if it is not plain JSON.
@@ -341,9 +348,15 @@ typedef struct {
     /* The tokens of `count` units. Those that the cache lacks come with `settle`. */
     u8 *(*emit)(Kernel *, const u8 *window, Edge *edges, size_t count, int kind, u8 *to);
     void (*merge_batch)(const Merges *, Batch *);
-    /* See words.h. The first returns a size, and pads the result with spaces. */
+    /* See words.h. The first returns a size, and pads the result with spaces. Two counts follow. */
     size_t (*fold_text)(const u32 *table, const u8 *at, const u8 *end, u8 *folded);
-    size_t (*hash_words)(const u8 *folded, size_t size, u64 *hashes);
+    size_t (*sum_words)(const u8 *folded, size_t size, u64 *sums);
+    size_t (*find_runs)(const u64 *sums, size_t words, size_t length, Filter, u64 *runs);
+    /* The first character that needs NFKC, and the "://" of the first link; or else `end`. */
+    const u8 *(*next_unstable)(const u32 *table, const u8 *at, const u8 *end);
+    const u8 *(*next_link)(const u8 *at, const u8 *end);
+    /* See sketch.h. From each bin's least value to its 4 bits. */
+    void (*pack_bins)(const u64 *least, size_t bins, u8 *packed);
     /* See stats.h. `size` is a multiple of 64, and `others` are the bytes beyond ASCII. */
     void (*mark_ascii)(const u8 *text, size_t size, u64 *spaces, u64 *letters, u64 *symbols,
                        u64 *others);

@@ -1,26 +1,19 @@
 /* See sketch.h. */
 #include "sketch.h"
 
-#define EMPTY (~(u64)0)
-#define VALUE_BITS 48 /* of a bin; above them stands the round */
-#define BINS_A_WORD 16
+#define VALUE_BITS 48                /* of a bin; above them stands the round */
 #define LOW_BITS 0x1111111111111111u /* of each of a word's bins */
 #define ROUNDS_FOR_BANDS 60000       /* even one run fills all bins long before */
 #define ROUNDS_FOR_A_PART 16
 #define FEW_RUNS 64
 enum { FOR_FINE, FOR_BANDS }; /* the bands' rounds come after the first of the fine bins */
 
-/* From the hashes of words to those of their runs, in place. No step waits for the one before. */
-static size_t hash_runs(u64 *hashes, size_t count) {
-    _Static_assert(SKETCH_RUN == 5, "two pairs of words, and one more");
-    u64 pairs[2] = {hashes[0] * RUN_BASE + hashes[1], hashes[1] * RUN_BASE + hashes[2]};
-    for (size_t n = 0; n + SKETCH_RUN <= count; n++) {
-        const u64 next = hashes[n + 2] * RUN_BASE + hashes[n + 3];
-        hashes[n] = (pairs[0] * (RUN_BASE * RUN_BASE) + next) * RUN_BASE + hashes[n + 4];
-        pairs[0] = pairs[1];
-        pairs[1] = next;
+/* From a text's sums to the hashes of its runs, in place. */
+static size_t hash_runs(u64 *sums, size_t words) {
+    for (size_t n = 0; n + SKETCH_RUN <= words; n++) {
+        sums[n] = run_hash(sums + n, SKETCH_RUN, weight_of(SKETCH_RUN));
     }
-    return count - SKETCH_RUN + 1;
+    return words - SKETCH_RUN + 1;
 }
 
 /* Drops many of the runs that repeat, so that further rounds on a text like "====" cost little. */
@@ -37,7 +30,7 @@ static size_t thin_out(u64 *runs, size_t count, u64 order) {
 }
 
 static size_t first_empty_bin(const u64 *least, size_t from, size_t bins) {
-    while (from < bins && least[from] != EMPTY) {
+    while (from < bins && least[from] != EMPTY_BIN) {
         from++;
     }
     return from;
@@ -62,30 +55,17 @@ INLINE size_t fill_bins(u64 *runs, size_t count, int use, u64 rounds, u64 *least
     return count;
 }
 
-/* A least value's own top bits are zeros. */
-INLINE u32 scrambled(u64 least) {
-    return least * 0x9e3779b97f4a7c15u >> 32;
-}
-
 /* Leaves each bin's least value in `least`. */
 INLINE void make_fine(u64 *runs, size_t *count, u64 rounds, u64 *least, u64 *fine, size_t words) {
     memset(least, 0xff, words * BINS_A_WORD * sizeof *least);
     *count = fill_bins(runs, *count, FOR_FINE, rounds, least, words * BINS_A_WORD);
-    for (size_t word = 0; word < words; word++) {
-        u64 bins = 0;
-        for (int n = 0; n < BINS_A_WORD; n++) {
-            const u64 value = least[word * BINS_A_WORD + n];
-            const u64 one_to_15 = 1 + ((u64)scrambled(value) * 15 >> 32);
-            bins |= (one_to_15 & -(u64)(value != EMPTY)) << 4 * n;
-        }
-        fine[word] = bins;
-    }
+    vector->pack_bins(least, words * BINS_A_WORD, (u8 *)fine);
 }
 
 /* A band's value starts as the least of a few fine bins, so a long text needs no further round. */
-static void make_bands(u64 *runs, size_t count, const u64 *fine, size_t each, u64 *least) {
+INLINE void make_bands(u64 *runs, size_t count, const u64 *fine, size_t each, u64 *least) {
     for (size_t n = 0; n < BAND_VALUES; n++) {
-        least[n] = EMPTY;
+        least[n] = EMPTY_BIN;
         for (const u64 *bin = fine + n * each; bin < fine + (n + 1) * each; bin++) {
             least[n] = *bin < least[n] ? *bin : least[n];
         }
@@ -97,7 +77,7 @@ static void make_bands(u64 *runs, size_t count, const u64 *fine, size_t each, u6
 static u64 hash_as_a_whole(const Words *w, size_t words, Part part) {
     u64 hash = 0;
     for (size_t n = 0; n < (words ? words : part.size); n++) {
-        hash = fold(hash, words ? w->hashes[n] : part.text[n]);
+        hash = fold(hash, words ? run_hash(w->sums + n, 1, RUN_BASE) : part.text[n]);
     }
     return fold(hash, 0);
 }
@@ -113,7 +93,7 @@ void make_sketch(Words *w, const Part *parts, int count, int first_answer, Sketc
     for (int n = count - 1; n >= 0; n--) {
         const u8 *const text = parts[n].text;
         const size_t size = vector->fold_text(w->table, text, text + parts[n].size, w->folded);
-        const size_t words = vector->hash_words(w->folded, size, w->hashes);
+        const size_t words = vector->sum_words(w->folded, size, w->sums);
         const int is_whole = words < SKETCH_RUN || (n == first_answer - 1 && has_short_answer);
         has_short_answer |= n >= first_answer && words < SHORT_ANSWER;
         if (is_whole && count == 1) {
@@ -121,22 +101,21 @@ void make_sketch(Words *w, const Part *parts, int count, int first_answer, Sketc
         }
         size_t runs = 1;
         if (is_whole) {
-            w->hashes[0] = hash_as_a_whole(w, words, parts[n]);
-            wholes = fold(wholes + n, w->hashes[0]);
+            w->sums[0] = hash_as_a_whole(w, words, parts[n]);
+            wholes = fold(wholes + n, w->sums[0]);
         } else {
-            runs = hash_runs(w->hashes, words);
+            runs = hash_runs(w->sums, words);
         }
         u64 fine[FINE_WORDS * BINS_A_WORD];
         if (count == 1) { /* with constants, the compiler makes far quicker loops */
-            make_fine(w->hashes, &runs, 1, fine, sketch->fine, FINE_WORDS);
+            make_fine(w->sums, &runs, 1, fine, sketch->fine, FINE_WORDS);
+            make_bands(w->sums, runs, fine, FINE_WORDS * BINS_A_WORD / BAND_VALUES, least[sets++]);
         } else {
-            make_fine(w->hashes, &runs, ROUNDS_FOR_A_PART, fine, sketch->fine + n * fine_words,
+            make_fine(w->sums, &runs, ROUNDS_FOR_A_PART, fine, sketch->fine + n * fine_words,
                       fine_words);
-        }
-        if (!is_whole) {
-            /* Several parts have too few fine bins each to start the bands. */
-            make_bands(w->hashes, runs, fine,
-                       count == 1 ? FINE_WORDS * BINS_A_WORD / BAND_VALUES : 0, least[sets++]);
+            if (!is_whole) { /* a part has too few fine bins to start the bands */
+                make_bands(w->sums, runs, fine, 0, least[sets++]);
+            }
         }
     }
     /* The sets take turns, so a band agrees only if every part is alike. */

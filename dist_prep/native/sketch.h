@@ -13,6 +13,8 @@
 #define MOST_PARTS 4
 #define BAND_VALUES 128
 #define FINE_WORDS 32
+#define BINS_A_WORD 16
+#define EMPTY_BIN (~(u64)0)
 
 typedef struct {
     uint16_t bands[BAND_VALUES]; /* no bin is empty; these find the candidates */
@@ -24,6 +26,11 @@ typedef struct {
     const u8 *text;
     size_t size;
 } Part;
+
+/* A least value's own top bits are zeros. */
+INLINE u32 scrambled(u64 least) {
+    return least * 0x9e3779b97f4a7c15u >> 32;
+}
 
 /* The parts from `first_answer` on are answers, and the one before them is what was asked. If it is
  * 0, there is no such part. A record of one part with under five words gets all zeros. */

@@ -9,8 +9,8 @@
  */
 #include "cache.h"
 #include "pairs.h"
+#include "sketch.h"
 #include "spans.h"
-#include "words.h"
 
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)

@@ -1,7 +1,9 @@
 /* A text as a stream of words, for finding near-duplicates and leaks.
  *
- *   fold_text    leaves small letters, digits and any operators, with spaces for all else
- *   hash_words   gives a hash for each word; an operator is a word by itself
+ *   fold_text   leaves small letters, digits and any operators, with spaces for all else
+ *   sum_words   gives the hashes of the text's first 0, 1, 2, ... words, which are called its sums;
+ *               an operator is a word by itself
+ *   find_runs   gives the hashes of the runs of words that a filter does not rule out
  *
  * recipe/word_table.py makes the tables. A change to any number here changes the stored sketches.
  */
@@ -23,8 +25,8 @@ enum {
 /* Room for the work on a text of up to `size` bytes. */
 typedef struct {
     const u32 *table;
-    u8 *folded;  /* 2 x size + 2 x PADDING */
-    u64 *hashes; /* size + 2 */
+    u8 *folded; /* 2 x size + 2 x PADDING */
+    u64 *sums;  /* size + 2 */
 } Words;
 
 int words_prepare(Words *, const u32 *table, size_t size); /* -1 if memory runs out */
@@ -40,16 +42,44 @@ size_t with_single_spaces(u8 *folded, size_t size);
 /* A filter knows every SAMPLE words in a row of the texts that are sought. A longer run has several
  * such samples, so a search need not try one at each word. */
 #define SAMPLE 6
-typedef struct {
-    u64 *words;
-    size_t count; /* a power of two, and at least 2 */
-} Filter;
-
+#define FILTER_BITS 4
 void fill_filter(Filter, const u64 *samples, size_t count);
-/* Turns the hashes of `count` words into those of the text's first 0, 1, ... `count` words. */
-void sum_up(u64 *hashes, size_t count);
-/* From such sums, the hashes of the runs that the filter does not rule out. Returns their count. */
-size_t find_runs(const u64 *sums, size_t count, size_t length, Filter, u64 *runs);
+
+/* A hash's top bits pick a word of the filter, and its low bits pick FILTER_BITS bits there. */
+INLINE u64 *word_of(Filter filter, u64 hash) {
+    return filter.words + (hash >> __builtin_clzll(filter.count - 1));
+}
+
+INLINE int bit_of(u64 hash, int number) {
+    return hash >> 6 * number & 63;
+}
+
+/* Two of the bits rule out most hashes. */
+INLINE int passes(Filter filter, u64 hash) {
+    _Static_assert(FILTER_BITS == 4, "two pairs");
+    const u64 word = *word_of(filter, hash);
+    if (LIKELY(!(word >> bit_of(hash, 0) & word >> bit_of(hash, 1) & 1))) {
+        return 0;
+    }
+    return word >> bit_of(hash, 2) & word >> bit_of(hash, 3) & 1;
+}
+
+INLINE u64 weight_of(size_t words) {
+    u64 weight = 1;
+    while (words--) {
+        weight *= RUN_BASE;
+    }
+    return weight;
+}
+
+/* The hash of the `length` words from a place among the sums. `weight` is weight_of(length). */
+INLINE u64 run_hash(const u64 *sums, size_t length, u64 weight) {
+    return sums[length] - sums[0] * weight;
+}
+
+INLINE int is_in_a_link(u8 byte) {
+    return byte > ' ' && byte < 127 && byte != '"' && byte != '<' && byte != '>';
+}
 
 INLINE u8 *put_folded(u32 entry, u8 *to) {
     const u32 code = entry & CODE;

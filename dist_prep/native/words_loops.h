@@ -1,4 +1,4 @@
-/* From a text to its words' hashes. */
+/* From a text to the hashes of its runs of words. See words.h. */
 
 TARGET INLINE V NAMED(between)(V bytes, u8 first, u8 last) {
     return (V)((V)(bytes - first) <= (u8)(last - first));
@@ -42,8 +42,9 @@ TARGET static size_t NAMED(fold_text)(const u32 *table, const u8 *at, const u8 *
     return to - folded;
 }
 
-TARGET static size_t NAMED(hash_words)(const u8 *folded, size_t size, u64 *hashes) {
+TARGET static size_t NAMED(sum_words)(const u8 *folded, size_t size, u64 *sums) {
     size_t count = 0;
+    u64 sum = sums[0] = 0;
     u32 last_was_letter = 0, last_was_operator = 0; /* the byte before this block */
     const u8 *open = NULL;                          /* a word that began in an earlier window */
     for (const u8 *window = folded; window <= folded + size; window += WINDOW) {
@@ -63,13 +64,91 @@ TARGET static size_t NAMED(hash_words)(const u8 *folded, size_t size, u64 *hashe
         }
         const Edge *start = starts, *end = ends;
         if (open && end < last_end) {
-            hashes[count++] = word_hash(open, window + *end++ - open);
+            sums[++count] = sum = sum * RUN_BASE + word_hash(open, window + *end++ - open);
             open = NULL;
         }
         for (; end < last_end; start++, end++) {
-            hashes[count++] = word_hash(window + *start, *end - *start);
+            sums[++count] = sum = sum * RUN_BASE + word_hash(window + *start, *end - *start);
         }
         open = start < last_start ? window + *start : open;
     }
     return count;
+}
+
+TARGET static size_t NAMED(find_runs)(const u64 *sums, size_t words, size_t length, Filter filter,
+                                      u64 *runs) {
+    enum { AT_ONCE = 128, FITS_THE_CACHE = 1 << 15 }; /* samples; words of a filter */
+    if (words < length) {
+        return 0;
+    }
+    const size_t sampled = length < SAMPLE ? length : SAMPLE;
+    const size_t step = length - sampled + 1; /* so many runs have each sample */
+    const u64 sample_weight = weight_of(sampled), run_weight = weight_of(length);
+    const u64 *const last_sample = sums + words - sampled, *const last_run = sums + words - length;
+    size_t found = 0;
+    for (const u64 *at = sums + step - 1; at <= last_sample;) {
+        const u64 *const stop =
+            last_sample - at < AT_ONCE * (ptrdiff_t)step ? last_sample + 1 : at + AT_ONCE * step;
+        for (const u64 *ahead = at; filter.count > FITS_THE_CACHE && ahead < stop; ahead += step) {
+            __builtin_prefetch(word_of(filter, run_hash(ahead, sampled, sample_weight)));
+        }
+        for (; at < stop; at += step) {
+            if (LIKELY(!passes(filter, run_hash(at, sampled, sample_weight)))) {
+                continue;
+            }
+            for (const u64 *run = at - (step - 1); run <= at && run <= last_run; run++) {
+                runs[found++] = run_hash(run, length, run_weight);
+            }
+        }
+    }
+    return found;
+}
+
+TARGET static const u8 *NAMED(next_unstable)(const u32 *table, const u8 *at, const u8 *end) {
+    const u8 *const start = at;
+    while (at < end) {
+        if (end - at >= SIZE) {
+            const u32 beyond_ascii = NAMED(bits)((V)(NAMED(load)(at) >= 128));
+            if (LIKELY(!beyond_ascii)) {
+                at += SIZE;
+                continue;
+            }
+            at += __builtin_ctz(beyond_ascii);
+        }
+        do {
+            const u8 *const first = at;
+            const u32 entry = table[take_utf8(&at)];
+            if (!LIKELY(entry < NEEDS_NFKC) &&
+                (entry & NEEDS_NFKC || (first > start && is_in_a_link(first[-1])) ||
+                 (at < end && is_in_a_link(*at)))) {
+                return first;
+            }
+        } while (at < end && *at >= 128);
+    }
+    return end;
+}
+
+TARGET static const u8 *NAMED(next_link)(const u8 *at, const u8 *end) {
+    for (; end - at >= SIZE + 2; at += SIZE) {
+        const V found = (V)(NAMED(load)(at) == ':') & (V)(NAMED(load)(at + 1) == '/') &
+                        (V)(NAMED(load)(at + 2) == '/');
+        if (NAMED(bits)(found)) {
+            return at + __builtin_ctz(NAMED(bits)(found));
+        }
+    }
+    while (end - at >= 3 && memcmp(at, "://", 3)) {
+        at++;
+    }
+    return end - at >= 3 ? at : end;
+}
+
+TARGET static void NAMED(pack_bins)(const u64 *least, size_t bins, u8 *restrict packed) {
+    u32 digits[FINE_WORDS * BINS_A_WORD];
+    for (size_t n = 0; n < bins; n++) {
+        const u64 one_to_15 = 1 + ((u64)scrambled(least[n]) * 15 >> 32);
+        digits[n] = least[n] == EMPTY_BIN ? 0 : one_to_15;
+    }
+    for (size_t n = 0; n < bins / 2; n++) {
+        packed[n] = digits[2 * n] | digits[2 * n + 1] << 4;
+    }
 }

@@ -60,12 +60,19 @@ def sketches_of(parts: Sequence[Texts], layout: Layout = TEXT) -> Array:
         last = zip(*(each.views() for each in parts[layout.parts - 1 :]), strict=True)
         parts = [*parts[: layout.parts - 1], Texts.packed(list(map(b"\n".join, last)))]
     count, table = len(parts[0]), word_table(with_operators=True)
-    record_by_record = np.arange(len(parts) * count).reshape(len(parts), count).T.ravel()
-    texts = normalized(reduce(Texts.followed_by, parts)[record_by_record], table)
-    found = np.empty(count, SKETCHES.type)
-    native.c.sketches(
-        table, texts.data, texts.starts, texts.stops, *layout[1:], found.view(np.uint8)
-    )
+
+    def sketched(texts: Texts, raw: Array) -> Array:
+        found = np.empty(len(raw), SKETCHES.type)
+        slices = texts.data, texts.starts, texts.stops
+        native.c.sketches(table, *slices, raw, *layout[1:], found.view(np.uint8))
+        return found
+
+    texts, raw = reduce(Texts.followed_by, parts), np.ones(count, bool)
+    of_each_record = np.arange(len(texts)).reshape(len(parts), count).T
+    found = sketched(texts[of_each_record.ravel()], raw)
+    if raw.any():  # the C has left out the few records that need NFKC
+        rest = normalized(texts[of_each_record[raw].ravel()].back_to_back(), table)
+        found[raw] = sketched(rest, np.zeros(raw.sum(), bool))
     return found
 
 

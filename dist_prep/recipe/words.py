@@ -60,19 +60,50 @@ class Sought(NamedTuple):
     filter: Array = _LETS_ALL_PASS
 
 
-def runs_of_words(texts: Texts, sought: Sequence[Sought]) -> list[tuple[Array, Array]]:
-    """For one or two kinds of run, in one pass: their hashes, and their count in each text."""
+def runs_of_words(
+    texts: Texts, sought: Sequence[Sought], raw: Array | None = None
+) -> list[tuple[Array, Array]]:
+    """For one or two kinds of run, in one pass: their hashes, and their count in each text.
+
+    The mask `raw` picks texts that have not been through `for_words`. Those that need it give no
+    runs, and only they stay in the mask.
+    """
+    raw = np.zeros(len(texts), bool) if raw is None else raw
     room = int(texts.sizes.sum()) // 2 + len(texts)
     found = [(np.empty(room, np.uint64), np.empty(len(texts), np.int64)) for _ in sought]
     arguments = (each for kind, out in zip(sought, found, strict=True) for each in (*kind, *out))
     table = word_table(with_operators=False)
-    native.c.word_runs(table, texts.data, texts.starts, texts.stops, *arguments)
+    native.c.word_runs(table, texts.data, texts.starts, texts.stops, raw, *arguments)
     return [(hashes[: counts.sum()], counts) for hashes, counts in found]
 
 
-def filter_for(texts: Texts, length: int) -> Array:
-    """It lets these texts' runs of `length` words pass, and few others."""
-    ((samples, _),) = runs_of_words(texts, [Sought(min(length, _SAMPLE))])
+def runs_with_filter(texts: Texts, length: int) -> tuple[Array, Array, Array]:
+    """As `runs_of_words` for all runs of a length; and a filter that lets few others pass."""
+    (runs, counts), (samples, _) = runs_of_words(
+        texts, [Sought(length), Sought(min(length, _SAMPLE))]
+    )
     bits = max((len(samples) // _SAMPLES_PER_FILTER_WORD).bit_length(), 12)
     native.c.fill_filter(words := np.zeros(1 << bits, np.uint64), samples)
-    return words
+    return runs, counts, words
+
+
+class RunsInTexts:
+    """`runs_of_words` for any texts. Only the few that need NFKC are copied."""
+
+    def __init__(self, texts: Texts, sought: Sequence[Sought]) -> None:
+        self._texts, self._is_copied = texts, np.ones(len(texts), bool)
+        self._of_originals = runs_of_words(texts, sought, self._is_copied)
+        self._copied = np.flatnonzero(self._is_copied)
+        self._copies = for_words(texts[self._copied].back_to_back())
+        self._of_copies = runs_of_words(self._copies, sought)
+
+    def of_kind(self, number: int) -> tuple[Array, Array]:
+        """The hashes for one of the `sought`, and for each the place of its text."""
+        hashes, counts = map(np.append, self._of_originals[number], self._of_copies[number])
+        return hashes, np.append(np.arange(len(self._texts)), self._copied).repeat(counts)
+
+    def words(self, at: int) -> str:
+        """A text's, with single spaces between them."""
+        if self._is_copied[at]:
+            return spaced_words(self._copies.view(int(self._copied.searchsorted(at))))
+        return spaced_words(self._texts.view(at))

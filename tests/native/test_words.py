@@ -11,9 +11,16 @@ from hypothesis import strategies as st
 
 from dist_prep import native
 from dist_prep.columns.texts import Texts
-from dist_prep.recipe.sketches import SKETCH, TEXT, similarities, sketches_of
+from dist_prep.recipe.sketches import SKETCH, TEXT, Layout, similarities, sketches_of
 from dist_prep.recipe.word_table import word_table
-from dist_prep.recipe.words import Sought, filter_for, for_words, runs_of_words, spaced_words
+from dist_prep.recipe.words import (
+    RunsInTexts,
+    Sought,
+    for_words,
+    runs_of_words,
+    runs_with_filter,
+    spaced_words,
+)
 from tests.native.fuzzing import BITS, random_texts, rounds
 
 MORE = [*"ẞςΣİıกขคงＡ１٣\u200b\ufeff_", "word ", "x" * 15, "y" * 33, "𠀀"]
@@ -47,9 +54,8 @@ def test_random_texts(either_path):
         assert counts.tolist() == list(map(len, runs))
         pairs = set(zip(hashes.tolist(), (run for some in runs for run in some), strict=True))
         assert len(pairs) == len(dict(pairs)) == len({run for _, run in pairs})
-        some = Texts.of(texts[::2])
-        found, _ = runs_of_words(Texts.of(texts), [Sought(length, filter_for(some, length))])[0]
-        wanted = runs_of(texts[::2], length)[0]
+        wanted, _, their_filter = runs_with_filter(Texts.of(texts[::2]), length)
+        found, _ = runs_of_words(Texts.of(texts), [Sought(length, their_filter)])[0]
         assert np.isin(found, wanted).sum() == np.isin(hashes, wanted).sum()
         spaced = (" " + text.replace(" ", ",  ") for text in texts)
         assert sketched(*texts).tobytes() == sketched(*spaced).tobytes()
@@ -130,6 +136,19 @@ def test_every_character_gives_the_sketch_of_its_normal_forms():
 @given(st.lists(st.text("ae \n\u0301\u0323\u0928\u094d\u093c\u1100\u1161\ufb01\xa8中", max_size=9)))
 def test_normalizing_some_stretches_is_normalizing_the_text(texts):
     assert list(for_words(Texts.of(texts))) == [unicodedata.normalize("NFKC", e) for e in texts]
+
+
+def test_only_some_texts_of_a_batch_need_normalizing(either_path):
+    texts = [*random_texts(0, bits=[*BITS, *MORE, "e\u0301", "\ufb01", "://"]), "", "plain words"]
+    normal = [unicodedata.normalize("NFKC", text) for text in texts]
+    assert 0 < sum(map(str.__eq__, texts, normal)) < len(texts)
+    runs, (wanted, counts) = RunsInTexts(Texts.of(texts), [Sought(2)]), runs_of(normal, 2)
+    hashes, places = runs.of_kind(0)
+    assert hashes[np.argsort(places, kind="stable")].tolist() == wanted.tolist()
+    assert np.bincount(places, minlength=len(texts)).tolist() == counts.tolist()
+    assert list(map(runs.words, range(len(texts)))) == [spaced_words(e.encode()) for e in normal]
+    given, same = ([Texts.of(each), Texts.of(each[::-1])] for each in (texts, normal))
+    assert sketches_of(given, Layout("", 2)).tobytes() == sketches_of(same, Layout("", 2)).tobytes()
 
 
 def test_links_are_the_same_in_every_normal_form():

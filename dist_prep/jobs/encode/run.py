@@ -165,7 +165,8 @@ def _by_parts(work: Workspace, setup: Setup, plan: Plan) -> Encoded:
         check_outcome(work.comm, setup, plan, done.totals)
         write_indexes(work, plan, done)
         stored = store_datasets(work, setup, done, early)
-    dropped = _account_for_drops(work, setup, done.totals, partial(done.skips, setup), done.notes)
+        skips = partial(done.skips, setup)  # these are listed while the disk catches up
+        dropped = _account_for_drops(work, setup, done.totals, skips, done.notes)
     parts.close()
     if options.is_set("group_by"):
         dropped[0][DIFFERING] = sorted(set().union(*work.comm.gather(done.differing_fields)))

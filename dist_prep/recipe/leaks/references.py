@@ -8,7 +8,8 @@ Chinese character is half a word. docs/cleaning.md states the rules, and `search
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import accumulate, compress
+from operator import mul, sub
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +18,17 @@ from dist_prep.arrays import Array
 from dist_prep.columns.ragged import distinct, edges, ranges
 from dist_prep.columns.texts import Texts
 from dist_prep.recipe.leaks.runs import RunTable, in_order
-from dist_prep.recipe.words import Sought, filter_for, for_words, runs_of_words, spaced_words
+from dist_prep.recipe.words import for_words, runs_with_filter, spaced_words
 
 WORD = 2  # halves
 PART_OF_A_TEXT, WHOLE_TEXT, WHOLE_QUESTION = 20 * WORD, 13 * WORD, 8 * WORD  # for a leak
 TELLING_WORDS = 4  # so many different ones must match, or rows of digits would
 OPTIONS = 3  # so many further texts make a leak with a short question, however short they are
 ANCHOR = 3  # words of a phrase that are sought in C
-_START = 64  # characters
+_FIRST = 7  # so many words nearly always have enough telling ones
 _TEMPLATE_TEXTS, _TEMPLATE_SHARE = 5, 0.005  # a run must be in so many texts, and of the items
 
-_WORD, _LONG_WORD = re.compile("[^ ]+"), re.compile(r"(?<![^ ])[^ \d][^ ]+")
+_WORD = re.compile("[^ ]+")
 _HALF_WORD = re.compile("(?<![^ ])[\u3000-\u9fff\U00020000-\U0003ffff]")  # how one starts
 
 Benchmark = Sequence[Sequence[str]]  # each item's texts
@@ -44,9 +45,10 @@ def is_telling(word: str) -> bool:
 
 
 def has_telling_words(words: str) -> bool:
-    if len(set(_LONG_WORD.findall(words, 0, _START))) > TELLING_WORDS:  # the last may be cut
-        return True  # as nearly always
-    return len({*filter(is_telling, set(words.split()))}) >= TELLING_WORDS
+    def are_among(some: list[str]) -> bool:
+        return len({*filter(is_telling, set(some))}) >= TELLING_WORDS
+
+    return are_among(words.split(maxsplit=_FIRST)[:_FIRST]) or are_among(words.split())
 
 
 class Phrase(NamedTuple):
@@ -86,9 +88,10 @@ class References(NamedTuple):
         starts, stops = self.word_edges[texts], self.word_edges[texts + 1]
         return np.asarray(self.own_before[stops] - self.own_before[starts])
 
-    def is_own(self, text: int) -> list[bool]:
-        start, stop = self.word_edges[text : text + 2]
-        return list((np.diff(self.own_before[start : stop + 1]) > 0).tolist())
+    def is_own(self, text: int) -> Array:
+        """A mask of the text's words."""
+        start, stop = self.word_edges[text : text + 2].tolist()
+        return np.asarray(self.own_before[start + 1 : stop + 1] > self.own_before[start:stop])
 
 
 class Prepared(NamedTuple):
@@ -123,11 +126,15 @@ class _Collected:
         self.repeated += [text for text, count in counts.items() if count >= least]
 
 
-def _amounts_of_words(texts: Texts) -> Array:
-    """As `amount_of` for each word, by its first two bytes."""
+def _word_starts(texts: Texts) -> Array:
+    """In bytes, for texts that lie back to back."""
     starts_word = np.append(False, texts.data[:-1] == ord(" "))[: len(texts.data)]
     starts_word[texts.starts] = True
-    starts = np.flatnonzero(starts_word)
+    return np.flatnonzero(starts_word)
+
+
+def _amounts_of_words(texts: Texts, starts: Array) -> Array:
+    """As `amount_of` for each word, by its first two bytes."""
     first, second = texts.data[starts], texts.data.take(starts + 1, mode="clip")
     is_half = ((first >= 0xE3) & (first <= 0xE9)) | ((first == 0xF0) & (second >= 0xA0))
     return np.asarray(WORD - is_half.astype(np.uint8))
@@ -149,8 +156,7 @@ def _own_runs(
     collected: _Collected, texts: Texts, word_edges: Array, items_each: Array, length: int
 ) -> tuple[RunTable, Array]:
     """The runs that are not template, and a mask of the words that are."""
-    runs_filter = filter_for(texts, length)
-    ((runs, counts),) = runs_of_words(texts, [Sought(length)])
+    runs, counts, runs_filter = runs_with_filter(texts, length)
     places = np.repeat((word_edges - edges(counts))[:-1].astype(np.uint32), counts)
     places += np.arange(len(places), dtype=np.uint32)
     runs, places = in_order(runs, places)
@@ -163,9 +169,7 @@ def _own_runs(
         benchmarks = np.searchsorted(collected.benchmark_edges, owners, "right") - 1
         least = np.maximum(_TEMPLATE_SHARE * items_each, _TEMPLATE_TEXTS)
         template = common[_template_runs(runs[common], owners, benchmarks, least)]
-        is_template[ranges(places[template].astype(np.int64), np.full(len(template), length))] = (
-            True
-        )
+        is_template[places[template, None] + np.arange(length)] = True
         runs, places = np.delete(runs, template), np.delete(places, template)
     for text in collected.repeated:
         is_template[word_edges[text] : word_edges[text + 1]] = True
@@ -196,7 +200,7 @@ class _Rules:
         return bool(anchor)
 
     def _words(self, text: int) -> tuple[list[str], list[bool]]:
-        return self._texts[text].split(), self._references.is_own(text)
+        return self._texts[text].split(), self._references.is_own(text).tolist()
 
     def _can_match_alone(self, text: int, item: int, needed: int) -> bool:
         """Adds the phrases that its runs would not find."""
@@ -247,19 +251,19 @@ class _Rules:
 
 def _anchor(words: list[str], is_own: list[bool]) -> tuple[int, str]:
     """The run of ANCHOR words whose own words are longest, after their size."""
-    sizes = np.fromiter(map(len, map(str.encode, words)), np.int64, len(words)) * is_own
-    sums = np.convolve(sizes, np.ones(ANCHOR, np.int64), "valid")
-    at = int(sums.argmax())
-    return int(sums[at]), " ".join(words[at : at + ANCHOR])
+    before = [0, *accumulate(map(mul, map(len, map(str.encode, words)), is_own))]
+    sums = list(map(sub, before[ANCHOR:], before))
+    at = sums.index(max(sums))
+    return sums[at], " ".join(words[at : at + ANCHOR])
 
 
 def prepare(benchmarks: Sequence[Benchmark], length: int) -> Prepared:
     """`length` is that of a run, in words."""
     collected = _Collected(benchmarks)
     texts = Texts.of(collected.texts)
-    counts = np.array([text.count(" ") + 1 for text in collected.texts], np.int64)
-    word_edges, items_each = edges(counts), np.array(list(map(len, benchmarks)))
-    amounts = _amounts_of_words(texts)
+    starts, items_each = _word_starts(texts), np.array(list(map(len, benchmarks)))
+    word_edges, amounts = starts.searchsorted(texts.edges), _amounts_of_words(texts, starts)
+    del starts  # the table needs the memory
     whole = np.diff(edges(amounts)[word_edges]).tolist()
     runs, is_template = _own_runs(collected, texts, word_edges, items_each, length)
     own_before = np.append(np.uint8(0), amounts * ~is_template).cumsum(dtype=np.int32)
@@ -267,6 +271,6 @@ def prepare(benchmarks: Sequence[Benchmark], length: int) -> Prepared:
     references = References(texts.data, texts.edges, word_edges, own_before, needed, items)
     rules = _Rules(collected, references, whole, length)
     can_match = [rules.can_match(its_texts, item) for item, its_texts in enumerate(collected.items)]
-    ((hashes, _),) = runs_of_words(anchors := Texts.of(rules.anchors), [Sought(ANCHOR)])
-    by_anchor = RunTable(*in_order(hashes, np.arange(len(hashes))), filter_for(anchors, ANCHOR))
+    hashes, _, anchors_filter = runs_with_filter(Texts.of(rules.anchors), ANCHOR)
+    by_anchor = RunTable(*in_order(hashes, np.arange(len(hashes))), anchors_filter)
     return Prepared(references, runs, list(rules.phrases.values()), by_anchor, can_match)

@@ -41,21 +41,20 @@ class RunTable(NamedTuple):
     numbers: Array  # for each of those
     filter: Array  # it rejects nearly all of a record's other runs in C
 
-    def look_up(self, hashes: Array, counts: Array) -> Iterator[tuple[Array, Array]]:
-        """For records that have so many of the hashes each: the pairs of a record and a number.
+    def look_up(self, hashes: Array, records: Array) -> Iterator[tuple[Array, Array]]:
+        """For hashes that these records have: the pairs of a record and a number.
 
         They come sorted, each once, and for some of the records at a time.
         """
-        if not len(self.runs):
+        if not len(self.runs) or not len(hashes):
             return
         lows = _count_before(self.runs, np.less, hashes)
         is_shared = self.runs[np.minimum(lows, len(self.runs) - 1)] == hashes
-        records = np.repeat(np.arange(len(counts)), counts)
         records, lows = np.divmod(distinct((records << 32 | lows)[is_shared]), 1 << 32)
         sizes = _count_before(self.runs, np.less_equal, self.runs[lows]) - lows
-        firsts = records.searchsorted(np.arange(len(counts) + 1))
+        firsts = np.flatnonzero(np.diff(records, prepend=-1, append=-1))
         for start, stop in spans_up_to(edges(sizes)[firsts], _AT_ONCE):
             some = slice(firsts[start], firsts[stop])
             numbers = self.numbers[ranges(lows[some], sizes[some])]
-            if len(pairs := np.sort(np.repeat(records[some], sizes[some]) << 32 | numbers)):
-                yield pairs >> 32, pairs & 0xFFFFFFFF
+            pairs = np.sort(np.repeat(records[some], sizes[some]) << 32 | numbers)
+            yield pairs >> 32, pairs & 0xFFFFFFFF

@@ -1,14 +1,13 @@
 """Finding the records that leak an item. `references.py` has prepared what is sought."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from dist_prep.arrays import Array
-from dist_prep.columns.ragged import distinct, ranges
 from dist_prep.columns.texts import Texts
 from dist_prep.recipe.leaks.references import (
     ANCHOR,
@@ -19,7 +18,7 @@ from dist_prep.recipe.leaks.references import (
     is_enough,
 )
 from dist_prep.recipe.leaks.runs import RunTable
-from dist_prep.recipe.words import Sought, for_words, runs_of_words, spaced_words
+from dist_prep.recipe.words import RunsInTexts, Sought
 
 _WORDS_SHOWN = 40
 _BETWEEN = 200  # characters that may stand among an item's texts, beside their own
@@ -65,9 +64,10 @@ class LeakSearch(NamedTuple):
     def _matched_words(self, text: int, places: Array) -> list[str]:
         """The own words in the runs at these `places`, each once."""
         firsts = places - self.references.word_edges[text]
-        words, is_own = self.references.words(text), self.references.is_own(text)
-        matched = distinct(ranges(firsts, np.full(len(firsts), self.length)))
-        return [words[at] for at in matched.tolist() if is_own[at]]
+        is_own = self.references.is_own(text)
+        is_matched = np.zeros_like(is_own)
+        is_matched[firsts[:, None] + np.arange(self.length)] = True
+        return list(compress(self.references.words(text), (is_matched & is_own).tolist()))
 
     def _by_runs(self, records: Array, places: Array) -> dict[int, Leak]:
         """Of the texts that a record leaks, the one of which it has the most."""
@@ -90,8 +90,8 @@ class LeakSearch(NamedTuple):
                     found[record] = Leak(item, share, _first_words(words))
         return found
 
-    def _by_phrases(self, text: memoryview, numbers: Iterator[int]) -> Leak | None:
-        record = f" {spaced_words(text)} "
+    def _by_phrases(self, words: str, numbers: Iterator[int]) -> Leak | None:
+        record = f" {words} "
         for phrase in map(self.phrases.__getitem__, numbers):
             if not phrase.others and f" {phrase.words} " in record:
                 return Leak(phrase.item, 1, _first_words(phrase.words.split()))
@@ -101,16 +101,15 @@ class LeakSearch(NamedTuple):
 
     def leaks(self, texts: Texts) -> dict[int, Leak]:
         """By the places of the texts that leak any item."""
-        texts, found = for_words(texts), dict[int, Leak]()
         sought = [Sought(self.length, self.runs.filter), Sought(ANCHOR, self.anchors.filter)]
-        runs, *anchors = runs_of_words(texts, sought if self.phrases else sought[:1])
-        for records, places in self.runs.look_up(*runs):
+        runs = RunsInTexts(texts, sought if self.phrases else sought[:1])
+        found = dict[int, Leak]()
+        for records, places in self.runs.look_up(*runs.of_kind(0)):
             found |= self._by_runs(records, places)
-        for records, numbers in self.anchors.look_up(*anchors[0]) if anchors else ():
-            for at, pairs in groupby(
-                zip(records.tolist(), numbers.tolist(), strict=True), itemgetter(0)
-            ):
-                text = texts.data[texts.starts[at] : texts.stops[at]].data
-                if at not in found and (leak := self._by_phrases(text, map(itemgetter(1), pairs))):
+        for records, numbers in self.anchors.look_up(*runs.of_kind(1)) if self.phrases else ():
+            pairs = zip(records.tolist(), numbers.tolist(), strict=True)
+            for at, its_pairs in groupby(pairs, itemgetter(0)):
+                its_phrases = map(itemgetter(1), its_pairs)
+                if at not in found and (leak := self._by_phrases(runs.words(at), its_phrases)):
                     found[at] = leak
         return found

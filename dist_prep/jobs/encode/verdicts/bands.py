@@ -39,12 +39,10 @@ class Bands:
         return [Bands(range(*span), self.width) for span in steps(self.numbers, most)]
 
     def keys(self, values: Array) -> Array:
-        """For each band, a row with each sketch's key. `values` are the sketches' `columns`."""
-        bands = values.T.reshape(len(self), self.width, len(values))
-        hashes = np.zeros((len(self), len(values)), np.uint64)
-        for column in range(self.width):
-            hashes += bands[:, column]
-            hashes *= _ODD
+        """For each band, a row with each sketch's key. `values` has a row for each of `columns`."""
+        weights = np.full(self.width, _ODD).cumprod()[::-1]
+        bands = values.reshape(len(self), self.width, values.shape[1])
+        hashes = np.einsum("v,bvs->bs", weights, bands)
         hashes >>= np.uint64(64 - KEY_BITS + BAND_BITS)
         return np.asarray(hashes.view(np.int64) << BAND_BITS | np.array(self.numbers)[:, None])
 

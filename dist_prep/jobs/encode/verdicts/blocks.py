@@ -12,6 +12,7 @@ import numpy as np
 
 from dist_prep.arrays import Array, DType
 from dist_prep.cluster.items import Items
+from dist_prep.columns.ragged import steps
 from dist_prep.jobs.encode.verdicts import DOCUMENT
 from dist_prep.jobs.encode.verdicts.bands import KEY_BITS
 from dist_prep.jobs.encode.verdicts.search import Search
@@ -23,8 +24,7 @@ BLOCK_BITS = 63 - KEY_BITS  # a band's key and a place in a block sort as one nu
 BLOCK = 1 << BLOCK_BITS
 # A document in a round. It is compared with those whose turn comes before its own.
 ENTRY = np.dtype([*DOCUMENT, ("turn", "<i8"), ("is_kept", "?")])
-_STRIP_VALUES = 8
-_STRIP = np.dtype(f"V{2 * _STRIP_VALUES}")
+_TURNED_AT_ONCE = 256  # sketches, so few that they stay in the CPU's cache
 
 
 class BlockFile:
@@ -81,11 +81,19 @@ def _in_blocks(source: Iterable[tuple[Array, Array]]) -> Iterator[tuple[Array, A
         yield entries[:filled], sketches[:filled]
 
 
+def _turned(rows: Array) -> Array:
+    """As `rows.T.copy()`, in half the time."""
+    found = np.empty(rows.shape[::-1], rows.dtype)
+    for start, stop in steps(range(len(rows)), _TURNED_AT_ONCE):
+        found[:, start:stop] = rows[start:stop].copy().T
+    return found
+
+
 class Blocks:
     """Within a block, the documents stand in the order of their turns.
 
-    The values for the bands are cut into *strips* of a few. A block stores the first strip of each
-    of its sketches, then the second, and so on, so that one band can be read without the rest.
+    A block stores the first band value of each of its sketches, then the second, and so on, so that
+    one band can be read without the rest.
     """
 
     def __init__(self, search: Search, source: Iterable[tuple[Array, Array]], most: int) -> None:
@@ -93,7 +101,7 @@ class Blocks:
         share = max(int(search.comm.reduce([math.ceil(most / BLOCK)], "max")[0]), 1)
         self.addresses = search.comm.size * share * BLOCK  # of all ranks
         self.entries, self.fine = BlockFile(search, ENTRY), BlockFile(search, SKETCH["fine"])
-        self._strips = BlockFile(search, _STRIP)
+        self._values = BlockFile(search, SKETCH["bands"].base)
         with search.phase:
             os.makedirs(search.folder, exist_ok=True)
             for number, (entries, sketches) in enumerate(
@@ -103,26 +111,25 @@ class Blocks:
                     order = np.argsort(entries["turn"], kind="stable")
                     entries, sketches = entries[order], sketches.view("V512")[order].view(SKETCH)
                 self.entries[number], self.fine[number] = entries, sketches["fine"].copy()
-                self._strips[number] = sketches["bands"].view(_STRIP).T.ravel()
+                self._values[number] = _turned(sketches["bands"]).ravel()
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.entries)
 
     def values(self, block: int, columns: range = range(BAND_VALUES)) -> Array:
-        """For the bands: a row for each of its documents."""
-        first, unwanted = divmod(columns.start, _STRIP_VALUES)
-        stop, count = math.ceil(columns.stop / _STRIP_VALUES), self.entries.length(block)
-        strips = self._strips.part(block, first * count, stop * count).reshape(-1, count)
-        values = strips.T.copy().view("<u2")
-        return values[:, unwanted : unwanted + len(columns)]
+        """For the bands: a row for each of these values, with a place for each document."""
+        count = self.entries.length(block)
+        return self._values.part(block, columns.start * count, columns.stop * count).reshape(
+            -1, count
+        )
 
     def sketches(self, block: int, chosen: Array) -> Array:
         found = np.empty(np.count_nonzero(chosen), SKETCH)
-        found["bands"], found["fine"] = self.values(block)[chosen], self.fine[block][chosen]
+        found["bands"], found["fine"] = self.values(block).T[chosen], self.fine[block][chosen]
         return found
 
     def discard(self) -> None:
-        for file in self.entries, self.fine, self._strips:
+        for file in self.entries, self.fine, self._values:
             file.discard()
 
 
