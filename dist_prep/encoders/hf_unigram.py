@@ -53,6 +53,13 @@ def _check_steps(spec: dict[str, Any], normalize: Callable[[str], str]) -> None:
         )
 
 
+def _newlines_end_words(spec: dict[str, Any], normalize: Callable[[str], str]) -> bool:
+    """A grapheme always ends with one, so the normalizer never looks past it."""
+    spellings = (each["content"] for each in spec["added_tokens"])
+    are_spaces = all(_WHITESPACE.fullmatch(normalize(each)) for each in ("\n", "\r\n"))
+    return are_spaces and not any("\n" in each for each in spellings)
+
+
 def model_of(
     spec: dict[str, Any],
     added: Sequence[Added],
@@ -85,4 +92,5 @@ def model_of(
         raw=[Added(each.text, GIVE_UP) for each in added],
         normalized=[Added(texts[unknown], GIVE_UP)],
         normalizer=word_normalizer(partial(_rule, normalize)),
+        by_lines=_newlines_end_words(spec, normalize),
     )

@@ -83,6 +83,7 @@ class Model:
     scores: Sequence[float] = ()  # Unigram's, by id
     longest_word: int = 0  # WordPiece's, in characters
     normalizer: Normalizer = Normalizer()  # noqa: RUF009
+    by_lines: bool = False  # a text's tokens are those of its lines, each encoded on its own
 
 
 def require_kernel() -> None:
@@ -171,6 +172,7 @@ class Kernel:
         ):
             raise Unsupported("the vocabulary is too large for the kernel's tables")
         self._reference, self._nfc, self._lock = reference, model.nfc, threading.Lock()
+        self._by_lines = model.by_lines
         self._added = [each.text for each in model.raw]
         self._normalizes = model.algorithm is not Algorithm.BPE
         ids = model.vocab_size + (_DOUBT_CLASSES if model.algorithm is Algorithm.UNIGRAM else 0)
@@ -183,8 +185,19 @@ class Kernel:
         self._kernel = native.c.Kernel(tables, classify or (lambda code: None))
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        given = texts = Texts.of(texts)
-        lengths, unsure = np.empty(len(texts), np.int64), list[int]()
+        return self._encode(
+            Texts.of(texts), self._line_by_line if self._by_lines else self._reference
+        )
+
+    def _line_by_line(self, texts: Texts) -> Tokens:
+        """So that the slow reference gets only the lines that need it."""
+        texts = texts.back_to_back()
+        cuts = np.union1d(texts.edges, np.flatnonzero(texts.data == ord("\n")) + 1)
+        tokens, lengths = self._encode(Texts(texts.data, cuts[:-1], cuts[1:]), self._reference)
+        return tokens, np.diff(edges(lengths)[cuts.searchsorted(texts.edges)])
+
+    def _encode(self, given: Texts, for_the_rest: Callable[[Texts], Tokens]) -> Tokens:
+        texts, lengths, unsure = given, np.empty(len(given), np.int64), list[int]()
         with self._lock:  # the kernel has one scratch buffer, and runs without the GIL
             if self._nfc:
                 texts, unsure = self._composed(texts)
@@ -196,7 +209,7 @@ class Kernel:
         if not (unsure := sorted({*unsure, *np.flatnonzero(lengths < 0).tolist()})):
             return tokens, lengths
         starts = edges(np.maximum(lengths, 0))[:-1]
-        others, lengths[unsure] = self._reference(given[np.array(unsure)])
+        others, lengths[unsure] = for_the_rest(given[np.array(unsure)])
         starts[unsure] = count + edges(lengths[unsure])[:-1]
         return gather(np.append(tokens, others.astype(self._dtype)), starts, lengths), lengths
 

@@ -278,8 +278,10 @@ u8 *encode_texts(Kernel *k, const u8 *data, const int64_t *starts, const int64_t
 }
 
 size_t kernel_size(Kernel *k, u32 merge_count) {
-    return sizeof(Cache) + (1 << SPANNED_BITS) / 8 + vocabulary_size(k->whole.pieces.count) +
-           merges_size(&k->merges, merge_count);
+    const size_t for_merges =
+        vocabulary_size(k->whole.pieces.count) + merges_size(&k->merges, merge_count);
+    return sizeof(Cache) + (1 << SPANNED_BITS) / 8 +
+           (k->model == BPE ? for_merges : sizeof(Node) << trie_bits(&k->whole.pieces));
 }
 
 int kernel_prepare(Kernel *k, u8 *memory, const MergeRow *merge_rows, u32 merge_count,
@@ -289,11 +291,11 @@ int kernel_prepare(Kernel *k, u8 *memory, const MergeRow *merge_rows, u32 merge_
     literals_prepare(k->literals + NORMALIZED);
     k->spanned = memory + sizeof(Cache);
     note_spans(k, &k->whole.pieces);
+    memory = k->spanned + (1 << SPANNED_BITS) / 8;
     if (k->model != BPE) {
         normalizer_prepare(k);
-        return trie_build(&k->trie, &k->whole.pieces, whole_ids);
+        return trie_build(&k->trie, memory, &k->whole.pieces, whole_ids);
     }
-    memory = k->spanned + (1 << SPANNED_BITS) / 8;
     if (whole_ids && vocabulary_build(&k->whole, memory, k->whole.pieces, whole_ids)) {
         return -1;
     }

@@ -353,7 +353,6 @@ static void Kernel_dealloc(KernelObject *self) {
     if (self->mapping) {
         munmap(self->mapping, self->mapping_size);
     }
-    free(self->kernel.trie.nodes);
     free(self->kernel.scratch);
     RELEASE(self->tables);
     Py_XDECREF(self->classify);

@@ -40,9 +40,12 @@ INLINE int step_down(const Trie *trie, Walk *walk, u8 byte) {
     return 1;
 }
 
-/* Starts to fetch the nodes that walks from each place in a text will meet first. */
+/* Starts to fetch the nodes that walks from each character of a text will meet first. */
 INLINE void fetch_walks(const Trie *trie, const u8 *text, size_t size) {
     for (size_t start = 0; start < size; start++) {
+        if ((text[start] & 0xc0) == 0x80) {
+            continue;
+        }
         u64 hash = 0;
         for (size_t at = start; at < size && at < start + FETCHED_DEPTH; at++) {
             hash = hash_with(hash, text[at]);
@@ -51,13 +54,19 @@ INLINE void fetch_walks(const Trie *trie, const u8 *text, size_t size) {
     }
 }
 
-/* Returns -1 if memory runs out. There is at most a node for each byte of the pieces. */
-static inline int trie_build(Trie *trie, const Strings *pieces, const u32 *ids) {
-    trie->bits = 8;
-    while ((size_t)1 << trie->bits <= (size_t)pieces->bounds[pieces->count] * 9 / 8) {
-        trie->bits++;
+/* There is at most a node for each byte of the pieces. */
+static inline u32 trie_bits(const Strings *pieces) {
+    u32 bits = 8;
+    while ((size_t)1 << bits <= (size_t)pieces->bounds[pieces->count] * 9 / 8) {
+        bits++;
     }
-    if (trie->bits > MOST_TRIE_BITS || !(trie->nodes = calloc(1 << trie->bits, sizeof(Node)))) {
+    return bits;
+}
+
+/* In zeroed memory. Returns -1 if there are too many pieces. */
+static inline int trie_build(Trie *trie, u8 *memory, const Strings *pieces, const u32 *ids) {
+    *trie = (Trie){(Node *)memory, trie_bits(pieces)};
+    if (trie->bits > MOST_TRIE_BITS) {
         return -1;
     }
     for (size_t n = 0; n < pieces->count; n++) {

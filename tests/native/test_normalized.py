@@ -56,6 +56,12 @@ def test_splits_that_tie_depend_on_the_text_before_them(disagreements):
     assert not disagreements([" ".join(mixed), *(" ".join(mixed[n:][:90]) for n in range(200))])
 
 
+def test_one_line_that_needs_the_library_among_others(disagreements):
+    ends = "\n", "\r\n", "\n\n ", "\u0600\n", "\n\u0301"
+    lines = "plain words", "cafe\u0301 </s>", "\u2603\u2603", "\u2603 <unk>", ""
+    assert not disagreements([end.join(lines[at:] + lines[:at]) for end in ends for at in range(5)])
+
+
 def test_texts_that_vanish_or_have_no_space(disagreements):
     assert not disagreements(
         ["", " ", "\u200b", "\0", " \n ", "ab" * 20_000, "語" * 5000, "\ufdfa" * 999]

@@ -139,7 +139,9 @@ def test_normalizing_some_stretches_is_normalizing_the_text(texts):
 
 
 def test_only_some_texts_of_a_batch_need_normalizing(either_path):
-    texts = [*random_texts(0, bits=[*BITS, *MORE, "e\u0301", "\ufb01", "://"]), "", "plain words"]
+    texts = [
+        f"a {each}" for each in random_texts(0, bits=[*BITS, *MORE, "e\u0301", "\ufb01", "://"])
+    ]
     normal = [unicodedata.normalize("NFKC", text) for text in texts]
     assert 0 < sum(map(str.__eq__, texts, normal)) < len(texts)
     runs, (wanted, counts) = RunsInTexts(Texts.of(texts), [Sought(2)]), runs_of(normal, 2)
