@@ -56,14 +56,14 @@ class Texts(Sequence[str]):
         """For texts that lie back to back from the buffer's start."""
         return np.append(0, self.stops)
 
-    def head(self, at: int, size: int) -> str:
-        """The whole characters in a text's first `size` bytes."""
-        start = self.starts[at]
-        return str(self.data[start : min(start + size, self.stops[at])].data, "utf-8", "ignore")
+    def heads(self, size: int) -> Iterator[str]:
+        """The whole characters in each text's first `size` bytes."""
+        cut = Texts(self.data, self.starts, np.minimum(self.starts + size, self.stops))
+        return map(str, cut.views(), repeat("utf-8"), repeat("ignore"))
 
-    def tail(self, at: int, size: int) -> str:
-        stop = self.stops[at]
-        return str(self.data[max(stop - size, self.starts[at]) : stop].data, "utf-8", "ignore")
+    def tails(self, size: int) -> Iterator[str]:
+        cut = Texts(self.data, np.maximum(self.stops - size, self.starts), self.stops)
+        return map(str, cut.views(), repeat("utf-8"), repeat("ignore"))
 
     def back_to_back(self) -> "Texts":
         """The same texts, in a buffer that holds nothing else."""

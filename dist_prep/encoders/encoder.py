@@ -235,7 +235,7 @@ class Encoder:
             if credit <= 0:
                 break
             at = (len(tokens) + step) % len(texts)
-            sample, start = [texts.head(at, CHECK_LONGEST)], int(lengths[:at].sum())
+            sample, start = list(texts[at : at + 1].heads(CHECK_LONGEST)), int(lengths[:at].sum())
             got = tokens[start : start + lengths[at]], lengths[at : at + 1]
             if (size := int(texts.stops[at] - texts.starts[at])) > CHECK_LONGEST:
                 got = fast(sample)

@@ -37,9 +37,8 @@ class SpelledSpecials:
 
     def sample(self, texts: Texts) -> None:
         wanted = _FROM_A_BATCH if self._texts_sampled < _ENOUGH else 1
-        step = max(-(-len(texts) // wanted), 1)
-        for at in range(0, len(texts), step):
-            ends = f"{texts.head(at, _ENDS)} {texts.tail(at, _ENDS)}"
+        some = texts[:: max(-(-len(texts) // wanted), 1)]
+        for ends in map(" ".join, zip(some.heads(_ENDS), some.tails(_ENDS), strict=True)):
             found = {each for each in self._searched_singly if each in ends}
             if self._searches_by_shape:
                 found |= self._specials.intersection(_SHAPE.findall(ends))
@@ -51,10 +50,12 @@ class SpelledSpecials:
     def framed(self, texts: Texts) -> tuple[int, str] | None:
         """If many of the texts start or end with a special token: one's place, and its token."""
         filled = np.flatnonzero(texts.sizes)
-        places = filled[:: max(-(-len(filled) // _FROM_A_BATCH), 1)].tolist()
-        found = []
-        for at in places:
-            head, tail = texts.head(at, _LONGEST).lstrip(), texts.tail(at, _LONGEST).rstrip()
+        places = filled[:: max(-(-len(filled) // _FROM_A_BATCH), 1)]
+        some, found = texts[places], []
+        heads, tails = map(str.lstrip, some.heads(_LONGEST)), map(str.rstrip, some.tails(_LONGEST))
+        for at, head, tail in zip(places.tolist(), heads, tails, strict=True):
+            if head[:2] not in self._by_start and tail[-2:] not in self._by_end:
+                continue
             starting = (each for each in self._by_start.get(head[:2], ()) if head.startswith(each))
             ending = (each for each in self._by_end.get(tail[-2:], ()) if tail.endswith(each))
             if token := next(chain(starting, ending), None):

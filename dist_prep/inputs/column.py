@@ -89,7 +89,7 @@ def to_column(values: Sequence[Any], key: str = "") -> Column:
     """Sort values into texts and faults. Null is an empty text."""
     if set(map(type, values)) == {str}:
         with suppress(UnicodeEncodeError):
-            return Column(Texts.packed(list(map(str.encode, values))))
+            return Column(Texts.of(values))
     parts, counts, faults, repaired = list[bytes](), [], {}, 0
     for at, value in enumerate(values):
         if type(value) is Fault:

@@ -19,7 +19,7 @@ from dist_prep.errors import FormatError
 from dist_prep.storage.files import File
 
 MAGIC = b"DPPART\0\0"
-VERSION = 5
+VERSION = 6
 COMMIT = 0xFFFF_FFFF
 _HEADER = struct.Struct("<8sQ16s")
 _FRAME = struct.Struct("<8sQQQ")
@@ -67,20 +67,22 @@ class PartWriter:
         return start, self._end
 
 
-def _head(file: File, at: int, stop: int) -> tuple[int, int, int] | None:
-    """(stream, size, checksum) of the frame at `at`, if a whole one is there."""
-    head = file.read(at, _FRAME.size)
-    if len(head) < _FRAME.size:
+def _head(data: bytes | memoryview, at: int, stop: int) -> tuple[int, int, int] | None:
+    """(stream, size, checksum) of the frame at `at`, which starts so, if a whole one is there."""
+    if len(data) < _FRAME.size:
         return None
-    mark, stream, size, checksum = _FRAME.unpack(head)
-    whole = mark == _MARK and stream <= COMMIT and at + len(head) + size <= stop
+    mark, stream, size, checksum = _FRAME.unpack(data)
+    whole = mark == _MARK and stream <= COMMIT and at + _FRAME.size + size <= stop
     return (stream, size, checksum) if whole else None
 
 
-def _payload(file: File, at: int, stream: int, size: int, checksum: int) -> Array | None:
-    payload = np.empty(size, np.uint8)
-    file.read_into(at + _FRAME.size, payload.data)
-    return payload if _checksum(at, stream, payload.data) == checksum else None
+def _payload(
+    file: File, at: int, stream: int, size: int, checksum: int
+) -> tuple[Array, memoryview] | None:
+    """Also gives the start of the next frame, which saves a read."""
+    data = np.empty(size + _FRAME.size, np.uint8)
+    view = data.data[: file.read_into(at + _FRAME.size, data.data)]
+    return (data[:size], view[size:]) if _checksum(at, stream, view[:size]) == checksum else None
 
 
 def _damaged(file: File, at: int) -> FormatError:
@@ -90,35 +92,25 @@ def _damaged(file: File, at: int) -> FormatError:
     )
 
 
-def _read_frame(file: File, at: int, stop: int) -> Array:
-    """The payload of the frame that starts here, in a chunk that ends at `stop`."""
-    head = _head(file, at, stop)
-    if head is None or (payload := _payload(file, at, *head)) is None:
-        raise _damaged(file, at)
-    return payload
-
-
-def _frame_after(at: int, payload: Array) -> int:
-    """Where the next frame starts."""
-    return at + _FRAME.size + len(payload)
-
-
 def read_frames(file: File, at: int, stop: int, count: int) -> list[Array]:
-    """That frame's payload, and then the next ones'."""
-    payloads = []
+    """The payloads of some frames in a row, in a chunk that ends at `stop`."""
+    payloads, ahead = [], memoryview(file.read(at, _FRAME.size))
     for _ in range(count):
-        payloads.append(_read_frame(file, at, stop))
-        at = _frame_after(at, payloads[-1])
+        if not (head := _head(ahead, at, stop)) or not (found := _payload(file, at, *head)):
+            raise _damaged(file, at)
+        payload, ahead = found
+        payloads.append(payload)
+        at += _FRAME.size + len(payload)
     return payloads
 
 
 def read_stream(file: File, start: int, stop: int, stream: int) -> Iterator[Array]:
     """The payloads of one stream in one chunk."""
     while start < stop:
-        if (head := _head(file, start, stop)) is None:
+        if not (head := _head(file.read(start, _FRAME.size), start, stop)):
             raise _damaged(file, start)
         if head[0] == stream:
-            yield _read_frame(file, start, stop)
+            yield from read_frames(file, start, stop, 1)
         start += _FRAME.size + head[1]
 
 
@@ -140,11 +132,10 @@ def sound_chunks(
     stop = file.size
     while at < stop:
         tick(0)
-        head = _head(file, at, stop)
-        payload = _payload(file, at, *head) if head else None
-        if head is None or payload is None:
+        head = _head(file.read(at, _FRAME.size), at, stop)
+        if not head or not (found := _payload(file, at, *head)):
             at = sound_since = _next_mark(file, at + 1)
             continue
-        at = _frame_after(at, payload)
-        if head[0] == COMMIT and (numbers := payload.view("<i8"))[0] >= sound_since:
+        at += _FRAME.size + head[1]
+        if head[0] == COMMIT and (numbers := found[0].view("<i8"))[0] >= sound_since:
             yield int(numbers[0]), at, numbers[1:]

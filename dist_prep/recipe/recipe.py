@@ -23,6 +23,7 @@ from dist_prep.errors import UsageError
 from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.column import Column
 from dist_prep.inputs.faults import EMPTY, READING_REASONS, Fault, Reason
+from dist_prep.inputs.readers import BATCH_BYTES
 from dist_prep.inputs.readers.stored import StoredBatch
 from dist_prep.options import Options
 from dist_prep.recipe.computed import RecordFields
@@ -207,9 +208,12 @@ class Recipe:
         return self._options.split_sentences or any(step.runs_in_python for step in self.steps)
 
     @property
-    def is_quick(self) -> bool:
-        """Whether even a large batch is done in a moment."""
-        return self.encoder.engine == kernel.NAME and not self._runs_in_python
+    def batch_bytes(self) -> int:
+        """Each batch costs Python a millisecond, so they are as large as the memory allows."""
+        if self.encoder.engine != kernel.NAME:
+            return BATCH_BYTES  # a library takes far more memory for each byte
+        takes_more_memory = self._runs_in_python or self.dtype.itemsize > 2
+        return BATCH_BYTES * (2 if takes_more_memory else 4)
 
     @property
     def check_cost(self) -> int:

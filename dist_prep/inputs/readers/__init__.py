@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from dist_prep.inputs.parents import Parents
 
 BATCH_BYTES = 1 << 20
-LARGE_BATCH_BYTES = 4 << 20  # for work so quick that Python's share of each batch would count
 NO_LIMIT = 1 << 62
 
 

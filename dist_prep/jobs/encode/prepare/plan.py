@@ -13,7 +13,7 @@ from dist_prep.inputs.batch import Batch
 from dist_prep.inputs.catalog import Catalog
 from dist_prep.inputs.chunks import ChunkReader, Chunks, chunks_of
 from dist_prep.inputs.counting import count_all, count_first
-from dist_prep.inputs.readers import LARGE_BATCH_BYTES, Reading
+from dist_prep.inputs.readers import Reading
 from dist_prep.inputs.survey import refuse_faults
 from dist_prep.jobs.encode.prepare.setup import Setup
 from dist_prep.jobs.encode.prepare.unseen_fields import look_for_fields
@@ -92,10 +92,7 @@ class Plan:
 def make_plan(comm: Communicator, setup: Setup) -> Plan:
     """Count the records as far as --count needs. Collective."""
     s, catalog, options = setup.settings, setup.catalog, setup.settings.options
-    reading = setup.reading
-    if setup.recipe.is_quick:
-        is_wide = setup.recipe.dtype.itemsize > 2  # such tokens take twice the memory
-        reading = replace(reading, batch_bytes=LARGE_BATCH_BYTES // (2 if is_wide else 1))
+    reading = replace(setup.reading, batch_bytes=setup.recipe.batch_bytes)
     catalog.records[:] = -1  # an earlier try may have left counts from a damaged index
     sizes, limits, firsts = catalog.sizes, dict[int, int](), None
     if options.count is not None and options.reorders:

@@ -113,7 +113,7 @@ class Held(NamedTuple):
     chunks: Array
     tallies: Tally  # a table
     sizes: Sizes
-    places: Array  # rows of (part, start, stop)
+    places: Array  # rows of (part, start, closing, stop): closing is where `commit` began to write
 
 
 class Detail(Enum):
@@ -127,7 +127,7 @@ class Detail(Enum):
 # A part's streams. A batch's small columns are followed by any sketches, and then by its tokens.
 # Each key has a stream of skips.
 _INDEX, _SMALL_COLUMNS, _SKETCHES, _TOKENS, _PARTITIONS, _NOTES, _SKIPS = range(7)
-_PLACE = 3  # numbers
+_PLACE = 4  # numbers
 _SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
 
 
@@ -141,7 +141,7 @@ def _joined(payloads: Sequence[Array]) -> Array:
 
 
 class Parts:
-    """A part's commit frame has an input's key, a piece of it, a tally, and then the sizes."""
+    """A commit frame has an input's key, a piece of it, `closing`, a tally, and the sizes."""
 
     def __init__(self, work: Workspace, setup: Setup, plan: Plan) -> None:
         self._work = work
@@ -155,6 +155,7 @@ class Parts:
         self._open: File | None = None
         self._writer: part.PartWriter | None = None
         self._underway: list[int] = []  # the sizes of the chunk that is being written
+        self._index_entries: list[bytes] = []  # that chunk's, for each batch
         self._its_partitions: dict[int, str] = {}  # and their values, by their targets' codes
         self._partitions: dict[int, str] = {}  # the same for all that have been met
         # A row for each chunk that was found or done, in flat arrays to save memory.
@@ -240,12 +241,12 @@ class Parts:
         before = len(self._chunks)
         with File(path) as file:
             for start, stop, frame in part.sound_chunks(file, self._job, phase.tick):
-                key, piece, *numbers = frame.tolist()
+                key, piece, closing, *numbers = frame.tolist()
                 item = self._input_with(key)
                 tally = Tally(self._shape, numbers[: self._shape.width])
                 if item is not None and tally.is_usable(self._options.on_error):
                     chunk = int(self._plan.chunks.firsts[item]) + piece
-                    self._add_row(chunk, (len(self._paths), start, stop), numbers)
+                    self._add_row(chunk, (len(self._paths), start, closing, stop), numbers)
         if len(self._chunks) > before:
             self._paths.append(path)
         elif self._options.overwrite:
@@ -282,8 +283,8 @@ class Parts:
             batch.targets, batch.partitions, extents, payloads, strict=True
         ):
             code = code_of(target.key, target.side, partition)
-            first_frame, *_ = map(own.add, columns, its_payloads)
-            self._underway += [code, first_frame, *extent]
+            frames = [own.add(*each) for each in zip(columns, its_payloads, strict=True)]
+            self._underway += [code, frames[0], *extent]
             if partition:
                 self._its_partitions[code] = partition.decode()
 
@@ -291,20 +292,22 @@ class Parts:
         self._own().add(_SKIPS + key, json.dumps(skips).encode())
 
     def add_index_entries(self, entries: list[Bytes]) -> None:
-        self._own().add(_INDEX, b"".join(map(as_bytes, entries)))
+        self._index_entries.append(b"".join(map(as_bytes, entries)))
 
     def commit(self, chunk: int, tally: Tally, note: dict[str, Any]) -> None:
         """A part names a chunk by its input's key and its place there, never by its number."""
         firsts, numbers = self._plan.chunks.firsts, tally.numbers.tolist() + self._underway
-        self._own().add(_NOTES, json.dumps(note).encode())
+        closing = self._own().add(_NOTES, json.dumps(note).encode())
+        for entries in self._index_entries:
+            self._own().add(_INDEX, entries)
         if self._its_partitions:
             self._own().add(_PARTITIONS, json.dumps(list(self._its_partitions.items())).encode())
         self._partitions |= self._its_partitions
-        self._underway, self._its_partitions = [], {}
+        self._underway, self._index_entries, self._its_partitions = [], [], {}
         item = firsts.searchsorted(chunk, "right") - 1
         key = -1 if chunk == self._cut else self._plan.keys[item]
-        start, stop = self._own().commit([key, chunk - firsts[item], *numbers])
-        self._add_row(chunk, (len(self._paths) - 1, start, stop), numbers)
+        start, stop = self._own().commit([key, chunk - firsts[item], closing, *numbers])
+        self._add_row(chunk, (len(self._paths) - 1, start, closing, stop), numbers)
 
     @contextmanager
     def only_before(self, stop: int) -> Iterator[None]:
@@ -339,7 +342,7 @@ class Parts:
         count = 1 + has_sketches + (detail is Detail.WHOLE)
         read = (
             part.read_frames(self._file(number), frame, stop, count)
-            for (number, _, stop), frame in zip(places.tolist(), frames.tolist(), strict=True)
+            for (number, *_, stop), frame in zip(places.tolist(), frames.tolist(), strict=True)
         )
         packets, *others = zip(*read, strict=True)
         batch = documents.unpack_each(_joined(packets), edges(list(map(len, packets)))[:-1])
@@ -365,8 +368,11 @@ class Parts:
         return self._open
 
     def _read(self, place: Array, stream: int) -> Iterator[Array]:
-        number, start, stop = place.tolist()
-        return part.read_stream(self._file(number), start, stop, stream)
+        """Only skips lie among the documents, of which partitions make hundreds of frames."""
+        number, start, closing, stop = place.tolist()
+        return part.read_stream(
+            self._file(number), start if stream >= _SKIPS else closing, stop, stream
+        )
 
     def close(self) -> None:
         """Let go of the files: NFS keeps a removed file's name while it is open."""
