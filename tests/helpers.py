@@ -23,6 +23,7 @@ from dist_prep.inputs.batch import line_batch
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.file_formats import JSONL
 from dist_prep.inputs.jsonl_index import Stamp
+from dist_prep.storage import store
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -137,6 +138,13 @@ def expected(texts, model=MISTRAL):
 
 def documents(prefix):
     return [document.tolist() for document in TokenDataset(prefix)]
+
+
+def everything(folder):
+    """The bytes of each file on a disk or in a bucket, but for the run records."""
+    folder = str(folder)
+    names = store.files_under(folder) if store.is_folder(folder) else ()
+    return {name: store.read(f"{folder}/{name}") for name in names if ".run" not in name}
 
 
 def stored(prefix, endings=STABLE):

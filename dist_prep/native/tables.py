@@ -36,7 +36,7 @@ class Tables(NamedTuple):
     model: int  # BPE, UNIGRAM and so on, as native.h numbers them
     scores: Array  # Unigram's, by id: float32, or float64 for UNIGRAM_BY_WORDS
     longest_word: int  # WordPiece's, in characters
-    # The normalizer of those two; see `Normalizer` in native.h.
+    # For every model but BPE, the normalizer; see `Normalizer` in native.h.
     spaces: int
     adds_space: int
     normalizer_map: Array

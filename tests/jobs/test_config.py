@@ -11,9 +11,8 @@ from dist_prep import TokenDataset, encode
 from dist_prep.datasets.dataset import Dataset
 from dist_prep.datasets.job_file import read_config
 from dist_prep.jobs.inspect.stored_config import config_of
-from tests.helpers import MISTRAL, T5, manifest, refusal, texts_of, tool, write
+from tests.helpers import MISTRAL, T5, everything, manifest, refusal, texts_of, tool, write
 from tests.jobs.test_near_dedup import TEMPLATE, page
-from tests.jobs.test_partitions import everything
 from tests.team import Alone
 
 TEXTS = [

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from dist_prep.output import shared_files
-from tests.helpers import MISTRAL, ROOT, faulty, real_texts, sh, tool, write
-from tests.jobs.test_partitions import everything
+from tests.helpers import MISTRAL, ROOT, everything, faulty, real_texts, sh, tool, write
 from tests.team import Alone
 
 OPTIONS = {"key": ["text", "title"], "holdout": 0.2, "keep": "n"}

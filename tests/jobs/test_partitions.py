@@ -12,6 +12,7 @@ from dist_prep.loader import open_source
 from tests.helpers import (
     MISTRAL,
     ROOT,
+    everything,
     faulty,
     manifest,
     names,
@@ -35,11 +36,6 @@ def rows(count=120):
 def data_files(folder):
     paths = (each for each in Path(folder).iterdir() if each.suffix != ".json")
     return {path.name: path.read_bytes() for path in paths}
-
-
-def everything(folder):
-    paths = (each for each in Path(folder).rglob("*") if each.is_file() and ".run" not in each.name)
-    return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
 @pytest.mark.parametrize(

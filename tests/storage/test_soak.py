@@ -16,7 +16,7 @@ import pytest
 
 from dist_prep import encode
 from dist_prep.storage import store
-from tests.helpers import BIN, MISTRAL, finish, launcher, real_texts, start, write_jsonl
+from tests.helpers import BIN, MISTRAL, everything, finish, launcher, real_texts, start, write_jsonl
 from tests.jobs.test_choosing import WHERE
 from tests.models import LANGUAGES
 
@@ -104,11 +104,6 @@ def kill(job):
     for pid in reversed(found):
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-
-
-def everything(folder):
-    names = store.files_under(folder) if store.is_folder(folder) else ()
-    return {name: store.read(f"{folder}/{name}") for name in names if ".run" not in name}
 
 
 def time_from_start_of_work(job, folder, limit):

@@ -127,7 +127,7 @@ def agrees_with_its_library(path: str, facts: ModelFacts, arrays: ModelArrays) -
 
 
 def _agrees(path: str, facts: ModelFacts, arrays: ModelArrays) -> bool:
-    entries = Texts(arrays.entries, arrays.entry_edges[:-1], arrays.entry_edges[1:])
+    entries = arrays.entry_texts
     words = [
         bytes(each).decode(errors="ignore") for each in entries[:: len(entries) // 200 + 1].views()
     ]

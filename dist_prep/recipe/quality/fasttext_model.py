@@ -52,6 +52,10 @@ class ModelArrays(NamedTuple):
     kept: Array  # rows of `Kept` in native/fasttext.h; none if the model is not pruned
     output: Array
 
+    @property
+    def entry_texts(self) -> Texts:
+        return Texts(self.entries, self.entry_edges[:-1], self.entry_edges[1:])
+
 
 class _Reader:
     """Raises ValueError at whatever does not fit."""
@@ -162,8 +166,7 @@ def parse_model(data: Array) -> tuple[ModelFacts, ModelArrays]:
 
 def small_twin(facts: ModelFacts, arrays: ModelArrays) -> bytes:
     """The file of a model with the same settings and labels, some of the words, and random rows."""
-    sizes, rng = facts.sizes, np.random.default_rng(0)
-    entries = Texts(arrays.entries, arrays.entry_edges[:-1], arrays.entry_edges[1:])
+    sizes, entries, rng = facts.sizes, arrays.entry_texts, np.random.default_rng(0)
     words = entries[: sizes.words : sizes.words // _TWIN_WORDS + 1]
     settings = _TWIN_WIDTH, 0, 0, 0, 0, sizes.longest_run, facts.loss, _SUPERVISED, sizes.buckets
     parts = [
