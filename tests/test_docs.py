@@ -1,6 +1,5 @@
 """The examples in the README, the docs and `--help` run as written."""
 
-import os
 import re
 import shlex
 import shutil
@@ -57,10 +56,17 @@ def test_every_help_has_an_example_that_parses():
         assert parser.parse_args(shlex.split(example.partition("dist-prep")[2])).command in commands
 
 
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!#)([^)#]+)", page.read_text()):
-        assert os.path.exists(page.parent / target), target
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        assert not anchor or anchor in anchors_in(target), f"{name}#{anchor}"
 
 
 def test_the_demo_runs_the_readmes_command(tmp_path):

@@ -1,5 +1,5 @@
-/* The counts behind `_stats`. recipe/quality/stats.py names them in this order, and docs/quality.md
- * defines them.
+/* The counts behind `_stats`. recipe/quality/stats.py names them in this order, and
+ * docs/expressions.md defines them.
  *
  * A text is first marked: a bit for each byte says whether its character is a space, a letter, and
  * so on. Lines and words are then found and measured from those bits.

@@ -1,4 +1,4 @@
-"""`_stats` against its definitions in docs/quality.md, written out naively."""
+"""`_stats` against its definitions in docs/expressions.md, written out naively."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The rules of --decontaminate, against a naive reading of docs/cleaning.md."""
+"""The rules of --decontaminate, against a naive reading of docs/matching.md."""
 
 import random
 import re

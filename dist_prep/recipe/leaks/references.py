@@ -2,7 +2,7 @@
 
 Each benchmark is judged alone. Its *template* is what many of its items share, such as an
 instruction, and the other words are a text's *own*. Amounts of words are counted in halves, since a
-Chinese character is half a word. docs/cleaning.md states the rules, and `search.py` applies them.
+Chinese character is half a word. docs/matching.md states the rules, and `search.py` applies them.
 """
 
 import re

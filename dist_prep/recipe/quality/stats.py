@@ -1,4 +1,4 @@
-"""`_stats`: counts of a text's lines, words and repeated runs. docs/quality.md defines them."""
+"""`_stats`: counts of a text's lines, words and repeated runs. docs/expressions.md defines them."""
 
 import difflib
 from functools import cache
