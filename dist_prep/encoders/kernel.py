@@ -25,6 +25,7 @@ NO_SYMBOL = 0xFFFFFFFF  # for a byte that the model drops
 AS_TEXT, GIVE_UP = -1, -2
 NO_MERGES = np.zeros((0, 4), np.uint32)
 _NORMALIZED_ROOM = 4  # bytes for each byte of text
+_LINES_TOGETHER = 256  # bytes, or short lines would cost the library far more than their text
 _DOUBT_CLASSES = 17  # ids past the vocabulary that unigram.c uses
 _MOST_PIECE_BYTES = 7 << 20  # in the trie
 _BY_CHARACTERS = 2  # two bytes that leave it to the characters around them
@@ -190,9 +191,10 @@ class Kernel:
         )
 
     def _line_by_line(self, texts: Texts) -> Tokens:
-        """So that the slow reference gets only the lines that need it."""
+        """So that the slow reference gets little but the lines that need it."""
         texts = texts.back_to_back()
-        cuts = np.union1d(texts.edges, np.flatnonzero(texts.data == ord("\n")) + 1)
+        ends = np.flatnonzero(texts.data == ord("\n")) + 1
+        cuts = np.union1d(texts.edges, ends[np.diff(ends // _LINES_TOGETHER, prepend=0) > 0])
         tokens, lengths = self._encode(Texts(texts.data, cuts[:-1], cuts[1:]), self._reference)
         return tokens, np.diff(edges(lengths)[cuts.searchsorted(texts.edges)])
 

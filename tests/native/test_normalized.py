@@ -59,7 +59,9 @@ def test_splits_that_tie_depend_on_the_text_before_them(disagreements):
 def test_one_line_that_needs_the_library_among_others(disagreements):
     ends = "\n", "\r\n", "\n\n ", "\u0600\n", "\n\u0301"
     lines = "plain words", "cafe\u0301 </s>", "\u2603\u2603", "\u2603 <unk>", ""
-    assert not disagreements([end.join(lines[at:] + lines[:at]) for end in ends for at in range(5)])
+    assert not disagreements(
+        [end.join((lines[at:] + lines[:at]) * 99) for end in ends for at in range(5)]
+    )
 
 
 def test_texts_that_vanish_or_have_no_space(disagreements):
