@@ -8,7 +8,7 @@ from dist_prep.cli.flags import Parser
 from dist_prep.cli.lines import table
 from dist_prep.cli.terminal import one_line, say
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

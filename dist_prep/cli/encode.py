@@ -20,7 +20,7 @@ from dist_prep.options import DECLARED
 from dist_prep.options.kinds import Heading
 from dist_prep.storage import store
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -6,7 +6,7 @@ from dist_prep.cli.flags import Parser, add_dataset, add_output, add_ranks, posi
 from dist_prep.cli.lines import row, shown, timing
 from dist_prep.cli.terminal import one_line, say
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -8,7 +8,7 @@ from dist_prep.cli.lines import shown
 from dist_prep.cli.terminal import one_line
 from dist_prep.errors import DistPrepError
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dist_prep.cli.flags import Parser, add_inputs, add_options
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -12,7 +12,7 @@ from dist_prep.errors import UsageError, require
 from dist_prep.options.kinds import as_flags
 from dist_prep.storage import store
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

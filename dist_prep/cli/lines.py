@@ -5,7 +5,7 @@ import sys
 
 from dist_prep.cli.terminal import one_line
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -6,7 +6,7 @@ from dist_prep.cli import megatron_flags
 from dist_prep.cli.encode import encode_report
 from dist_prep.cli.flags import Parser, add_ranks
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

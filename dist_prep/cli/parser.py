@@ -12,7 +12,7 @@ from types import ModuleType
 from dist_prep.cli.flags import Parser
 from dist_prep.version import VERSION
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import NoReturn
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dist_prep.cli.flags import Parser, add_dataset, add_moved, add_output_path, add_ranks
 from dist_prep.cli.lines import shown
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -8,7 +8,7 @@ from dist_prep.cli.flags import Parser, add_dataset, add_moved, positive
 from dist_prep.cli.terminal import inert, one_line, say
 from dist_prep.errors import DistPrepError, UsageError
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

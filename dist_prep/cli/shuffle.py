@@ -6,7 +6,7 @@ from dist_prep.cli.flags import Parser, add_inputs, add_options, add_output
 from dist_prep.cli.lines import row, shown, timing
 from dist_prep.cli.terminal import human_bytes
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -7,7 +7,7 @@ from dist_prep.cli.flags import Parser, add_dataset, add_moved, add_ranks
 from dist_prep.cli.lines import row, shown, timing
 from dist_prep.errors import UsageError
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing `typing` would slow `--help`
 if TYPE_CHECKING:
     from typing import Any
 

@@ -1,4 +1,4 @@
-"""A tokenizer.json as `transformers.AutoTokenizer` has it, after the files beside it had their say.
+"""A tokenizer.json with the changes that the files beside it make in `transformers.AutoTokenizer`.
 
 A dataset records the hash of the result, so a file that needs no change keeps its bytes.
 """
@@ -65,7 +65,7 @@ def _add_tokens(spec: Json, config: Json, beside: Callable[[str], Json]) -> bool
     for text, token in wanted.items():
         if text in added and all(bool(added[text].get(flag)) == token[flag] for flag in flags):
             continue
-        # Like transformers, close any gap that the listed numbers leave.
+        # As in transformers, a new token gets the next free id, whichever id is listed for it.
         number = added[text]["id"] if text in added else vocab.get(text, free)
         added[text], free, changed = {"id": number, **token}, max(free, number + 1), True
     spec["added_tokens"] = sorted(added.values(), key=lambda token: token["id"])

@@ -25,12 +25,12 @@ from dist_prep.storage.paths import path_below
 
 @dataclass(frozen=True)
 class Parent:
-    """A dataset; or with aligned keys, one for each."""
+    """A dataset; or one for each key, if document N of each is from the same record."""
 
     datasets: tuple[Dataset, ...]
     is_held_out: bool = False
     partition: bytes = b""
-    first_input: int = 0  # of its own inputs, among the child's
+    first_input: int = 0  # where its source files start in `Parents.inputs`
     texts: StoredTexts | None = None  # only if the job needs them
 
 
@@ -38,9 +38,9 @@ class Parent:
 class Parents:
     each: Sequence[Parent]
     text_fields: Sequence[str]  # the name of each key's text in a record
-    inputs: Sequence[InputRecord]  # of all ancestors; the child holds these
-    named_folders: frozenset[str]
-    ancestors: tuple[Ancestor, ...]
+    inputs: Sequence[InputRecord]  # the raw files of all the parents, which the child lists too
+    named_folders: frozenset[str]  # those that the first jobs were given; `_path` starts there
+    ancestors: tuple[Ancestor, ...]  # the parents' jobs, and those of their own parents
     fingerprints: Sequence[Sidecar] = ()  # the hashes and sketches that are copied
 
     @property

@@ -42,8 +42,9 @@ class Checkpoints:
         if self.step:
             paths = complete[self.step]
             first = _read(paths[0])
-            loader.load_state_dict([first, *map(_read, paths[1:] * needs_all_ranks(first))])
-        # Only now that the resume stands are later saves given up. Each rank removes its share.
+            others = map(_read, paths[1:]) if needs_all_ranks(first) else ()
+            loader.load_state_dict([first, *others])
+        # Later saves are removed only after the state has loaded. Each rank removes its share.
         for later, ranks, path in list(self._saves()):
             for rank in range(loader.rank, ranks if later > self.step else 0, loader.world_size):
                 _remove_state(os.path.join(path, f"rank-{rank}.json"))

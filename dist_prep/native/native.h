@@ -9,7 +9,6 @@
 #pragma once
 #include <assert.h>
 #include <stddef.h>
-#include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -348,7 +347,7 @@ typedef struct {
     /* The tokens of `count` units. Those that the cache lacks come with `settle`. */
     u8 *(*emit)(Kernel *, const u8 *window, Edge *edges, size_t count, int kind, u8 *to);
     void (*merge_batch)(const Merges *, Batch *);
-    /* See words.h. The first returns a size, and pads the result with spaces. Two counts follow. */
+    /* See words.h. Each returns the size of its result. The first pads that with spaces. */
     size_t (*fold_text)(const u32 *table, const u8 *at, const u8 *end, u8 *folded);
     size_t (*sum_words)(const u8 *folded, size_t size, u64 *sums);
     size_t (*find_runs)(const u64 *sums, size_t words, size_t length, Filter, u64 *runs);

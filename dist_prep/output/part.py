@@ -68,7 +68,7 @@ class PartWriter:
 
 
 def _head(data: bytes | memoryview, at: int, stop: int) -> tuple[int, int, int] | None:
-    """(stream, size, checksum) of the frame at `at`, which starts so, if a whole one is there."""
+    """(stream, size, checksum) from the `data` at `at`, if a whole frame starts there."""
     if len(data) < _FRAME.size:
         return None
     mark, stream, size, checksum = _FRAME.unpack(data)

@@ -44,7 +44,7 @@ def normalized(texts: Texts, table: Array) -> Texts:
 
 
 def for_words(texts: Texts) -> Texts:
-    """The functions below take texts that have been through this."""
+    """`spaced_words` and `runs_of_words` take texts that have been through this."""
     return normalized(texts, word_table(with_operators=False))
 
 
@@ -91,9 +91,9 @@ class RunsInTexts:
     """`runs_of_words` for any texts. Only the few that need NFKC are copied."""
 
     def __init__(self, texts: Texts, sought: Sequence[Sought]) -> None:
-        self._texts, self._is_copied = texts, np.ones(len(texts), bool)
-        self._of_originals = runs_of_words(texts, sought, self._is_copied)
-        self._copied = np.flatnonzero(self._is_copied)
+        raw = np.ones(len(texts), bool)
+        self._of_originals = runs_of_words(texts, sought, raw)  # this narrows the mask
+        self._texts, self._is_copied, self._copied = texts, raw, np.flatnonzero(raw)
         self._copies = for_words(texts[self._copied].back_to_back())
         self._of_copies = runs_of_words(self._copies, sought)
 

@@ -21,7 +21,7 @@ def settings_for(
     tokenizer: TokenizerSource | None,
     options: Options,
 ) -> EncodeSettings:
-    """Collective."""
+    """If the inputs are datasets, their tokenizer and options are the defaults. Collective."""
     policy, parents = policy_for(options), None
     if groups := on_root(comm, "list", partial(groups_among, inputs)):
         options, tokenizer, policy, parents = on_root(

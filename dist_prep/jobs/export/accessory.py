@@ -1,4 +1,4 @@
-"""LLaMA2-Accessory: pickled rows, of which the last file validates."""
+"""LLaMA2-Accessory: files of pickled rows. The trainer takes the last file for validation."""
 
 import os
 from collections.abc import Iterator

@@ -22,7 +22,7 @@ def _kind(value: Any) -> str:
 
 
 def field_types(comm: Communicator, datasets: Sequence[Dataset]) -> dict[str, str]:
-    """Collective."""
+    """For each field that --keep stored, the one type that fits all its values. Collective."""
     mine = defaultdict[str, set[str]](set)
     with Phase(comm, "plan") as phase:
         for dataset in (each for each in datasets if each.size.field_bytes):

@@ -59,7 +59,7 @@ def _collections(value: dict[Any, Any], *, is_whole_file: bool) -> list[str | in
 
 
 def items_in(value: Any, *, is_whole_file: bool, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each with its path. What an object has beside its items, such as a passage, is one too."""
+    """Each with its path. An object's other members, such as a passage, make one more item."""
     if isinstance(value, list) and (path or is_whole_file):
         for number, each in enumerate(value):
             yield from items_in(each, is_whole_file=False, path=(*path, number))

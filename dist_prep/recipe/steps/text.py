@@ -19,7 +19,10 @@ from dist_prep.recipe.user_code.special import Marked
 
 
 class Text(TextSource):
-    """For conversations, it counts those that lost their reasoning."""
+    """The step that gives each record its text, as a `Composed` for each key.
+
+    It counts the conversations whose reasoning the chat template left out.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -64,7 +67,10 @@ class Text(TextSource):
         self._known.add(token)
 
     def _with_specials(self, values: list[Any], key: str) -> Composed:
-        """Some of the texts that --map gave may have special tokens among their plain parts."""
+        """A text from --map is `Marked` if it has special tokens among its plain parts.
+
+        Where a plain part spells such a token too, *guards* say which spans must stay text.
+        """
         marked = {at: value for at, value in enumerate(values) if isinstance(value, Marked)}
         guards = {}
         for at, text in marked.items():
@@ -76,6 +82,7 @@ class Text(TextSource):
         return Composed(to_column(values, key), guards=guards, parsed=list(marked))
 
     def together(self, documents: list[Documents]) -> list[Documents]:
+        """Makes the two sides of a pair agree on which tokens are the prompt."""
         is_plain_pair = self._options.chosen and not self._options.chat
         return with_one_prompt(documents) if is_plain_pair else documents
 

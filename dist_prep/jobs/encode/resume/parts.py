@@ -125,7 +125,7 @@ class Detail(Enum):
 
 
 # A part's streams. A batch's small columns are followed by any sketches, and then by its tokens.
-# Each key has a stream of skips.
+# Each key has a stream of skips, numbered from _SKIPS on, so that must stay the last.
 _INDEX, _SMALL_COLUMNS, _SKETCHES, _TOKENS, _PARTITIONS, _NOTES, _SKIPS = range(7)
 _PLACE = 4  # numbers
 _SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
@@ -368,7 +368,7 @@ class Parts:
         return self._open
 
     def _read(self, place: Array, stream: int) -> Iterator[Array]:
-        """Only skips lie among the documents, of which partitions make hundreds of frames."""
+        """`commit` writes all but the skips, so the many frames of documents can be passed over."""
         number, start, closing, stop = place.tolist()
         return part.read_stream(
             self._file(number), start if stream >= _SKIPS else closing, stop, stream
