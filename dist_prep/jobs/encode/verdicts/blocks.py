@@ -1,4 +1,4 @@
-"""One rank's sketches in one round of `near_copies`. They wait in files, in *blocks* of documents.
+"""One rank's sketches in one round of `near_copies`. They wait in *blocks* of documents.
 
 A document's *address* is its block's number among all ranks', times BLOCK, and its place there.
 """
@@ -27,13 +27,14 @@ ENTRY = np.dtype([*DOCUMENT, ("turn", "<i8"), ("is_kept", "?")])
 _TURNED_AT_ONCE = 256  # sketches, so few that they stay in the CPU's cache
 
 
-class BlockFile:
-    """An array for each of some blocks, in a file."""
+class ByBlock:
+    """An array for each of some blocks: in a file or, if the search is small, in memory."""
 
     def __init__(self, search: Search, kind: DType) -> None:
         self._path, self._kind = search.new_path(), kind
         self._spans: dict[int, tuple[int, int]] = {}  # a start in bytes, and a length in rows
         self._end = 0
+        self._held: dict[int, Array] | None = {} if search.is_small else None
 
     def __iter__(self) -> Iterator[int]:
         """The blocks' numbers, rising."""
@@ -43,9 +44,12 @@ class BlockFile:
         return block in self._spans
 
     def __setitem__(self, block: int, rows: Array) -> None:
+        self._spans[block] = self._end, len(rows)
+        if self._held is not None:
+            self._held[block] = rows.copy()
+            return
         with File(self._path, "create") as file:
-            start, self._end = self._end, file.write(self._end, rows.view(np.uint8))
-        self._spans[block] = start, len(rows)
+            self._end = file.write(self._end, np.ascontiguousarray(rows).view(np.uint8))
 
     def __getitem__(self, block: int) -> Array:
         return self.part(block, 0, self.length(block))
@@ -55,6 +59,8 @@ class BlockFile:
 
     def part(self, block: int, start: int, stop: int) -> Array:
         """Some of a block's rows. The same rows of the next block are likely to be read next."""
+        if self._held is not None:
+            return self._held[block][start:stop]
         offset, size = start * self._kind.itemsize, (stop - start) * self._kind.itemsize
         with File(self._path) as file:
             data = file.read_array(self._spans[block][0] + offset, size, np.uint8)
@@ -63,6 +69,7 @@ class BlockFile:
         return data.view(self._kind)
 
     def discard(self) -> None:
+        self._held = None
         remove_in_background(self._path)
 
 
@@ -100,8 +107,8 @@ class Blocks:
         """`source` gives entries and their sketches, `most` of them at most. Collective."""
         share = max(int(search.comm.reduce([math.ceil(most / BLOCK)], "max")[0]), 1)
         self.addresses = search.comm.size * share * BLOCK  # of all ranks
-        self.entries, self.fine = BlockFile(search, ENTRY), BlockFile(search, SKETCH["fine"])
-        self._values = BlockFile(search, SKETCH["bands"].base)
+        self.entries, self.fine = ByBlock(search, ENTRY), ByBlock(search, SKETCH["fine"])
+        self._values = ByBlock(search, SKETCH["bands"].base)
         with search.phase:
             os.makedirs(search.folder, exist_ok=True)
             for number, (entries, sketches) in enumerate(
@@ -110,7 +117,7 @@ class Blocks:
                 if (np.diff(entries["turn"]) < 0).any():
                     order = np.argsort(entries["turn"], kind="stable")
                     entries, sketches = entries[order], sketches.view("V512")[order].view(SKETCH)
-                self.entries[number], self.fine[number] = entries, sketches["fine"].copy()
+                self.entries[number], self.fine[number] = entries, sketches["fine"]
                 self._values[number] = _turned(sketches["bands"]).ravel()
 
     def __iter__(self) -> Iterator[int]:

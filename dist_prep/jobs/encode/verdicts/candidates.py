@@ -25,7 +25,7 @@ from dist_prep.cluster.exchange import Bucket
 from dist_prep.cluster.items import Items, join
 from dist_prep.columns.ragged import distinct, ranges
 from dist_prep.jobs.encode.verdicts.bands import BAND_BITS, KEY_BITS, Bands
-from dist_prep.jobs.encode.verdicts.blocks import BLOCK, BLOCK_BITS, BlockFile, Blocks, by_block
+from dist_prep.jobs.encode.verdicts.blocks import BLOCK, BLOCK_BITS, Blocks, ByBlock, by_block
 from dist_prep.jobs.encode.verdicts.search import Search, as_items, drained, rows_in
 
 LEADERS = 4
@@ -42,9 +42,9 @@ Asking = Callable[[int], Array]  # for a block, a mask of the documents that wan
 class Candidates(NamedTuple):
     """The sorted pairs of each block that has any."""
 
-    earliest: BlockFile  # each member with the earliest of all its leaders
-    others: BlockFile
-    grouped: BlockFile  # not pairs, but the places of the asking members of any group
+    earliest: ByBlock  # each member with the earliest of all its leaders
+    others: ByBlock
+    grouped: ByBlock  # not pairs, but the places of the asking members of any group
 
 
 def _group_starts(sorted_keys: Array) -> Array:
@@ -158,7 +158,7 @@ def find_candidates(search: Search, blocks: Blocks, bands: Bands, asking: Asking
         buckets = search.exchange(members, 1 << KEY_BITS, _MEMBER.itemsize, len(some_bands))
         to_blocks.send(chain.from_iterable(map(_groups, buckets)))
     buckets = to_blocks.finish()
-    found = Candidates(*(BlockFile(search, np.dtype("<i8")) for _ in Candidates._fields))
+    found = Candidates(*(ByBlock(search, np.dtype("<i8")) for _ in Candidates._fields))
     with search.phase:
         for number, pieces in by_block(drained(buckets)):
             its_groups = (rows_in(some, _GROUP) for some in pieces)

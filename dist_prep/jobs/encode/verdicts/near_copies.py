@@ -27,7 +27,7 @@ from dist_prep.cluster.items import Items
 from dist_prep.columns.ragged import distinct, ranges
 from dist_prep.jobs.encode.verdicts import DOCUMENT, VERDICT
 from dist_prep.jobs.encode.verdicts.bands import bands_for
-from dist_prep.jobs.encode.verdicts.blocks import BLOCK, ENTRY, BlockFile, Blocks, by_block
+from dist_prep.jobs.encode.verdicts.blocks import BLOCK, ENTRY, Blocks, ByBlock, by_block
 from dist_prep.jobs.encode.verdicts.candidates import NOBODY, find_candidates
 from dist_prep.jobs.encode.verdicts.search import (
     SCRAMBLED_BITS,
@@ -64,7 +64,7 @@ class _Round:
     ) -> None:
         self._search, self._blocks, self._number = search, blocks, number
         self._similarity, self._layout = similarity, layout
-        self._findings = BlockFile(search, _FINDINGS)
+        self._findings = ByBlock(search, _FINDINGS)
 
     def _findings_of(self, block: int) -> Array:
         if block in self._findings:
@@ -80,11 +80,11 @@ class _Round:
             return np.asarray(~findings["has_similar"])
         return np.asarray((findings["match"] == NOBODY) & ~self._blocks.entries[block]["is_kept"])
 
-    def _open_pairs(self, pairs: BlockFile, block: int) -> Array:
+    def _open_pairs(self, pairs: ByBlock, block: int) -> Array:
         found = pairs[block]
         return np.asarray(found[self._asking(block)[found % BLOCK]])
 
-    def _requests(self, pairs: BlockFile) -> Iterator[Items]:
+    def _requests(self, pairs: ByBlock) -> Iterator[Items]:
         for number in pairs:
             addresses = distinct(self._open_pairs(pairs, number) // BLOCK)
             yield as_items(addresses, np.full(len(addresses), number, _ASKER))
@@ -124,7 +124,7 @@ class _Round:
             self._search.phase.tick()
         self._findings[block] = findings
 
-    def _compare(self, pairs: BlockFile) -> None:
+    def _compare(self, pairs: ByBlock) -> None:
         """Collective."""
         search, addresses = self._search, self._blocks.addresses
         buckets = search.exchange(self._requests(pairs), addresses, _ASKER.itemsize)
@@ -198,7 +198,7 @@ def near_copies(
 ) -> Iterator[Array]:
     """The verdicts on this rank's documents, in no order. Collective."""
     blocks, total = Blocks(search, _first_round(documents), search.held), search.total
-    found, pieces = BlockFile(search, VERDICT), 0
+    found, pieces = ByBlock(search, VERDICT), 0
     for number in range(ROUNDS):
         (this := _Round(search, blocks, similarity, layout, number)).play()
         with search.phase:

@@ -103,6 +103,7 @@ class Search:
         earlier = (len(self.comm.share(dataset.size.documents)) for _, dataset in self._earlier)
         self.held = int(sizes.sum()) + sum(earlier)  # the documents that this rank reads
         self.total = int(self.comm.reduce([self.held])[0])  # those that still take part
+        self.is_small = self.held * SKETCHES.type.itemsize <= self._memory // 2
 
     @staticmethod
     def row_type(column: Sidecar) -> DType:
