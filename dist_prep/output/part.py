@@ -26,6 +26,7 @@ _FRAME = struct.Struct("<8sQQQ")
 _MARK = b"\xf5DPFRAME"
 
 _SMALL, _WRITTEN_AT_ONCE = 1 << 16, 1 << 18
+_LEFT_IN_THE_CACHE = 512 << 20  # bytes at a part's start
 
 
 def _checksum(at: int, stream: int, payload: memoryview) -> int:
@@ -33,8 +34,10 @@ def _checksum(at: int, stream: int, payload: memoryview) -> int:
 
 
 class PartWriter:
-    def __init__(self, path: str, job: bytes) -> None:
-        self.file = File(path, "create")
+    def __init__(self, path: str, job: bytes, *, disk_is_idle: bool = False) -> None:
+        """The system sends a large part to the disk sooner or later. It had better do so while the
+        disk is idle than during the merge. A small part is removed before it gets there."""
+        self.file, self._disk_is_idle = File(path, "create"), disk_is_idle
         self._start = self._end = self.file.write(0, _HEADER.pack(MAGIC, VERSION, job))
         self._waiting = bytearray()  # small frames are written together
         self._written = self._end
@@ -46,7 +49,7 @@ class PartWriter:
         self._end += _FRAME.size + len(view)
         if len(view) >= _SMALL:
             self._flush()
-            self.file.write(start + _FRAME.size, view)
+            self._write(start + _FRAME.size, view)
             self._written = self._end
         else:
             self._waiting += view
@@ -54,8 +57,12 @@ class PartWriter:
                 self._flush()
         return start
 
+    def _write(self, at: int, data: Bytes) -> int:
+        is_sent_now = self._disk_is_idle and at > _LEFT_IN_THE_CACHE
+        return (self.file.write_behind if is_sent_now else self.file.write)(at, data)
+
     def _flush(self) -> None:
-        self._written = self.file.write(self._written, self._waiting)
+        self._written = self._write(self._written, self._waiting)
         self._waiting = bytearray()
 
     def commit(self, numbers: Sequence[int]) -> tuple[int, int]:

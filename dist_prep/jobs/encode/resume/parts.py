@@ -151,6 +151,7 @@ class Parts:
         self._job, self._shape = identity.chunk_key(setup), setup.tally_shape
         self._has_sketches = setup.settings.has_sketches
         self._cut, self._stop = -1, len(plan.chunks)
+        self.disk_is_idle = True  # while chunks are encoded
         self._paths: list[str] = []
         self._open: File | None = None
         self._writer: part.PartWriter | None = None
@@ -258,7 +259,9 @@ class Parts:
             name = signed(f"part-{work.token}-{work.comm.rank:05d}-{os.urandom(3).hex()}")
             self._paths.append(os.path.join(work.scratch, name))
             work.own_parts.append(self._paths[-1])
-            self._writer = part.PartWriter(self._paths[-1], self._job)
+            self._writer = part.PartWriter(
+                self._paths[-1], self._job, disk_is_idle=self.disk_is_idle
+            )
         return self._writer
 
     def deal(self, missing: Array, busy: Array, rank: int) -> Tasks:

@@ -63,6 +63,7 @@ def encode_while_merging(
         encoding.encode(missing)
         return EarlyMerge(writer)
     first, second = split_runs(missing, edge)
+    parts.disk_is_idle = False
     encoding.encode(first)
     with parts.only_before(edge):
         setup = with_partitions(comm, setup, parts)
