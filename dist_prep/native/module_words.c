@@ -154,6 +154,22 @@ static PyObject *py_fill_filter(PyObject *self, PyObject *args) {
     return fits ? Py_NewRef(Py_None) : wrong_size();
 }
 
+static PyObject *py_find_equals(PyObject *self, PyObject *args) {
+    struct {
+        Py_buffer table, hashes, spans;
+    } given = {0};
+    if (!PyArg_ParseTuple(args, "y*y*w*", &given.table, &given.hashes, &given.spans)) {
+        return NULL;
+    }
+    const int fits = count_of(&given.spans) == 2 * count_of(&given.hashes);
+    if (fits) {
+        find_equals(given.table.buf, count_of(&given.table), given.hashes.buf,
+                    count_of(&given.hashes), given.spans.buf);
+    }
+    RELEASE(given);
+    return fits ? Py_NewRef(Py_None) : wrong_size();
+}
+
 /* One length of runs that are sought, and where those that pass its filter go. */
 typedef struct {
     Py_buffer filter, out, counts;
@@ -213,10 +229,8 @@ static PyObject *py_word_runs(PyObject *self, PyObject *args) {
     return failed ? NULL : Py_NewRef(Py_None);
 }
 
-PyMethodDef word_functions[] = {METHOD("spaced_words", py_spaced_words),
-                                METHOD("fill_filter", py_fill_filter),
-                                METHOD("find_unstable", py_find_unstable),
-                                METHOD("sketches", py_sketches),
-                                METHOD("similarities", py_similarities),
-                                METHOD("word_runs", py_word_runs),
-                                {0}};
+PyMethodDef word_functions[] = {
+    METHOD("spaced_words", py_spaced_words), METHOD("fill_filter", py_fill_filter),
+    METHOD("find_equals", py_find_equals),   METHOD("find_unstable", py_find_unstable),
+    METHOD("sketches", py_sketches),         METHOD("similarities", py_similarities),
+    METHOD("word_runs", py_word_runs),       {0}};

@@ -66,3 +66,26 @@ void fill_filter(Filter filter, const u64 *samples, size_t count) {
         }
     }
 }
+
+/* How many of the table's hashes are less; or with `or_equal`, not more. The searches go in step,
+ * so that their waits for memory overlap. */
+static void count_before(const u64 *table, size_t size, const u64 *hashes, size_t count,
+                         int or_equal, int64_t *found) {
+    for (size_t left = size; left; left /= 2) {
+        for (size_t n = 0; n < count; n++) {
+            const u64 middle = table[found[2 * n] + (left - 1) / 2];
+            found[2 * n] += -(int64_t)((middle < hashes[n]) | (or_equal & (middle == hashes[n]))) &
+                            (left + 1) / 2;
+        }
+    }
+}
+
+void find_equals(const u64 *table, size_t size, const u64 *hashes, size_t count, int64_t *spans) {
+    enum { AT_ONCE = 64 }; /* so few that the second search finds its lines in the CPU's cache */
+    memset(spans, 0, 2 * count * sizeof *spans);
+    for (size_t first = 0; first < count; first += AT_ONCE) {
+        const size_t some = count - first < AT_ONCE ? count - first : AT_ONCE;
+        count_before(table, size, hashes + first, some, 0, spans + 2 * first);
+        count_before(table, size, hashes + first, some, 1, spans + 2 * first + 1);
+    }
+}

@@ -45,6 +45,9 @@ size_t with_single_spaces(u8 *folded, size_t size);
 #define FILTER_BITS 4
 void fill_filter(Filter, const u64 *samples, size_t count);
 
+/* For each of `count` hashes, the start and the stop of its equals in a sorted table. */
+void find_equals(const u64 *table, size_t size, const u64 *hashes, size_t count, int64_t *spans);
+
 /* A hash's top bits pick a word of the filter, and its low bits pick FILTER_BITS bits there. */
 INLINE u64 *word_of(Filter filter, u64 hash) {
     return filter.words + (hash >> __builtin_clzll(filter.count - 1));

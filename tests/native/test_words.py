@@ -138,6 +138,13 @@ def test_normalizing_some_stretches_is_normalizing_the_text(texts):
     assert list(for_words(Texts.of(texts))) == [unicodedata.normalize("NFKC", e) for e in texts]
 
 
+@given(*[st.lists(st.sampled_from([0, 1, 5, 2**63, 2**64 - 1]), max_size=70)] * 2)
+def test_equal_hashes_are_found_in_a_table(table, hashes):
+    table, hashes = np.array(sorted(table), np.uint64), np.array(hashes * 3, np.uint64)
+    native.c.find_equals(table, hashes, spans := np.empty((len(hashes), 2), np.int64))
+    assert spans.T.tolist() == [table.searchsorted(hashes, e).tolist() for e in ("left", "right")]
+
+
 def test_only_some_texts_of_a_batch_need_normalizing(either_path):
     texts = [
         f"a {each}" for each in random_texts(0, bits=[*BITS, *MORE, "e\u0301", "\ufb01", "://"])

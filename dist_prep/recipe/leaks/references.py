@@ -25,7 +25,7 @@ PART_OF_A_TEXT, WHOLE_TEXT, WHOLE_QUESTION = 20 * WORD, 13 * WORD, 8 * WORD  # f
 TELLING_WORDS = 4  # so many different ones must match, or rows of digits would
 OPTIONS = 3  # so many further texts make a leak with a short question, however short they are
 ANCHOR = 3  # words of a phrase that are sought in C
-_FIRST = 7  # so many words nearly always have enough telling ones
+_START = 64  # so many characters nearly always have enough telling words; the last may be cut
 _TEMPLATE_TEXTS, _TEMPLATE_SHARE = 5, 0.005  # a run must be in so many texts, and of the items
 
 _WORD = re.compile("[^ ]+")
@@ -48,7 +48,7 @@ def has_telling_words(words: str) -> bool:
     def are_among(some: list[str]) -> bool:
         return len({*filter(is_telling, set(some))}) >= TELLING_WORDS
 
-    return are_among(words.split(maxsplit=_FIRST)[:_FIRST]) or are_among(words.split())
+    return are_among(words[:_START].split()[:-1]) or are_among(words.split())
 
 
 class Phrase(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dist_prep import native
 from dist_prep.arrays import Array
 from dist_prep.columns.ragged import distinct, edges, ranges, spans_up_to
 
@@ -28,14 +29,6 @@ def in_order(hashes: Array, numbers: Array) -> tuple[Array, Array]:
     return found, numbers
 
 
-def _count_before(table: Array, is_before: np.ufunc, wanted: Array) -> Array:
-    """As `searchsorted`, but the searches go in step, so that their waits for memory overlap."""
-    counts = np.zeros(len(wanted), np.int64)
-    for step in 1 << np.arange(len(table).bit_length())[::-1]:
-        counts += step * is_before(table.take(counts + (step - 1), mode="clip"), wanted)
-    return np.minimum(counts, len(table))
-
-
 class RunTable(NamedTuple):
     runs: Array  # sorted; one may come several times
     numbers: Array  # for each of those
@@ -46,12 +39,10 @@ class RunTable(NamedTuple):
 
         They come sorted, each once, and for some of the records at a time.
         """
-        if not len(self.runs) or not len(hashes):
-            return
-        lows = _count_before(self.runs, np.less, hashes)
-        is_shared = self.runs[np.minimum(lows, len(self.runs) - 1)] == hashes
-        records, lows = np.divmod(distinct((records << 32 | lows)[is_shared]), 1 << 32)
-        sizes = _count_before(self.runs, np.less_equal, self.runs[lows]) - lows
+        native.c.find_equals(self.runs, hashes, spans := np.empty((len(hashes), 2), np.int64))
+        shared = np.flatnonzero(spans[:, 1] > spans[:, 0])
+        shared = shared[np.unique(records[shared] << 32 | spans[shared, 0], return_index=True)[1]]
+        records, lows, sizes = records[shared], spans[shared, 0], np.diff(spans[shared]).ravel()
         firsts = np.flatnonzero(np.diff(records, prepend=-1, append=-1))
         for start, stop in spans_up_to(edges(sizes)[firsts], _AT_ONCE):
             some = slice(firsts[start], firsts[stop])
