@@ -40,8 +40,9 @@ def kinds():
 
 
 def encoding(source, name, **how):
-    """The command, ready to run. SmolLM2's file alone leaves its EOD open."""
-    flags = ["--eod-token", "<|endoftext|>"] * (name == "smollm2")
+    """The command, ready to run. The files of SmolLM2 and BERT alone leave their EOD open."""
+    eod = {"smollm2": "<|endoftext|>", "bert": "[SEP]"}.get(name.partition("-")[0])
+    flags = ["--eod-token", eod] if eod else []
     return partial(encode, source, *flags, tokenizer=IN_KERNEL[name], **how)
 
 
