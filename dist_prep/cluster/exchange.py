@@ -238,8 +238,7 @@ class Exchange:
         return buckets
 
     def _along_the_row(self, items: Items) -> dict[int, Array]:
-        owners, width = items.positions // self._share, self._route.width
-        return _packets(items, owners - owners // width * width, self._route.row)  # `%` is slower
+        return _packets(items, items.positions // self._share % self._route.width, self._route.row)
 
     def _deliver(self, outgoing: dict[int, Array]) -> list[Array]:
         """The packets for this rank, after one hop or two. Collective."""

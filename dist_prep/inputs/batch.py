@@ -3,19 +3,16 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import orjson
 import xxhash
 
 from dist_prep import native
 from dist_prep.arrays import Array
-from dist_prep.columns.texts import Texts
 from dist_prep.errors import InputError
 from dist_prep.inputs.catalog import Input
 from dist_prep.inputs.column import Column, to_column
@@ -31,7 +28,7 @@ from dist_prep.inputs.fields import (
     partition_of,
 )
 from dist_prep.inputs.file_formats import CSV, format_named
-from dist_prep.inputs.json_values import MOST_VALUES, parse, parse_each, parse_exactly
+from dist_prep.inputs.json_values import parse, parse_each, parse_exactly
 
 
 class Place(NamedTuple):
@@ -221,11 +218,6 @@ class LineBatch(Batch):
         return [data[a:b] for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
 
     def _own_values(self) -> list[Any]:
-        """Lines are nearly always strict JSON, and then they need no copy and no second try."""
-        with suppress(orjson.JSONDecodeError):
-            if self.sizes.max(initial=0) <= MOST_VALUES:
-                lines = Texts(np.frombuffer(self.data, np.uint8), self.starts, self.stops)
-                return list(map(orjson.loads, lines.views()))
         return list(map(parse, self.raw()))
 
     def _own_fields(self, keys: Sequence[str]) -> list[list[Any]]:

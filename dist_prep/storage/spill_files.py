@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from dist_prep.storage.files import File
 
-MOST_REMOVERS = 8
+MOST_REMOVERS = 4
 _REMOVER = "dist_prep remover"  # a thread's name
 _HINT_BYTES = 128 << 10  # Linux cuts a hint down to the disk's read-ahead, which may be this small
 
