@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from dist_prep.encoders.kernel import (
     Model,
     require_kernel,
 )
+from dist_prep.encoders.unigram import only_inside, spelled
 
 _UNKNOWN_PENALTY = 10
 _WHITESPACE = re.compile(r"[^\S\x1c-\x1f]+")  # Unicode's, which lacks four of Python's
@@ -60,6 +62,10 @@ def _newlines_end_words(spec: dict[str, Any], normalize: Callable[[str], str]) -
     return are_spaces and not any("\n" in each for each in spellings)
 
 
+def _fits_in_a_word(piece: str) -> bool:
+    return bool(piece) and " " not in piece and "\0" not in piece and SPACE_MARK not in piece[1:]
+
+
 def model_of(
     spec: dict[str, Any],
     added: Sequence[Added],
@@ -77,20 +83,26 @@ def model_of(
     ids, unknown = {text: number for number, text in enumerate(texts)}, spec["model"]["unk_id"]
     if len(ids) < len(texts) or SPACE_MARK not in ids:
         raise Unsupported("the vocabulary has a piece twice, or none for a space")
+    if max(scores) > 0:
+        raise Unsupported("the model's scores are not like logarithms of probabilities")
     scores[unknown] = min(scores) - _UNKNOWN_PENALTY
-    is_usable = [" " not in e and "\0" not in e and SPACE_MARK not in e[1:] and e for e in texts]
-    is_usable[unknown] = False
+    beyond = vocab_size - len(texts)  # added tokens that are no pieces
+    texts, scores = texts + [""] * beyond, scores + [0.0] * beyond
+    are_matched = list(map(_fits_in_a_word, texts))
+    are_matched[unknown] = False
+    to_library = {texts[unknown], *only_inside(set(compress(texts, are_matched)))}
     return Model(
         algorithm=Algorithm.UNIGRAM_BY_WORDS,
         vocab_size=vocab_size,
-        pieces=Texts.of([each.replace(SPACE_MARK, " ") for each in texts]),
-        whole=np.where(list(map(bool, is_usable)), np.arange(len(texts)), NO_SYMBOL),
+        pieces=Texts.packed([spelled(e, is_matched=m) for e, m in zip(texts, are_matched, strict=True)]),
+        whole=np.where(are_matched, np.arange(len(texts)), NO_SYMBOL),
         scores=scores,
         merges=NO_MERGES,
-        byte_ids=[0] * 256,
+        byte_ids=[],
+        char_ids={},
         unknown=unknown,
         raw=[Added(each.text, GIVE_UP) for each in added],
-        normalized=[Added(texts[unknown], GIVE_UP)],
+        normalized=[Added(text, GIVE_UP) for text in to_library],
         normalizer=word_normalizer(partial(_rule, normalize)),
         by_lines=_newlines_end_words(spec, normalize),
     )

@@ -100,7 +100,7 @@ def all_merges(pieces: Texts, ids: Array) -> Array:
 
 def _pair_cuts(model: Model) -> Array:
     """By second byte and first: whether the two stand together in no piece."""
-    if model.algorithm in (Algorithm.WORDPIECE, Algorithm.UNIGRAM_BY_WORDS):  # take whole words
+    if model.algorithm is Algorithm.WORDPIECE:  # it takes whole words
         cuts = np.zeros((256, 256), np.uint8)
         cuts[ord(" ")] = 1
         return cuts
@@ -153,7 +153,7 @@ def _tables(model: Model, width: int, known: Characters | None) -> Tables:
         cut_tables=known.cut_tables() if known else bytes(CUT_TABLES_SIZE),
         classes=np.zeros(CODE_POINTS, np.uint32) if classes is None else classes,
         model=model.algorithm,
-        scores=np.array(model.scores, "f4" if model.algorithm is Algorithm.UNIGRAM else "f8"),
+        scores=np.array(model.scores, np.float64),
         longest_word=model.longest_word,
         spaces=model.normalizer.collapses_spaces,
         adds_space=model.normalizer.adds_space,
@@ -176,7 +176,7 @@ class Kernel:
         self._by_lines = model.by_lines
         self._added = [each.text for each in model.raw]
         self._normalizes = model.algorithm is not Algorithm.BPE
-        ids = model.vocab_size + (_DOUBT_CLASSES if model.algorithm is Algorithm.UNIGRAM else 0)
+        ids = model.vocab_size + (_DOUBT_CLASSES if model.scores else 0)
         self._dtype = np.dtype(np.uint16 if ids <= 1 << 16 else np.int32)
         known = None
         if model.splitting and oracle:

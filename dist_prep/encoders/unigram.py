@@ -18,8 +18,17 @@ from dist_prep.encoders.kernel import (
 from dist_prep.encoders.spm_model import BYTE, NORMAL, UNKNOWN, USER_DEFINED
 
 _UNKNOWN_PENALTY = np.float32(10)
-_UNKNOWN_SPELLING = b"\xff"  # as unigram.c has it
 _LOWEST_FOR_A_PIECE = -4000  # of its characters' scores; unigram.c's NEAR_RESTART relies on it
+
+
+def spelled(piece: str, *, is_matched: bool) -> bytes:
+    """A piece that no text matches has the byte that unigram.c takes for an unknown character."""
+    return piece.replace(SPACE_MARK, " ").encode() if is_matched else b"\xff"
+
+
+def only_inside(pieces: set[str]) -> set[str]:
+    """The characters that are no pieces, but in some. The unknown token would lose them."""
+    return set("".join(pieces)) - pieces
 
 
 def _normalizer(model: spm_model.Model) -> Normalizer:
@@ -40,12 +49,10 @@ def model_of(model: spm_model.Model) -> Model:
     is_in_range = max(map(len, texts)) * of_unknown > _LOWEST_FOR_A_PIECE
     if not is_in_range or max(score for _, score in normal) > 0:
         raise Unsupported("the model's scores are not like logarithms of probabilities")
-    # A character in this set would be lost where it gave the unknown token.
-    only_inside = set("".join(texts)) - texts
     spellings, ids, scores, byte_ids, unknown = [], [], [], [0] * 256, 0
     for number, (text, kind, score) in enumerate(model.pieces):
         is_matched = kind == NORMAL and " " not in text  # normalized text has no raw space
-        spelling = text.replace(SPACE_MARK, " ").encode() if is_matched else _UNKNOWN_SPELLING
+        spelling = spelled(text, is_matched=is_matched)
         if kind == BYTE:  # a character's first byte carries its score
             byte_ids[byte := int(text[3:5], 16)] = number
             spelling, score = bytes([byte]), 0 if 0x80 <= byte < 0xC0 else float(of_unknown)
@@ -55,7 +62,7 @@ def model_of(model: spm_model.Model) -> Model:
         ids.append(number if is_matched else NO_SYMBOL)
         scores.append(score)
     own = [text for text, kind, _ in model.pieces if kind == USER_DEFINED]
-    to_library = {*own, *(() if model.byte_fallback else only_inside)}
+    to_library = {*own, *(() if model.byte_fallback else only_inside(texts))}
     return Model(
         algorithm=Algorithm.UNIGRAM,
         vocab_size=len(ids),

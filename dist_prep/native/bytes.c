@@ -50,9 +50,7 @@ int gather(const u8 *from, size_t size, const int64_t *starts, const int64_t *si
 u8 *spell(const Strings *pieces, const u8 *tokens, size_t count, int width, u8 *to,
           const u8 *limit) {
     for (size_t n = 0; n < count; n++) {
-        uint16_t narrow;
-        memcpy(&narrow, tokens + n * width, 2);
-        const u32 id = width == 2 ? narrow : load32(tokens + n * width);
+        const u32 id = token_at(tokens, n, width);
         if (id >= pieces->count) {
             return NULL;
         }

@@ -51,9 +51,7 @@ u8 *merge_or_recall(Kernel *k, const u8 *piece, size_t size, u8 *to) {
 
 u8 *encode_long(Kernel *k, const u8 *unit, size_t size, int kind, u8 *to) {
     if (k->model != BPE) {
-        return k->model == UNIGRAM     ? unigram_unit(k, unit, size, to)
-               : k->model == WORDPIECE ? wordpiece_unit(k, unit, size, to)
-                                       : unigram_word(k, unit, size, to);
+        return is_unigram(k) ? unigram_unit(k, unit, size, to) : wordpiece_unit(k, unit, size, to);
     }
     return kind == UNSPLIT ? split_and_encode(k, unit, size, 0, to)
                            : merge_or_recall(k, unit, size, to);

@@ -60,19 +60,14 @@ static u8 *encode_stretch(Kernel *k, const u8 *text, size_t size, u8 *to) {
 
 /* Without byte fallback, a run of unknown characters is one token. */
 static u8 *fuse_unknowns(const Merges *m, u8 *from, const u8 *end) {
-    u8 unknown[4];
+    const int width = m->width;
+    const u32 unknown = m->unknown;
     u8 *to = from;
-    put_token(unknown, m->unknown, m->width);
-    for (int after_unknown = 0; from < end; from += m->width) {
-        const int is_unknown =
-            m->width == 2 ? !memcmp(from, unknown, 2) : !memcmp(from, unknown, 4);
-        if (!(is_unknown && after_unknown)) {
-            if (to != from) {
-                m->width == 2 ? memcpy(to, from, 2) : memcpy(to, from, 4);
-            }
-            to += m->width;
+    for (u32 before = NO_SYMBOL, id; from < end; from += width, before = id) {
+        id = token_at(from, 0, width);
+        if (LIKELY(id != unknown || before != unknown)) {
+            to = put_token(to, id, width);
         }
-        after_unknown = is_unknown;
     }
     return to;
 }
@@ -254,7 +249,7 @@ static u8 *encode_each(Kernel *k, const u8 *data, const int64_t *starts, const i
 u8 *encode_texts(Kernel *k, const u8 *data, const int64_t *starts, const int64_t *stops,
                  size_t count, int64_t *lengths, u8 *to, size_t room) {
     const Merges *m = &k->merges;
-    if (k->model != UNIGRAM) {
+    if (!is_unigram(k)) {
         return encode_each(k, data, starts, stops, count, lengths, to);
     }
     u8 *first = to + room / 2;

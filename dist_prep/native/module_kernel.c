@@ -101,7 +101,7 @@ static PyObject *finish_call(KernelObject *self, Py_ssize_t result) {
 /* A byte gives at most one token, but a space that is no piece falls back to three. Each stretch
  * may gain a space, and follows a literal of at least one byte. */
 static Py_ssize_t room_for(const Kernel *k, Py_ssize_t size, Py_ssize_t texts) {
-    if (k->model == UNIGRAM) { /* each token may be followed by a doubt, and all are replayed */
+    if (is_unigram(k)) { /* each token may be followed by a doubt, and all are replayed */
         return 2 * (2 * size * k->merges.width + PADDING);
     }
     int most = k->merges.char_ids && !k->merges.char_ids[' '] ? 3 : 1;
@@ -272,9 +272,8 @@ static int point_at_tables(Kernel *k, const Tables *t) {
         (!t->char_ids.len || t->char_ids.len == by_character) && t->pair_cuts.len == 256 * 256 &&
         t->cut_tables.len == sizeof(CutTables) && t->classes.len == by_character &&
         (k->model == BPE || t->whole_ids.len == (count_of(&t->pieces.edges) - 1) * 4) &&
-        (k->model != UNIGRAM ||
-         (t->scores.len == t->whole_ids.len && t->scores.len == m->vocab_size * 4)) &&
-        (k->model != UNIGRAM_BY_WORDS || t->scores.len == 2 * t->whole_ids.len);
+        (!is_unigram(k) ||
+         (t->scores.len == 2 * t->whole_ids.len && t->scores.len == m->vocab_size * 8));
     if (!sound) {
         wrong_size();
         return -1;
@@ -296,7 +295,6 @@ static int point_at_tables(Kernel *k, const Tables *t) {
     k->classes = t->classes.buf;
     k->classify = classify;
     k->scores = t->scores.buf;
-    k->word_scores = t->scores.buf;
     k->normalizer.by_classes = k->model == WORDPIECE || k->model == UNIGRAM_BY_WORDS;
     k->normalizer.map = t->normalizer_map.buf;
     k->normalizer.map_size = t->normalizer_map.len / sizeof(u32);

@@ -83,6 +83,12 @@ INLINE u8 *put_utf8(u8 *to, u32 code) {
     return to;
 }
 
+INLINE u32 token_at(const u8 *tokens, size_t at, int width) {
+    uint16_t narrow;
+    memcpy(&narrow, tokens + at * width, 2);
+    return width == 2 ? narrow : load32(tokens + at * width);
+}
+
 INLINE u8 *put_token(u8 *to, u32 id, int width) {
     assert(width == 4 || id <= UINT16_MAX);
     uint16_t narrow = id;
@@ -249,8 +255,7 @@ enum { BPE, UNIGRAM, WORDPIECE, UNIGRAM_BY_WORDS };
 typedef struct Kernel {
     u32 model;
     Trie trie;                 /* of `whole.pieces`, for Unigram and WordPiece */
-    const float *scores;       /* Unigram's, by id */
-    const double *word_scores; /* the same, for UNIGRAM_BY_WORDS */
+    const double *scores; /* Unigram's, by id */
     u32 longest_word;          /* WordPiece's, in characters */
     Normalizer normalizer;
     Merges merges;
@@ -268,6 +273,10 @@ typedef struct Kernel {
     u8 *scratch;
     size_t scratch_size;
 } Kernel;
+
+INLINE int is_unigram(const Kernel *k) {
+    return k->model == UNIGRAM || k->model == UNIGRAM_BY_WORDS;
+}
 
 INLINE u32 class_of(Kernel *k, u32 code) {
     if (!LIKELY(k->classes[code])) {
@@ -292,7 +301,6 @@ u8 *encode_piece(Kernel *, const u8 *text, size_t size, u8 *to);
 #define DOUBT_CLASSES 17 /* ids past the vocabulary's, which only `unigram_replay` sees */
 u8 *unigram_unit(Kernel *, const u8 *text, size_t size, u8 *to);
 u8 *unigram_replay(Kernel *, const u8 *tokens, size_t count, u8 *to);
-u8 *unigram_word(const Kernel *, const u8 *text, size_t size, u8 *to);
 u8 *wordpiece_unit(const Kernel *, const u8 *text, size_t size, u8 *to);
 void normalizer_prepare(Kernel *);
 /* Returns NULL if the text is left to the library, as when its result would pass `limit`. */

@@ -34,7 +34,7 @@ class Tables(NamedTuple):
     cut_tables: bytes  # where the pre-tokenizer is sure to cut; see cut_loops.h
     classes: Array  # by code point; filled in as characters are met
     model: int  # BPE, UNIGRAM and so on, as native.h numbers them
-    scores: Array  # Unigram's, by id: float32, or float64 for UNIGRAM_BY_WORDS
+    scores: Array  # Unigram's, by id, as float64
     longest_word: int  # WordPiece's, in characters
     # For every model but BPE, the normalizer; see `Normalizer` in native.h.
     spaces: int

@@ -5,6 +5,9 @@
  * unit's tokens are followed by a *doubt*: an id that says from which size of the sum on they may
  * be wrong. `unigram_replay` then adds up a text's scores as the library does, and splits the
  * doubtful stretches again from the true sum.
+ *
+ * `tokenizers` adds them in a double, and starts again at each word: that is UNIGRAM_BY_WORDS. It
+ * has far fewer doubts, but a tie inside a word still depends on the word's start.
  */
 #include <math.h>
 
@@ -19,15 +22,23 @@ _Static_assert(1 << DOUBT_CLASSES > (int)RESTART + 5000, "the last class covers 
 
 /* The best split of the text up to some place. */
 typedef struct {
-    float score, second; /* `second` is that of the next best */
-    int32_t id;          /* of its last piece; -1 if no split ends here */
-    u32 size;            /* of that piece */
+    double score, second; /* `second` is that of the next best */
+    int32_t id;           /* of its last piece; -1 if no split ends here */
+    u32 size;             /* of that piece */
 } Best;
 
-INLINE u32 token_at(const u8 *tokens, size_t at, int width) {
-    uint16_t narrow;
-    memcpy(&narrow, tokens + at * width, 2);
-    return width == 2 ? narrow : load32(tokens + at * width);
+/* As the library adds. Two floats' sum rounds to the same float by way of a double. */
+INLINE double add(const Kernel *k, double a, double b) {
+    return k->model == UNIGRAM ? (float)(a + b) : a + b;
+}
+
+/* Whether the library's sum starts from 0 at this byte of a text. */
+INLINE int starts_sum(const Kernel *k, u8 byte) {
+    return k->model == UNIGRAM_BY_WORDS && byte == ' ';
+}
+
+INLINE u8 first_byte(const Kernel *k, u32 id) {
+    return k->whole.pieces.data[k->whole.pieces.bounds[id]];
 }
 
 INLINE u32 character_size(u8 lead) {
@@ -35,11 +46,12 @@ INLINE u32 character_size(u8 lead) {
 }
 
 /* Of two splits with the same score, the one that was offered first stays. */
-INLINE void offer(Best *end, const Best *start, float score, int32_t id, u32 size) {
-    const float total = score + start->score;
+INLINE void offer(const Kernel *k, Best *start, int32_t id, u32 size) {
+    Best *const end = start + size;
+    const double total = add(k, k->scores[id], start->score);
     if (end->id < 0 || total > end->score) {
-        const float beaten = end->id < 0 ? -INFINITY : end->score;
-        const float other = score + start->second;
+        const double beaten = end->id < 0 ? -INFINITY : end->score;
+        const double other = add(k, k->scores[id], start->second);
         *end = (Best){total, other > beaten ? other : beaten, id, size};
     } else if (total > end->second) {
         end->second = total;
@@ -47,8 +59,7 @@ INLINE void offer(Best *end, const Best *start, float score, int32_t id, u32 siz
 }
 
 /* Fills in `best[1..size]`. `sum` is the score of all that came before. */
-static void find_best(const Kernel *k, const u8 *text, size_t size, float sum, Best *best) {
-    const u32 unknown = k->merges.unknown;
+static void find_best(const Kernel *k, const u8 *text, size_t size, double sum, Best *best) {
     best[0] = (Best){sum, -INFINITY, 0, 0};
     for (size_t at = 1; at <= size; at++) {
         best[at] = (Best){0, -INFINITY, -1, 0};
@@ -57,10 +68,10 @@ static void find_best(const Kernel *k, const u8 *text, size_t size, float sum, B
     for (size_t at = 0, step; at < size; at += step) {
         step = character_size(text[at]);
         assert(at + step <= size);
-        if (best[at].score < -RESTART) {
-            const float offset = best[at].score;
+        if (best[at].score < -RESTART && k->model == UNIGRAM) {
+            const double offset = best[at].score;
             for (size_t later = at; later <= reached || later == at; later++) {
-                best[later].score -= offset;
+                best[later].score = add(k, best[later].score, -offset);
             }
         }
         int is_a_piece = 0; /* the character alone */
@@ -68,13 +79,13 @@ static void find_best(const Kernel *k, const u8 *text, size_t size, float sum, B
         for (size_t end = at + 1; end <= size && step_down(&k->trie, &walk, text[end - 1]); end++) {
             const int32_t id = k->trie.nodes[walk.node].id;
             if (id >= 0) {
-                offer(best + end, best + at, k->scores[id], id, end - at);
+                offer(k, best + at, id, end - at);
                 is_a_piece |= end - at == step;
                 reached = end > reached ? end : reached;
             }
         }
         if (!is_a_piece) {
-            offer(best + at + step, best + at, k->scores[unknown], unknown, step);
+            offer(k, best + at, k->merges.unknown, step);
         }
     }
 }
@@ -109,11 +120,12 @@ u8 *unigram_unit(Kernel *k, const u8 *text, size_t size, u8 *to) {
     fetch_walks(&k->trie, text, size);
     find_best(k, text, size, 0, best);
     to = put_best(m, text, size, best, to);
-    /* Two splits have at most `size` pieces each, and each addition is off by up to 2^-24 of the
-     * sum: here, and again in the library. So the best one is sure while the sum is below this. */
-    const float sure_below =
-        size <= FEW ? (best[size].score - best[size].second) / size * 0x1p22f : 0;
-    if (sure_below < 1 << DOUBT_CLASSES) {
+    /* Two splits have at most `size` pieces each, and each addition is off by up to this share of
+     * the sum: here, and again in the library. So the best one is sure while the sum is small. */
+    const double rounding = k->model == UNIGRAM ? 0x1p-24 : 0x1p-53;
+    const double sure_below =
+        size <= FEW ? (best[size].score - best[size].second) / (4 * size * rounding) : 0;
+    if (sure_below < 1 << DOUBT_CLASSES && !starts_sum(k, *text)) {
         const u32 class = 31 - __builtin_clz((u32)sure_below | 1);
         to = put_token(to, m->vocab_size + class, m->width);
     }
@@ -128,12 +140,37 @@ u8 *unigram_unit(Kernel *k, const u8 *text, size_t size, u8 *to) {
 static int is_sure_cut(const Kernel *k, u32 before, u32 after) {
     const Strings *pieces = &k->whole.pieces;
     const u8 last = pieces->data[pieces->bounds[before + 1] - 1];
-    const u8 first = pieces->data[pieces->bounds[after]];
-    return last != UNKNOWN_BYTE && first != UNKNOWN_BYTE && k->pair_cuts[last | first << 8] == 1;
+    const u8 first = first_byte(k, after);
+    return starts_sum(k, first) ||
+           (last != UNKNOWN_BYTE && first != UNKNOWN_BYTE && k->pair_cuts[last | first << 8] == 1);
+}
+
+/* sentencepiece's sum in front of the token at `place`, from the one in front of them all. */
+static float sum_of_text(const Kernel *k, const u8 *tokens, size_t place, float sum) {
+    for (size_t at = 0; at < place; at++) {
+        sum += (float)k->scores[token_at(tokens, at, k->merges.width)];
+    }
+    return sum;
+}
+
+/* The same for `tokenizers`. */
+static double sum_of_word(const Kernel *k, const u8 *tokens, size_t place, double sum) {
+    const int width = k->merges.width;
+    size_t at = place;
+    while (at && !starts_sum(k, first_byte(k, token_at(tokens, at, width)))) {
+        at--;
+    }
+    if (starts_sum(k, first_byte(k, token_at(tokens, at, width)))) {
+        sum = 0;
+    }
+    for (; at < place; at++) {
+        sum += k->scores[token_at(tokens, at, width)];
+    }
+    return sum;
 }
 
 /* Splits the text of some tokens again, in their place. Updates the sum from before them. */
-static u8 *split_again(const Kernel *k, u8 *tokens, size_t count, float *sum) {
+static u8 *split_again(const Kernel *k, u8 *tokens, size_t count, double *sum) {
     const Strings *pieces = &k->whole.pieces;
     const int width = k->merges.width;
     size_t size = 0;
@@ -164,7 +201,8 @@ typedef struct {
     const u8 *tokens;
     size_t at, count; /* of the input */
     u8 *settled, *to;
-    float settled_sum, sum;
+    double settled_sum;
+    float sum; /* at the output's end. It goes on past a word's start, which only adds doubts */
 } Replay;
 
 /* Splits the stretch around the output's end again, from one sure cut to the next. */
@@ -187,9 +225,8 @@ static int settle_stretch(const Kernel *k, Replay *r) {
         start--;
     } while (start && !is_sure_cut(k, token_at(r->settled, start - 1, width),
                                    token_at(r->settled, start, width)));
-    for (size_t at = 0; at < start; at++) {
-        r->settled_sum += k->scores[token_at(r->settled, at, width)];
-    }
+    r->settled_sum = k->model == UNIGRAM ? sum_of_text(k, r->settled, start, r->settled_sum)
+                                         : sum_of_word(k, r->settled, start, r->settled_sum);
     u8 *const stretch = r->settled + start * width;
     r->to = r->settled = split_again(k, stretch, (r->to - stretch) / width, &r->settled_sum);
     r->sum = r->settled_sum;
@@ -205,7 +242,7 @@ u8 *unigram_replay(Kernel *k, const u8 *tokens, size_t count, u8 *to) {
         int is_doubtful;
         if (LIKELY(id < vocab_size)) {
             r.to = put_token(r.to, id, width);
-            r.sum += k->scores[id];
+            r.sum += (float)k->scores[id];
             is_doubtful = r.sum < -NEAR_RESTART;
         } else {
             is_doubtful = id == vocab_size || -r.sum >= 1 << (id - vocab_size);

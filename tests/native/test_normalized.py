@@ -56,6 +56,14 @@ def test_splits_that_tie_depend_on_the_text_before_them(disagreements):
     assert not disagreements([" ".join(mixed), *(" ".join(mixed[n:][:90]) for n in range(200))])
 
 
+def test_splits_that_tie_depend_on_the_word_before_them(disagreements):
+    """`tokenizers` starts its sum at each word. The last words are far longer than any real one."""
+    rng, words = random.Random(0), [*" ".join(real_texts(100)).split(), *"\u2603" * 999]
+    runs = [rng.choice("=-.*_0") * rng.randint(3, 70) for _ in range(3000)]
+    glued = ["".join(rng.choices(words, k=rng.randint(1, 3))) + run for run in runs]
+    assert not disagreements([*glued, " ".join(glued), "".join(glued), "\u2603 ".join(glued)])
+
+
 def test_one_line_that_needs_the_library_among_others(disagreements):
     ends = "\n", "\r\n", "\n\n ", "\u0600\n", "\n\u0301"
     lines = "plain words", "cafe\u0301 </s>", "\u2603\u2603", "\u2603 <unk>", ""
