@@ -9,7 +9,9 @@ from huggingface_hub.errors import OfflineModeIsEnabled
 from dist_prep import DistPrepError
 from dist_prep.datasets.job import TokenizerSource
 from dist_prep.encoders.load import read_tokenizer
-from tests.helpers import MISTRAL, T5
+from tests.helpers import MISTRAL, T5, refusal, texts_of, write
+from tests.models import LANGUAGES
+from tests.team import Alone
 
 MAIN, OLD = "a" * 40, "b" * 40
 ABSENT = [
@@ -54,3 +56,16 @@ def test_a_half_filled_cache_picks_no_other_file(repo, unknown):
     (repo / ".no_exist" / MAIN / unknown).unlink()
     with pytest.raises(DistPrepError, match=f"neither has {unknown} nor knows"):
         read_tokenizer(TokenizerSource("maker/model"))
+
+
+@pytest.mark.parametrize("name", ["maker/model", "maker/model@v1.0/small/lid.ftz"])
+def test_a_score_takes_its_model_from_the_hub(repo, here, name):
+    (repo / ".no_exist" / MAIN / "model.bin").touch()
+    for path in f"{MAIN}/model.ftz", f"{OLD}/small/lid.ftz":
+        write(repo / "snapshots" / path, LANGUAGES.read_bytes())
+    texts = ["The river rises in the hills.", "Der Fluss entspringt in den Bergen."]
+    job = {"inputs": write("a.jsonl", texts), "where": "l.label == 'de'"}
+    Alone().encode(**job, score=f"l={name}")
+    assert texts_of() == texts[1:]
+    with refusal("no such model"):
+        Alone().encode(**job, score="l=maker/model/model.bin", overwrite=True)
