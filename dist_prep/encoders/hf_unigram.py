@@ -94,7 +94,9 @@ def model_of(
     return Model(
         algorithm=Algorithm.UNIGRAM_BY_WORDS,
         vocab_size=vocab_size,
-        pieces=Texts.packed([spelled(e, is_matched=m) for e, m in zip(texts, are_matched, strict=True)]),
+        pieces=Texts.packed(
+            [spelled(e, is_matched=m) for e, m in zip(texts, are_matched, strict=True)]
+        ),
         whole=np.where(are_matched, np.arange(len(texts)), NO_SYMBOL),
         scores=scores,
         merges=NO_MERGES,

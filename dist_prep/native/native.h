@@ -254,9 +254,9 @@ enum { BPE, UNIGRAM, WORDPIECE, UNIGRAM_BY_WORDS };
 
 typedef struct Kernel {
     u32 model;
-    Trie trie;                 /* of `whole.pieces`, for Unigram and WordPiece */
+    Trie trie;            /* of `whole.pieces`, for Unigram and WordPiece */
     const double *scores; /* Unigram's, by id */
-    u32 longest_word;          /* WordPiece's, in characters */
+    u32 longest_word;     /* WordPiece's, in characters */
     Normalizer normalizer;
     Merges merges;
     Vocabulary whole; /* pieces that stand for themselves, if the model ignores merges for those */

@@ -39,7 +39,7 @@ RULES = {
     "--split-sentences": Rules(1, _with("split_sentences")),
     "--filter": Rules(1, _with("filter", "filter_hash")),
     "--score": Rules(2, _with("score", "score_hash")),
-    "--redact": Rules(2, _with("redact")),
+    "--redact": Rules(3, _with("redact")),
     "--sample": Rules(1, _with("sample")),
     "--decontaminate": Rules(3, _with("decontaminate", "references_hash")),
     "lengths": Rules(1, _with("min_length", "max_length")),

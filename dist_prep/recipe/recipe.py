@@ -307,17 +307,25 @@ class Recipe:
     def _apply_redact(self, work: _Underway, step: Redact) -> None:
         is_put_together = self._options.masked or self._options.is_set("template")
         if is_put_together and not (self._filter and self._filter.edits):
-            masked, drops = step.records(work.passed, self._source.fields, work.still_in)
-            work.count(step, drops)
-            if any(drops.counts):
-                work.texts = self._source.texts(masked)
-                for text, fates in zip(work.texts, work.keys, strict=True):
-                    fates.drop(replace(text.drops, faults=text.column.faults), work.places)
+            self._redact_fields(work, step)
             return
         for number, (text, fates) in enumerate(zip(work.texts, work.keys, strict=True)):
             _refuse_specials(text, "--redact")
             column, drops = step.column(text.column, fates.kept[work.places])
             work.texts[number] = Composed(column)
+            work.count(step, drops)
+
+    def _redact_fields(self, work: _Underway, step: Redact) -> None:
+        masked, drops = step.records(work.passed, self._source.fields, work.still_in)
+        work.count(step, drops)
+        if any(drops.counts):
+            work.texts = self._source.texts(masked)
+            for text, fates in zip(work.texts, work.keys, strict=True):
+                fates.drop(replace(text.drops, faults=text.column.faults), work.places)
+        if self._options.chat:  # its template keeps the messages apart, and must stay as it is
+            return
+        for number, (text, fates) in enumerate(zip(work.texts, work.keys, strict=True)):
+            work.texts[number], drops = step.joined(text, fates.kept[work.places])
             work.count(step, drops)
 
     def _sift_texts(self, work: _Underway, step: TextStep) -> None:

@@ -6,7 +6,18 @@ import pytest
 
 from dist_prep import TokenDataset
 from dist_prep.recipe.quality.masking import masker_for
-from tests.helpers import FOREIGN, MISTRAL, manifest, one_error, refusal, texts_of, tool, write
+from tests.helpers import (
+    FOREIGN,
+    MISTRAL,
+    documents,
+    manifest,
+    one_error,
+    refusal,
+    stored,
+    texts_of,
+    tool,
+    write,
+)
 from tests.models import LANGUAGES, trained
 from tests.team import Alone
 
@@ -170,6 +181,36 @@ def test_a_masked_address_is_in_no_file(ranks):
     assert summary.findings["redacted"] == {"email": 2}
     assert not [path for path in Path("out").iterdir() if b"town" in path.read_bytes()]
     tool("verify", "out/web", "--source", cwd=".")
+
+
+def test_an_address_that_a_template_puts_together_is_masked(here):
+    rows = [
+        {"user": "ännchen", "host": "town.org", "note": "plain"},
+        {"user": "a", "host": ["no text"], "note": ""},
+        {"user": "the_longest_of_all_the_names", "host": "town.org", "note": "</s>"},
+        {"user": "to bo@town.org", "host": " ", "note": "plain"},
+    ]
+    job = {"template": "{user}@{host}</s>{note}</s>", "special_tokens": "parse"}
+    summary = Alone().encode(write("a.jsonl", rows), redact="email", on_error="skip", **job)
+    assert summary.findings["redacted"] == {"email": 3}
+    masked = {"user": "email", "host": "example.com"}
+    clean = [rows[0] | masked, rows[2] | masked, rows[3] | {"user": "to email@example.com"}]
+    Alone().encode(write("b.jsonl", clean), "clean", **job)
+    assert documents("out/web") == documents("clean")
+
+
+@pytest.mark.parametrize(
+    ("given", "masked"),
+    [
+        (("Écris à ann@to", "wn.org now"), ("Écris à ", "email@example.com now")),
+        (("Ask ann@town.org", "sure"), ("Ask email@example.com", "sure")),
+    ],
+)
+def test_an_address_across_the_end_of_a_prompt_is_masked(here, given, masked):
+    for name, (asked, said), kinds in ("a", given, "email"), ("b", masked, ()):
+        source = write(f"{name}.jsonl", [{"asked": asked, "said": said}])
+        Alone().encode(source, name, prompt="asked", completion="said", redact=kinds)
+    assert stored("a", (".bin", ".mask")) == stored("b", (".bin", ".mask"))
 
 
 def test_conversations_are_masked_and_scored_but_not_edited(here):
