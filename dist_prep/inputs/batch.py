@@ -228,7 +228,7 @@ class LineBatch(Batch):
             strings, others = kinds == Kind.STRING, kinds == Kind.OTHER
             values = np.empty(len(self), object)
             values[strings] = np.fromiter(texts[strings], object)
-            values[others] = np.fromiter(parse_each(list(texts[others].views())), object)
+            values[others] = np.fromiter(parse_each(texts[others]), object)
             absent = (kinds == Kind.MISSING) & key.startswith(COMPUTED)  # as a rule, so no parsing
             values[absent] = missing_key(key, (), ())
             for at in np.flatnonzero(~(strings | others | absent)).tolist():

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 import orjson
 
+from dist_prep.columns.texts import Texts
 from dist_prep.inputs.faults import (
     INVALID_JSON,
     TOO_LARGE,
@@ -18,7 +20,8 @@ from dist_prep.inputs.file_formats import BOM
 from dist_prep.inputs.json_structure import has_more_values
 
 MOST_VALUES = 1 << 24
-_LONG_NUMBER = re.compile(rb"[0-9]{19}")
+_LONG = 19  # digits, from which a number may not fit 64 bits
+_LONG_NUMBER = re.compile(b"[0-9]{%d}" % _LONG)
 TYPE_NAMES = {
     dict: "an object",
     list: "a list",
@@ -48,11 +51,13 @@ def parse_exactly(line: bytes) -> Any:
     return (_parse_leniently if _LONG_NUMBER.search(line) else parse)(line, int)
 
 
-def parse_each(values: list[memoryview]) -> list[Any]:
+def parse_each(values: Texts) -> list[Any]:
     """`parse_exactly` for many values that are sound JSON. One call is far quicker than many."""
-    together = parse_exactly(b"[%b]" % b",".join(values))
+    packed = values.back_to_back()
+    listed = b"[%b]" % np.insert(packed.data, packed.starts[1:], ord(",")).tobytes()
+    together = parse(listed, int) if values.sizes.max(initial=0) < _LONG else parse_exactly(listed)
     if isinstance(together, Fault):  # only some may be past a limit
-        return [parse_exactly(bytes(each)) for each in values]
+        return [parse_exactly(bytes(each)) for each in values.views()]
     return list(together)
 
 
