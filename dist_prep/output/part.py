@@ -19,7 +19,7 @@ from dist_prep.errors import FormatError
 from dist_prep.storage.files import File
 
 MAGIC = b"DPPART\0\0"
-VERSION = 6
+VERSION = 7
 COMMIT = 0xFFFF_FFFF
 _HEADER = struct.Struct("<8sQ16s")
 _FRAME = struct.Struct("<8sQQQ")
@@ -74,22 +74,27 @@ class PartWriter:
         return start, self._end
 
 
-def _head(data: bytes | memoryview, at: int, stop: int) -> tuple[int, int, int] | None:
-    """(stream, size, checksum) from the `data` at `at`, if a whole frame starts there."""
-    if len(data) < _FRAME.size:
+def _head(file: File, at: int, stop: int) -> tuple[int, int] | None:
+    """The stream and the size of the frame at `at`, if a whole one starts there."""
+    if len(data := file.read(at, _FRAME.size)) < _FRAME.size:
         return None
-    mark, stream, size, checksum = _FRAME.unpack(data)
+    mark, stream, size, _ = _FRAME.unpack(data)
     whole = mark == _MARK and stream <= COMMIT and at + _FRAME.size + size <= stop
-    return (stream, size, checksum) if whole else None
+    return (stream, size) if whole else None
 
 
-def _payload(
-    file: File, at: int, stream: int, size: int, checksum: int
-) -> tuple[Array, memoryview] | None:
-    """Also gives the start of the next frame, which saves a read."""
-    data = np.empty(size + _FRAME.size, np.uint8)
-    view = data.data[: file.read_into(at + _FRAME.size, data.data)]
-    return (data[:size], view[size:]) if _checksum(at, stream, view[:size]) == checksum else None
+def _payloads(file: File, at: int, sizes: Sequence[int]) -> list[Array] | None:
+    data, start, payloads = np.empty(sum(sizes) + len(sizes) * _FRAME.size, np.uint8), 0, []
+    if file.read_into(at, view := data.data) < len(view):
+        return None
+    for size in sizes:
+        _, stream, _, checksum = _FRAME.unpack_from(view, start)
+        inside = slice(start + _FRAME.size, start + _FRAME.size + size)
+        if stream > COMMIT or _checksum(at + start, stream, view[inside]) != checksum:
+            return None
+        payloads.append(data[inside])
+        start = inside.stop
+    return payloads
 
 
 def _damaged(file: File, at: int) -> FormatError:
@@ -99,25 +104,20 @@ def _damaged(file: File, at: int) -> FormatError:
     )
 
 
-def read_frames(file: File, at: int, stop: int, count: int) -> list[Array]:
-    """The payloads of some frames in a row, in a chunk that ends at `stop`."""
-    payloads, ahead = [], memoryview(file.read(at, _FRAME.size))
-    for _ in range(count):
-        if not (head := _head(ahead, at, stop)) or not (found := _payload(file, at, *head)):
-            raise _damaged(file, at)
-        payload, ahead = found
-        payloads.append(payload)
-        at += _FRAME.size + len(payload)
+def read_frames(file: File, at: int, sizes: Sequence[int]) -> list[Array]:
+    """The payloads of some frames in a row. Since their sizes are known, one read does."""
+    if not (payloads := _payloads(file, at, sizes)):
+        raise _damaged(file, at)
     return payloads
 
 
 def read_stream(file: File, start: int, stop: int, stream: int) -> Iterator[Array]:
     """The payloads of one stream in one chunk."""
     while start < stop:
-        if not (head := _head(file.read(start, _FRAME.size), start, stop)):
+        if not (head := _head(file, start, stop)):
             raise _damaged(file, start)
         if head[0] == stream:
-            yield from read_frames(file, start, stop, 1)
+            yield from read_frames(file, start, head[1:])
         start += _FRAME.size + head[1]
 
 
@@ -139,8 +139,8 @@ def sound_chunks(
     stop = file.size
     while at < stop:
         tick(0)
-        head = _head(file.read(at, _FRAME.size), at, stop)
-        if not head or not (found := _payload(file, at, *head)):
+        head = _head(file, at, stop)
+        if not head or not (found := _payloads(file, at, head[1:])):
             at = sound_since = _next_mark(file, at + 1)
             continue
         at += _FRAME.size + head[1]

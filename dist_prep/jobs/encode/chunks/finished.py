@@ -63,11 +63,10 @@ class Finished:
         found = map(Contents, tallies.checksum.tolist(), tallies.opening.tolist())
         return zip(self.inputs.tolist(), found, strict=True)
 
-    def _read(self, frames: Sizes, some: slice, detail: Detail) -> Documents:
+    def _read(self, frames: Sizes, detail: Detail) -> Documents:
         """Until `_placed`, the column "input" has each document's chunk, so that drops keep it."""
-        places = frames.places[some]
-        batch = self.parts.documents(self.held.places[places], frames.frames[some], detail)
-        return batch.having(input=np.repeat(places, frames.extents[some, Per.DOCUMENT]))
+        batch = self.parts.documents(self.held.places, frames, detail)
+        return batch.having(input=np.repeat(frames.places, frames.extents[:, Per.DOCUMENT]))
 
     def _placed(self, batch: Documents, as_read: bool) -> Documents:
         chunks = batch["input"]
@@ -95,7 +94,7 @@ class Finished:
         """
         frames = self.held.sizes.frames_of(target, range(len(self.inputs))[start:stop])
         spans = spans_up_to(edges(frames.extents.sum(axis=1)), _JOINED_SIZE)
-        batches: Iterator[Documents] = (self._read(frames, slice(*each), detail) for each in spans)
+        batches: Iterator[Documents] = (self._read(frames[a:b], detail) for a, b in spans)
         if verdicts := self.verdicts.get(target):
             chunks, firsts = np.unique(frames.places, return_index=True)
             before = edges(frames.extents[:, Per.DOCUMENT])[firsts]

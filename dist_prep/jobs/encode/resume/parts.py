@@ -75,25 +75,37 @@ class Sizes:
     places: Array  # each entry's chunk, by its place among the `count`
     codes: Array  # its target's
     frames: Array  # where in its part it starts; -1 for an entry that takes documents away
+    packets: Array  # the bytes of its small columns
     extents: Array
+
+    def __getitem__(self, some: slice | Array) -> "Sizes":
+        columns = self.places, self.codes, self.frames, self.packets, self.extents
+        return Sizes(self.count, *(each[some] for each in columns))
+
+    @cached_property
+    def _by_code(self) -> Array:
+        """So that a target's entries are found without a look at those of all the partitions."""
+        return np.lexsort((self.frames, self.places, self.codes))
+
+    def _only(self, target: Target) -> "Sizes":
+        start, stop = self.codes.searchsorted([target.code, target.code + 1], sorter=self._by_code)
+        return self[self._by_code[start:stop]]
 
     def of(self, target: Target) -> Array:
         """An extent for each chunk."""
-        found, mine = np.zeros((self.count, len(Extent())), np.int64), self.codes == target.code
-        np.add.at(found, self.places[mine], self.extents[mine])
+        found, mine = np.zeros((self.count, len(Extent())), np.int64), self._only(target)
+        np.add.at(found, mine.places, mine.extents)
         return found
 
     def by_target(self, targets: Sequence[Target]) -> Array:
-        return np.array([self.extents[self.codes == each.code].sum(axis=0) for each in targets])
+        return np.array([self._only(each).extents.sum(axis=0) for each in targets])
 
     def frames_of(self, target: Target, chunks: range) -> "Sizes":
         """The entries of a target's frames in some of the chunks, in order."""
-        is_wanted = (self.places >= chunks.start) & (self.places < chunks.stop) & (self.frames >= 0)
-        mine = np.flatnonzero(is_wanted & (self.codes == target.code))
-        mine = mine[np.lexsort((self.frames[mine], self.places[mine]))]
-        return Sizes(
-            self.count, self.places[mine], self.codes[mine], self.frames[mine], self.extents[mine]
-        )
+        mine = self._only(target)
+        return mine[
+            (mine.places >= chunks.start) & (mine.places < chunks.stop) & (mine.frames >= 0)
+        ]
 
     def less(self, target: Target, lost: Array) -> "Sizes":
         """Without some documents of a target, whose extent in each chunk is `lost`."""
@@ -103,6 +115,7 @@ class Sizes:
             np.append(self.places, places),
             np.append(self.codes, np.full(len(places), target.code)),
             np.append(self.frames, np.full(len(places), -1)),
+            np.append(self.packets, np.zeros_like(places)),
             np.concatenate([self.extents, -lost[places]]),
         )
 
@@ -128,7 +141,7 @@ class Detail(Enum):
 # Each key has a stream of skips, numbered from _SKIPS on, so that must stay the last.
 _INDEX, _SMALL_COLUMNS, _SKETCHES, _TOKENS, _PARTITIONS, _NOTES, _SKIPS = range(7)
 _PLACE = 4  # numbers
-_SIZE = 2 + len(Extent())  # numbers: a target's code, a frame and an extent
+_SIZE = 3 + len(Extent())  # numbers: a target's code, a frame, a packet's size and an extent
 
 
 def _slices(values: Array, bounds: Array) -> list[memoryview]:
@@ -162,7 +175,7 @@ class Parts:
         # A row for each chunk that was found or done, in flat arrays to save memory.
         self._chunks = array("q")  # its number, or -1 once it is given up
         self._places, self._tallies = array("q"), array("q")
-        self._sizes = array("q")  # entries of a row, a target's code, a frame and an extent
+        self._sizes = array("q")  # entries of a row's number and `_SIZE` more
 
     def _add_row(self, chunk: int, place: Sequence[int], numbers: Sequence[int]) -> None:
         """`numbers` are a tally and the sizes."""
@@ -185,14 +198,13 @@ class Parts:
         place_of_row[rows] = np.arange(len(rows))
         entries = np.array(self._sizes, np.int64).reshape(-1, 1 + _SIZE)
         entries = entries[place_of_row[entries[:, 0]] >= 0]
+        codes, frames, packets = entries[:, 1:4].T
         return Held(
             chunks,
             Tally(
                 self._shape, np.array(self._tallies, np.int64).reshape(-1, self._shape.width)[rows]
             ),
-            Sizes(
-                len(rows), place_of_row[entries[:, 0]], entries[:, 1], entries[:, 2], entries[:, 3:]
-            ),
+            Sizes(len(rows), place_of_row[entries[:, 0]], codes, frames, packets, entries[:, 4:]),
             np.array(self._places, np.int64).reshape(-1, _PLACE)[rows],
         )
 
@@ -287,7 +299,7 @@ class Parts:
         ):
             code = code_of(target.key, target.side, partition)
             frames = [own.add(*each) for each in zip(columns, its_payloads, strict=True)]
-            self._underway += [code, frames[0], *extent]
+            self._underway += [code, frames[0], len(its_payloads[0]), *extent]
             if partition:
                 self._its_partitions[code] = partition.decode()
 
@@ -339,16 +351,18 @@ class Parts:
                     self._partitions |= dict(json.loads(payload.tobytes()))
         return {self._partitions[code].encode() for code in codes.tolist()}
 
-    def documents(self, places: Array, frames: Array, detail: Detail) -> Documents:
-        """Those of some batches, joined. Each lies at a frame, in a chunk of `Held.places`."""
+    def documents(self, places: Array, entries: Sizes, detail: Detail) -> Documents:
+        """Those of some entries, joined. `places` are those of `Held`."""
         has_sketches = self._has_sketches and detail is not Detail.SMALL_COLUMNS
-        count = 1 + has_sketches + (detail is Detail.WHOLE)
-        read = (
-            part.read_frames(self._file(number), frame, stop, count)
-            for (number, *_, stop), frame in zip(places.tolist(), frames.tolist(), strict=True)
-        )
+        sizes = [entries.packets]
+        if has_sketches:
+            sizes.append(entries.extents[:, Per.DOCUMENT] * SKETCHES.type.itemsize)
+        if detail is Detail.WHOLE:
+            sizes.append(entries.extents[:, Per.TOKEN] * self._setup.recipe.dtype.itemsize)
+        rows = np.column_stack([places[entries.places, 0], entries.frames, *sizes]).tolist()
+        read = (part.read_frames(self._file(number), at, some) for number, at, *some in rows)
         packets, *others = zip(*read, strict=True)
-        batch = documents.unpack_each(_joined(packets), edges(list(map(len, packets)))[:-1])
+        batch = documents.unpack_each(_joined(packets), edges(entries.packets)[:-1])
         if has_sketches:
             batch = batch.having(sketch=_joined(others[0]).view(SKETCHES.type))
         if detail is Detail.WHOLE:
