@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from dist_prep import TokenDataset
 from dist_prep.jobs.encode.verdicts import blocks, candidates, near_copies
-from tests.helpers import MISTRAL, ROOT, faulty, refusal, sh, texts_of, tool, write
+from tests.helpers import MISTRAL, ROOT, everything, faulty, refusal, sh, texts_of, tool, write
 from tests.team import Alone
 
 TEMPLATE = (
@@ -41,12 +41,6 @@ def crowded(count, seed=0):
 
 def skips(prefix="out/web"):
     return list(map(json.loads, Path(f"{prefix}.skipped.jsonl").read_text().splitlines()))
-
-
-def files(folder):
-    return {
-        each.name: each.read_bytes() for each in Path(folder).iterdir() if ".run" not in each.name
-    }
 
 
 def shingles(text):
@@ -271,5 +265,5 @@ def test_the_same_bytes_on_any_ranks_and_after_a_kill_in_each_phase(here):
         command = faulty({"at": place, "do": "kill all 0"}, *job, *flags, ranks=3)
         assert sh(*command, code=None, cwd=".", env={"PYTHONPATH": str(ROOT)}).returncode
     tool(*job, *flags, ranks=3, cwd=".")
-    assert files("on1") == files("on3") == files("on8")
+    assert everything("on1") == everything("on3") == everything("on8") != {}
     assert 100 < len(TokenDataset("on3/web")) < 1000
