@@ -322,10 +322,9 @@ class Recipe:
             work.texts = self._source.texts(masked)
             for text, fates in zip(work.texts, work.keys, strict=True):
                 fates.drop(replace(text.drops, faults=text.column.faults), work.places)
-        if self._options.chat:  # its template keeps the messages apart, and must stay as it is
-            return
-        for number, (text, fates) in enumerate(zip(work.texts, work.keys, strict=True)):
-            work.texts[number], drops = step.joined(text, fates.kept[work.places])
+        # Not for a prompt, whose last word would be lost to an answer such as `@app.route`.
+        if self._options.template:
+            work.texts[0], drops = step.whole(work.texts[0], work.still_in)
             work.count(step, drops)
 
     def _sift_texts(self, work: _Underway, step: TextStep) -> None:

@@ -13,7 +13,6 @@ from tests.helpers import (
     manifest,
     one_error,
     refusal,
-    stored,
     texts_of,
     tool,
     write,
@@ -199,18 +198,10 @@ def test_an_address_that_a_template_puts_together_is_masked(here):
     assert documents("out/web") == documents("clean")
 
 
-@pytest.mark.parametrize(
-    ("given", "masked"),
-    [
-        (("Écris à ann@to", "wn.org now"), ("Écris à ", "email@example.com now")),
-        (("Ask ann@town.org", "sure"), ("Ask email@example.com", "sure")),
-    ],
-)
-def test_an_address_across_the_end_of_a_prompt_is_masked(here, given, masked):
-    for name, (asked, said), kinds in ("a", given, "email"), ("b", masked, ()):
-        source = write(f"{name}.jsonl", [{"asked": asked, "said": said}])
-        Alone().encode(source, name, prompt="asked", completion="said", redact=kinds)
-    assert stored("a", (".bin", ".mask")) == stored("b", (".bin", ".mask"))
+def test_a_prompts_last_word_and_its_answer_make_no_address(here):
+    source = write("a.jsonl", [{"asked": "Name a decorator", "said": "@functools.cache is one"}])
+    Alone().encode(source, prompt="asked", completion="said", redact="email")
+    assert texts_of() == ["Name a decorator@functools.cache is one"]
 
 
 def test_conversations_are_masked_and_scored_but_not_edited(here):

@@ -4,7 +4,6 @@ A quick search gives candidates, and each is judged within a few hundred bytes o
 So the time is linear in the text.
 """
 
-import operator
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -109,16 +108,12 @@ class Masker:
     def _any_candidate(self) -> Pattern:
         return Pattern("|".join(_KINDS[each][0] for each in self.kinds), "--redact")
 
-    def suspects(self, texts: Texts) -> Array:
-        """The places of the texts that may have something to mask."""
-        return np.flatnonzero(self._any_candidate.found_in(texts))
-
-    def spans(self, text: bytes, counts: Array, *, again: bool = False) -> list[Span]:
-        """In a text that is masked `again`, a stand-in may have run into the word beside it."""
-        spans, is_masked = [], operator.contains if again else operator.eq
+    def spans(self, text: bytes, counts: Array) -> list[Span]:
+        """What is to be masked, in order. Adds to `counts` how many there are of each kind."""
+        spans = []
         for number, (pattern, judge) in enumerate(self._searches):
             found = filter(None, (judge(text, *span) for span in pattern.spans(text)))
-            new = [each for each in found if not is_masked(text[each[0] : each[1]], each[2])]
+            new = [each for each in found if text[each[0] : each[1]] != each[2]]
             counts[number] += len(new)
             spans += new
         return sorted(spans)
@@ -129,7 +124,7 @@ class Masker:
     def texts(self, texts: Texts, counts: Array | None = None) -> Texts:
         """Adds to `counts` how many of each kind it masks."""
         counts = np.zeros(len(self.kinds), np.int64) if counts is None else counts
-        places = self.suspects(texts)
+        places = np.flatnonzero(self._any_candidate.found_in(texts))
         news = [self._masked(bytes(each), counts) for each in texts[places].views()]
         return texts.replacing(places, Texts.packed(news)) if news else texts
 
