@@ -3,6 +3,7 @@
 import base64
 import json
 from functools import cache
+from pathlib import Path
 
 import tiktoken
 import tokenizers
@@ -33,8 +34,20 @@ MAKERS = {
 
 
 @cache
+def _without_special_pieces(path):
+    """A Unigram model would match `</s>` as a piece even in plain text. No word has a space."""
+    spec = json.loads(Path(path).read_bytes())
+    specials = {token["content"] for token in spec["added_tokens"] if token["special"]}
+    spec["added_tokens"] = [token for token in spec["added_tokens"] if not token["special"]]
+    for row in spec["model"]["vocab"]:
+        row[0] += " " * (row[0] in specials)
+    return tokenizers.Tokenizer.from_str(json.dumps(spec))
+
+
 def hugging_face(path, parse=False, template=False):
     tokenizer, options = tokenizers.Tokenizer.from_file(str(path)), {"add_special_tokens": template}
+    if not parse and isinstance(tokenizer.model, tokenizers.models.Unigram):
+        tokenizer = _without_special_pieces(path)
     if hasattr(tokenizer, "compile"):
         tokenizer, options["encode_special_tokens"] = tokenizer.compile(), not parse
     else:

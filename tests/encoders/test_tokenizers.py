@@ -88,10 +88,11 @@ def test_a_cased_vocab_txt_keeps_capitals(tmp_path):
     assert ids(encoder_for(tmp_path), ["The the"]) == [[4, 3]]
 
 
-def test_a_unigram_tokenizer_json_parses_special_tokens_in_the_kernel():
-    encoder = encoder_for(PATHS["t5-json"], "parse")
+@pytest.mark.parametrize("mode", ["text", "parse"])
+def test_a_unigram_tokenizer_json_runs_in_the_kernel(mode):
+    encoder = encoder_for(PATHS["t5-json"], mode)
     assert encoder.engine == "C kernel"
-    agree(encoder, hugging_face(PATHS["t5-json"], True))
+    agree(encoder, hugging_face(PATHS["t5-json"], mode == "parse"))
 
 
 def test_a_hub_id_and_its_unigram_model(tmp_path, out):
