@@ -65,7 +65,7 @@ class Finished:
 
     def _read(self, frames: Sizes, detail: Detail) -> Documents:
         """Until `_placed`, the column "input" has each document's chunk, so that drops keep it."""
-        batch = self.parts.documents(self.held.places, frames, detail)
+        batch = self.parts.documents(self.held, frames, detail)
         return batch.having(input=np.repeat(frames.places, frames.extents[:, Per.DOCUMENT]))
 
     def _placed(self, batch: Documents, as_read: bool) -> Documents:

@@ -75,11 +75,11 @@ class Sizes:
     places: Array  # each entry's chunk, by its place among the `count`
     codes: Array  # its target's
     frames: Array  # where in its part it starts; -1 for an entry that takes documents away
-    packets: Array  # the bytes of its small columns
+    packet_sizes: Array  # the bytes of its small columns
     extents: Array
 
     def __getitem__(self, some: slice | Array) -> "Sizes":
-        columns = self.places, self.codes, self.frames, self.packets, self.extents
+        columns = self.places, self.codes, self.frames, self.packet_sizes, self.extents
         return Sizes(self.count, *(each[some] for each in columns))
 
     @cached_property
@@ -115,7 +115,7 @@ class Sizes:
             np.append(self.places, places),
             np.append(self.codes, np.full(len(places), target.code)),
             np.append(self.frames, np.full(len(places), -1)),
-            np.append(self.packets, np.zeros_like(places)),
+            np.append(self.packet_sizes, np.zeros_like(places)),
             np.concatenate([self.extents, -lost[places]]),
         )
 
@@ -198,13 +198,13 @@ class Parts:
         place_of_row[rows] = np.arange(len(rows))
         entries = np.array(self._sizes, np.int64).reshape(-1, 1 + _SIZE)
         entries = entries[place_of_row[entries[:, 0]] >= 0]
-        codes, frames, packets = entries[:, 1:4].T
+        codes, frames, sizes = entries[:, 1:4].T
         return Held(
             chunks,
             Tally(
                 self._shape, np.array(self._tallies, np.int64).reshape(-1, self._shape.width)[rows]
             ),
-            Sizes(len(rows), place_of_row[entries[:, 0]], codes, frames, packets, entries[:, 4:]),
+            Sizes(len(rows), place_of_row[entries[:, 0]], codes, frames, sizes, entries[:, 4:]),
             np.array(self._places, np.int64).reshape(-1, _PLACE)[rows],
         )
 
@@ -351,18 +351,19 @@ class Parts:
                     self._partitions |= dict(json.loads(payload.tobytes()))
         return {self._partitions[code].encode() for code in codes.tolist()}
 
-    def documents(self, places: Array, entries: Sizes, detail: Detail) -> Documents:
-        """Those of some entries, joined. `places` are those of `Held`."""
+    def documents(self, held: Held, entries: Sizes, detail: Detail) -> Documents:
+        """Those of some of `held.sizes`, joined."""
         has_sketches = self._has_sketches and detail is not Detail.SMALL_COLUMNS
-        sizes = [entries.packets]
+        sizes = [entries.packet_sizes]
         if has_sketches:
             sizes.append(entries.extents[:, Per.DOCUMENT] * SKETCHES.type.itemsize)
         if detail is Detail.WHOLE:
             sizes.append(entries.extents[:, Per.TOKEN] * self._setup.recipe.dtype.itemsize)
-        rows = np.column_stack([places[entries.places, 0], entries.frames, *sizes]).tolist()
+        part_numbers = held.places[entries.places, 0]
+        rows = np.column_stack([part_numbers, entries.frames, *sizes]).tolist()
         read = (part.read_frames(self._file(number), at, some) for number, at, *some in rows)
         packets, *others = zip(*read, strict=True)
-        batch = documents.unpack_each(_joined(packets), edges(entries.packets)[:-1])
+        batch = documents.unpack_each(_joined(packets), edges(entries.packet_sizes)[:-1])
         if has_sketches:
             batch = batch.having(sketch=_joined(others[0]).view(SKETCHES.type))
         if detail is Detail.WHOLE:
