@@ -231,6 +231,6 @@ def _hide_specials(spec: dict[str, Any], specials: set[str]) -> dict[str, int]:
     if isinstance(vocab, list):
         hidden = {piece: number for number, (piece, _) in enumerate(vocab) if piece in specials}
         for piece, number in hidden.items():
-            vocab[number][0] = f"\U0010ffff\0{piece}\0\U0010ffff"
+            vocab[number][0] = hf_unigram.HIDING + piece + hf_unigram.HIDING[::-1]
         spec["added_tokens"] = [t for t in spec["added_tokens"] if t["content"] not in hidden]
     return hidden

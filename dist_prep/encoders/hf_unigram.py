@@ -24,7 +24,11 @@ from dist_prep.encoders.kernel import (
 )
 from dist_prep.encoders.unigram import only_inside, spelled
 
+HIDING = "\U0010ffff\0"  # in front of a piece that no text is to match
 _UNKNOWN_PENALTY = 10
+# unigram.c needs sums that never rise. And `tokenizers` 1.0 reads the scores twice, which changes
+# the last digit of those that are closer to 0 than this.
+_HIGHEST_SCORE = -0.001
 _WHITESPACE = re.compile(r"[^\S\x1c-\x1f]+")  # Unicode's, which lacks four of Python's
 _WIDE = "\U00010000"  # no rule has it, and a grapheme that starts with it is never looked up
 _CHANGED = "\xaa"  # its rule would swallow a character that joins it
@@ -63,7 +67,8 @@ def _newlines_end_words(spec: dict[str, Any], normalize: Callable[[str], str]) -
 
 
 def _fits_in_a_word(piece: str) -> bool:
-    return bool(piece) and " " not in piece and "\0" not in piece and SPACE_MARK not in piece[1:]
+    has_a_space = " " in piece or SPACE_MARK in piece[1:]
+    return bool(piece) and not has_a_space and not piece.startswith(HIDING)
 
 
 def model_of(
@@ -83,7 +88,9 @@ def model_of(
     ids, unknown = {text: number for number, text in enumerate(texts)}, spec["model"]["unk_id"]
     if len(ids) < len(texts) or SPACE_MARK not in ids:
         raise Unsupported("the vocabulary has a piece twice, or none for a space")
-    if max(scores) > 0:
+    if SPACE_MARK in texts[unknown]:
+        raise Unsupported("the unknown piece has a space")
+    if max(filter(None, scores), default=_HIGHEST_SCORE) > _HIGHEST_SCORE:
         raise Unsupported("the model's scores are not like logarithms of probabilities")
     scores[unknown] = min(scores) - _UNKNOWN_PENALTY
     beyond = vocab_size - len(texts)  # added tokens that are no pieces

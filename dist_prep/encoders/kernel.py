@@ -176,7 +176,8 @@ class Kernel:
         self._by_lines = model.by_lines
         self._added = [each.text for each in model.raw]
         self._normalizes = model.algorithm is not Algorithm.BPE
-        ids = model.vocab_size + (_DOUBT_CLASSES if model.scores else 0)
+        is_unigram = model.algorithm in (Algorithm.UNIGRAM, Algorithm.UNIGRAM_BY_WORDS)
+        ids = model.vocab_size + (_DOUBT_CLASSES if is_unigram else 0)
         self._dtype = np.dtype(np.uint16 if ids <= 1 << 16 else np.int32)
         known = None
         if model.splitting and oracle:

@@ -14,7 +14,8 @@
 #include "trie.h"
 
 /* sentencepiece starts its sum again once it is below -RESTART. From -NEAR_RESTART on, a split
- * that is not taken may have got there. */
+ * that is not taken may have got there. From there on every token is doubted, which also covers a
+ * word of `tokenizers` whose sum is too large for any doubt's class. */
 #define RESTART 100000.0f
 #define NEAR_RESTART 95000.0f
 #define UNKNOWN_BYTE 0xff /* how the unknown token is spelled: it is in no piece */
@@ -27,7 +28,7 @@ typedef struct {
     u32 size;             /* of that piece */
 } Best;
 
-/* As the library adds. Two floats' sum rounds to the same float by way of a double. */
+/* As the library adds. Rounding the exact sum of two floats first to a double changes nothing. */
 INLINE double add(const Kernel *k, double a, double b) {
     return k->model == UNIGRAM ? (float)(a + b) : a + b;
 }
@@ -125,7 +126,8 @@ u8 *unigram_unit(Kernel *k, const u8 *text, size_t size, u8 *to) {
     const double rounding = k->model == UNIGRAM ? 0x1p-24 : 0x1p-53;
     const double sure_below =
         size <= FEW ? (best[size].score - best[size].second) / (4 * size * rounding) : 0;
-    if (sure_below < 1 << DOUBT_CLASSES && !starts_sum(k, *text)) {
+    const int had_true_sum = starts_sum(k, *text);
+    if (sure_below < 1 << DOUBT_CLASSES && !had_true_sum) {
         const u32 class = 31 - __builtin_clz((u32)sure_below | 1);
         to = put_token(to, m->vocab_size + class, m->width);
     }
@@ -153,7 +155,8 @@ static float sum_of_text(const Kernel *k, const u8 *tokens, size_t place, float 
     return sum;
 }
 
-/* The same for `tokenizers`. */
+/* The sum of `tokenizers` in front of the token at `place`. `sum` is the one in front of them all,
+ * and counts only if the word began before them. */
 static double sum_of_word(const Kernel *k, const u8 *tokens, size_t place, double sum) {
     const int width = k->merges.width;
     size_t at = place;

@@ -1,10 +1,12 @@
 """Unigram and WordPiece in the kernel, against their libraries. Also run under the sanitizers."""
 
+import json
 import random
 
 import pytest
 
 from dist_prep.datasets.job import TokenizerSource
+from dist_prep.encoders.base import TokenizerFiles, Unsupported
 from dist_prep.encoders.load import open_tokenizer, read_tokenizer
 from tests.helpers import TOKENIZERS, real_texts
 from tests.native.fuzzing import BITS, differing, random_texts, rounds
@@ -76,3 +78,36 @@ def test_texts_that_vanish_or_have_no_space(disagreements):
     assert not disagreements(
         ["", " ", "\u200b", "\0", " \n ", "ab" * 20_000, "語" * 5000, "\ufdfa" * 999]
     )
+
+
+def small_unigram(scores):
+    """With T5's steps. The first piece is the unknown one."""
+    spec = json.loads((TOKENIZERS / FILES["t5-json"]).read_bytes())
+    spec |= {"added_tokens": [], "post_processor": None}
+    spec["model"] |= {"unk_id": 0, "vocab": list(scores.items())}
+    return open_tokenizer(TokenizerFiles("small", "tokenizers", json.dumps(spec).encode()), False)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_small_vocabularies_that_are_full_of_ties(seed):
+    """The letter c is no piece by itself, and z is in none."""
+    rng = random.Random(seed)
+    longer = ["".join(rng.choices("aabbé\0", k=rng.randint(2, 4))) for _ in range(20)]
+    pieces = ["<unk>", *"▁abé\0", "ac", *longer, *("▁" + each for each in longer[:4])]
+    tokenizer = small_unigram({each: -0.1 * rng.randint(1, 4) * len(each) for each in pieces})
+    letters = ["aaabbéz ", "ab\0", "abc "]
+    texts = ["".join(rng.choices(some, k=size)) for some in letters for size in range(1, 200, 3)]
+    assert not differing(tokenizer.fast_engine()[1], tokenizer, texts)[:1]
+
+
+@pytest.mark.parametrize(
+    ("scores", "why"),
+    [
+        ({"<unk>": 0.0, "▁": -1.0, "a": 0.5}, "logarithms"),
+        ({"<unk>": 0.0, "▁": -1.0, "a": -1e-30}, "logarithms"),
+        ({"▁a": 0.0, "▁": -1.0, "a": -1.0}, "unknown piece"),
+    ],
+)
+def test_odd_vocabularies_are_left_to_the_library(scores, why):
+    with pytest.raises(Unsupported, match=why):
+        small_unigram(scores).fast_engine()
