@@ -95,9 +95,9 @@ def model_of(
     scores[unknown] = min(scores) - _UNKNOWN_PENALTY
     beyond = vocab_size - len(texts)  # added tokens that are no pieces
     texts, scores = texts + [""] * beyond, scores + [0.0] * beyond
-    are_matched = list(map(_fits_in_a_word, texts))
-    are_matched[unknown] = False
-    to_library = {texts[unknown], *only_inside(set(compress(texts, are_matched)))}
+    to_library = {texts[unknown], *(each.text for each in added)}  # once normalized, too
+    are_matched = [_fits_in_a_word(each) and each not in to_library for each in texts]
+    to_library |= only_inside(set(compress(texts, are_matched)))
     return Model(
         algorithm=Algorithm.UNIGRAM_BY_WORDS,
         vocab_size=vocab_size,
@@ -111,7 +111,7 @@ def model_of(
         char_ids={},
         unknown=unknown,
         raw=[Added(each.text, GIVE_UP) for each in added],
-        normalized=[Added(text, GIVE_UP) for text in to_library],
+        normalized=[Added(text.replace(SPACE_MARK, " "), GIVE_UP) for text in to_library],
         normalizer=word_normalizer(partial(_rule, normalize)),
         by_lines=_newlines_end_words(spec, normalize),
     )
