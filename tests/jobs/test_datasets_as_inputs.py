@@ -17,6 +17,7 @@ from dist_prep.datasets.group.opening import open_group
 from tests.helpers import (
     MISTRAL,
     ROOT,
+    everything,
     faulty,
     real_texts,
     refusal,
@@ -27,7 +28,7 @@ from tests.helpers import (
     write,
 )
 from tests.jobs.test_groups import PAIR, pairs
-from tests.jobs.test_near_dedup import files, page, skips
+from tests.jobs.test_near_dedup import page, skips
 from tests.references import PATHS
 from tests.release.stored_6782a44 import FIXTURE
 from tests.team import Alone
@@ -146,7 +147,7 @@ def test_the_same_bytes_on_any_ranks_and_after_a_kill(here):
         env={"PYTHONPATH": str(ROOT)},
     ).returncode
     assert "resuming" in tool(*flags, "on3/web", ranks=3, cwd=".").stderr
-    assert files("on1") == files("on3") == files("on8")
+    assert everything("on1") == everything("on3") == everything("on8") != {}
 
 
 def test_a_takedown_stays_down(ranks):
