@@ -323,7 +323,7 @@ class Recipe:
             for text, fates in zip(work.texts, work.keys, strict=True):
                 fates.drop(replace(text.drops, faults=text.column.faults), work.places)
         # Not for a prompt, whose last word would be lost to an answer such as `@app.route`.
-        if self._options.template:
+        if self._options.is_set("template"):
             work.texts[0], drops = step.whole(work.texts[0], work.still_in)
             work.count(step, drops)
 
