@@ -33,7 +33,6 @@ MAKERS = {
 }
 
 
-@cache
 def _without_special_pieces(path):
     """A Unigram model would match `</s>` as a piece even in plain text. No word has a space."""
     spec = json.loads(Path(path).read_bytes())
@@ -44,6 +43,7 @@ def _without_special_pieces(path):
     return tokenizers.Tokenizer.from_str(json.dumps(spec))
 
 
+@cache
 def hugging_face(path, parse=False, template=False):
     tokenizer, options = tokenizers.Tokenizer.from_file(str(path)), {"add_special_tokens": template}
     if not parse and isinstance(tokenizer.model, tokenizers.models.Unigram):

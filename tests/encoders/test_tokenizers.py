@@ -212,8 +212,7 @@ def test_an_unknown_pattern_keeps_a_library_and_a_wrong_one_is_caught(
             encode(corpus, out, tokenizer=path)
     summary = encode(corpus, out, tokenizer=path, engine="reference" if stops else "auto")
     assert summary.engine.startswith("tokenizers")
-    library = hugging_face(path)
-    assert documents(out) == [[*library(text), 50256] for text in real_texts()]
+    assert documents(out) == [[*hugging_face(path)(text), 50256] for text in real_texts()]
 
 
 @pytest.mark.parametrize(
