@@ -30,7 +30,7 @@ JOBS = {
     "--split-sentences": {"split_sentences": True},
     "--filter": {"filter": "repetition", "keep": "_stats.split.words"},
     "--score": {"score": f"l={LANGUAGES}", "keep": "l.label", "where": "l.score > 0.5"},
-    "--redact": {"redact": "email,ip", "inputs": "private.jsonl", "template": "{text}@d.org"},
+    "--redact": {"redact": "email,ip", "inputs": "private.jsonl", "template": "{text} e@d.org"},
     "--sample": {"sample": 0.5, "seed": 4},
     "--decontaminate": {"decontaminate": "benchmark.jsonl"},
     "lengths": {"min_length": 40, "max_length": 90},
@@ -76,7 +76,7 @@ PINS = {
     ("--score", 2): "246cf73930d1",
     ("--decontaminate", 3): "07343a560b74",
     ("--redact", 2): "01c04e3a92ee",
-    ("--redact", 3): "33de293c6198",
+    ("--redact", 3): "2dc871b8b99f",
 }
 
 
